@@ -1,0 +1,183 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Records: what every source yields and what a capture stores.
+ *
+ * These layouts are the file format. A payload may grow at its end, and fields that a shorter one
+ * lacks read as zero; any other change takes a new version. The BPF programs include this file too.
+ */
+#ifndef PTWHO_RECORD_H
+#define PTWHO_RECORD_H
+
+#include <linux/types.h>
+
+#define PTWHO_NO_CPU	 0xffffffffu
+#define PTWHO_MAX_CPUS	 8192
+#define PTWHO_COMM_BYTES 16
+
+/* The high byte of a type names its provider, the low byte is its id there. */
+enum ptwho_record_type {
+	PTWHO_RECORD_HOST = 0x0001,	     /* struct ptwho_host */
+	PTWHO_RECORD_CPU = 0x0002,	     /* struct ptwho_cpu */
+	PTWHO_RECORD_TRACE = 0x0003,	     /* PT bytes, at .offset in the CPU's stream */
+	PTWHO_RECORD_CLOCK = 0x0004,	     /* struct ptwho_clock */
+	PTWHO_RECORD_GAP = 0x0005,	     /* struct ptwho_gap */
+	PTWHO_RECORD_SIDEBAND_LOST = 0x0006, /* struct ptwho_sideband_lost */
+	PTWHO_RECORD_END = 0x0007,	     /* no payload: the recording ended in good order */
+
+	PTWHO_RECORD_THREAD = 0x0201,	  /* struct ptwho_thread: it is older than the trace */
+	PTWHO_RECORD_FORK = 0x0202,	  /* struct ptwho_thread: the child */
+	PTWHO_RECORD_EXEC_BEGIN = 0x0203, /* struct ptwho_thread, with the space it will load */
+	PTWHO_RECORD_EXEC = 0x0204,	  /* struct ptwho_thread, under its new name */
+	PTWHO_RECORD_EXIT = 0x0205,	  /* struct ptwho_thread */
+	PTWHO_RECORD_RENAME = 0x0206,	  /* struct ptwho_thread, under its new name */
+	PTWHO_RECORD_SPACE_END = 0x0207,  /* struct ptwho_space: its root page is free */
+
+	PTWHO_RECORD_SWITCH = 0x0401, /* struct ptwho_switch */
+
+	PTWHO_RECORD_VCPU = 0x0501,	/* struct ptwho_vcpu: first seen, or a field changed */
+	PTWHO_RECORD_VCPU_END = 0x0502, /* struct ptwho_vcpu: its VMCS pages are free */
+};
+
+struct ptwho_record {
+	__u32 size; /* of the payload */
+	__u16 type;
+	__u16 version; /* of the payload's layout, from 0 */
+	__u32 cpu;     /* or PTWHO_NO_CPU */
+	__u32 reserved;
+	__u64 time; /* CLOCK_MONOTONIC in ns, or 0 where the source has none */
+	union {
+		struct {
+			__s32 pid; /* of the thread that was running, in the initial namespace */
+			__s32 tid;
+		};
+		__u64 offset; /* trace records only */
+	};
+};
+
+#define PTWHO_HOST_PTI		(1u << 0) /* user mode runs on root + 0x1000 */
+#define PTWHO_HOST_SIDEBAND	(1u << 1) /* process and switch records follow */
+#define PTWHO_HOST_KVM		(1u << 2) /* vCPU records follow */
+#define PTWHO_HOST_TSC_UNSTABLE (1u << 3)
+#define PTWHO_HOST_HAS_CLOCK	(1u << 4) /* clock records follow */
+
+/* The first record of every source. Strings are padded with NUL and may fill their field. */
+struct ptwho_host {
+	__u32 flags;
+	__u32 tsc_khz;
+	__s64 realtime_offset; /* CLOCK_REALTIME minus CLOCK_MONOTONIC, in ns */
+	char name[64];
+	char kernel[64];
+	char cpu_name[48];
+	char recorder[32];
+};
+
+/* How one CPU traces. It precedes that CPU's other records. What is not known is 0. */
+struct ptwho_cpu {
+	__u64 rtit_ctl;
+	__u64 ring_bytes;
+	__u64 tick_ns;
+	__u32 signature;      /* CPUID.1:EAX */
+	__u32 nonturbo_ratio; /* MSR_PLATFORM_INFO[15:8] */
+	__u32 leaf_14_0[4];   /* EAX, EBX, ECX, EDX */
+	__u32 leaf_14_1[4];
+	__u32 leaf_15[4];
+};
+
+enum ptwho_clock_kind {
+	PTWHO_CLOCK_START, /* tracing began here: at first, after hotplug, after suspend */
+	PTWHO_CLOCK_TICK,  /* tracing paused here; the next byte, if any, begins a PSB+ */
+	PTWHO_CLOCK_STOP,  /* tracing ended here */
+};
+
+/*
+ * A clock pair: the record's time and .tsc were read together, with tracing off. The CPU's trace
+ * bytes before this record are older than it, and those after it are newer. While a CPU is traced
+ * it yields one of these every tick, with or without bytes.
+ */
+struct ptwho_clock {
+	__u64 tsc;
+	__s64 realtime_offset;
+	__u32 kind;
+	__u32 reserved;
+};
+
+enum ptwho_gap_cause {
+	PTWHO_GAP_NONE,
+	PTWHO_GAP_OVERFLOW,    /* the CPU sent OVF */
+	PTWHO_GAP_RING_FULL,   /* the reader left no room */
+	PTWHO_GAP_HW_ERROR,    /* IA32_RTIT_STATUS.Error */
+	PTWHO_GAP_DISABLED,    /* something else cleared TraceEn, or it could not be set */
+	PTWHO_GAP_SLOW_WRITER, /* the collector dropped what it could not store */
+	PTWHO_GAP_UNDECODABLE, /* bytes that are no packet */
+	PTWHO_GAP_DAMAGED,     /* a part of the file is cut or corrupt */
+	PTWHO_GAP_SIDEBAND,    /* the trace is whole, but who owned it was dropped */
+	PTWHO_GAP_UNSTATED,    /* the trace has not yet said what runs */
+	PTWHO_GAP_OFFLINE,     /* the CPU was offline or the host suspended */
+	PTWHO_GAP_CAUSES
+};
+
+/*
+ * Trace is missing at this point of a CPU's stream, and the bytes before may end inside a packet.
+ * The loss lasts from the last packet until the next PSB+. A loss that goes on may be stated again
+ * at each tick, before that tick's clock record.
+ */
+struct ptwho_gap {
+	__u32 cause;
+	__u32 reserved;
+};
+
+/* Sideband was dropped between .since and the record's time. */
+struct ptwho_sideband_lost {
+	__u64 since;
+	__u64 count; /* 0 if not known */
+};
+
+struct ptwho_space {
+	__u64 root; /* physical address of the page-table root (under PTI, the kernel's half) */
+	__u64 id;   /* mm_context_t.ctx_id, which is never reused */
+};
+
+#define PTWHO_THREAD_KERNEL  (1u << 0) /* a kernel thread or the idle task */
+#define PTWHO_THREAD_EXITING (1u << 1)
+#define PTWHO_THREAD_RUNNING (1u << 2) /* PTWHO_RECORD_THREAD: it is on the record's CPU now */
+
+/* All that attribution needs of a thread, so that one lost record spoils no later one. */
+struct ptwho_thread {
+	__s32 pid;
+	__s32 tid;
+	__u64 born;		  /* task_struct.start_time */
+	__u64 process_born;	  /* that of its group leader */
+	struct ptwho_space space; /* zero without an mm */
+	char comm[PTWHO_COMM_BYTES];
+	__u32 flags;
+	__s32 parent_pid;
+};
+
+enum ptwho_leave {
+	PTWHO_LEAVE_PREEMPTED, /* still ready to run */
+	PTWHO_LEAVE_BLOCKED,
+	PTWHO_LEAVE_DEAD,
+};
+
+/* The record's pid and tid are those of the thread that leaves. */
+struct ptwho_switch {
+	struct ptwho_thread next;
+	__u32 leave;
+	__u32 reserved;
+};
+
+#define PTWHO_VCPU_NESTED (1u << 0) /* .vmcs runs the L2 guests of this vCPU */
+
+struct ptwho_vcpu {
+	__u64 vmcs;  /* physical address */
+	__u64 vm_id; /* not 0, and never reused within a boot */
+	__s64 tsc_offset;
+	__u64 tsc_ratio; /* 2^48 means unscaled */
+	__s32 vm_pid;
+	__s32 tid; /* of the thread that runs it, or 0 */
+	__u32 vcpu;
+	__u32 flags;
+	char vmm_comm[PTWHO_COMM_BYTES];
+};
+
+#endif /* PTWHO_RECORD_H */

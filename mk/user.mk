@@ -1,0 +1,32 @@
+# SPDX-License-Identifier: MIT
+# The command and the objects of the library.
+
+CFLAGS ?= -O2 -g
+WERROR ?= -Werror
+WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wundef -Wvla -Wstrict-prototypes \
+	-Wmissing-prototypes -Wno-unused-parameter $(WERROR)
+ALL_CPPFLAGS = -D_GNU_SOURCE -DPTWHO_VERSION='"$(VERSION)"' -Iinclude -Iuser -isystem $(O)/skel \
+	$(CPPFLAGS)
+ALL_CFLAGS = -std=gnu11 -fPIC -fno-semantic-interposition -pthread $(WARNINGS) $(CFLAGS)
+LIB_LIBS := -lbpf -lzstd -lz
+CLI_LIBS :=
+
+BPF_SOURCES := $(wildcard user/*/bpf/*.bpf.c)
+LIB_SOURCES := $(filter-out user/cli/%,$(wildcard user/*/*.c))
+CLI_SOURCES := $(wildcard user/cli/*.c)
+LIB_OBJECTS := $(LIB_SOURCES:%.c=$(O)/%.o)
+CLI_OBJECTS := $(CLI_SOURCES:%.c=$(O)/%.o)
+SKELETONS := $(patsubst %.bpf.c,$(O)/skel/%.skel.h,$(notdir $(BPF_SOURCES)))
+
+.PHONY: user
+user: $(O)/ptwho
+
+$(O)/%.o: %.c | $(SKELETONS)
+	$(call step,CC)$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -MD -MP -c $< -o $@
+
+# Every symbol of the library, private ones too, for the command and the tests.
+$(O)/internal.a: $(LIB_OBJECTS)
+	$(call step,AR)rm -f $@ && $(AR) rcs $@ $^
+
+$(O)/ptwho: $(CLI_OBJECTS) $(O)/internal.a
+	$(call step,LD)$(CC) $(ALL_CFLAGS) $(LDFLAGS) $^ $(CLI_LIBS) $(LIB_LIBS) -o $@

@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Where records go: into a capture file, into attribution, or both.
+ *
+ * A source sends the host record first. Each CPU's trace, gap and clock records come in the order
+ * of its stream. Sideband comes in any order, but always before the clock record and the trace
+ * bytes that cover its time: a live source notes how far the rings reach, drains the sideband, and
+ * only then drains the rings up to that point.
+ */
+#ifndef CAPTURE_SINK_H
+#define CAPTURE_SINK_H
+
+#include <string.h>
+
+#include <ptwho/record.h>
+
+struct record_sink {
+	/* The payload is only lent. A negative errno stops the source, which returns it. */
+	int (*put)(struct record_sink *sink, const struct ptwho_record *record,
+		   const void *payload);
+};
+
+static inline int record_put(struct record_sink *sink, const struct ptwho_record *record,
+			     const void *payload)
+{
+	return sink->put(sink, record, payload);
+}
+
+/* Copies a payload of any age into today's struct: cut if longer, filled with zeros if shorter. */
+static inline void record_read(void *to, size_t size, const struct ptwho_record *record,
+			       const void *payload)
+{
+	size_t have = record->size < size ? record->size : size;
+
+	if (have)
+		memcpy(to, payload, have);
+	memset((char *)to + have, 0, size - have);
+}
+
+#endif /* CAPTURE_SINK_H */

@@ -1,0 +1,76 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The attribution scan: finds the packets that say who runs and when, and sums the CYC and MTC
+ * packets between them. It takes a stream in pieces of any size and gives the same marks for every
+ * split. No I/O, no allocation.
+ */
+#ifndef PACKET_SCAN_H
+#define PACKET_SCAN_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum mark_kind {
+	MARK_PSB,
+	MARK_PSBEND,
+	MARK_PIP,  /* value: CR3, with NR in bit 0 */
+	MARK_VMCS, /* value: physical address, 0 if none is loaded */
+	MARK_TSC,  /* value: TSC[55:0] */
+	MARK_TMA,  /* value: CTC[15:0], with FastCounter in bits 24:16 */
+	MARK_MTC,  /* value: payload. Only the first after a PSB, TSC, TMA or OVF is marked */
+	MARK_CBR,  /* value: core:bus ratio */
+	MARK_OVF,
+	MARK_STOP,
+	MARK_PTW,    /* value: payload; detail: its size in bytes */
+	MARK_EXSTOP, /* this and the next three: value holds the bytes after the opcode */
+	MARK_MWAIT,
+	MARK_PWRE,
+	MARK_PWRX,
+	MARK_ERROR, /* no packet starts here; the next mark is a PSB */
+};
+
+/* The sums cover the packets since the mark before. A marked MTC is not part of them. */
+struct mark {
+	uint64_t offset; /* of the packet's first byte in the stream */
+	uint64_t value;
+	uint64_t cycles;     /* sum of the CYC payloads */
+	uint64_t mtc_cycles; /* the part of .cycles before the last MTC, if .mtcs is not 0 */
+	uint32_t mtcs;	     /* sum of each MTC's payload less its predecessor's, mod 256 each */
+	uint8_t kind;
+	uint8_t detail;
+};
+
+enum scan_engine {
+	SCAN_BEST, /* AVX2 where the CPU has it */
+	SCAN_SCALAR,
+	SCAN_AVX2,
+};
+
+struct scanner {
+	uint64_t offset; /* of the next byte to be fed */
+};
+
+/* Starts out looking for a PSB. @signature is CPUID.1:EAX of the traced CPU, for errata, or 0. */
+void scanner_init(struct scanner *scanner, enum scan_engine engine, uint32_t signature);
+
+/* Drops a half-read packet and the sums, and looks for a PSB from stream offset @offset on. */
+void scanner_restart(struct scanner *scanner, uint64_t offset);
+
+/* The least room that scanner_feed() needs to make progress. */
+#define SCAN_MIN_MARKS 64
+
+/*
+ * Scans bytes until they run out or @marks is nearly full. Returns the number of marks, and in
+ * *@ret_used the bytes taken; the caller feeds the rest again.
+ */
+size_t scanner_feed(struct scanner *scanner, const uint8_t *bytes, size_t size, struct mark *marks,
+		    size_t capacity, size_t *ret_used);
+
+/*
+ * Ends the stream, or a run of it before a gap. Gives the marks that were held back for want of
+ * the next byte, into room for SCAN_MIN_MARKS, and in *@ret_tail the sums since the last mark.
+ */
+size_t scanner_finish(struct scanner *scanner, struct mark *marks, struct mark *ret_tail);
+
+#endif /* PACKET_SCAN_H */
