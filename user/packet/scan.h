@@ -11,6 +11,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "packet/seam.h"
+
 enum mark_kind {
 	MARK_PSB,
 	MARK_PSBEND,
@@ -49,6 +51,17 @@ enum scan_engine {
 
 struct scanner {
 	uint64_t offset; /* of the next byte to be fed */
+
+	/* The rest is private. */
+	uint64_t cycles;
+	uint64_t mtc_cycles;
+	uint32_t mtcs;
+	uint8_t last_mtc;
+	bool mark_next_mtc;
+	bool synced;
+	bool vector;
+	struct framing framing;
+	struct seam seam;
 };
 
 /* Starts out looking for a PSB. @signature is CPUID.1:EAX of the traced CPU, for errata, or 0. */
@@ -70,7 +83,16 @@ size_t scanner_feed(struct scanner *scanner, const uint8_t *bytes, size_t size, 
 /*
  * Ends the stream, or a run of it before a gap. Gives the marks that were held back for want of
  * the next byte, into room for SCAN_MIN_MARKS, and in *@ret_tail the sums since the last mark.
+ * The scanner then looks for a PSB, as after a restart.
  */
 size_t scanner_finish(struct scanner *scanner, struct mark *marks, struct mark *ret_tail);
+
+/*
+ * Finds a PSB at which a stream can be split between threads: one that a scanner marks whatever
+ * came before @bytes, damage included, with no packet reaching into it. Returns its index, or @size
+ * if there is none. Scan up to it and finish; restart another scanner there. The two give the marks
+ * that one would, except that the sums of the PSB's mark are in the first scanner's tail.
+ */
+size_t scan_find_split(const uint8_t *bytes, size_t size, uint32_t signature);
 
 #endif /* PACKET_SCAN_H */

@@ -1,0 +1,77 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Framing: which packet starts at a byte, and how long it is (SDM vol. 3C, "Packet Definitions").
+ * This is the one definition of a valid packet. The vector code only predicts what it would say.
+ */
+#ifndef PACKET_FRAME_H
+#define PACKET_FRAME_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <ptwho/packet.h>
+
+#define ALWAYS_INLINE inline __attribute__((always_inline))
+
+#define OPCODE_EXTENDED 0x02
+#define OPCODE_TSC	0x19
+#define OPCODE_MTC	0x59
+#define OPCODE_MODE	0x99
+#define EXTENDED_PIP	0x43
+#define EXTENDED_OVF	0xf3
+
+#define PSB_BYTES     16
+#define CYC_MAX_BYTES 10
+
+#define ERRATUM_SKD007 (1u << 0) /* OVF may replace the rest of a CYC */
+#define ERRATUM_SKZ84  (1u << 1) /* a guest's TMA is corrupt, and a stray byte follows it */
+
+/* What framing finds, besides the kinds of packet. */
+enum {
+	FRAME_JUNK = PTWHO_PACKET_KINDS, /* bytes that an erratum left; packets go on after them */
+	FRAME_BAD_OPCODE,
+	FRAME_BAD_PAYLOAD,
+	FRAME_SHORT, /* more bytes are needed to tell */
+};
+
+struct frame {
+	uint8_t kind;
+	uint8_t size;
+};
+
+/* All the state that framing depends on. */
+struct framing {
+	uint8_t errata;
+	uint8_t item_bytes; /* of a BIP's payload in the open block, or 0 outside one */
+};
+
+/* By first byte. A size of 0 means that later bytes decide. */
+extern const struct frame frame_by_opcode[256] __attribute__((visibility("hidden")));
+
+/* The errata that affect framing on the CPU whose CPUID.1:EAX is @signature. */
+uint8_t frame_errata(uint32_t signature);
+
+struct frame frame_slowly(struct framing *framing, const uint8_t *bytes, size_t size, bool last);
+
+/*
+ * Frames the packet at @bytes, and opens or closes a block if it is whole. @size is at least 1;
+ * @last says that no bytes follow these.
+ */
+static ALWAYS_INLINE struct frame frame_next(struct framing *framing, const uint8_t *bytes,
+					     size_t size, bool last)
+{
+	struct frame frame = frame_by_opcode[bytes[0]];
+
+	if (__builtin_expect(frame.size && frame.size <= size && !framing->item_bytes, 1))
+		return frame;
+	return frame_slowly(framing, bytes, size, last);
+}
+
+/*
+ * Looks for a PSB to start from. Returns whether there is one, and in *@ret_skip the bytes before
+ * it, or else those in which none can start.
+ */
+bool frame_find_psb(const uint8_t *bytes, size_t size, bool last, size_t *ret_skip);
+
+#endif /* PACKET_FRAME_H */

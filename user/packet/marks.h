@@ -1,0 +1,125 @@
+/* SPDX-License-Identifier: MIT */
+/* What each packet does to a scan. The scalar and the vector engine share this. */
+#ifndef PACKET_MARKS_H
+#define PACKET_MARKS_H
+
+#include "packet/payload.h"
+#include "packet/scan.h"
+
+/* A VMCS packet's address while none is loaded. */
+#define NO_VMCS 0xffffffffff000ull
+
+struct scan {
+	struct scanner *scanner;
+	struct mark *next;
+	struct mark *end;
+};
+
+static ALWAYS_INLINE void take_sums(struct scanner *scanner, struct mark *mark)
+{
+	mark->cycles = scanner->cycles;
+	mark->mtc_cycles = scanner->mtcs ? scanner->mtc_cycles : 0;
+	mark->mtcs = scanner->mtcs;
+	scanner->cycles = 0;
+	scanner->mtcs = 0;
+}
+
+static ALWAYS_INLINE struct mark *put_mark(struct scan *scan, enum mark_kind kind, uint64_t offset,
+					   uint64_t value)
+{
+	struct mark *mark = scan->next++;
+
+	take_sums(scan->scanner, mark);
+	mark->offset = offset;
+	mark->value = value;
+	mark->kind = kind;
+	mark->detail = 0;
+	return mark;
+}
+
+/* Marks a packet after which the MTC before it is no base for the next. */
+static ALWAYS_INLINE void put_time_mark(struct scan *scan, enum mark_kind kind, uint64_t offset,
+					uint64_t value)
+{
+	put_mark(scan, kind, offset, value);
+	scan->scanner->mark_next_mtc = true;
+}
+
+static ALWAYS_INLINE void scan_mtc(struct scan *scan, uint8_t payload, uint64_t offset)
+{
+	struct scanner *scanner = scan->scanner;
+
+	if (scanner->mark_next_mtc) {
+		put_mark(scan, MARK_MTC, offset, payload);
+		scanner->mark_next_mtc = false;
+	} else {
+		scanner->mtcs += (uint8_t)(payload - scanner->last_mtc);
+		scanner->mtc_cycles = scanner->cycles;
+	}
+	scanner->last_mtc = payload;
+}
+
+/* Takes a whole packet, or junk. Needs room for one mark. */
+static ALWAYS_INLINE void scan_packet(struct scan *scan, struct frame frame, const uint8_t *packet,
+				      uint64_t offset)
+{
+	uint64_t value;
+
+	switch (frame.kind) {
+	case PTWHO_PACKET_CYC:
+		scan->scanner->cycles += payload_cyc(packet, frame.size);
+		break;
+	case PTWHO_PACKET_MTC:
+		scan_mtc(scan, packet[1], offset);
+		break;
+	case PTWHO_PACKET_PSB:
+		put_time_mark(scan, MARK_PSB, offset, 0);
+		break;
+	case PTWHO_PACKET_TSC:
+		put_time_mark(scan, MARK_TSC, offset, payload_tsc(packet));
+		break;
+	case PTWHO_PACKET_TMA:
+		value = payload_tma_ctc(packet) | (uint64_t)payload_tma_fast_counter(packet) << 16;
+		put_time_mark(scan, MARK_TMA, offset, value);
+		break;
+	case PTWHO_PACKET_OVF:
+		put_time_mark(scan, MARK_OVF, offset, 0);
+		break;
+	case PTWHO_PACKET_PSBEND:
+		put_mark(scan, MARK_PSBEND, offset, 0);
+		break;
+	case PTWHO_PACKET_PIP:
+		put_mark(scan, MARK_PIP, offset, payload_pip(packet));
+		break;
+	case PTWHO_PACKET_VMCS:
+		value = payload_vmcs(packet);
+		put_mark(scan, MARK_VMCS, offset, value == NO_VMCS ? 0 : value);
+		break;
+	case PTWHO_PACKET_CBR:
+		put_mark(scan, MARK_CBR, offset, packet[2]);
+		break;
+	case PTWHO_PACKET_STOP:
+		put_mark(scan, MARK_STOP, offset, 0);
+		break;
+	case PTWHO_PACKET_PTW:
+		value = payload_word(packet + 2, frame.size - 2);
+		put_mark(scan, MARK_PTW, offset, value)->detail = frame.size - 2;
+		break;
+	case PTWHO_PACKET_EXSTOP:
+		put_mark(scan, MARK_EXSTOP, offset, 0);
+		break;
+	case PTWHO_PACKET_MWAIT:
+		put_mark(scan, MARK_MWAIT, offset, load_le64(packet + 2));
+		break;
+	case PTWHO_PACKET_PWRE:
+		put_mark(scan, MARK_PWRE, offset, load_le16(packet + 2));
+		break;
+	case PTWHO_PACKET_PWRX:
+		put_mark(scan, MARK_PWRX, offset, load_le40(packet + 2));
+		break;
+	default:
+		break;
+	}
+}
+
+#endif /* PACKET_MARKS_H */

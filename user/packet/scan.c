@@ -1,0 +1,126 @@
+// SPDX-License-Identifier: MIT
+#include "packet/scan.h"
+
+#include "packet/marks.h"
+
+void scanner_init(struct scanner *scanner, enum scan_engine engine, uint32_t signature)
+{
+	*scanner = (struct scanner){ .framing.errata = frame_errata(signature) };
+}
+
+void scanner_restart(struct scanner *scanner, uint64_t offset)
+{
+	*scanner = (struct scanner){
+		.offset = offset,
+		.vector = scanner->vector,
+		.framing.errata = scanner->framing.errata,
+	};
+}
+
+static bool scan_window(void *reader, struct window *window)
+{
+	struct scan *scan = reader;
+	struct scanner *scanner = scan->scanner;
+
+	while (window->done < window->size) {
+		const uint8_t *packet = window->bytes + window->done;
+		size_t left = window->size - window->done;
+		uint64_t offset = window->offset + window->done;
+		struct frame frame;
+
+		if (scan->next == scan->end)
+			return false;
+
+		if (!scanner->synced) {
+			size_t skip;
+
+			scanner->synced = frame_find_psb(packet, left, window->last, &skip);
+			window->done += skip;
+			if (!scanner->synced)
+				break;
+			continue;
+		}
+
+		frame = frame_next(&scanner->framing, packet, left, window->last);
+		if (frame.kind == FRAME_SHORT)
+			break;
+		if (frame.kind > FRAME_JUNK) {
+			put_mark(scan, MARK_ERROR, offset, 0);
+			scanner->synced = false;
+			continue;
+		}
+		scan_packet(scan, frame, packet, offset);
+		window->done += frame.size;
+	}
+	return true;
+}
+
+size_t scanner_feed(struct scanner *scanner, const uint8_t *bytes, size_t size, struct mark *marks,
+		    size_t capacity, size_t *ret_used)
+{
+	struct scan scan = { .scanner = scanner, .next = marks, .end = marks + capacity };
+
+	*ret_used = seam_feed(&scanner->seam, bytes, size, scanner->offset, scan_window, &scan);
+	scanner->offset += *ret_used;
+	return scan.next - marks;
+}
+
+size_t scanner_finish(struct scanner *scanner, struct mark *marks, struct mark *ret_tail)
+{
+	struct scan scan = { .scanner = scanner, .next = marks, .end = marks + SCAN_MIN_MARKS };
+
+	seam_finish(&scanner->seam, scanner->offset, scan_window, &scan);
+	*ret_tail = (struct mark){ .offset = scanner->offset };
+	take_sums(scanner, ret_tail);
+	scanner_restart(scanner, scanner->offset);
+	return scan.next - marks;
+}
+
+/* How far before a PSB the search for a split starts. Wrong framings die out well within it. */
+#define SPLIT_RUN_UP 128
+
+/*
+ * A scanner that enters the run-up may be at any of its first bytes, in a block or not, or be
+ * looking for a PSB. Follows all of those at once, to see that none ends in a packet cut short.
+ */
+static bool ends_between_packets(const uint8_t *run_up, uint8_t errata)
+{
+	/* For each byte, the values of item_bytes with which a packet may start there, as bits. */
+	uint16_t states[SPLIT_RUN_UP + 1] = { 0 };
+
+	for (size_t at = 0; at < SPLIT_RUN_UP; at++) {
+		if (at < PSB_BYTES)
+			states[at] |= 1 << 0 | 1 << 4 | 1 << 8;
+		else if (run_up[at] == OPCODE_EXTENDED && run_up[at + 1] == 0x82)
+			states[at] |= 1 << 0;
+
+		for (uint8_t item_bytes = 0; item_bytes <= 8; item_bytes += 4) {
+			struct framing framing = { .errata = errata, .item_bytes = item_bytes };
+			struct frame frame;
+
+			if (!(states[at] >> item_bytes & 1))
+				continue;
+			frame = frame_next(&framing, run_up + at, SPLIT_RUN_UP - at, false);
+			if (frame.kind == FRAME_SHORT)
+				return false;
+			if (frame.kind <= FRAME_JUNK)
+				states[at + frame.size] |= 1 << framing.item_bytes;
+		}
+	}
+	return true;
+}
+
+size_t scan_find_split(const uint8_t *bytes, size_t size, uint32_t signature)
+{
+	uint8_t errata = frame_errata(signature);
+	size_t skip;
+
+	for (size_t at = SPLIT_RUN_UP; at < size; at += PSB_BYTES) {
+		if (!frame_find_psb(bytes + at, size - at, false, &skip))
+			break;
+		at += skip;
+		if (ends_between_packets(bytes + at - SPLIT_RUN_UP, errata))
+			return at;
+	}
+	return size;
+}

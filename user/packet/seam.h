@@ -1,0 +1,41 @@
+/* SPDX-License-Identifier: MIT */
+/* Joins the pieces of a stream, so that a reader only ever sees whole packets in one buffer. */
+#ifndef PACKET_SEAM_H
+#define PACKET_SEAM_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "packet/frame.h"
+
+/* The most that a reader needs to see at once: a PSB, and whether its pattern goes on. */
+#define SEAM_LOOKAHEAD (PSB_BYTES + 2)
+
+struct window {
+	const uint8_t *bytes;
+	size_t size;
+	uint64_t offset; /* of .bytes in the stream */
+	bool last;	 /* no bytes follow */
+	size_t done;	 /* the reader advances this */
+};
+
+/* Returns true if it read all that it could, and false if it stopped for a reason of its own. */
+typedef bool window_reader(void *reader, struct window *window);
+
+struct seam {
+	uint8_t held[2 * SEAM_LOOKAHEAD];
+	uint8_t size;
+};
+
+/*
+ * Shows @read the held bytes and then @bytes, which lie at @offset in the stream. Holds what it
+ * left for want of more. Returns the bytes taken, which is all of them unless the reader stopped.
+ */
+size_t seam_feed(struct seam *seam, const uint8_t *bytes, size_t size, uint64_t offset,
+		 window_reader *read, void *reader);
+
+/* Shows @read the held bytes as the last before @offset. Returns how many it left, now dropped. */
+size_t seam_finish(struct seam *seam, uint64_t offset, window_reader *read, void *reader);
+
+#endif /* PACKET_SEAM_H */
