@@ -27,10 +27,12 @@ enum ptwho_record_type {
 	PTWHO_RECORD_THREAD = 0x0201,	  /* struct ptwho_thread: it is older than the trace */
 	PTWHO_RECORD_FORK = 0x0202,	  /* struct ptwho_thread: the child */
 	PTWHO_RECORD_EXEC_BEGIN = 0x0203, /* struct ptwho_thread, with the space it will load */
-	PTWHO_RECORD_EXEC = 0x0204,	  /* struct ptwho_thread, under its new name */
+	PTWHO_RECORD_EXEC = 0x0204,	  /* struct ptwho_exec */
 	PTWHO_RECORD_EXIT = 0x0205,	  /* struct ptwho_thread */
 	PTWHO_RECORD_RENAME = 0x0206,	  /* struct ptwho_thread, under its new name */
 	PTWHO_RECORD_SPACE_END = 0x0207,  /* struct ptwho_space: its root page is free */
+
+	PTWHO_RECORD_KERNEL_SPACE = 0x0208, /* struct ptwho_kernel_space */
 
 	PTWHO_RECORD_SWITCH = 0x0401, /* struct ptwho_switch */
 
@@ -71,7 +73,7 @@ struct ptwho_host {
 	char recorder[32];
 };
 
-/* How one CPU traces. It precedes that CPU's other records. What is not known is 0. */
+/* How one CPU traces. It precedes its trace, gaps and clocks. What is not known is 0. */
 struct ptwho_cpu {
 	__u64 rtit_ctl;
 	__u64 ring_bytes;
@@ -151,6 +153,18 @@ struct ptwho_thread {
 	char comm[PTWHO_COMM_BYTES];
 	__u32 flags;
 	__s32 parent_pid;
+};
+
+struct ptwho_exec {
+	struct ptwho_thread thread; /* under its new name */
+	__s32 old_tid; /* a thread that was not the leader takes the leader's id; this one ends */
+	__u32 reserved;
+};
+
+/* Page tables of the kernel's own, which any thread may load for a moment. They never end. */
+struct ptwho_kernel_space {
+	struct ptwho_space space;
+	char name[PTWHO_COMM_BYTES];
 };
 
 enum ptwho_leave {

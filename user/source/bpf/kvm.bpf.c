@@ -1,0 +1,209 @@
+// SPDX-License-Identifier: MIT
+/* Which VM and vCPU each VMCS belongs to, and how its TSC relates to the host's. */
+#include <linux/magic.h>
+
+#include "source/bpf/kvm.h"
+#include "source/bpf/thread.h"
+
+#define MAX_VMS	  8192
+#define MAX_VMCSS 32768
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+/* KVM gives a VM no number. User space starts ours at the time in ns, above any earlier run's. */
+__u64 next_vm_id;
+
+/* By the address of the struct kvm. */
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, MAX_VMS);
+	__type(key, __u64);
+	__type(value, __u64);
+} vm_ids SEC(".maps");
+
+struct known_vcpu {
+	struct ptwho_vcpu vcpu;
+	bool sent; /* through the ring: a dump may have gone to another reader */
+};
+
+struct vcpu_key {
+	const struct kvm_vcpu *vcpu;
+	__u64 nested;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, MAX_VMCSS);
+	__uint(key_size, sizeof(struct vcpu_key));
+	__type(value, struct known_vcpu);
+} vcpus SEC(".maps");
+
+/* 0 if there are too many VMs. */
+static __always_inline __u64 vm_id(const struct kvm *kvm)
+{
+	__u64 *known = bpf_map_lookup_elem(&vm_ids, &kvm);
+	__u64 id;
+
+	if (known)
+		return *known;
+	id = __sync_fetch_and_add(&next_vm_id, 1);
+	/* Of two vCPUs that race here, the first one's number stands. */
+	bpf_map_update_elem(&vm_ids, &kvm, &id, BPF_NOEXIST);
+	known = bpf_map_lookup_elem(&vm_ids, &kvm);
+	return known ? *known : 0;
+}
+
+static __always_inline __u64 vmcs_of(const struct kvm_vcpu *vcpu, bool nested)
+{
+	const struct vcpu_vmx *vmx = (const void *)vcpu;
+	void *vmcs = nested ? BPF_CORE_READ(vmx, nested.vmcs02.vmcs) :
+			      BPF_CORE_READ(vmx, vmcs01.vmcs);
+
+	return vmcs ? physical((__u64)vmcs) : 0;
+}
+
+/* A TDX vCPU is no vcpu_vmx, and the host's trace does not see into it. */
+static __always_inline bool is_tdx(const struct kvm *kvm)
+{
+	return bpf_core_field_exists(kvm->arch.vm_type) &&
+	       BPF_CORE_READ(kvm, arch.vm_type) == KVM_X86_TDX_VM;
+}
+
+/* Fills in all but the thread and the clock. False for a vCPU that cannot be named. */
+static __always_inline bool identify(struct ptwho_vcpu *out, const struct kvm_vcpu *vcpu,
+				     bool nested, const struct task_struct *vmm)
+{
+	const struct kvm *kvm = BPF_CORE_READ(vcpu, kvm);
+
+	if (is_tdx(kvm))
+		return false;
+	out->vmcs = vmcs_of(vcpu, nested);
+	out->vm_id = vm_id(kvm);
+	/* Not kvm->userspace_pid, which is the id of the thread that created the VM. */
+	out->vm_pid = vmm->tgid;
+	out->vcpu = BPF_CORE_READ(vcpu, vcpu_id);
+	out->flags = nested ? PTWHO_VCPU_NESTED : 0;
+	copy_comm(out->vmm_comm, vmm->group_leader);
+	return out->vmcs && out->vm_id;
+}
+
+static __always_inline bool send_vcpu(__u16 type, const struct ptwho_vcpu *vcpu)
+{
+	struct ptwho_vcpu *payload = ring_begin(type, sizeof(*payload));
+
+	if (!payload)
+		return false;
+	*payload = *vcpu;
+	ring_end(payload);
+	return true;
+}
+
+/* Runs at every VM entry. While nothing changes it costs one look-up and a few loads. */
+SEC("tp_btf/kvm_entry")
+int BPF_PROG(on_entry, struct kvm_vcpu *vcpu)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct vcpu_key key = { vcpu, vcpu->stat.guest_mode };
+	struct known_vcpu *known = bpf_map_lookup_elem(&vcpus, &key);
+	struct known_vcpu now = {
+		.vcpu.tid = task->pid,
+		.vcpu.tsc_offset = (__s64)vcpu->arch.tsc_offset,
+		.vcpu.tsc_ratio = vcpu->arch.tsc_scaling_ratio,
+		.sent = true,
+	};
+
+	/* vmcs01 lasts as long as the vCPU, vmcs02 only from L1's VMXON to its VMXOFF. */
+	if (known && known->sent && known->vcpu.tid == now.vcpu.tid &&
+	    known->vcpu.tsc_offset == now.vcpu.tsc_offset &&
+	    known->vcpu.tsc_ratio == now.vcpu.tsc_ratio &&
+	    (!key.nested || known->vcpu.vmcs == vmcs_of(vcpu, true)))
+		return 0;
+
+	if (!identify(&now.vcpu, vcpu, key.nested, task))
+		return 0;
+	/* What finds no room is tried again at the next entry. */
+	if (send_vcpu(PTWHO_RECORD_VCPU, &now.vcpu))
+		bpf_map_update_elem(&vcpus, &key, &now, BPF_ANY);
+	return 0;
+}
+
+static __always_inline void forget(const struct kvm_vcpu *vcpu, bool nested)
+{
+	struct vcpu_key key = { vcpu, nested };
+	struct known_vcpu *known = bpf_map_lookup_elem(&vcpus, &key);
+
+	if (!known)
+		return;
+	/* A vmcs02 that was freed earlier may be another vCPU's page by now. */
+	if (known->vcpu.vmcs == vmcs_of(vcpu, nested))
+		send_vcpu(PTWHO_RECORD_VCPU_END, &known->vcpu);
+	bpf_map_delete_elem(&vcpus, &key);
+}
+
+SEC("fentry/kvm_arch_vcpu_destroy")
+int BPF_PROG(on_destroy, struct kvm_vcpu *vcpu)
+{
+	struct kvm *kvm = vcpu->kvm;
+
+	forget(vcpu, true);
+	forget(vcpu, false);
+	/* vCPUs go with their VM, unless their own creation failed. */
+	if (!kvm->users_count.refs.counter)
+		bpf_map_delete_elem(&vm_ids, &kvm);
+	return 0;
+}
+
+static __always_inline bool is_vcpu_file(const struct file *file)
+{
+	static const char prefix[] = "kvm-vcpu:";
+	struct dentry *dentry = file->f_path.dentry;
+	char name[sizeof(prefix)] = {};
+
+	/* Anyone can give a file that name, but not on this file system. */
+	if (dentry->d_sb->s_magic != ANON_INODE_FS_MAGIC)
+		return false;
+	bpf_probe_read_kernel_str(name, sizeof(name), dentry->d_name.name);
+	return !bpf_strncmp(name, sizeof(name), prefix);
+}
+
+/* Finds the vCPUs that are not running, too. */
+SEC("iter/task_file")
+int dump_vcpus(struct bpf_iter__task_file *ctx)
+{
+	struct task_struct *task = ctx->task;
+	struct file *file = ctx->file;
+	struct {
+		struct ptwho_record record;
+		struct known_vcpu known;
+	} out = {};
+	struct ptwho_vcpu *state = &out.known.vcpu;
+	struct vcpu_key key = {};
+	struct known_vcpu *l2;
+
+	if (!task || !file || !is_vcpu_file(file))
+		return 0;
+	key.vcpu = BPF_CORE_READ(file, private_data);
+	/* A child of the VMM inherits the descriptor but cannot use it. */
+	if (BPF_CORE_READ(key.vcpu, kvm, mm) != BPF_CORE_READ(task, mm))
+		return 0;
+
+	dump_stamp(&out.record, PTWHO_RECORD_VCPU, sizeof(*state));
+	if (!identify(state, key.vcpu, false, task))
+		return 0;
+	state->tid = BPF_CORE_READ(key.vcpu, pid, numbers[0].nr);
+	state->tsc_offset = (__s64)BPF_CORE_READ(key.vcpu, arch.l1_tsc_offset);
+	state->tsc_ratio = BPF_CORE_READ(key.vcpu, arch.l1_tsc_scaling_ratio);
+	bpf_map_update_elem(&vcpus, &key, &out.known, BPF_NOEXIST);
+	dump_write(ctx->meta, &out.record, sizeof(*state));
+
+	/* L2's clock can be read only while L2 runs, so repeat what its last entry saw. */
+	key.nested = true;
+	l2 = bpf_map_lookup_elem(&vcpus, &key);
+	if (l2 && l2->vcpu.vmcs == vmcs_of(key.vcpu, true)) {
+		*state = l2->vcpu;
+		dump_write(ctx->meta, &out.record, sizeof(*state));
+	}
+	return 0;
+}

@@ -1,0 +1,69 @@
+/* SPDX-License-Identifier: MIT */
+/* KVM's types, in the manner of kernel.h. Those of VMX are in kvm_intel's BTF. */
+#ifndef SOURCE_BPF_KVM_H
+#define SOURCE_BPF_KVM_H
+
+#include "source/bpf/kernel.h"
+
+#define KVM_X86_TDX_VM 5
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct upid {
+	int nr;
+};
+
+struct pid {
+	struct upid numbers[1];
+};
+
+struct kvm_arch {
+	__u8 vm_type; /* since 6.8 */
+};
+
+struct kvm {
+	struct mm_struct *mm;
+	struct {
+		struct {
+			int counter;
+		} refs;
+	} users_count;
+	struct kvm_arch arch;
+};
+
+struct kvm_vcpu_arch {
+	__u64 l1_tsc_offset;
+	__u64 l1_tsc_scaling_ratio;
+	__u64 tsc_offset; /* these two follow the level that runs */
+	__u64 tsc_scaling_ratio;
+};
+
+struct kvm_vcpu_stat {
+	__u64 guest_mode; /* it runs L2 */
+};
+
+struct kvm_vcpu {
+	struct kvm *kvm;
+	int vcpu_id;
+	struct pid *pid;
+	struct kvm_vcpu_arch arch;
+	struct kvm_vcpu_stat stat;
+};
+
+struct loaded_vmcs {
+	void *vmcs;
+};
+
+struct nested_vmx {
+	struct loaded_vmcs vmcs02;
+};
+
+/* It begins with its kvm_vcpu. */
+struct vcpu_vmx {
+	struct loaded_vmcs vmcs01;
+	struct nested_vmx nested;
+};
+
+#pragma clang attribute pop
+
+#endif /* SOURCE_BPF_KVM_H */

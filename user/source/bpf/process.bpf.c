@@ -1,0 +1,198 @@
+// SPDX-License-Identifier: MIT
+/* The lives of threads and address spaces, and which thread has each CPU. */
+#include "source/bpf/thread.h"
+
+/* The kernel lends its tracing helpers only to programs that may also be used under the GPL. */
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+/* The results of the programs that user space runs itself, one at a time. */
+struct ptwho_space kernel_spaces[KERNEL_SPACES];
+struct dumped_thread dumped;
+
+static __always_inline int send_thread(__u16 type, const struct task_struct *task)
+{
+	struct ptwho_thread *thread = ring_begin(type, sizeof(*thread));
+
+	if (thread) {
+		describe_thread(thread, task);
+		ring_end(thread);
+	}
+	return 0;
+}
+
+SEC("tp_btf/sched_process_fork")
+int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
+{
+	return send_thread(PTWHO_RECORD_FORK, child);
+}
+
+/* An exec loads its page tables long before sched_process_exec, often into a page just freed. */
+static __always_inline int send_exec_begin(const struct task_struct *task,
+					   const struct linux_binprm *bprm)
+{
+	struct ptwho_thread *thread = ring_begin(PTWHO_RECORD_EXEC_BEGIN, sizeof(*thread));
+
+	if (thread) {
+		describe_thread(thread, task);
+		describe_space(&thread->space, bprm->mm);
+		ring_end(thread);
+	}
+	return 0;
+}
+
+SEC("tp_btf/sched_prepare_exec")
+int BPF_PROG(on_prepare_exec, struct task_struct *task, struct linux_binprm *bprm)
+{
+	return send_exec_begin(task, bprm);
+}
+
+/* For kernels before 6.10, which lack that tracepoint. */
+SEC("fentry/begin_new_exec")
+int BPF_PROG(on_begin_new_exec, struct linux_binprm *bprm)
+{
+	return send_exec_begin(bpf_get_current_task_btf(), bprm);
+}
+
+SEC("tp_btf/sched_process_exec")
+int BPF_PROG(on_exec, struct task_struct *task, int old_tid)
+{
+	struct ptwho_exec *exec = ring_begin(PTWHO_RECORD_EXEC, sizeof(*exec));
+
+	if (exec) {
+		describe_thread(&exec->thread, task);
+		exec->old_tid = old_tid;
+		exec->reserved = 0;
+		ring_end(exec);
+	}
+	return 0;
+}
+
+SEC("tp_btf/sched_process_exit")
+int BPF_PROG(on_exit, struct task_struct *task)
+{
+	return send_thread(PTWHO_RECORD_EXIT, task);
+}
+
+SEC("tp_btf/task_rename")
+int BPF_PROG(on_rename, struct task_struct *task, const char *name)
+{
+	struct ptwho_thread *thread = ring_begin(PTWHO_RECORD_RENAME, sizeof(*thread));
+
+	if (thread) {
+		describe_thread(thread, task);
+		__builtin_memset(thread->comm, 0, sizeof(thread->comm));
+		bpf_probe_read_kernel_str(thread->comm, sizeof(thread->comm), name);
+		ring_end(thread);
+	}
+	return 0;
+}
+
+/* Idle CPUs keep using page tables after their process is gone. This is where they are freed. */
+SEC("fentry/__mmdrop")
+int BPF_PROG(on_mmdrop, struct mm_struct *mm)
+{
+	struct ptwho_space *space = ring_begin(PTWHO_RECORD_SPACE_END, sizeof(*space));
+
+	if (space) {
+		describe_space(space, mm);
+		ring_end(space);
+	}
+	return 0;
+}
+
+static __always_inline enum ptwho_leave why_it_leaves(bool preempted, unsigned int state)
+{
+	if (preempted || state == TASK_RUNNING)
+		return PTWHO_LEAVE_PREEMPTED;
+	return state & TASK_DEAD ? PTWHO_LEAVE_DEAD : PTWHO_LEAVE_BLOCKED;
+}
+
+SEC("tp_btf/sched_switch")
+int BPF_PROG(on_switch, bool preempted, struct task_struct *prev, struct task_struct *next)
+{
+	struct lane *lane = this_lane();
+	struct ptwho_switch *change;
+
+	_Static_assert(sizeof(*change) <= SLOT_PAYLOAD_BYTES, "a switch must fit a slot");
+	if (!lane)
+		return 0;
+	change = lane_begin(lane, PTWHO_RECORD_SWITCH, sizeof(*change));
+	if (!change)
+		return 0;
+	describe_thread(&change->next, next);
+	change->leave = why_it_leaves(preempted, prev->__state);
+	change->reserved = 0;
+	lane_end(lane);
+	return 0;
+}
+
+SEC("iter/task")
+int dump_threads(struct bpf_iter__task *ctx)
+{
+	struct task_struct *task = ctx->task;
+
+	/* Nothing would ever tell of a zombie's end. */
+	if (!task || task->exit_state)
+		return 0;
+	dump_stamp(&dumped.record, PTWHO_RECORD_THREAD, sizeof(dumped.thread));
+	describe_thread(&dumped.thread, task);
+	dump_write(ctx->meta, &dumped.record, sizeof(dumped.thread));
+	return 0;
+}
+
+/* Never attached: user space has it run on each CPU, where it interrupts the thread in question. */
+SEC("raw_tp")
+int dump_running(void *ctx)
+{
+	stamp(&dumped.record, PTWHO_RECORD_THREAD, sizeof(dumped.thread));
+	describe_thread(&dumped.thread, bpf_get_current_task_btf());
+	dumped.thread.flags |= PTWHO_THREAD_RUNNING;
+	return 0;
+}
+
+/* One look-up in the kernel, where reading /proc/kallsyms would format every symbol. */
+#define SYMBOL(name)                                                           \
+	({                                                                     \
+		char string[] = name;                                          \
+		__u64 address = 0;                                             \
+									       \
+		bpf_kallsyms_lookup_name(string, sizeof(string), 0, &address); \
+		address;                                                       \
+	})
+
+static __always_inline __u64 read_word(__u64 address)
+{
+	__u64 word = 0;
+
+	if (address)
+		bpf_probe_read_kernel(&word, sizeof(word), (void *)address);
+	return word;
+}
+
+static __always_inline void note_kernel_space(enum kernel_space which, __u64 address)
+{
+	const struct mm_struct *mm = (void *)address;
+	__u64 pgd = mm ? (__u64)BPF_CORE_READ(mm, pgd) : 0;
+
+	if (pgd) {
+		kernel_spaces[which].root = physical(pgd);
+		kernel_spaces[which].id = BPF_CORE_READ(mm, context.ctx_id);
+	}
+}
+
+/* Run once, before anything is attached. */
+SEC("syscall")
+int survey_kernel(void *ctx)
+{
+	/* text_poke_mm was poking_mm until 6.16. */
+	__u64 poking = SYMBOL("poking_mm") ?: SYMBOL("text_poke_mm");
+
+	if (!layout.page_offset_base) {
+		layout.page_offset_base = read_word(SYMBOL("page_offset_base"));
+		layout.phys_base = read_word(SYMBOL("phys_base"));
+	}
+	note_kernel_space(KERNEL_SPACE_INIT, SYMBOL("init_mm"));
+	note_kernel_space(KERNEL_SPACE_POKING, read_word(poking));
+	note_kernel_space(KERNEL_SPACE_EFI, SYMBOL("efi_mm"));
+	return 0;
+}
