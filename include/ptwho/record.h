@@ -115,6 +115,7 @@ enum ptwho_gap_cause {
 	PTWHO_GAP_SIDEBAND,    /* the trace is whole, but who owned it was dropped */
 	PTWHO_GAP_UNSTATED,    /* the trace has not yet said what runs */
 	PTWHO_GAP_OFFLINE,     /* the CPU was offline or the host suspended */
+	PTWHO_GAP_TIME_JUMP,   /* two parts of a stream that do not follow each other in time */
 	PTWHO_GAP_CAUSES
 };
 

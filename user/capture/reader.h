@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: MIT */
+/* Reads a capture's records, and steps over what is cut or damaged. */
+#ifndef CAPTURE_READER_H
+#define CAPTURE_READER_H
+
+#include "capture/sink.h"
+#include "util/io.h"
+
+struct capture_state {
+	uint32_t version;
+	uint64_t chunks; /* that were sound */
+	uint64_t lost_chunks;
+	uint64_t damaged_bytes;
+	bool ended; /* its last record is the end record */
+};
+
+/* 1 if the input is a capture, even one whose start is damaged; else 0 or a negative errno. */
+int capture_detect(struct window *input);
+
+/*
+ * Where chunks are missing, the sink gets a gap for each CPU and a loss of sideband. Returns 0, the
+ * sink's error, -EPROTONOSUPPORT for a newer version, or the error of a read.
+ */
+int capture_read(struct window *input, struct record_sink *sink, struct capture_state *state);
+
+#endif /* CAPTURE_READER_H */

@@ -1,0 +1,29 @@
+/* SPDX-License-Identifier: MIT */
+/* Writes records as a capture. */
+#ifndef CAPTURE_WRITER_H
+#define CAPTURE_WRITER_H
+
+#include <stdint.h>
+
+#include "capture/sink.h"
+
+/* The largest payload of one record. Trace records may be of any size: the writer splits them. */
+#define CAPTURE_MAX_PAYLOAD (1u << 20)
+
+struct capture_writer;
+
+/* Writes nothing until the first chunk is due. @fd may be a pipe, and stays the caller's. */
+int capture_writer_new(int fd, struct capture_writer **ret);
+
+/* Takes records. After a failed write it only returns that error. */
+struct record_sink *capture_writer_sink(struct capture_writer *writer);
+
+/* Writes what is buffered as a chunk, so that it outlives the process. Call it last, too. */
+int capture_writer_flush(struct capture_writer *writer);
+
+uint64_t capture_writer_bytes(const struct capture_writer *writer);
+
+/* Does not flush. */
+void capture_writer_free(struct capture_writer *writer);
+
+#endif /* CAPTURE_WRITER_H */

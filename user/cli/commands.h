@@ -1,0 +1,17 @@
+/* SPDX-License-Identifier: MIT */
+/* The commands, in the order of --help. Each is defined as NAME_command, in NAME.c. */
+#ifndef CLI_COMMANDS_H
+#define CLI_COMMANDS_H
+
+#include "cli/cli.h"
+
+/* clang-format off */
+#define FOR_EACH_COMMAND(X) \
+	X(info) \
+	/* end */
+/* clang-format on */
+
+#define DECLARE_COMMAND(name) extern const struct command name##_command;
+FOR_EACH_COMMAND(DECLARE_COMMAND)
+
+#endif /* CLI_COMMANDS_H */

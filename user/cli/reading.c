@@ -1,0 +1,202 @@
+// SPDX-License-Identifier: MIT
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "capture/format.h"
+#include "capture/rtit.h"
+#include "cli/reading.h"
+#include "util/parse.h"
+#include "util/text.h"
+
+/* Numbers from 0 to @most, with @separator between them. Returns how many, or 0 on an error. */
+static int parse_numbers(const char *text, const char *separator, uint64_t most, uint64_t ret[3])
+{
+	char *copy = cli_need(strdup(text)), *rest = copy;
+	int count = 0;
+
+	while (rest && count >= 0) {
+		if (count < 3 && parse_number(strsep(&rest, separator), &ret[count]) &&
+		    ret[count] <= most)
+			count++;
+		else
+			count = -1;
+	}
+	free(copy);
+	return count < 0 ? 0 : count;
+}
+
+static const char *set_pti(void *field, const char *value)
+{
+	((struct ptwho_host *)field)->flags |= PTWHO_HOST_PTI;
+	return NULL;
+}
+
+static const char *set_tsc_khz(void *field, const char *value)
+{
+	uint64_t khz[3];
+
+	if (parse_numbers(value, "", UINT32_MAX, khz) != 1 || !khz[0])
+		return "a frequency in kHz, such as 2700000";
+	((struct ptwho_host *)field)->tsc_khz = khz[0];
+	return NULL;
+}
+
+static const char *set_model(void *field, const char *value)
+{
+	uint64_t part[3] = {}, family, model;
+
+	if (parse_numbers(value, "/", 255, part) < 2 || part[2] > 15)
+		return "family/model or family/model/stepping, such as 6/85/4";
+	family = part[0] < 15 ? part[0] << 8 : 15 << 8 | (part[0] - 15) << 20;
+	model = (part[1] & 15) << 4 | (part[1] >> 4) << 16;
+	((struct ptwho_cpu *)field)->signature = family | model | part[2];
+	return NULL;
+}
+
+static const char *set_mtc_freq(void *field, const char *value)
+{
+	uint64_t freq[3];
+
+	if (parse_numbers(value, "", 15, freq) != 1)
+		return "MTCFreq, from 0 to 15";
+	((struct ptwho_cpu *)field)->rtit_ctl = RTIT_MTC_EN | freq[0] << RTIT_MTC_FREQ_SHIFT;
+	return NULL;
+}
+
+static const char *set_tsc_art(void *field, const char *value)
+{
+	struct ptwho_cpu *cpu = field;
+	uint64_t part[3];
+
+	if (parse_numbers(value, ":/", UINT32_MAX, part) != 2 || !part[0] || !part[1])
+		return "CPUID.15H's EBX:EAX, such as 308:2";
+	cpu->leaf_15[1] = part[0];
+	cpu->leaf_15[0] = part[1];
+	return NULL;
+}
+
+static const char *set_nonturbo(void *field, const char *value)
+{
+	uint64_t ratio[3];
+
+	if (parse_numbers(value, "", 255, ratio) != 1 || !ratio[0])
+		return "a ratio from 1 to 255";
+	((struct ptwho_cpu *)field)->nonturbo_ratio = ratio[0];
+	return NULL;
+}
+
+#define FIELD(name) .offset = offsetof(struct reading, name)
+
+const struct option_spec reading_options[] = {
+	{ "strict", NULL, "Exit with 1 if part of the input was lost", option_flag, FIELD(strict) },
+	{ "pti", NULL, "Raw PT: the host had page-table isolation on, so fold its pairs of CR3s",
+	  set_pti, FIELD(raw.host) },
+	{ "tsc-khz", "N", "Raw PT: the TSC's frequency, to show times in seconds", set_tsc_khz,
+	  FIELD(raw.host) },
+	{ "cpu-model", "F/M/S", "Raw PT: family, model and stepping, for errata", set_model,
+	  FIELD(raw.cpu) },
+	{ "mtc-freq", "N", "Raw PT: IA32_RTIT_CTL.MTCFreq", set_mtc_freq, FIELD(raw.cpu) },
+	{ "tsc-art", "N:D", "Raw PT: TSC ticks per crystal tick", set_tsc_art, FIELD(raw.cpu) },
+	{ "nonturbo", "N", "Raw PT: the highest non-turbo ratio", set_nonturbo, FIELD(raw.cpu) },
+	{},
+};
+
+static bool is_stdin(const struct reading *reading)
+{
+	return !strcmp(reading->path, "-");
+}
+
+void reading_set_operands(struct reading *reading, const struct command *command, int count,
+			  char **operands)
+{
+	if (count > 1)
+		cli_usage_error(command, "%s reads one file, but got %d", command->name, count);
+	if (!count && access(DEFAULT_CAPTURE, F_OK))
+		cli_usage_error(command, "name a file to read; there is no %s here",
+				DEFAULT_CAPTURE);
+	reading->path = count ? operands[0] : DEFAULT_CAPTURE;
+}
+
+const char *reading_name(const struct reading *reading)
+{
+	return is_stdin(reading) ? "standard input" : reading->path;
+}
+
+static int explain_open(const char *name, int err)
+{
+	if (err == EACCES) {
+		cli_error(
+			"%s: permission denied; captures are for root, so use sudo or change the file's owner",
+			name);
+		return EXIT_NO_PERMISSION;
+	}
+	return cli_error("%s: %s; check the path", name, strerror(err));
+}
+
+static int explain_read(const struct reading *reading, int err)
+{
+	const struct input_state *input = &reading->input;
+	const char *name = reading_name(reading);
+
+	if (ferror(stdout))
+		return EXIT_FAILURE;
+	if (err == -ENODATA && !input->bytes)
+		return cli_error("%s is empty; make a capture with 'ptwho record'", name);
+	if (err == -ENODATA)
+		return cli_error(
+			"%s is a capture, but so cut or damaged that no chunk is whole; copy or record it again",
+			name);
+	if (err == -EBADMSG && input->compressed)
+		return cli_error("%s is %s; decompress it first, or pipe it into '-'", name,
+				 input->foreign);
+	if (err == -EBADMSG)
+		return cli_error(
+			"%s is not a capture or a PT trace (it %s%s); give a file from 'ptwho record', or raw PT",
+			name, input->foreign ? "is " : "holds no PSB packet", input->foreign ?: "");
+	if (err == -EPROTONOSUPPORT)
+		return cli_error(
+			"%s has format version %u, and this ptwho reads up to %u; use a newer ptwho",
+			name, input->capture.version, CAPTURE_VERSION);
+	return cli_error("%s: %s", name, strerror(-err));
+}
+
+static void warn_of_damage(struct reading *reading)
+{
+	const struct capture_state *capture = &reading->input.capture;
+
+	if (reading->input.format != INPUT_CAPTURE)
+		return;
+	if (capture->lost_chunks || (capture->damaged_bytes && capture->ended)) {
+		cli_warning("%s is damaged: %s unreadable, %" PRIu64
+			    " chunks lost. The rest was read; copy the file again to get all of it",
+			    reading_name(reading), format_size(capture->damaged_bytes).text,
+			    capture->lost_chunks);
+		reading->lossy = true;
+	}
+	if (!capture->ended) {
+		cli_warning(
+			"%s is cut short: its recorder was killed or still runs, or the copy is incomplete. Its %" PRIu64
+			" whole chunks were read; copy or record it again for the rest",
+			reading_name(reading), capture->chunks);
+		reading->lossy = true;
+	}
+}
+
+int reading_run(struct reading *reading, struct record_sink *sink)
+{
+	int fd = is_stdin(reading) ? STDIN_FILENO : open(reading->path, O_RDONLY | O_CLOEXEC);
+	int err;
+
+	if (fd < 0)
+		return explain_open(reading->path, errno);
+	err = input_read(fd, &reading->raw, sink, &reading->input);
+	if (!is_stdin(reading))
+		close(fd);
+	if (err)
+		return explain_read(reading, err);
+	warn_of_damage(reading);
+	return 0;
+}

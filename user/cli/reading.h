@@ -1,0 +1,39 @@
+/* SPDX-License-Identifier: MIT */
+/* What the commands that read a file share: its operand, its options, and what to say of it. */
+#ifndef CLI_READING_H
+#define CLI_READING_H
+
+#include "cli/options.h"
+#include "source/input.h"
+
+#define DEFAULT_CAPTURE "trace.ptwho"
+
+/* Start from all zeros. */
+struct reading {
+	const char *path;
+	bool strict;
+	struct raw_options raw;
+	struct input_state input;
+	bool lossy; /* part of the input was lost, and a warning has said so */
+};
+
+/* The group's settings are a struct reading. */
+extern const struct option_spec reading_options[];
+
+/* Takes the operands that options_parse() left. Exits on a usage error. */
+void reading_set_operands(struct reading *reading, const struct command *command, int count,
+			  char **operands);
+
+/* The input's name in messages. */
+const char *reading_name(const struct reading *reading);
+
+/* Gives the input's records to @sink. Returns 0, or an exit status after saying what went wrong. */
+int reading_run(struct reading *reading, struct record_sink *sink);
+
+/* The exit status of a command that has printed its result. */
+static inline int reading_status(const struct reading *reading)
+{
+	return reading->lossy && reading->strict ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+#endif /* CLI_READING_H */

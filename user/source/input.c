@@ -1,0 +1,63 @@
+// SPDX-License-Identifier: MIT
+#include <errno.h>
+
+#include "source/input.h"
+#include "util/util.h"
+
+/* These may well hold a PSB somewhere, and would then pass for a badly damaged raw stream. */
+static const struct {
+	const char *magic;
+	const char *name;
+	bool compressed;
+} foreign_formats[] = {
+	{ "\177ELF", "an ELF file", false },	 { "PERFILE2", "a perf.data file", false },
+	{ "\x1f\x8b\x08", "a gzip file", true }, { "\x28\xb5\x2f\xfd", "a zstd file", true },
+	{ "\3757zXZ", "an xz file", true },	 { "PK\x03\x04", "a zip file", true },
+};
+
+static bool is_foreign(const struct window *input, struct input_state *state)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(foreign_formats); i++) {
+		size_t length = strlen(foreign_formats[i].magic);
+
+		if (input->size >= length &&
+		    !memcmp(input->bytes, foreign_formats[i].magic, length)) {
+			state->format = INPUT_FOREIGN;
+			state->foreign = foreign_formats[i].name;
+			state->compressed = foreign_formats[i].compressed;
+			return true;
+		}
+	}
+	return false;
+}
+
+static int read_any(struct window *input, const struct raw_options *raw, struct record_sink *sink,
+		    struct input_state *state)
+{
+	int result = window_fill(input, 16);
+
+	if (result || !input->size)
+		return result ?: -ENODATA;
+	if (is_foreign(input, state))
+		return -EBADMSG;
+
+	result = capture_detect(input);
+	if (result <= 0)
+		return result ?: raw_read(input, raw, sink);
+
+	state->format = INPUT_CAPTURE;
+	return capture_read(input, sink, &state->capture) ?: state->capture.chunks ? 0 : -ENODATA;
+}
+
+int input_read(int fd, const struct raw_options *raw, struct record_sink *sink,
+	       struct input_state *state)
+{
+	struct window input = { .fd = fd };
+	int err;
+
+	*state = (struct input_state){};
+	err = read_any(&input, raw, sink, state);
+	state->bytes = input.offset + input.size;
+	window_done(&input);
+	return err;
+}

@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: MIT */
+/* Records from a file or a pipe of any format that we read, told apart by content. */
+#ifndef SOURCE_INPUT_H
+#define SOURCE_INPUT_H
+
+#include "capture/reader.h"
+#include "source/raw.h"
+
+enum input_format {
+	INPUT_RAW,
+	INPUT_CAPTURE,
+	INPUT_FOREIGN,
+};
+
+struct input_state {
+	enum input_format format;
+	const char *foreign; /* what a foreign file is, such as "a gzip file" */
+	bool compressed;     /* and whether unpacking it may help */
+	uint64_t bytes;
+	struct capture_state capture;
+};
+
+/*
+ * Reads @fd to its end. Returns 0, the sink's error, the error of a read, or
+ *   -ENODATA          the input is empty, or a capture without one sound chunk
+ *   -EBADMSG          it is in no format that we read
+ *   -EPROTONOSUPPORT  it is a capture of a newer version
+ */
+int input_read(int fd, const struct raw_options *raw, struct record_sink *sink,
+	       struct input_state *state);
+
+#endif /* SOURCE_INPUT_H */

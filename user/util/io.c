@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: MIT
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "util/array.h"
+#include "util/io.h"
+#include "util/util.h"
+
+/* Small enough that the bytes are still in the L2 cache when they are decoded. */
+#define READ_BYTES (128u << 10)
+
+int window_fill(struct window *window, size_t wanted)
+{
+	size_t room = max_u64(wanted, READ_BYTES);
+	int err;
+
+	if (window->size >= wanted || window->ended)
+		return 0;
+
+	if (window->size)
+		memmove(window->buffer, window->bytes, window->size);
+	err = array_reserve(&window->buffer, &window->capacity, room);
+	window->bytes = window->buffer;
+
+	while (!err && window->size < wanted && !window->ended) {
+		ssize_t got = read(window->fd, window->buffer + window->size, room - window->size);
+
+		if (got >= 0) {
+			window->size += got;
+			window->ended = !got;
+		} else if (errno != EINTR) {
+			err = -errno;
+		}
+	}
+	return err;
+}
+
+void window_done(struct window *window)
+{
+	free(window->buffer);
+	*window = (struct window){ .fd = window->fd };
+}
+
+int write_all(int fd, const void *bytes, size_t size)
+{
+	const char *at = bytes;
+
+	while (size) {
+		ssize_t written = write(fd, at, size);
+
+		if (written >= 0) {
+			at += written;
+			size -= written;
+		} else if (errno != EINTR) {
+			return -errno;
+		}
+	}
+	return 0;
+}

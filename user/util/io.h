@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: MIT */
+/* Reading and writing that treats files and pipes alike. */
+#ifndef UTIL_IO_H
+#define UTIL_IO_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* A window on an input. Start from { .fd = fd }. */
+struct window {
+	int fd;
+	const uint8_t *bytes; /* valid until the next window_fill() */
+	size_t size;
+	uint64_t offset; /* of .bytes in the input */
+	bool ended;
+	uint8_t *buffer;
+	size_t capacity;
+};
+
+/* Reads until the window holds @wanted bytes or the input ends. Returns 0 or a negative errno. */
+int window_fill(struct window *window, size_t wanted);
+
+static inline void window_skip(struct window *window, size_t count)
+{
+	window->bytes += count;
+	window->size -= count;
+	window->offset += count;
+}
+
+/* Leaves the descriptor open. */
+void window_done(struct window *window);
+
+/* Returns 0 or a negative errno. */
+int write_all(int fd, const void *bytes, size_t size);
+
+#endif /* UTIL_IO_H */

@@ -1,0 +1,38 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A hash map on uthash. It owns its values, which keep their addresses until they are removed.
+ * Keys are compared as bytes, so a key struct must have no padding.
+ */
+#ifndef UTIL_MAP_H
+#define UTIL_MAP_H
+
+#include <stddef.h>
+
+struct map {
+	struct map_entry *entries;
+	size_t key_size;
+	size_t value_size;
+};
+
+#define MAP_OF(key_type, value_type) \
+	((struct map){ .key_size = sizeof(key_type), .value_size = sizeof(value_type) })
+
+void *map_find(const struct map *map, const void *key);
+
+/* Finds the value, or adds one that is all zeros. NULL if memory ran out. */
+void *map_get(struct map *map, const void *key);
+
+void map_remove(struct map *map, void *value);
+void map_clear(struct map *map);
+size_t map_count(const struct map *map);
+const void *map_key(const struct map *map, const void *value);
+
+/* The value added after @value, or the first if that is NULL. */
+void *map_next(const struct map *map, const void *value);
+
+/* In the order of insertion. The body may remove @value. */
+#define map_for_each(map, value)                       \
+	for (void *value##_next = map_next(map, NULL); \
+	     ((value) = value##_next) && (value##_next = map_next(map, value), 1);)
+
+#endif /* UTIL_MAP_H */
