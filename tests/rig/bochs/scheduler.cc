@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: MIT
+// Runs the CPUs in turn. Bochs's own loop changes CPU after every branch and counts through idle
+// time; longer turns are faster, and here sleeping costs nothing.
+#include <csignal>
+#include <sys/prctl.h>
+
+#include "rig.h"
+
+static const unsigned TURN_INSTRUCTIONS = 256;
+
+// Static, since exceptions and VM exits leave an instruction by longjmp().
+static unsigned current, turn_used, idle_cpus;
+
+// All CPUs share one clock, so that TSCs agree and never step back. A round of turns takes as long
+// as one turn would on CPUs that ran side by side.
+static void charge(unsigned instructions)
+{
+	static unsigned owed;
+
+	turn_used += instructions;
+	owed += instructions;
+	BX_TICKN(owed / BX_SMP_PROCESSORS);
+	owed %= BX_SMP_PROCESSORS;
+}
+
+// False if the CPU has run nothing since the last call: it is asleep.
+static bool charge_progress(BX_CPU_C *cpu)
+{
+	unsigned instructions = cpu->get_icount() - cpu->get_icount_last_sync();
+
+	cpu->sync_icount();
+	charge(instructions);
+	return instructions;
+}
+
+static void finish_turn(BX_CPU_C *cpu)
+{
+	while (turn_used < TURN_INSTRUCTIONS) {
+		cpu->cpu_run_trace();
+		if (!charge_progress(cpu))
+			break;
+	}
+	idle_cpus = turn_used ? 0 : idle_cpus + 1;
+	if (turn_used < TURN_INSTRUCTIONS)
+		charge(TURN_INSTRUCTIONS - turn_used);
+	turn_used = 0;
+}
+
+// A timer may have fired during the idle round, for a CPU that had had its turn.
+static bool wakeup_pending()
+{
+	for (unsigned i = 0; i < BX_SMP_PROCESSORS; i++)
+		if (BX_CPU(i)->activity_state != BX_CPU_C::BX_ACTIVITY_STATE_WAIT_FOR_SIPI &&
+		    !BX_CPU(i)->handleWaitForEvent())
+			return true;
+	return false;
+}
+
+void rig_run()
+{
+	// Never outlive the runner.
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	if (rig_restored())
+		rig_restore_model();
+
+	if (setjmp(BX_CPU_C::jmp_buf_env)) {
+		BX_CPU_C *cpu = BX_CPU(current);
+
+		cpu->icount++;
+		cpu->prev_rip = cpu->get_instruction_pointer();
+		cpu->speculative_rsp = false;
+		charge_progress(cpu);
+	}
+	while (!bx_pc_system.kill_bochs_request) {
+		finish_turn(BX_CPU(current));
+		current = (current + 1) % BX_SMP_PROCESSORS;
+		if (idle_cpus >= BX_SMP_PROCESSORS && !wakeup_pending())
+			BX_TICKN(bx_pc_system.getNumCpuTicksLeftNextEvent());
+		rig_snapshot_if_due();
+	}
+	rig_die("the machine was switched off");
+}

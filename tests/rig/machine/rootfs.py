@@ -1,0 +1,113 @@
+# SPDX-License-Identifier: MIT
+"""The machine's files: an initramfs that is part of the snapshot, and each run's own input."""
+import re
+import shutil
+from pathlib import Path
+from typing import Iterable
+
+from . import cache
+from .cpio import Archive
+from .host import RIG, SEARCH_PATH, RigError, installed, tool
+from .kernel import Kernel
+
+GUEST = RIG / "guest"
+STOCK_MODULES = ("kvm_intel", "msr", "cpuid")
+
+
+def _build_guest(folder: Path) -> None:
+    tool("gcc", "-O2", "-Wall", "-Werror", "-D_GNU_SOURCE", "-static", "-s", GUEST / "rigctl.c",
+         "-o", folder / "rigctl")
+    tool("gcc", "-c", GUEST / "boot.S", "-o", folder / "boot.o")
+    tool("objcopy", "--remove-section=.note.gnu.property", folder / "boot.o")
+    tool("ld", "-Ttext=0x7c00", "--oformat=binary", folder / "boot.o", "-o", folder / "floppy")
+    tool("truncate", "--size=1440K", folder / "floppy")
+
+
+def guest_file(name: str) -> Path:
+    """`rigctl`, or the `floppy` with the boot sector."""
+    return cache.entry("guest", cache.digest(*sorted(GUEST.iterdir())), _build_guest, 8) / name
+
+
+class Modules:
+    """A set of modules that is closed under dependency, laid out for modprobe."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self._needs: dict[str, list[str]] = {}
+        self.files: dict[str, bytes] = {}
+
+    def add(self, name: str, data: bytes) -> None:
+        self.files[name] = data
+        listed = re.findall(rb"\0depends=([^\0]*)", data)[0].decode().replace("-", "_")
+        direct = [need for need in listed.split(",") if need]
+        self.add_stock(direct)
+        # modprobe loads from the end of the list, so each module precedes all that it needs.
+        needs = direct + [further for need in direct for further in self._needs[need]]
+        self._needs[name] = list(dict.fromkeys(reversed(needs)))[::-1]
+
+    def add_stock(self, names: Iterable[str]) -> None:
+        for name in (name.replace("-", "_") for name in names):
+            if name not in self.files and not self._kernel.is_built_in(name):
+                self.add(name, self._kernel.module(name))
+
+    def install(self, archive: Archive, present: Iterable[str] = ()) -> None:
+        folder = f"/usr/lib/modules/{self._kernel.release}"
+        for name in sorted(self.files.keys() - set(present)):
+            archive.file(f"{folder}/{name}.ko", self.files[name])
+        archive.file(f"{folder}/modules.dep", "".join(
+            f"{name}.ko:{''.join(f' {need}.ko' for need in needs)}\n"
+            for name, needs in self._needs.items()).encode())
+
+
+def stock_modules(kernel: Kernel) -> Modules:
+    modules = Modules(kernel)
+    modules.add_stock(STOCK_MODULES)
+    return modules
+
+
+def initramfs(modules: Modules, load_kvm: bool) -> bytes:
+    archive = Archive()
+    for name in ("bin", "sbin", "lib", "lib64"):
+        archive.folder(f"/usr/{name}")
+        archive.link(f"/{name}", f"usr/{name}")
+    for name in ("dev", "proc", "sys", "run", "root", "var", "work/out"):
+        archive.folder(f"/{name}")
+    archive.folder("/tmp", 0o1777)
+    archive.file("/etc/passwd", b"root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n")
+    archive.file("/etc/group", b"root:x:0:\nnogroup:x:65534:\n")
+    archive.file("/etc/hosts", b"127.0.0.1 localhost rig\n")
+
+    busybox = installed("/bin/busybox")
+    for applet in tool(busybox, "--list").decode().split():
+        archive.link(f"/usr/bin/{applet}", "busybox")
+    archive.link("/usr/sbin/modprobe", "../bin/busybox")
+    archive.file("/usr/bin/busybox", busybox.read_bytes(), 0o755)
+    archive.file("/usr/bin/rigctl", guest_file("rigctl").read_bytes(), 0o755)
+    archive.file("/init", (GUEST / "init").read_bytes(), 0o755)
+    modules.install(archive)
+    if not load_kvm:
+        archive.file("/rig/no-kvm", b"")
+    return archive.pack()
+
+
+def find_program(name: str) -> Path:
+    path = shutil.which(name, path=SEARCH_PATH)
+    if not path:
+        raise RigError(f"--with {name}: no such program on this machine")
+    return Path(path).absolute()
+
+
+def add_programs(archive: Archive, programs: list[Path]) -> None:
+    """Puts programs on the PATH, and their libraries where the host has them."""
+    for program in programs:
+        archive.copy(f"/usr/bin/{program.name}", program)
+    # ldd fails if any of them is static, but still lists the libraries of the others.
+    listing = tool("ldd", *programs, check=False).decode() if programs else ""
+    if missing := re.findall(r"(\S+) => not found", listing):
+        raise RigError(f"the library {missing[0]} is not installed")
+    for library in sorted(set(re.findall(r"(/\S+) \(0x", listing))):
+        archive.copy(library, Path(library))
+        # The C library loads this by itself when a thread exits early or is cancelled.
+        if library.endswith("/libc.so.6"):
+            unwinder = Path(library).with_name("libgcc_s.so.1")
+            archive.copy(str(unwinder), unwinder)
