@@ -38,6 +38,7 @@ void ptm_truth_stop(void);
 
 struct ptm_cpu_state {
 	uint64_t ip;	   /* of the next instruction */
+	uint64_t this_ip;  /* of the WRMSR or HLT whose hook is running */
 	uint64_t cr3;	   /* the register as it is, PCID included */
 	uint64_t vmcs;	   /* the current-VMCS pointer; all ones if there is none */
 	uint8_t cpl;	   /* 0 to 3 */
