@@ -18,9 +18,13 @@
 #define OPCODE_TSC	0x19
 #define OPCODE_MTC	0x59
 #define OPCODE_MODE	0x99
-#define EXTENDED_PIP	0x43
 #define EXTENDED_OVF	0xf3
 
+/* Both bytes, as a little-endian number. */
+#define PIP_OPCODE 0x4302
+#define OVF_OPCODE 0xf302
+
+#define PIP_BYTES     8
 #define PSB_BYTES     16
 #define CYC_MAX_BYTES 10
 
@@ -66,6 +70,19 @@ static ALWAYS_INLINE struct frame frame_next(struct framing *framing, const uint
 	if (__builtin_expect(frame.size && frame.size <= size && !framing->item_bytes, 1))
 		return frame;
 	return frame_slowly(framing, bytes, size, last);
+}
+
+/*
+ * The size of the CYC whose first four bytes are @head, found with no branch on it. Gives 0 for a
+ * longer one, and for what erratum SKD007 would leave.
+ */
+static ALWAYS_INLINE size_t short_cyc_size(uint32_t head)
+{
+	uint32_t ends = ~head & 0x01010104;
+
+	if (!ends || (uint16_t)(head >> 8) == OVF_OPCODE)
+		return 0;
+	return __builtin_ctz(ends) / 8 + 1;
 }
 
 /*

@@ -6,22 +6,20 @@
 #include "packet/payload.h"
 #include "packet/scan.h"
 
-/* A VMCS packet's address while none is loaded. */
-#define NO_VMCS 0xffffffffff000ull
-
+/* Apart from the scanner, so that an engine can keep a copy in registers. */
 struct scan {
-	struct scanner *scanner;
+	struct scan_sums sums;
 	struct mark *next;
 	struct mark *end;
 };
 
-static ALWAYS_INLINE void take_sums(struct scanner *scanner, struct mark *mark)
+static ALWAYS_INLINE void take_sums(struct scan_sums *sums, struct mark *mark)
 {
-	mark->cycles = scanner->cycles;
-	mark->mtc_cycles = scanner->mtcs ? scanner->mtc_cycles : 0;
-	mark->mtcs = scanner->mtcs;
-	scanner->cycles = 0;
-	scanner->mtcs = 0;
+	mark->cycles = sums->cycles;
+	mark->mtc_cycles = sums->mtcs ? sums->mtc_cycles : 0;
+	mark->mtcs = sums->mtcs;
+	sums->cycles = 0;
+	sums->mtcs = 0;
 }
 
 static ALWAYS_INLINE struct mark *put_mark(struct scan *scan, enum mark_kind kind, uint64_t offset,
@@ -29,7 +27,7 @@ static ALWAYS_INLINE struct mark *put_mark(struct scan *scan, enum mark_kind kin
 {
 	struct mark *mark = scan->next++;
 
-	take_sums(scan->scanner, mark);
+	take_sums(&scan->sums, mark);
 	mark->offset = offset;
 	mark->value = value;
 	mark->kind = kind;
@@ -42,21 +40,21 @@ static ALWAYS_INLINE void put_time_mark(struct scan *scan, enum mark_kind kind, 
 					uint64_t value)
 {
 	put_mark(scan, kind, offset, value);
-	scan->scanner->mark_next_mtc = true;
+	scan->sums.mark_next_mtc = true;
 }
 
 static ALWAYS_INLINE void scan_mtc(struct scan *scan, uint8_t payload, uint64_t offset)
 {
-	struct scanner *scanner = scan->scanner;
+	struct scan_sums *sums = &scan->sums;
 
-	if (scanner->mark_next_mtc) {
+	if (sums->mark_next_mtc) {
 		put_mark(scan, MARK_MTC, offset, payload);
-		scanner->mark_next_mtc = false;
+		sums->mark_next_mtc = false;
 	} else {
-		scanner->mtcs += (uint8_t)(payload - scanner->last_mtc);
-		scanner->mtc_cycles = scanner->cycles;
+		sums->mtcs += (uint8_t)(payload - sums->last_mtc);
+		sums->mtc_cycles = sums->cycles;
 	}
-	scanner->last_mtc = payload;
+	sums->last_mtc = payload;
 }
 
 /* Takes a whole packet, or junk. Needs room for one mark. */
@@ -67,7 +65,7 @@ static ALWAYS_INLINE void scan_packet(struct scan *scan, struct frame frame, con
 
 	switch (frame.kind) {
 	case PTWHO_PACKET_CYC:
-		scan->scanner->cycles += payload_cyc(packet, frame.size);
+		scan->sums.cycles += payload_cyc(packet, frame.size);
 		break;
 	case PTWHO_PACKET_MTC:
 		scan_mtc(scan, packet[1], offset);
@@ -93,7 +91,7 @@ static ALWAYS_INLINE void scan_packet(struct scan *scan, struct frame frame, con
 		break;
 	case PTWHO_PACKET_VMCS:
 		value = payload_vmcs(packet);
-		put_mark(scan, MARK_VMCS, offset, value == NO_VMCS ? 0 : value);
+		put_mark(scan, MARK_VMCS, offset, value == PTWHO_VMCS_NONE ? 0 : value);
 		break;
 	case PTWHO_PACKET_CBR:
 		put_mark(scan, MARK_CBR, offset, packet[2]);
@@ -121,5 +119,11 @@ static ALWAYS_INLINE void scan_packet(struct scan *scan, struct frame frame, con
 		break;
 	}
 }
+
+/*
+ * The vector engine. Goes on from a packet's start for as long as it is sure, and leaves blocks,
+ * damage and the end of the piece to the scalar one.
+ */
+void scan_vector(struct scan *scan, struct framing *framing, struct piece *piece);
 
 #endif /* PACKET_MARKS_H */

@@ -46,6 +46,14 @@ static inline uint64_t payload_cyc(const uint8_t *packet, size_t size)
 	return cycles;
 }
 
+/* The same for a CYC of up to four bytes, which are the low ones of @head. */
+static inline uint64_t short_cyc_count(uint32_t head, size_t size)
+{
+	head &= (1ull << 8 * size) - 1;
+	return (head >> 3 & 0x1f) | (head >> 4 & 0x7f << 5) | (head >> 5 & 0x7f << 12) |
+	       (head >> 6 & 0x7f << 19);
+}
+
 /* CR3, with NR in bit 0. */
 static inline uint64_t payload_pip(const uint8_t *packet)
 {

@@ -1,11 +1,20 @@
 // SPDX-License-Identifier: MIT
 #include "packet/scan.h"
 
+#include "packet/lanes.h"
 #include "packet/marks.h"
+
+struct scan_reader {
+	struct scanner *scanner;
+	struct scan scan;
+};
 
 void scanner_init(struct scanner *scanner, enum scan_engine engine, uint32_t signature)
 {
-	*scanner = (struct scanner){ .framing.errata = frame_errata(signature) };
+	*scanner = (struct scanner){
+		.vector = engine != SCAN_SCALAR && lanes_available(),
+		.framing.errata = frame_errata(signature),
+	};
 }
 
 void scanner_restart(struct scanner *scanner, uint64_t offset)
@@ -17,15 +26,15 @@ void scanner_restart(struct scanner *scanner, uint64_t offset)
 	};
 }
 
-static bool scan_window(void *reader, struct window *window)
+static bool scan_piece(void *reader, struct piece *piece)
 {
-	struct scan *scan = reader;
-	struct scanner *scanner = scan->scanner;
+	struct scanner *scanner = ((struct scan_reader *)reader)->scanner;
+	struct scan *scan = &((struct scan_reader *)reader)->scan;
 
-	while (window->done < window->size) {
-		const uint8_t *packet = window->bytes + window->done;
-		size_t left = window->size - window->done;
-		uint64_t offset = window->offset + window->done;
+	while (piece->done < piece->size) {
+		const uint8_t *packet = piece->bytes + piece->done;
+		size_t left = piece->size - piece->done;
+		uint64_t offset = piece->offset + piece->done;
 		struct frame frame;
 
 		if (scan->next == scan->end)
@@ -34,14 +43,14 @@ static bool scan_window(void *reader, struct window *window)
 		if (!scanner->synced) {
 			size_t skip;
 
-			scanner->synced = frame_find_psb(packet, left, window->last, &skip);
-			window->done += skip;
+			scanner->synced = frame_find_psb(packet, left, piece->last, &skip);
+			piece->done += skip;
 			if (!scanner->synced)
 				break;
 			continue;
 		}
 
-		frame = frame_next(&scanner->framing, packet, left, window->last);
+		frame = frame_next(&scanner->framing, packet, left, piece->last);
 		if (frame.kind == FRAME_SHORT)
 			break;
 		if (frame.kind > FRAME_JUNK) {
@@ -50,7 +59,10 @@ static bool scan_window(void *reader, struct window *window)
 			continue;
 		}
 		scan_packet(scan, frame, packet, offset);
-		window->done += frame.size;
+		piece->done += frame.size;
+
+		if (HAVE_LANES && scanner->vector)
+			scan_vector(scan, &scanner->framing, piece);
 	}
 	return true;
 }
@@ -58,22 +70,23 @@ static bool scan_window(void *reader, struct window *window)
 size_t scanner_feed(struct scanner *scanner, const uint8_t *bytes, size_t size, struct mark *marks,
 		    size_t capacity, size_t *ret_used)
 {
-	struct scan scan = { .scanner = scanner, .next = marks, .end = marks + capacity };
+	struct scan_reader reader = { scanner, { scanner->sums, marks, marks + capacity } };
 
-	*ret_used = seam_feed(&scanner->seam, bytes, size, scanner->offset, scan_window, &scan);
+	*ret_used = seam_feed(&scanner->seam, bytes, size, scanner->offset, scan_piece, &reader);
 	scanner->offset += *ret_used;
-	return scan.next - marks;
+	scanner->sums = reader.scan.sums;
+	return reader.scan.next - marks;
 }
 
 size_t scanner_finish(struct scanner *scanner, struct mark *marks, struct mark *ret_tail)
 {
-	struct scan scan = { .scanner = scanner, .next = marks, .end = marks + SCAN_MIN_MARKS };
+	struct scan_reader reader = { scanner, { scanner->sums, marks, marks + SCAN_MIN_MARKS } };
 
-	seam_finish(&scanner->seam, scanner->offset, scan_window, &scan);
+	seam_finish(&scanner->seam, scanner->offset, scan_piece, &reader);
 	*ret_tail = (struct mark){ .offset = scanner->offset };
-	take_sums(scanner, ret_tail);
+	take_sums(&reader.scan.sums, ret_tail);
 	scanner_restart(scanner, scanner->offset);
-	return scan.next - marks;
+	return reader.scan.next - marks;
 }
 
 /* How far before a PSB the search for a split starts. Wrong framings die out well within it. */

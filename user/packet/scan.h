@@ -49,15 +49,20 @@ enum scan_engine {
 	SCAN_AVX2,
 };
 
-struct scanner {
-	uint64_t offset; /* of the next byte to be fed */
-
-	/* The rest is private. */
+/* What the next mark will carry. */
+struct scan_sums {
 	uint64_t cycles;
 	uint64_t mtc_cycles;
 	uint32_t mtcs;
 	uint8_t last_mtc;
 	bool mark_next_mtc;
+};
+
+struct scanner {
+	uint64_t offset; /* of the next byte to be fed */
+
+	/* The rest is private. */
+	struct scan_sums sums;
 	bool synced;
 	bool vector;
 	struct framing framing;

@@ -10,9 +10,9 @@ static void hold(struct seam *seam, const uint8_t *bytes, size_t size)
 }
 
 size_t seam_feed(struct seam *seam, const uint8_t *bytes, size_t size, uint64_t offset,
-		 window_reader *read, void *reader)
+		 piece_reader *read, void *reader)
 {
-	struct window window = { .bytes = bytes, .size = size, .offset = offset };
+	struct piece piece = { .bytes = bytes, .size = size, .offset = offset };
 	size_t held = seam->size;
 
 	if (!size)
@@ -20,7 +20,7 @@ size_t seam_feed(struct seam *seam, const uint8_t *bytes, size_t size, uint64_t 
 
 	if (held) {
 		size_t borrowed = size < SEAM_LOOKAHEAD ? size : SEAM_LOOKAHEAD;
-		struct window joined = {
+		struct piece joined = {
 			.bytes = seam->held,
 			.size = held + borrowed,
 			.offset = offset - held,
@@ -36,27 +36,27 @@ size_t seam_feed(struct seam *seam, const uint8_t *bytes, size_t size, uint64_t 
 			return taken;
 		}
 		seam->size = 0;
-		window.done = joined.done - held;
+		piece.done = joined.done - held;
 		if (!starved)
-			return window.done;
+			return piece.done;
 	}
 
-	if (!read(reader, &window))
-		return window.done;
-	hold(seam, bytes + window.done, size - window.done);
+	if (!read(reader, &piece))
+		return piece.done;
+	hold(seam, bytes + piece.done, size - piece.done);
 	return size;
 }
 
-size_t seam_finish(struct seam *seam, uint64_t offset, window_reader *read, void *reader)
+size_t seam_finish(struct seam *seam, uint64_t offset, piece_reader *read, void *reader)
 {
-	struct window window = {
+	struct piece piece = {
 		.bytes = seam->held,
 		.size = seam->size,
 		.offset = offset - seam->size,
 		.last = true,
 	};
 
-	read(reader, &window);
+	read(reader, &piece);
 	seam->size = 0;
-	return window.size - window.done;
+	return piece.size - piece.done;
 }

@@ -12,7 +12,7 @@
 /* The most that a reader needs to see at once: a PSB, and whether its pattern goes on. */
 #define SEAM_LOOKAHEAD (PSB_BYTES + 2)
 
-struct window {
+struct piece {
 	const uint8_t *bytes;
 	size_t size;
 	uint64_t offset; /* of .bytes in the stream */
@@ -21,7 +21,7 @@ struct window {
 };
 
 /* Returns true if it read all that it could, and false if it stopped for a reason of its own. */
-typedef bool window_reader(void *reader, struct window *window);
+typedef bool piece_reader(void *reader, struct piece *piece);
 
 struct seam {
 	uint8_t held[2 * SEAM_LOOKAHEAD];
@@ -33,9 +33,9 @@ struct seam {
  * left for want of more. Returns the bytes taken, which is all of them unless the reader stopped.
  */
 size_t seam_feed(struct seam *seam, const uint8_t *bytes, size_t size, uint64_t offset,
-		 window_reader *read, void *reader);
+		 piece_reader *read, void *reader);
 
 /* Shows @read the held bytes as the last before @offset. Returns how many it left, now dropped. */
-size_t seam_finish(struct seam *seam, uint64_t offset, window_reader *read, void *reader);
+size_t seam_finish(struct seam *seam, uint64_t offset, piece_reader *read, void *reader);
 
 #endif /* PACKET_SEAM_H */

@@ -1,0 +1,392 @@
+// SPDX-License-Identifier: MIT
+/* From bytes to callbacks. */
+#include "packet/decoder.h"
+
+#include <errno.h>
+
+#include "packet/lanes.h"
+#include "packet/payload.h"
+
+#define DENSE_BYTES_PER_STOP 8
+
+bool decode_fail(struct decode *decode, int error, int handler_error)
+{
+	decode->error = error;
+	decode->status.handler_error = handler_error;
+	decode->status.offset = decode->context.offset;
+	return false;
+}
+
+void decode_lose_sync(struct decode *decode)
+{
+	decode->synced = false;
+	decode->framing.item_bytes = 0;
+	decode->context.block_open = false;
+	decode->context.exec_mode = PTWHO_EXEC_UNKNOWN;
+}
+
+/* The highest set bit of @payload ends the results. */
+static ALWAYS_INLINE void read_tnt(struct ptwho_packet_tnt *tnt, uint64_t payload)
+{
+	unsigned int count = 63 ^ __builtin_clzll(payload);
+
+	tnt->bits = payload ^ 1ull << count;
+	tnt->count = count;
+}
+
+/* @after is the eight bytes after the opcode, of which any number may belong to the packet. */
+static ALWAYS_INLINE void read_ip(struct ptwho_packet_ip *ip, uint64_t *last_ip, uint8_t opcode,
+				  uint64_t after)
+{
+	static const uint64_t sent[8] = {
+		[PTWHO_IP_UPDATE_16] = 0xffff,	       [PTWHO_IP_UPDATE_32] = 0xffffffff,
+		[PTWHO_IP_SIGNED_48] = 0xffffffffffff, [PTWHO_IP_UPDATE_48] = 0xffffffffffff,
+		[PTWHO_IP_FULL] = UINT64_MAX,
+	};
+	unsigned int form = opcode >> 5;
+	uint64_t payload = after & sent[form];
+	uint64_t high = form == PTWHO_IP_SIGNED_48 ? -(payload >> 47) : *last_ip;
+	uint64_t address = (high & ~sent[form]) | payload;
+
+	*last_ip = address;
+	ip->address = form == PTWHO_IP_SUPPRESSED ? 0 : address;
+	ip->payload = payload;
+	ip->form = form;
+}
+
+static ALWAYS_INLINE void read_pip(struct ptwho_packet_pip *pip, const uint8_t *bytes)
+{
+	uint64_t payload = payload_pip(bytes);
+
+	pip->cr3 = payload & ~1ull;
+	pip->non_root = payload & 1;
+}
+
+static void read_mode(struct ptwho_packet_mode *mode, uint8_t *exec_mode, uint8_t payload)
+{
+	*mode = (struct ptwho_packet_mode){ .leaf = payload >> 5 };
+	if (mode->leaf == PTWHO_MODE_TSX) {
+		mode->in_transaction = payload & 1;
+		mode->aborted = payload & 2;
+		return;
+	}
+	*exec_mode = payload & 1 ? PTWHO_EXEC_64 : payload & 2 ? PTWHO_EXEC_32 : PTWHO_EXEC_16;
+	mode->exec_mode = *exec_mode;
+	mode->interrupts = payload & 4;
+}
+
+/* Fills in the payload from .bytes, .size and .kind, and applies the packet to the state. */
+static void read_payload(struct decode *decode, struct ptwho_packet *packet)
+{
+	const uint8_t *bytes = packet->bytes;
+	uint8_t after[8] = { 0 };
+
+	switch (packet->kind) {
+	case PTWHO_PACKET_TNT8:
+		read_tnt(&packet->tnt, bytes[0] >> 1);
+		break;
+	case PTWHO_PACKET_TNT64:
+		read_tnt(&packet->tnt, load_le64(bytes) >> 16);
+		break;
+	case PTWHO_PACKET_TIP:
+	case PTWHO_PACKET_TIP_PGE:
+	case PTWHO_PACKET_TIP_PGD:
+	case PTWHO_PACKET_FUP:
+		memcpy(after, bytes + 1, packet->size - 1);
+		read_ip(&packet->ip, &decode->last_ip, bytes[0], load_le64(after));
+		break;
+	case PTWHO_PACKET_MODE:
+		read_mode(&packet->mode, &decode->context.exec_mode, bytes[1]);
+		break;
+	case PTWHO_PACKET_PIP:
+		read_pip(&packet->pip, bytes);
+		break;
+	case PTWHO_PACKET_VMCS:
+		packet->vmcs = payload_vmcs(bytes);
+		break;
+	case PTWHO_PACKET_TSC:
+		packet->tsc = payload_tsc(bytes);
+		break;
+	case PTWHO_PACKET_TMA:
+		packet->tma.ctc = payload_tma_ctc(bytes);
+		packet->tma.fast_counter = payload_tma_fast_counter(bytes);
+		break;
+	case PTWHO_PACKET_MTC:
+		packet->mtc = bytes[1];
+		break;
+	case PTWHO_PACKET_CYC:
+		packet->cyc = payload_cyc(bytes, packet->size);
+		break;
+	case PTWHO_PACKET_CBR:
+		packet->cbr = bytes[2];
+		break;
+	case PTWHO_PACKET_PSB:
+		/* OVF leaves the last IP alone: so the manual says and perf does, though not
+		 * libipt. */
+		decode->last_ip = 0;
+		break;
+	case PTWHO_PACKET_MNT:
+		packet->mnt = load_le64(bytes + 3);
+		break;
+	case PTWHO_PACKET_PTW:
+		packet->ptw.size = packet->size - 2;
+		packet->ptw.payload = payload_word(bytes + 2, packet->ptw.size);
+		packet->ptw.fup = bytes[1] & 0x80;
+		break;
+	case PTWHO_PACKET_EXSTOP:
+	case PTWHO_PACKET_BEP:
+		packet->fup = bytes[1] & 0x80;
+		break;
+	case PTWHO_PACKET_MWAIT:
+		packet->mwait.hints = bytes[2];
+		packet->mwait.extensions = bytes[6] & 3;
+		break;
+	case PTWHO_PACKET_PWRE:
+		packet->pwre.state = bytes[3] >> 4;
+		packet->pwre.sub_state = bytes[3] & 0xf;
+		packet->pwre.hardware = bytes[2] & 0x80;
+		break;
+	case PTWHO_PACKET_PWRX:
+		packet->pwrx.last_state = bytes[2] >> 4;
+		packet->pwrx.deepest_state = bytes[2] & 0xf;
+		packet->pwrx.interrupt = bytes[3] & 1;
+		packet->pwrx.timer = bytes[3] & 2;
+		packet->pwrx.store = bytes[3] & 4;
+		packet->pwrx.hardware = bytes[3] & 8;
+		break;
+	case PTWHO_PACKET_EVD:
+		packet->evd.type = bytes[2] & 0x3f;
+		packet->evd.payload = load_le64(bytes + 3);
+		break;
+	case PTWHO_PACKET_CFE:
+		packet->cfe.type = bytes[2] & 0x1f;
+		packet->cfe.fup = bytes[2] & 0x80;
+		packet->cfe.vector = bytes[3];
+		break;
+	case PTWHO_PACKET_BBP:
+		decode->block_type = bytes[2] & 0x1f;
+		packet->bbp.type = decode->block_type;
+		packet->bbp.item_size = decode->framing.item_bytes;
+		break;
+	case PTWHO_PACKET_BIP:
+		packet->bip.id = bytes[0] >> 3;
+		packet->bip.size = packet->size - 1;
+		packet->bip.payload = payload_word(bytes + 1, packet->bip.size);
+		packet->bip.block_type = decode->block_type;
+		break;
+	case PTWHO_PACKET_TRIG:
+		packet->trig.fup = bytes[1] & 0x80;
+		packet->trig.has_instructions = bytes[1] & 0x40;
+		packet->trig.multiple = bytes[1] & 0x20;
+		packet->trig.triggers = bytes[2];
+		packet->trig.instructions =
+			packet->trig.has_instructions ? load_le16(bytes + 3) : 0;
+		break;
+	default:
+		break;
+	}
+}
+
+static ALWAYS_INLINE bool call(struct ptwho_decoder *decoder, struct ptwho_packet *packet,
+			       unsigned int kind, unsigned int size)
+{
+	ptwho_packet_fn *callback = decoder->callbacks[kind];
+	int result;
+
+	if (!callback)
+		return true;
+	packet->size = size;
+	packet->kind = kind;
+	result = callback(decoder->handler.user, &decoder->decode.context, packet);
+	return __builtin_expect(!result, 1) || decode_fail(&decoder->decode, -ECANCELED, result);
+}
+
+/* Takes a whole packet of any kind, or junk, at the context's offset. */
+static bool deliver(struct ptwho_decoder *decoder, struct frame frame, const uint8_t *bytes)
+{
+	struct ptwho_packet packet = { .bytes = bytes, .size = frame.size, .kind = frame.kind };
+	struct decode *decode = &decoder->decode;
+
+	if (frame.kind == FRAME_JUNK) {
+		decode->status.skipped_bytes += frame.size;
+		return true;
+	}
+	decode->context.block_open = decode->framing.item_bytes;
+	read_payload(decode, &packet);
+	return call(decoder, &packet, frame.kind, frame.size);
+}
+
+/*
+ * Takes the packet at @bytes, which is outside a block and LANES_MARGIN or more from the piece's
+ * end. Returns its size, or 0 if it is none or failed the decode. Each common kind has a call of
+ * its own, so that the only branch that is hard to foresee is the one on the kind.
+ */
+static ALWAYS_INLINE size_t deliver_next(struct ptwho_decoder *decoder, const uint8_t *bytes,
+					 struct ptwho_packet *packet)
+{
+	struct decode *decode = &decoder->decode;
+	uint8_t opcode = bytes[0];
+	struct frame frame;
+
+	packet->bytes = bytes;
+	if (!(opcode & 1)) {
+		if (opcode > OPCODE_EXTENDED) {
+			read_tnt(&packet->tnt, opcode >> 1);
+			return call(decoder, packet, PTWHO_PACKET_TNT8, 1);
+		}
+		if (!opcode)
+			return call(decoder, packet, PTWHO_PACKET_PAD, 1);
+		if (load_le16(bytes) == PIP_OPCODE) {
+			read_pip(&packet->pip, bytes);
+			return call(decoder, packet, PTWHO_PACKET_PIP, PIP_BYTES) ? PIP_BYTES : 0;
+		}
+	} else if ((opcode & 3) == 3) {
+		size_t size = short_cyc_size(load_le32(bytes));
+
+		if (size) {
+			packet->cyc = short_cyc_count(load_le32(bytes), size);
+			return call(decoder, packet, PTWHO_PACKET_CYC, size) ? size : 0;
+		}
+	} else if (opcode == OPCODE_MTC) {
+		packet->mtc = bytes[1];
+		return call(decoder, packet, PTWHO_PACKET_MTC, 2) ? 2 : 0;
+	} else {
+		frame = frame_by_opcode[opcode];
+		if (frame.kind >= PTWHO_PACKET_TIP && frame.kind <= PTWHO_PACKET_FUP) {
+			read_ip(&packet->ip, &decode->last_ip, opcode, load_le64(bytes + 1));
+			return call(decoder, packet, frame.kind, frame.size) ? frame.size : 0;
+		}
+	}
+
+	frame = frame_next(&decode->framing, bytes, LANES_MARGIN, false);
+	return frame.kind <= FRAME_JUNK && deliver(decoder, frame, bytes) ? frame.size : 0;
+}
+
+/* Goes from packet to packet for about @reach bytes, or up to a block, damage or the margin. */
+static void decode_each(struct ptwho_decoder *decoder, struct piece *piece, size_t reach)
+{
+	size_t room = piece->size - piece->done - LANES_MARGIN;
+	const uint8_t *at = piece->bytes + piece->done;
+	const uint8_t *last = at + (reach < room ? reach : room);
+	uint64_t to_offset = piece->offset - (uintptr_t)piece->bytes;
+	struct decode *decode = &decoder->decode;
+	struct ptwho_packet packet;
+	size_t size;
+
+	do {
+		decode->context.offset = (uintptr_t)at + to_offset;
+		size = deliver_next(decoder, at, &packet);
+		at += size;
+	} while (size && at <= last && !decode->framing.item_bytes);
+	piece->done = at - piece->bytes;
+}
+
+/* Returns the bytes taken. */
+static size_t take_batch(struct ptwho_decoder *decoder, const struct batch *batch, uint64_t offset)
+{
+	struct decode *decode = &decoder->decode;
+	struct ptwho_packet packet;
+
+	for (size_t i = 0; i < batch->stop_count; i++) {
+		size_t at = batch->stops[i], size;
+
+		decode->context.offset = offset + at;
+		size = deliver_next(decoder, batch->bytes + at, &packet);
+		if (size != batch->sizes[at] || decode->framing.item_bytes)
+			return at + size;
+	}
+	return batch->end;
+}
+
+static bool may_go_fast(const struct decode *decode, const struct piece *piece)
+{
+	return piece->size - piece->done >= LANES_MIN_BYTES && !decode->framing.item_bytes &&
+	       !decode->error;
+}
+
+/* Goes from stop to stop, up to a block, damage or the margin. */
+static void decode_batches(struct ptwho_decoder *decoder, struct piece *piece)
+{
+	struct decode *decode = &decoder->decode;
+	size_t used = BATCH_MIN_BYTES;
+	unsigned int dense_batches = 0;
+	struct batch batch;
+
+	while (used && may_go_fast(decode, piece)) {
+		/* Where little can be stepped over, as in context mode, a batch is only a cost. */
+		if (dense_batches == 2) {
+			decode_each(decoder, piece, 4 * BATCH_MAX_BYTES);
+			return;
+		}
+		batch_frame(&batch, piece->bytes + piece->done, piece->size - piece->done,
+			    batch_next_reach(used), decoder->stop_at, decode->framing.errata);
+		used = take_batch(decoder, &batch, piece->offset + piece->done);
+		if (decoder->counter)
+			batch_count(&batch, used, decoder->counter->packets);
+		piece->done += used;
+		dense_batches =
+			used < batch.stop_count * DENSE_BYTES_PER_STOP ? dense_batches + 1 : 0;
+	}
+}
+
+static bool report_damage(struct ptwho_decoder *decoder, struct frame frame)
+{
+	struct decode *decode = &decoder->decode;
+	int result = 0;
+
+	decode->status.errors++;
+	decode_lose_sync(decode);
+	if (decoder->handler.error)
+		result = decoder->handler.error(decoder->handler.user, &decode->context,
+						frame.kind == FRAME_BAD_OPCODE ?
+							PTWHO_PACKET_BAD_OPCODE :
+							PTWHO_PACKET_BAD_PAYLOAD);
+	if (result)
+		return decode_fail(decode, -ECANCELED, result);
+	if (decoder->options.flags & PTWHO_DECODE_NO_RESYNC)
+		return decode_fail(decode, -EBADMSG, 0);
+	return true;
+}
+
+bool decode_piece(void *reader, struct piece *piece)
+{
+	struct ptwho_decoder *decoder = reader;
+	struct decode *decode = &decoder->decode;
+
+	while (piece->done < piece->size && !decode->error) {
+		const uint8_t *bytes = piece->bytes + piece->done;
+		size_t left = piece->size - piece->done;
+		struct frame frame;
+
+		if (!decode->synced) {
+			size_t skip;
+
+			decode->synced = frame_find_psb(bytes, left, piece->last, &skip);
+			decode->status.skipped_bytes += skip;
+			piece->done += skip;
+			if (!decode->synced)
+				break;
+			continue;
+		}
+
+		frame = frame_next(&decode->framing, bytes, left, piece->last);
+		if (frame.kind == FRAME_SHORT)
+			break;
+		decode->context.offset = piece->offset + piece->done;
+		if (frame.kind > FRAME_JUNK) {
+			report_damage(decoder, frame);
+			continue;
+		}
+		if (!deliver(decoder, frame, bytes))
+			break;
+		piece->done += frame.size;
+
+		if (!may_go_fast(decode, piece))
+			continue;
+		if (HAVE_LANES && decoder->batches)
+			decode_batches(decoder, piece);
+		else
+			decode_each(decoder, piece, SIZE_MAX);
+	}
+	return !decode->error;
+}
