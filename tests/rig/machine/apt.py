@@ -43,14 +43,24 @@ class Suites:
         self.options = [
             NO_SANDBOX, RETRIES, f"-oDir::Etc::SourceList={folder}/sources.list",
             "-oDir::Etc::SourceParts=/dev/null", f"-oDir::State::Lists={folder}/lists",
+            "-oDir::Etc::Preferences=/dev/null", "-oDir::Etc::PreferencesParts=/dev/null",
             f"-oDir::State::Status={folder}/status", f"-oDir::Cache={folder}",
             "-oDir::Cache::pkgcache=pkgcache.bin", "-oAcquire::Languages=none"]
+        # Backports are chosen only on request.
+        self.options += [f"-oAPT::Default-Release={suite}" for suite in suites
+                         if suite.endswith("-backports")]
         tool("apt-get", *self.options, "--error-on=any", "update")
 
     def depends(self, package: str, pattern: str) -> list[str]:
         """Those of the package's direct dependencies whose names start with the pattern."""
         listing = tool("apt-cache", *self.options, "--important", "depends", package).decode()
         return re.findall(rf"Depends: ((?:{pattern})\S*)", listing)
+
+    def closure(self, *packages: str) -> list[str]:
+        """The packages, and all that installing them would bring."""
+        plan = tool("apt-get", *self.options, "--simulate", "--no-install-recommends", "install",
+                    *packages).decode()
+        return re.findall(r"^Inst (\S+)", plan, re.MULTILINE)
 
     def unpack(self, packages: list[str], target: Path) -> None:
         tool("apt-get", *self.options, "download", *packages, cwd=self.folder)

@@ -1,19 +1,29 @@
 # SPDX-License-Identifier: MIT
 """Debian's stock kernels, unpacked into the cache together with their headers."""
 import lzma
-import re
+import os
 import shutil
 import struct
 from pathlib import Path
+from typing import NamedTuple
 
 from . import apt, cache
 from .host import RigError, announce, tool
 
-# The flavour in the names of each kernel's metapackages, and the suites that have it.
+
+class Source(NamedTuple):
+    flavour: str  # as in the name of the metapackage linux-image-FLAVOUR
+    suites: tuple[str, ...]
+    # Debian 12's compiler and C library are too old for this kernel's build tools.
+    own_toolchain: bool = False
+
+
 KERNELS = {
-    "6.1": ("amd64", ("bookworm", "bookworm-security")),
-    "6.12": ("6.12-amd64", ("bookworm", "bookworm-security")),
+    "6.1": Source("amd64", ("bookworm", "bookworm-security")),
+    "6.12": Source("6.12-amd64", ("bookworm", "bookworm-security")),
+    "latest": Source("amd64", ("trixie", "trixie-backports"), own_toolchain=True),
 }
+TOOLCHAIN = ("usr/bin/x86_64-linux-gnu-*", "usr/libexec/gcc/**/*", "usr/lib/linux-kbuild-*/**/*")
 
 
 def _decompress(bzimage: bytes) -> bytes:
@@ -27,23 +37,49 @@ def _decompress(bzimage: bytes) -> bytes:
     return tool("zstd", "--decompress", "--stdout", stdin=payload)
 
 
+def _headers(root: Path) -> Path:
+    return next(root.glob("usr/src/linux-headers-*-amd64"))
+
+
 def _relocate_headers(root: Path) -> None:
-    for makefile in root.glob("usr/src/linux-headers-*-amd64/Makefile"):
-        makefile.write_text(re.sub(r"(?<=\s)/usr/src/", f"{root}/usr/src/", makefile.read_text()))
+    makefile = _headers(root) / "Makefile"
+    makefile.write_text(makefile.read_text().replace("/usr/src/", f"{root}/usr/src/"))
+    # Without this file, Kbuild gives modules no BTF and so needs no pahole.
+    (_headers(root) / "vmlinux").unlink(missing_ok=True)
+
+
+def _relocate_toolchain(root: Path) -> None:
+    """Binds the tools to their own C library, so that they need neither a chroot nor root."""
+    libraries = root / "usr/lib/x86_64-linux-gnu"
+    for path in [path for pattern in TOOLCHAIN for path in root.glob(pattern)]:
+        if path.is_file() and not path.is_symlink() and os.access(path, os.X_OK) \
+                and tool("patchelf", "--print-interpreter", path, check=False):
+            tool("patchelf", "--set-interpreter", libraries / "ld-linux-x86-64.so.2",
+                 "--force-rpath", "--set-rpath", libraries, path)
+    with open(_headers(root) / ".kernelvariables", "a") as variables:
+        variables.write(f"override CROSS_COMPILE = {root}/usr/bin/x86_64-linux-gnu-\n")
 
 
 def _fetch(name: str, root: Path) -> None:
     announce(f"fetching Linux {name}")
-    flavour, suites = KERNELS[name]
-    debian = apt.Suites(root / "apt", *suites)
-    image = debian.depends(f"linux-image-{flavour}", "linux-image-")
-    headers = debian.depends(f"linux-headers-{flavour}", "linux-headers-")
-    headers += debian.depends(headers[0], "linux-headers-|linux-kbuild-")
+    source = KERNELS[name]
+    debian = apt.Suites(root / "apt", *source.suites)
+    image = debian.depends(f"linux-image-{source.flavour}", "linux-image-")
+    image += debian.depends(image[0], "linux-binary-|linux-modules-")
+    headers = debian.depends(f"linux-headers-{source.flavour}", "linux-headers-")
+    if source.own_toolchain:
+        headers = debian.closure(*headers, "binutils")
+    else:
+        headers += debian.depends(headers[0], "linux-headers-|linux-kbuild-")
     debian.unpack(image + headers, root)
     shutil.rmtree(debian.folder)
+
     _relocate_headers(root)
-    next(root.glob("boot/vmlinuz-*")).rename(root / "vmlinuz")
-    (root / "vmlinux").write_bytes(_decompress((root / "vmlinuz").read_bytes()))
+    if source.own_toolchain:
+        _relocate_toolchain(root)
+    bzimage = [*root.glob("boot/vmlinuz-*"), *root.glob("usr/lib/modules/*/vmlinuz")][0]
+    shutil.copy(bzimage, root / "vmlinuz")
+    (root / "vmlinux").write_bytes(_decompress(bzimage.read_bytes()))
 
 
 class Kernel:
@@ -51,11 +87,10 @@ class Kernel:
         root = cache.entry("kernels", name, lambda folder: _fetch(name, folder), len(KERNELS))
         self.bzimage = root / "vmlinuz"
         self.elf = root / "vmlinux"
-        self.headers = next(root.glob("usr/src/linux-headers-*-amd64"))
+        self.headers = _headers(root)
         self.release = self.headers.name.removeprefix("linux-headers-")
-        self._modules = next(folder for lib in ("lib", "usr/lib")
-                             if (folder := root / lib / "modules" / self.release / "kernel").exists()
-                             ).parent
+        self._modules = [*root.glob("lib/modules/*/modules.order"),
+                         *root.glob("usr/lib/modules/*/modules.order")][0].parent
 
     def _listed(self, listing: str) -> dict[str, str]:
         paths = (self._modules / listing).read_text().split()
