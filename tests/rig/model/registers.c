@@ -183,7 +183,8 @@ enum ptm_msr_result ptm_rdmsr(unsigned int id, uint32_t msr, uint64_t *value)
 	cpu->rtit_accesses++;
 	broken = check_presence(ptm_core(cpu), msr);
 	if (broken) {
-		ptm_fail(cpu, "#GP on RDMSR %#x: %s", msr, broken);
+		/* KVM probes them all as it loads. Linux itself reports an unguarded read. */
+		ptm_log(cpu, "absent", " msr=%#x", msr);
 		return PTM_MSR_FAULT;
 	}
 	*value = read_rtit(cpu, msr);
