@@ -190,10 +190,10 @@ struct ptwho_stream_info {
 	__u32 cpu; /* in */
 	__u64 rtit_ctl;
 	__u64 ring_bytes;
-	__u32 region_bytes; /* of one ToPA entry; smaller when memory is fragmented */
-	__u32 mark_count;   /* a power of two */
-	struct ptwho_counters counters;
+	__u32 region_bytes;		/* of one ToPA entry; smaller when memory is fragmented */
+	__u32 mark_count;		/* a power of two */
 	struct ptwho_cpu_info cpu_info; /* as it was when the stream began; never grows here */
+	struct ptwho_counters counters;
 };
 
 /*

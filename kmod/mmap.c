@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Mapping the rings. This runs under mmap_lock, and so takes no lock of ours. */
+#include <linux/anon_inodes.h>
+#include <linux/file.h>
+#include <linux/module.h>
+
+#include "compat.h"
+#include "device.h"
+#include "session.h"
+
+static const struct file_operations mapping_fops = { .owner = THIS_MODULE };
+
+/* All pages are inserted at once. Without a fault handler, one that the user drops is SIGBUS. */
+static const struct vm_operations_struct mapping_ops;
+
+static const struct area *find_area(const struct session *session, unsigned long page_offset)
+{
+	const unsigned long pages_per_cpu = PTWHO_MMAP(1, 0) >> PAGE_SHIFT;
+	const struct stream *stream = session_stream(session, page_offset / pages_per_cpu);
+
+	if (!stream)
+		return ERR_PTR(-ENXIO);
+
+	switch (page_offset % pages_per_cpu << PAGE_SHIFT) {
+	case PTWHO_MMAP(0, PTWHO_AREA_CONTROL):
+		return &stream->control_area;
+	case PTWHO_MMAP(0, PTWHO_AREA_MARKS):
+		return &stream->mark_area;
+	case PTWHO_MMAP(0, PTWHO_AREA_TRACE):
+		return &stream->trace_area;
+	default:
+		return ERR_PTR(-EINVAL);
+	}
+}
+
+/* A mapping would hold the device open. Give it a file of its own, so that close() stops PT. */
+static int detach_from_device(struct vm_area_struct *vma)
+{
+	struct file *file = anon_inode_getfile("[ptwho]", &mapping_fops, NULL, O_RDWR);
+
+	if (IS_ERR(file))
+		return PTR_ERR(file);
+	vma_set_file(vma, file);
+	fput(file);
+	return 0;
+}
+
+int ptwho_mmap(struct file *file, struct vm_area_struct *vma)
+{
+	const struct area *area = find_area(file->private_data, vma->vm_pgoff);
+	bool writable = !(u32)(vma->vm_pgoff << PAGE_SHIFT);
+	unsigned long count = vma_pages(vma);
+	int err;
+
+	if (IS_ERR(area))
+		return PTR_ERR(area);
+	if (count != area->count || !(vma->vm_flags & VM_MAYSHARE))
+		return -EINVAL;
+	if ((vma->vm_flags & VM_EXEC) || ((vma->vm_flags & VM_WRITE) && !writable))
+		return -EACCES;
+
+	vm_flags_mod(vma, VM_DONTEXPAND | VM_DONTDUMP | VM_DONTCOPY,
+		     writable ? VM_MAYEXEC : VM_MAYEXEC | VM_MAYWRITE);
+	vma->vm_ops = &mapping_ops;
+	err = vm_insert_pages(vma, vma->vm_start, area->pages, &count);
+	return err ? err : detach_from_device(vma);
+}

@@ -1,0 +1,19 @@
+# SPDX-License-Identifier: MIT
+# The module. Kbuild writes beside the sources, so it is given a copy of them.
+
+RUNNING_KDIR := $(wildcard /lib/modules/$(shell uname -r)/build)
+KDIR ?= $(or $(RUNNING_KDIR),$$(tests/rig/run --kdir))
+KMOD_OUT ?= $(O)/kmod
+KMOD_SOURCES := Kbuild $(wildcard kmod/*.[ch]) $(addprefix include/ptwho/,record.h uapi.h uapi_record.h)
+
+# Runs Kbuild in the folder $(1) with the arguments $(2).
+kbuild = mkdir -p $(1) && cp -pu --parents $(KMOD_SOURCES) $(1) && kdir="$(KDIR)" && \
+	$(MAKE) $(if $(V),,-s) -C "$${kdir:?no kernel headers; set KDIR}" M=$(abspath $(1)) \
+	KCFLAGS=$(WERROR) $(2) modules
+
+.PHONY: kmod lint-kmod
+kmod:
+	+$(call step,KBUILD)$(call kbuild,$(KMOD_OUT))
+
+lint-kmod:
+	+$(call step,SPARSE)$(call kbuild,$(O)/kmod-lint,C=2 CF=-Wsparse-error)
