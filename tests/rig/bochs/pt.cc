@@ -36,6 +36,7 @@ void ptm_host_state(unsigned number, ptm_cpu_state *state)
 	const bx_segment_reg_t &cs = cpu->sregs[BX_SEG_REG_CS];
 
 	state->ip = next_ip(cpu);
+	state->this_ip = this_ip(cpu);
 	state->cr3 = cpu->cr3;
 	state->vmcs = cpu->vmcsptr;
 	state->cpl = cs.selector.rpl;
