@@ -11,6 +11,9 @@ kbuild = mkdir -p $(1) && cp -pu --parents $(KMOD_SOURCES) $(1) && kdir="$(KDIR)
 	$(MAKE) $(if $(V),,-s) -C "$${kdir:?no kernel headers; set KDIR}" M=$(abspath $(1)) \
 	KCFLAGS=$(WERROR) $(2) modules
 
+# To Kbuild, O is the folder of the configured kernel.
+kmod lint-kmod: MAKEOVERRIDES := $(filter-out O=%,$(MAKEOVERRIDES))
+
 .PHONY: kmod lint-kmod
 kmod:
 	+$(call step,KBUILD)$(call kbuild,$(KMOD_OUT))
