@@ -48,7 +48,7 @@ static void detach(void *state)
 }
 
 const struct sideband_provider sideband_kvm_provider = {
-	.name = "kvm",
+	.name = "kvm_intel",
 	.topics = SIDEBAND_VCPUS,
 	.ready = ready,
 	.attach = attach,
