@@ -7,6 +7,7 @@
 
 /* clang-format off */
 #define FOR_EACH_COMMAND(X) \
+	X(record) \
 	X(info) \
 	/* end */
 /* clang-format on */

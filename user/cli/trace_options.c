@@ -3,13 +3,12 @@
 
 #include <stdio.h>
 
+#include "capture/rtit.h"
 #include "cli/trace_failure.h"
 #include "source/device.h"
 #include "util/parse.h"
 #include "util/util.h"
 
-#define RTIT_CTL_CYCEN	  (1ull << 1)
-#define RTIT_CTL_BRANCHEN (1ull << 13)
 #define MAX_ENCODING	  15 /* CycThresh, MTCFreq and PSBFreq have four bits each */
 
 static void change_bits(__u32 *bits, __u32 which, bool on)
@@ -317,8 +316,8 @@ static void warn_of_host(const struct live_config *config, const struct device *
 	for (unsigned int cpu = 0; cpu < info->cpu_limit; cpu++) {
 		if (device_stream_info(device, cpu, &stream))
 			continue;
-		forced_branches |= (stream.rtit_ctl & RTIT_CTL_BRANCHEN) != 0;
-		no_cyc |= !(stream.rtit_ctl & RTIT_CTL_CYCEN);
+		forced_branches |= (stream.rtit_ctl & RTIT_BRANCH_EN) != 0;
+		no_cyc |= !(stream.rtit_ctl & RTIT_CYC_EN);
 		no_guests |= !(stream.cpu_info.flags & PTWHO_CPU_PT_IN_VMX);
 	}
 	if (forced_branches && !(config->trace.flags & PTWHO_BRANCHES))

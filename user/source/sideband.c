@@ -152,9 +152,11 @@ int sideband_drain(struct sideband *sideband, struct record_sink *sink)
 	return unfinished;
 }
 
-int sideband_load(struct sideband *sideband, struct bpf_object *object)
+int sideband_load(struct sideband *sideband, struct bpf_object_skeleton *skeleton)
 {
-	return sideband_queue_share(sideband->queue, object) ?: bpf_object__load(object);
+	int err = sideband_queue_share(sideband->queue, *skeleton->obj);
+
+	return err ?: bpf_object__load_skeleton(skeleton);
 }
 
 struct kernel_layout *sideband_layout(struct sideband *sideband)

@@ -24,7 +24,7 @@ static int attach(struct sideband *sideband, unsigned int topics, void **ret_sta
 		return -errno;
 	bpf->bss->layout = *sideband_layout(sideband);
 	bpf->bss->next_vm_id = host_now();
-	err = sideband_load(sideband, bpf->obj);
+	err = sideband_load(sideband, bpf->skeleton);
 	if (!err)
 		err = kvm_bpf__attach(bpf);
 	if (err) {

@@ -45,7 +45,7 @@ static int attach(struct sideband *sideband, unsigned int topics, void **ret_sta
 	if (!bpf)
 		return -errno;
 	choose_programs(bpf, topics);
-	err = sideband_load(sideband, bpf->obj);
+	err = sideband_load(sideband, bpf->skeleton);
 	if (!err)
 		err = survey_kernel(bpf, sideband_layout(sideband));
 	if (!err)

@@ -30,7 +30,7 @@ extern const struct sideband_provider sideband_process_provider;
 extern const struct sideband_provider sideband_kvm_provider;
 
 /* Loads an opened object, with the shared maps in place of those of bpf/emit.h. */
-int sideband_load(struct sideband *sideband, struct bpf_object *object);
+int sideband_load(struct sideband *sideband, struct bpf_object_skeleton *skeleton);
 /* For an object's variable of that name. The process provider comes first and completes it. */
 struct kernel_layout *sideband_layout(struct sideband *sideband);
 /* Runs an attached iterator and sends what it writes. */
