@@ -28,7 +28,7 @@ struct known_vcpu {
 };
 
 struct vcpu_key {
-	const struct kvm_vcpu *vcpu;
+	const void *vcpu;
 	__u64 nested;
 };
 
@@ -36,7 +36,7 @@ struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(map_flags, BPF_F_NO_PREALLOC);
 	__uint(max_entries, MAX_VMCSS);
-	__uint(key_size, sizeof(struct vcpu_key));
+	__type(key, struct vcpu_key);
 	__type(value, struct known_vcpu);
 } vcpus SEC(".maps");
 
@@ -85,7 +85,7 @@ static __always_inline bool identify(struct ptwho_vcpu *out, const struct kvm_vc
 	out->vm_pid = vmm->tgid;
 	out->vcpu = BPF_CORE_READ(vcpu, vcpu_id);
 	out->flags = nested ? PTWHO_VCPU_NESTED : 0;
-	copy_comm(out->vmm_comm, vmm->group_leader);
+	copy_comm(out->vmm_comm, BPF_CORE_READ(vmm, group_leader), SELDOM);
 	return out->vmcs && out->vm_id;
 }
 
@@ -101,8 +101,7 @@ static __always_inline bool send_vcpu(__u16 type, const struct ptwho_vcpu *vcpu)
 }
 
 /* Runs at every VM entry. While nothing changes it costs one look-up and a few loads. */
-SEC("tp_btf/kvm_entry")
-int BPF_PROG(on_entry, struct kvm_vcpu *vcpu)
+static __always_inline void note_entry(const struct kvm_vcpu *vcpu)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct vcpu_key key = { vcpu, vcpu->stat.guest_mode };
@@ -119,13 +118,19 @@ int BPF_PROG(on_entry, struct kvm_vcpu *vcpu)
 	    known->vcpu.tsc_offset == now.vcpu.tsc_offset &&
 	    known->vcpu.tsc_ratio == now.vcpu.tsc_ratio &&
 	    (!key.nested || known->vcpu.vmcs == vmcs_of(vcpu, true)))
-		return 0;
+		return;
 
-	if (!identify(&now.vcpu, vcpu, key.nested, task))
-		return 0;
 	/* What finds no room is tried again at the next entry. */
-	if (send_vcpu(PTWHO_RECORD_VCPU, &now.vcpu))
+	if (identify(&now.vcpu, vcpu, key.nested, task) && send_vcpu(PTWHO_RECORD_VCPU, &now.vcpu))
 		bpf_map_update_elem(&vcpus, &key, &now, BPF_ANY);
+}
+
+SEC("tp_btf/kvm_entry")
+int BPF_PROG(on_entry, struct kvm_vcpu *vcpu)
+{
+	/* Newer verifiers take any argument of a module's tracepoint to be possibly NULL. */
+	if (vcpu)
+		note_entry(vcpu);
 	return 0;
 }
 
@@ -145,12 +150,12 @@ static __always_inline void forget(const struct kvm_vcpu *vcpu, bool nested)
 SEC("fentry/kvm_arch_vcpu_destroy")
 int BPF_PROG(on_destroy, struct kvm_vcpu *vcpu)
 {
-	struct kvm *kvm = vcpu->kvm;
+	struct kvm *kvm = BPF_CORE_READ(vcpu, kvm);
 
 	forget(vcpu, true);
 	forget(vcpu, false);
 	/* vCPUs go with their VM, unless their own creation failed. */
-	if (!kvm->users_count.refs.counter)
+	if (!BPF_CORE_READ(kvm, users_count.refs.counter))
 		bpf_map_delete_elem(&vm_ids, &kvm);
 	return 0;
 }
@@ -158,13 +163,13 @@ int BPF_PROG(on_destroy, struct kvm_vcpu *vcpu)
 static __always_inline bool is_vcpu_file(const struct file *file)
 {
 	static const char prefix[] = "kvm-vcpu:";
-	struct dentry *dentry = file->f_path.dentry;
+	struct dentry *dentry = BPF_CORE_READ(file, f_path.dentry);
 	char name[sizeof(prefix)] = {};
 
 	/* Anyone can give a file that name, but not on this file system. */
-	if (dentry->d_sb->s_magic != ANON_INODE_FS_MAGIC)
+	if (BPF_CORE_READ(dentry, d_sb, s_magic) != ANON_INODE_FS_MAGIC)
 		return false;
-	bpf_probe_read_kernel_str(name, sizeof(name), dentry->d_name.name);
+	bpf_probe_read_kernel_str(name, sizeof(name), BPF_CORE_READ(dentry, d_name.name));
 	return !bpf_strncmp(name, sizeof(name), prefix);
 }
 
@@ -180,28 +185,29 @@ int dump_vcpus(struct bpf_iter__task_file *ctx)
 	} out = {};
 	struct ptwho_vcpu *state = &out.known.vcpu;
 	struct vcpu_key key = {};
+	const struct kvm_vcpu *vcpu;
 	struct known_vcpu *l2;
 
 	if (!task || !file || !is_vcpu_file(file))
 		return 0;
-	key.vcpu = BPF_CORE_READ(file, private_data);
+	key.vcpu = vcpu = BPF_CORE_READ(file, private_data);
 	/* A child of the VMM inherits the descriptor but cannot use it. */
-	if (BPF_CORE_READ(key.vcpu, kvm, mm) != BPF_CORE_READ(task, mm))
+	if (BPF_CORE_READ(vcpu, kvm, mm) != BPF_CORE_READ(task, mm))
 		return 0;
 
 	dump_stamp(&out.record, PTWHO_RECORD_VCPU, sizeof(*state));
-	if (!identify(state, key.vcpu, false, task))
+	if (!identify(state, vcpu, false, task))
 		return 0;
-	state->tid = BPF_CORE_READ(key.vcpu, pid, numbers[0].nr);
-	state->tsc_offset = (__s64)BPF_CORE_READ(key.vcpu, arch.l1_tsc_offset);
-	state->tsc_ratio = BPF_CORE_READ(key.vcpu, arch.l1_tsc_scaling_ratio);
+	state->tid = BPF_CORE_READ(vcpu, pid, numbers[0].nr);
+	state->tsc_offset = (__s64)BPF_CORE_READ(vcpu, arch.l1_tsc_offset);
+	state->tsc_ratio = BPF_CORE_READ(vcpu, arch.l1_tsc_scaling_ratio);
 	bpf_map_update_elem(&vcpus, &key, &out.known, BPF_NOEXIST);
 	dump_write(ctx->meta, &out.record, sizeof(*state));
 
 	/* L2's clock can be read only while L2 runs, so repeat what its last entry saw. */
 	key.nested = true;
 	l2 = bpf_map_lookup_elem(&vcpus, &key);
-	if (l2 && l2->vcpu.vmcs == vmcs_of(key.vcpu, true)) {
+	if (l2 && l2->vcpu.vmcs == vmcs_of(vcpu, true)) {
 		*state = l2->vcpu;
 		dump_write(ctx->meta, &out.record, sizeof(*state));
 	}

@@ -14,7 +14,7 @@ static __always_inline int send_thread(__u16 type, const struct task_struct *tas
 	struct ptwho_thread *thread = ring_begin(type, sizeof(*thread));
 
 	if (thread) {
-		describe_thread(thread, task);
+		describe_thread(thread, task, SELDOM);
 		ring_end(thread);
 	}
 	return 0;
@@ -33,8 +33,8 @@ static __always_inline int send_exec_begin(const struct task_struct *task,
 	struct ptwho_thread *thread = ring_begin(PTWHO_RECORD_EXEC_BEGIN, sizeof(*thread));
 
 	if (thread) {
-		describe_thread(thread, task);
-		describe_space(&thread->space, bprm->mm);
+		describe_thread(thread, task, SELDOM);
+		describe_space(&thread->space, BPF_CORE_READ(bprm, mm), SELDOM);
 		ring_end(thread);
 	}
 	return 0;
@@ -59,7 +59,7 @@ int BPF_PROG(on_exec, struct task_struct *task, int old_tid)
 	struct ptwho_exec *exec = ring_begin(PTWHO_RECORD_EXEC, sizeof(*exec));
 
 	if (exec) {
-		describe_thread(&exec->thread, task);
+		describe_thread(&exec->thread, task, SELDOM);
 		exec->old_tid = old_tid;
 		exec->reserved = 0;
 		ring_end(exec);
@@ -79,7 +79,7 @@ int BPF_PROG(on_rename, struct task_struct *task, const char *name)
 	struct ptwho_thread *thread = ring_begin(PTWHO_RECORD_RENAME, sizeof(*thread));
 
 	if (thread) {
-		describe_thread(thread, task);
+		describe_thread(thread, task, SELDOM);
 		__builtin_memset(thread->comm, 0, sizeof(thread->comm));
 		bpf_probe_read_kernel_str(thread->comm, sizeof(thread->comm), name);
 		ring_end(thread);
@@ -94,7 +94,7 @@ int BPF_PROG(on_mmdrop, struct mm_struct *mm)
 	struct ptwho_space *space = ring_begin(PTWHO_RECORD_SPACE_END, sizeof(*space));
 
 	if (space) {
-		describe_space(space, mm);
+		describe_space(space, mm, SELDOM);
 		ring_end(space);
 	}
 	return 0;
@@ -119,7 +119,7 @@ int BPF_PROG(on_switch, bool preempted, struct task_struct *prev, struct task_st
 	change = lane_begin(lane, PTWHO_RECORD_SWITCH, sizeof(*change));
 	if (!change)
 		return 0;
-	describe_thread(&change->next, next);
+	describe_thread(&change->next, next, HOT);
 	change->leave = why_it_leaves(preempted, prev->__state);
 	change->reserved = 0;
 	lane_end(lane);
@@ -135,7 +135,7 @@ int dump_threads(struct bpf_iter__task *ctx)
 	if (!task || task->exit_state)
 		return 0;
 	dump_stamp(&dumped.record, PTWHO_RECORD_THREAD, sizeof(dumped.thread));
-	describe_thread(&dumped.thread, task);
+	describe_thread(&dumped.thread, task, SELDOM);
 	dump_write(ctx->meta, &dumped.record, sizeof(dumped.thread));
 	return 0;
 }
@@ -145,7 +145,7 @@ SEC("raw_tp")
 int dump_running(void *ctx)
 {
 	stamp(&dumped.record, PTWHO_RECORD_THREAD, sizeof(dumped.thread));
-	describe_thread(&dumped.thread, bpf_get_current_task_btf());
+	describe_thread(&dumped.thread, bpf_get_current_task_btf(), SELDOM);
 	dumped.thread.flags |= PTWHO_THREAD_RUNNING;
 	return 0;
 }
@@ -172,12 +172,9 @@ static __always_inline __u64 read_word(__u64 address)
 static __always_inline void note_kernel_space(enum kernel_space which, __u64 address)
 {
 	const struct mm_struct *mm = (void *)address;
-	__u64 pgd = mm ? (__u64)BPF_CORE_READ(mm, pgd) : 0;
 
-	if (pgd) {
-		kernel_spaces[which].root = physical(pgd);
-		kernel_spaces[which].id = BPF_CORE_READ(mm, context.ctx_id);
-	}
+	if (mm && BPF_CORE_READ(mm, pgd))
+		describe_space(&kernel_spaces[which], mm, SELDOM);
 }
 
 /* Run once, before anything is attached. */
