@@ -197,7 +197,8 @@ static int conclude(const struct recording *recording)
 	struct ptwho_counters counters;
 
 	if (!recording->tally->trace_bytes)
-		return cli_error("the capture holds no trace; 'ptwho check --selftest' may tell why");
+		return cli_error(
+			"the capture holds no trace; 'ptwho check --selftest' may tell why");
 	if (!device_counters(live_device(recording->live), &counters) && counters.late_ticks)
 		cli_note("%llu of %llu ticks came late", counters.late_ticks, counters.ticks);
 	if (lost && settings->strict)

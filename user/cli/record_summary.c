@@ -51,7 +51,8 @@ bool record_summary(const struct tally *tally, const char *name, uint64_t file_b
 	cli_note("wrote %s to %s: %s on %u CPU%s, %s of trace, %" PRIu64 " sideband records",
 		 format_size(file_bytes).text, name,
 		 format_duration(tally->last_clock - tally->first_clock).text, tally->cpus,
-		 plural(tally->cpus), format_size(tally->trace_bytes).text, tally->sideband_records);
+		 plural(tally->cpus), format_size(tally->trace_bytes).text,
+		 tally->sideband_records);
 	if (offline->count)
 		cli_note("CPUs were offline or suspended %" PRIu64 " time%s, for %s in all",
 			 offline->count, plural(offline->count), format_duration(offline->ns).text);

@@ -31,7 +31,8 @@ static printf_like(2) void set_remedy(struct diagnosis *out, const char *format,
 
 static void blame_hypervisor(const struct host_cpu *cpu, struct diagnosis *ret)
 {
-	set_cause(ret, EXIT_NO_PT, "this is a virtual machine, and its hypervisor (%s) hides Intel PT",
+	set_cause(ret, EXIT_NO_PT,
+		  "this is a virtual machine, and its hypervisor (%s) hides Intel PT",
 		  cpu->hypervisor_name[0] ? cpu->hypervisor_name : "unnamed");
 	set_remedy(ret, "run ptwho on the physical host, from where it sees every guest");
 }
@@ -48,7 +49,9 @@ bool diagnose_cpu(struct diagnosis *ret)
 		return true;
 	}
 	set_cause(ret, EXIT_NO_PT, "this CPU (%s) has no Intel PT", cpu.name);
-	set_remedy(ret, "record on a physical Intel host, Broadwell or later; captures can be read anywhere");
+	set_remedy(
+		ret,
+		"record on a physical Intel host, Broadwell or later; captures can be read anywhere");
 	return true;
 }
 
@@ -69,9 +72,12 @@ static void blame_missing_device(struct diagnosis *ret)
 	}
 	set_cause(ret, EXIT_NO_MODULE, "the ptwho module is not loaded");
 	if (host_demands_signatures())
-		set_remedy(ret, "this kernel takes only signed modules: sign it with a key enrolled by 'mokutil --import', then run 'modprobe ptwho'");
+		set_remedy(
+			ret,
+			"this kernel takes only signed modules: sign it with a key enrolled by 'mokutil --import', then run 'modprobe ptwho'");
 	else
-		set_remedy(ret, "run 'modprobe ptwho', or insmod the ptwho.ko that 'make kmod' builds");
+		set_remedy(ret,
+			   "run 'modprobe ptwho', or insmod the ptwho.ko that 'make kmod' builds");
 }
 
 void diagnose_device(int error, struct diagnosis *ret)
@@ -84,7 +90,8 @@ void diagnose_device(int error, struct diagnosis *ret)
 	} else if (error == -EPROTO) {
 		set_cause(ret, EXIT_NO_MODULE, "%s is not that of a module with ABI version %d",
 			  PTWHO_DEVICE_PATH, PTWHO_ABI_VERSION);
-		set_remedy(ret, "run 'rmmod ptwho', and load the module that came with this program");
+		set_remedy(ret,
+			   "run 'rmmod ptwho', and load the module that came with this program");
 	} else {
 		set_cause(ret, EXIT_FAILURE, "cannot open %s: %s", PTWHO_DEVICE_PATH,
 			  strerror(-error));
@@ -100,20 +107,30 @@ void diagnose_sideband(int error, struct diagnosis *ret)
 		set_cause(ret, EXIT_NO_PERMISSION, "no permission to load BPF programs");
 		set_remedy(ret, "run as root, or with CAP_BPF and CAP_PERFMON");
 	} else if (error == -EPERM) {
-		set_cause(ret, EXIT_NO_PERMISSION, "the kernel denies us BPF, despite our capabilities");
-		set_remedy(ret, "run outside any user namespace or seccomp filter, or do without names with --no-sideband");
+		set_cause(ret, EXIT_NO_PERMISSION,
+			  "the kernel denies us BPF, despite our capabilities");
+		set_remedy(
+			ret,
+			"run outside any user namespace or seccomp filter, or do without names with --no-sideband");
 	} else if (error == -ENODATA) {
 		set_cause(ret, EXIT_FAILURE, "the kernel has no BTF in /sys/kernel/btf");
-		set_remedy(ret, "use one built with CONFIG_DEBUG_INFO_BTF, or do without names with --no-sideband");
+		set_remedy(
+			ret,
+			"use one built with CONFIG_DEBUG_INFO_BTF, or do without names with --no-sideband");
 	} else if (error == -EADDRNOTAVAIL) {
 		set_cause(ret, EXIT_FAILURE, "the kernel does not tell where it maps memory");
-		set_remedy(ret, "that takes CONFIG_KALLSYMS_ALL, CAP_SYSLOG and kernel.kptr_restrict below 2");
+		set_remedy(
+			ret,
+			"that takes CONFIG_KALLSYMS_ALL, CAP_SYSLOG and kernel.kptr_restrict below 2");
 	} else if (error == -ENOMEM) {
 		set_cause(ret, EXIT_FAILURE, "not enough memory for the sideband");
 		set_remedy(ret, "use a smaller --sideband-size, or fewer --cpus");
 	} else {
-		set_cause(ret, EXIT_FAILURE, "cannot attach the BPF programs: %s", strerror(-error));
-		set_remedy(ret, "they need Linux 6.1 with ftrace enabled; --bpf-log shows more, and --no-sideband does without names");
+		set_cause(ret, EXIT_FAILURE, "cannot attach the BPF programs: %s",
+			  strerror(-error));
+		set_remedy(
+			ret,
+			"they need Linux 6.1 with ftrace enabled; --bpf-log shows more, and --no-sideband does without names");
 	}
 }
 
@@ -167,17 +184,24 @@ static bool blame_other_user(const struct ptwho_refusal *refusal, struct diagnos
 	case PTWHO_REASON_BUSY_FOREIGN:
 		set_cause(ret, EXIT_BUSY, "PT is busy: firmware or another driver is tracing on %s",
 			  name_cpu(refusal).text);
-		set_remedy(ret, "unload that driver, or turn processor trace off in the firmware's setup");
+		set_remedy(
+			ret,
+			"unload that driver, or turn processor trace off in the firmware's setup");
 		return true;
 	case PTWHO_REASON_PT_MODE:
-		set_cause(ret, EXIT_BUSY,
-			  "PT is busy: with pt_mode=1, kvm_intel gives it to guests and hides them");
+		set_cause(
+			ret, EXIT_BUSY,
+			"PT is busy: with pt_mode=1, kvm_intel gives it to guests and hides them");
 		set_remedy(ret, "load kvm_intel with pt_mode=0");
 		return true;
 	case PTWHO_REASON_VMX_ON:
-		set_cause(ret, EXIT_BUSY, "%s cannot trace while VMX is on, and KVM has turned it on (a limit of Broadwell, lifted in Skylake)",
-			  name_cpu(refusal).text);
-		set_remedy(ret, "guests cannot be traced here; to trace the host, stop every VM and run 'rmmod kvm_intel'");
+		set_cause(
+			ret, EXIT_BUSY,
+			"%s cannot trace while VMX is on, and KVM has turned it on (a limit of Broadwell, lifted in Skylake)",
+			name_cpu(refusal).text);
+		set_remedy(
+			ret,
+			"guests cannot be traced here; to trace the host, stop every VM and run 'rmmod kvm_intel'");
 		return true;
 	default:
 		return false;
@@ -199,8 +223,12 @@ static bool blame_host(const struct ptwho_refusal *refusal, struct diagnosis *re
 		blame_hypervisor(&cpu, ret);
 		return true;
 	case PTWHO_REASON_NO_PMU:
-		set_cause(ret, EXIT_NO_PT, "the kernel has not registered the intel_pt PMU, as when firmware was tracing at boot");
-		set_remedy(ret, "look for 'PT' in dmesg, and turn processor trace off in the firmware's setup");
+		set_cause(
+			ret, EXIT_NO_PT,
+			"the kernel has not registered the intel_pt PMU, as when firmware was tracing at boot");
+		set_remedy(
+			ret,
+			"look for 'PT' in dmesg, and turn processor trace off in the firmware's setup");
 		return true;
 	case PTWHO_REASON_LOCKDOWN:
 		blame_lockdown(ret);
@@ -234,7 +262,8 @@ static void offer_values(const struct ptwho_refusal *refusal, struct diagnosis *
 
 	for (unsigned int n = 0; n < 32; n++)
 		if (refusal->legal >> n & 1)
-			used += snprintf(list + used, sizeof(list) - used, "%s%u", used ? ", " : "", n);
+			used += snprintf(list + used, sizeof(list) - used, "%s%u", used ? ", " : "",
+					 n);
 
 	if (used)
 		set_remedy(ret, "it takes %s", list);
@@ -278,7 +307,8 @@ static bool blame_option(const struct ptwho_refusal *refusal, struct diagnosis *
 		set_remedy(ret, "give --cpus only those in /sys/devices/system/cpu/online");
 		return true;
 	case PTWHO_REASON_UNSUPPORTED:
-		set_cause(ret, EXIT_FAILURE, "%s does not offer %s", name_cpu(refusal).text, option);
+		set_cause(ret, EXIT_FAILURE, "%s does not offer %s", name_cpu(refusal).text,
+			  option);
 		set_remedy(ret, "leave it out, or see 'ptwho check' for what each CPU offers");
 		return true;
 	case PTWHO_REASON_BAD_VALUE:
@@ -296,7 +326,8 @@ static bool blame_option(const struct ptwho_refusal *refusal, struct diagnosis *
 
 void diagnose_refusal(const struct ptwho_refusal *refusal, int error, struct diagnosis *ret)
 {
-	if (blame_other_user(refusal, ret) || blame_host(refusal, ret) || blame_option(refusal, ret))
+	if (blame_other_user(refusal, ret) || blame_host(refusal, ret) ||
+	    blame_option(refusal, ret))
 		return;
 	set_cause(ret, EXIT_FAILURE, "the module cannot start the trace: %s", strerror(-error));
 	set_remedy(ret, SEE_DMESG);

@@ -9,7 +9,7 @@
 #include "util/parse.h"
 #include "util/util.h"
 
-#define MAX_ENCODING	  15 /* CycThresh, MTCFreq and PSBFreq have four bits each */
+#define MAX_ENCODING 15 /* CycThresh, MTCFreq and PSBFreq have four bits each */
 
 static void change_bits(__u32 *bits, __u32 which, bool on)
 {
@@ -48,7 +48,7 @@ static const char *set_encoding(struct live_config *config, __u32 flag, __u32 *f
 	static const char *set_##field(void *settings, const char *value)       \
 	{                                                                       \
 		struct live_config *config = settings;                          \
-										\
+                                                                                \
 		return set_encoding(config, flag, &config->trace.field, value); \
 	}
 
@@ -197,8 +197,9 @@ const struct option_spec trace_options[] = {
 	{ "cpus", "LIST", "Trace only these CPUs, such as 0-3,8", set_cpus, AT(trace.cpus) },
 	{ "ring-size", "SIZE", "Each CPU's trace buffer: 64K to 1G (default 16M)", set_ring_size,
 	  AT(trace.ring_bytes) },
-	{ "tick", "TIME", "How often each CPU publishes its trace (default 10ms, less for small rings)",
-	  set_tick, AT(trace.tick_ns) },
+	{ "tick", "TIME",
+	  "How often each CPU publishes its trace (default 10ms, less for small rings)", set_tick,
+	  AT(trace.tick_ns) },
 	{ "overwrite", NULL, "Be a flight recorder: keep only the latest trace, in memory",
 	  .set = set_overwrite },
 	{ "history", "SIZE", "The sideband that a flight recorder keeps (default: as all rings)",
@@ -321,13 +322,17 @@ static void warn_of_host(const struct live_config *config, const struct device *
 		no_guests |= !(stream.cpu_info.flags & PTWHO_CPU_PT_IN_VMX);
 	}
 	if (forced_branches && !(config->trace.flags & PTWHO_BRANCHES))
-		cli_warning("this CPU cannot trace without branches (Broadwell's erratum BDM106), so the trace will be large");
+		cli_warning(
+			"this CPU cannot trace without branches (Broadwell's erratum BDM106), so the trace will be large");
 	if (no_cyc && !(config->trace.flags & PTWHO_NO_CYC))
-		cli_warning("this CPU cannot count cycles, so the times of switches will be estimates; a shorter --tick narrows them");
+		cli_warning(
+			"this CPU cannot count cycles, so the times of switches will be estimates; a shorter --tick narrows them");
 	if (no_guests)
-		cli_warning("this CPU cannot trace while VMX is on, so starting a VM will leave a gap");
+		cli_warning(
+			"this CPU cannot trace while VMX is on, so starting a VM will leave a gap");
 	if (info->flags & PTWHO_INFO_TSC_UNSTABLE)
-		cli_warning("the kernel has marked the TSC unstable, so times may not compare across CPUs");
+		cli_warning(
+			"the kernel has marked the TSC unstable, so times may not compare across CPUs");
 }
 
 static int explain(const struct live_failure *failure, int error)

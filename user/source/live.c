@@ -125,7 +125,8 @@ int live_open(struct live_config *config, struct live_failure *failure, struct l
 	if (!config->history_bytes) {
 		uint64_t rings = config->trace.ring_bytes * device_status(live->device)->streams;
 
-		config->history_bytes = rings > DEFAULT_HISTORY_FLOOR ? rings : DEFAULT_HISTORY_FLOOR;
+		config->history_bytes =
+			rings > DEFAULT_HISTORY_FLOOR ? rings : DEFAULT_HISTORY_FLOOR;
 	}
 	live->history_bytes = config->history_bytes;
 	live->overwrite = config->trace.flags & PTWHO_OVERWRITE;

@@ -58,8 +58,8 @@ static __always_inline __u64 vm_id(const struct kvm *kvm)
 static __always_inline __u64 vmcs_of(const struct kvm_vcpu *vcpu, bool nested)
 {
 	const struct vcpu_vmx *vmx = (const void *)vcpu;
-	void *vmcs = nested ? BPF_CORE_READ(vmx, nested.vmcs02.vmcs) :
-			      BPF_CORE_READ(vmx, vmcs01.vmcs);
+	void *vmcs =
+		nested ? BPF_CORE_READ(vmx, nested.vmcs02.vmcs) : BPF_CORE_READ(vmx, vmcs01.vmcs);
 
 	return vmcs ? physical((__u64)vmcs) : 0;
 }

@@ -155,7 +155,7 @@ int dump_running(void *ctx)
 	({                                                                     \
 		char string[] = name;                                          \
 		__u64 address = 0;                                             \
-									       \
+                                                                               \
 		bpf_kallsyms_lookup_name(string, sizeof(string), 0, &address); \
 		address;                                                       \
 	})

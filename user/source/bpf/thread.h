@@ -6,9 +6,9 @@
 #include "source/bpf/emit.h"
 
 /*
- * A direct load costs nothing when it runs, but since Linux 6.4 the verifier searches all of BTF
- * several times for each pointer loaded so. That was half of the start-up time, so only hot hooks
- * load directly, and the others call the helper.
+ * A direct load costs nothing when it runs, but a newer verifier searches all of BTF
+ * several times for each pointer loaded so. On 6.12 that adds half to the start-up, so only hot
+ * hooks load directly, and the others call the helper.
  */
 enum hook_rate {
 	SELDOM,
