@@ -10,17 +10,19 @@ static const unsigned TURN_INSTRUCTIONS = 256;
 
 // Static, since exceptions and VM exits leave an instruction by longjmp().
 static unsigned current, turn_used, idle_cpus;
+// In 32.32 fixed point, to keep a division out of the innermost loop.
+static Bit64u instruction_ticks;
 
 // All CPUs share one clock, so that TSCs agree and never step back. A round of turns takes as long
 // as one turn would on CPUs that ran side by side.
 static void charge(unsigned instructions)
 {
-	static unsigned owed;
+	static Bit64u owed;
 
 	turn_used += instructions;
-	owed += instructions;
-	BX_TICKN(owed / BX_SMP_PROCESSORS);
-	owed %= BX_SMP_PROCESSORS;
+	owed += instructions * instruction_ticks;
+	BX_TICKN(owed >> 32);
+	owed = (Bit32u)owed;
 }
 
 // False if the CPU has run nothing since the last call: it is asleep.
@@ -62,6 +64,7 @@ void rig_run()
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	if (rig_restored())
 		rig_restore_model();
+	instruction_ticks = (Bit64u(1) << 32) / BX_SMP_PROCESSORS;
 
 	if (setjmp(BX_CPU_C::jmp_buf_env)) {
 		BX_CPU_C *cpu = BX_CPU(current);

@@ -27,7 +27,7 @@ KERNEL_TROUBLE = re.compile(
     r"|Uhhuh\. NMI|.*: page allocation failure).*", re.MULTILINE)
 
 CONFIGURATION = """\
-memory: guest={memory}, host={memory}
+memory: guest={memory}, host={memory}, block_size=2048
 cpu: model={model}, count={cpus}, ips={ips}, ignore_bad_msrs=1
 clock: sync=none, time0=1767225600
 romimage: file={bios}, options=fastboot
@@ -50,9 +50,12 @@ def _read(path: Path) -> str:
 
 
 def _kernel_trouble(console: str) -> str:
-    """The kernel's first complaint and the lines after it, which have the backtrace."""
+    """The kernel's first complaint, with what led up to it and the backtrace after it."""
     found = KERNEL_TROUBLE.search(console)
-    return "\n".join(console[found.start():].splitlines()[:60]) if found else ""
+    if not found:
+        return ""
+    before, after = console[:found.start()], console[found.start():]
+    return "\n".join(before.splitlines()[-3:] + after.splitlines()[:60])
 
 
 def _verdict(folder: Path, exit_code: int, cpu_seconds: int) -> int:

@@ -121,9 +121,10 @@ def _run(options: argparse.Namespace) -> int:
     if options.kdir:
         print(kernel.headers)
         return 0
-    modules = rootfs.stock_modules(kernel)
+    append = " ".join(options.append)
+    modules = rootfs.stock_modules(kernel, append)
     machine = bochs.Machine(simulator.build(), options.cpu, options.cpus, options.memory, kernel,
-                            options.bzimage, " ".join(options.append),
+                            options.bzimage, append,
                             rootfs.initramfs(modules, load_kvm=not options.no_kvm))
     if options.prepare:
         machine.snapshot()

@@ -12,6 +12,7 @@ from .kernel import Kernel
 
 GUEST = RIG / "guest"
 STOCK_MODULES = ("kvm_intel", "msr", "cpuid")
+SIGNATURE_MARKER = b"~Module signature appended~\n"
 
 
 def _build_guest(folder: Path) -> None:
@@ -25,19 +26,29 @@ def _build_guest(folder: Path) -> None:
 
 def guest_file(name: str) -> Path:
     """`rigctl`, or the `floppy` with the boot sector."""
-    return cache.entry("guest", cache.digest(*sorted(GUEST.iterdir())), _build_guest, 8) / name
+    key = cache.digest(GUEST / "rigctl.c", GUEST / "boot.S", GUEST / "hypercall.h")
+    return cache.entry("guest", key, _build_guest, keep=8) / name
+
+
+def _unsigned(module: bytes) -> bytes:
+    """Drops the signature, which ends in a struct module_signature and a marker."""
+    if not module.endswith(SIGNATURE_MARKER):
+        return module
+    end = len(module) - len(SIGNATURE_MARKER)
+    return module[:end - 12 - int.from_bytes(module[end - 4:end], "big")]
 
 
 class Modules:
     """A set of modules that is closed under dependency, laid out for modprobe."""
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, signed: bool) -> None:
         self._kernel = kernel
+        self._signed = signed
         self._needs: dict[str, list[str]] = {}
         self.files: dict[str, bytes] = {}
 
     def add(self, name: str, data: bytes) -> None:
-        self.files[name] = data
+        self.files[name] = data if self._signed else _unsigned(data)
         listed = re.findall(rb"\0depends=([^\0]*)", data)[0].decode().replace("-", "_")
         direct = [need for need in listed.split(",") if need]
         self.add_stock(direct)
@@ -59,8 +70,9 @@ class Modules:
             for name, needs in self._needs.items()).encode())
 
 
-def stock_modules(kernel: Kernel) -> Modules:
-    modules = Modules(kernel)
+def stock_modules(kernel: Kernel, append: str) -> Modules:
+    # Checking KVM's signature takes seconds, so it stays only where the kernel insists on it.
+    modules = Modules(kernel, signed=bool(re.search("lockdown=|sig_enforce", append)))
     modules.add_stock(STOCK_MODULES)
     return modules
 
