@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: MIT
 """The rig itself: what goes in comes out, the machine is as promised, and trouble fails a run."""
+import filecmp
 import random
 import re
 import shutil
@@ -55,6 +56,7 @@ def tour(tmp_path_factory):
         mkdir out/deep; cp 'odd name/blob' empty out/deep
         cp /etc/alias /proc/mounts /sys/devices/system/clocksource/*/current_clocksource out
         zstd --version > out/zstd
+        cp /usr/share/bochs/BIOS-bochs-latest out
         modprobe vhost-vsock; cp /proc/modules out
         {KVM}
         cut -d' ' -f1 /proc/uptime > out/times; sleep 20; cut -d' ' -f1 /proc/uptime >> out/times
@@ -62,7 +64,8 @@ def tour(tmp_path_factory):
         exit 7
     """
     return bare(script, tmp_path_factory.mktemp("tour"), status=7, root=root, programs=["zstd"],
-                modules=["vhost_vsock"], files={"odd name/blob": BLOB, "empty": ""})
+                copy="/usr/share/bochs", modules=["vhost_vsock"],
+                files={"odd name/blob": BLOB, "empty": ""})
 
 
 def test_streams_stay_apart(tour):
@@ -73,6 +76,7 @@ def test_streams_stay_apart(tour):
 def test_files_go_in_and_come_out(tour):
     assert (tour.out / "deep/blob").read_bytes() == BLOB
     assert tour.text("deep/empty") == ""
+    assert filecmp.cmp(tour.out / "BIOS-bochs-latest", "/usr/share/bochs/BIOS-bochs-latest")
     assert tour.text("alias") == "replaced\n"
 
 

@@ -60,6 +60,8 @@ def _parse() -> argparse.Namespace:
     add("--out", type=Path, metavar="DIR", help="gets the files of out/, truth.log and console.log")
     add("--with", dest="programs", action="append", default=[], metavar="PROGRAM",
         help="add a program of this machine, with its libraries")
+    add("--copy", dest="copies", action="append", type=Path, default=[], metavar="PATH",
+        help="add a file or folder of this machine at the same path, with its libraries")
     add("--module", dest="modules", action="append", default=[], metavar="NAME",
         help="add a stock module for modprobe, with those it needs")
     add("--root", dest="roots", action="append", type=_folder, default=[], metavar="DIR",
@@ -88,14 +90,15 @@ def _input(options: argparse.Namespace, machine: bochs.Machine, modules: rootfs.
     if not options.bare:
         with product.built(machine.kernel) as built:
             rootfs.add_programs(archive, built.programs)
-            if built.module:
-                modules.add("ptwho", built.module.read_bytes())
+            modules.add("ptwho", built.module.read_bytes())
     modules.add_stock(options.modules)
     modules.install(archive, present=in_initramfs)
     if options.boot_files:
         archive.copy("/boot/vmlinuz", machine.kernel.bzimage)
         archive.copy("/boot/vmlinux", machine.kernel.elf)
         archive.file("/boot/initrd.img", machine.initramfs)
+    for path in options.copies:
+        rootfs.add_host_path(archive, path.absolute())
     for root in options.roots:
         archive.copy_tree("/", root, follow_links=False)
     if options.input:
@@ -134,7 +137,9 @@ def _run(options: argparse.Namespace) -> int:
     with bochs.scratch_folder() as folder:
         (folder / "input.cpio").write_bytes(_input(options, machine, modules))
         try:
-            return (machine.run_cold if options.cold else machine.run)(folder, options.timeout)
+            if options.cold:
+                return machine.run_cold(folder, options.timeout)
+            return machine.run(folder, options.timeout)
         finally:
             if options.out:
                 _deliver(folder, options.out)

@@ -2,7 +2,7 @@
 """Builds what is under test from this checkout: the command, the module, the test programs."""
 import contextlib
 from pathlib import Path
-from typing import Iterator, NamedTuple, Optional
+from typing import Iterator, NamedTuple
 
 from . import cache
 from .host import BUILD, JOBS, ROOT, tool
@@ -11,7 +11,7 @@ from .kernel import Kernel
 
 class Product(NamedTuple):
     programs: list[Path]
-    module: Optional[Path]
+    module: Path
 
 
 def _make(*arguments: str) -> None:
@@ -39,11 +39,6 @@ def _module(kernel: Kernel) -> Path:
 def built(kernel: Kernel) -> Iterator[Product]:
     """No other run rebuilds the files while the caller reads them."""
     with cache.locked(BUILD / "rig/lock"):
-        programs = []
-        if (ROOT / "user/cli/main.c").exists():
-            _make("user")
-            programs.append(BUILD / "ptwho")
-        if (ROOT / "mk/rig-programs.mk").exists():
-            _make("rig-programs")
-            programs += sorted(path for path in BUILD.glob("rig/bin/*") if path.is_file())
-        yield Product(programs, _module(kernel) if (ROOT / "mk/kmod.mk").exists() else None)
+        _make("user", "rig-programs")
+        programs = sorted(path for path in BUILD.glob("rig/bin/*") if path.is_file())
+        yield Product([BUILD / "ptwho", *programs], _module(kernel))

@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: MIT
 """The machine's files: an initramfs that is part of the snapshot, and each run's own input."""
+import os
 import re
 import shutil
 from pathlib import Path
@@ -109,11 +110,8 @@ def find_program(name: str) -> Path:
     return Path(path).absolute()
 
 
-def add_programs(archive: Archive, programs: list[Path]) -> None:
-    """Puts programs on the PATH, and their libraries where the host has them."""
-    for program in programs:
-        archive.copy(f"/usr/bin/{program.name}", program)
-    # ldd fails if any of them is static, but still lists the libraries of the others.
+def _add_libraries(archive: Archive, programs: list[Path]) -> None:
+    # ldd fails if any of them is static or a script, but still lists the libraries of the others.
     listing = tool("ldd", *programs, check=False).decode() if programs else ""
     if missing := re.findall(r"(\S+) => not found", listing):
         raise RigError(f"the library {missing[0]} is not installed")
@@ -123,3 +121,20 @@ def add_programs(archive: Archive, programs: list[Path]) -> None:
         if library.endswith("/libc.so.6"):
             unwinder = Path(library).with_name("libgcc_s.so.1")
             archive.copy(str(unwinder), unwinder)
+
+
+def add_programs(archive: Archive, programs: list[Path]) -> None:
+    """Puts programs on the PATH, and their libraries where the host has them."""
+    for program in programs:
+        archive.copy(f"/usr/bin/{program.name}", program)
+    _add_libraries(archive, programs)
+
+
+def add_host_path(archive: Archive, path: Path) -> None:
+    """Copies a file or folder to the same place, with the libraries of the programs in it."""
+    if path.is_dir():
+        archive.copy_tree(str(path), path, follow_links=False)
+    else:
+        archive.copy(str(path), path)
+    _add_libraries(archive, [file for file in (path, *path.rglob("*"))
+                             if file.is_file() and os.access(file, os.X_OK)])
