@@ -4,7 +4,7 @@
 CFLAGS ?= -O2 -g
 WERROR ?= -Werror
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wundef -Wvla -Wstrict-prototypes \
-	-Wmissing-prototypes -Wno-unused-parameter $(WERROR)
+	-Wmissing-prototypes -Wno-unused-parameter -Wno-missing-field-initializers $(WERROR)
 ALL_CPPFLAGS = -D_GNU_SOURCE -DPTWHO_VERSION='"$(VERSION)"' -Iinclude -Iuser -isystem $(O)/skel \
 	$(CPPFLAGS)
 ALL_CFLAGS = -std=gnu11 -fPIC -fno-semantic-interposition -pthread $(WARNINGS) $(CFLAGS)

@@ -8,6 +8,8 @@
 /* clang-format off */
 #define FOR_EACH_COMMAND(X) \
 	X(record) \
+	X(report) \
+	X(timeline) \
 	X(info) \
 	/* end */
 /* clang-format on */

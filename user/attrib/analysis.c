@@ -1,0 +1,416 @@
+// SPDX-License-Identifier: MIT
+#include <errno.h>
+#include <stdlib.h>
+
+#include "attrib/occupant.h"
+#include "attrib/stream.h"
+#include "clock/guest_tsc.h"
+#include "util/heap.h"
+#include "util/util.h"
+
+/* When one CPU starts, others may have too. Their first records are awaited for this long. */
+#define START_GRACE_NS (250 * NSEC_PER_MSEC)
+
+/* Past this much held back for a CPU that lags, we go on, and its host time becomes unknown. */
+#define MOST_HELD_BYTES (512u << 20)
+
+/* Long trace records are taken in slices, so that their steps are still in the cache. */
+#define SLICE_BYTES (16u << 10)
+
+/* Types of our own for the two ends of a loss of sideband. No record has them. */
+#define BLACKOUT_BEGINS 0x10000
+#define BLACKOUT_ENDS	0x10001
+
+struct cpu {
+	struct stream stream;
+	struct occupant occupant;
+	bool queued;	/* it is in .cpus_with_steps */
+	bool watched;	/* it is in .active_cpus */
+	size_t counted; /* its steps that are part of .held_bytes */
+	struct cpu *next;
+};
+
+struct held_record {
+	uint32_t type;
+	struct ptwho_record record;
+	uint64_t payload[];
+};
+
+struct analysis {
+	struct record_sink sink;
+	struct scene scene;
+	struct map guest_tscs; /* the latest news, for the clocks, which run ahead of .now */
+	struct cpu *cpus[PTWHO_MAX_CPUS];
+	struct cpu *first_cpu;
+
+	struct heap sideband;
+	struct heap cpus_with_steps; /* by the time of the first */
+	struct heap active_cpus;     /* by the time reached, or an earlier one */
+	uint64_t records;
+	uint64_t held_bytes;
+	uint64_t newest;      /* the latest time in any stream or sideband */
+	uint64_t grace_until; /* while .newest is before this, nothing is taken */
+	uint64_t now;
+};
+
+static struct cpu *get_cpu(struct analysis *analysis, uint32_t number)
+{
+	struct cpu *cpu = analysis->cpus[number], **link = &analysis->first_cpu;
+
+	if (cpu)
+		return cpu;
+	cpu = calloc(1, sizeof(*cpu));
+	if (!cpu)
+		return NULL;
+	stream_init(&cpu->stream, &analysis->scene.host, &analysis->guest_tscs);
+	occupant_init(&cpu->occupant, &analysis->scene, number);
+
+	while (*link && (*link)->occupant.open.cpu < number)
+		link = &(*link)->next;
+	cpu->next = *link;
+	*link = cpu;
+	return analysis->cpus[number] = cpu;
+}
+
+static int cut_all(struct analysis *analysis, uint64_t time)
+{
+	int err = 0;
+
+	for (struct cpu *cpu = analysis->first_cpu; cpu && !err; cpu = cpu->next)
+		err = occupant_cut(&cpu->occupant, min_u64(time, cpu->stream.reached));
+	return err;
+}
+
+static int take_blackout(struct analysis *analysis, uint64_t time, bool begins)
+{
+	int err = cut_all(analysis, time);
+
+	analysis->scene.blackout += begins ? 1 : -1;
+	owners_forget_spaces(&analysis->scene.owners);
+	for (struct cpu *cpu = analysis->first_cpu; cpu; cpu = cpu->next)
+		occupant_forget_thread(&cpu->occupant);
+	return err;
+}
+
+static int take_record(struct analysis *analysis, const struct ptwho_record *record,
+		       const void *payload)
+{
+	struct scene *scene = &analysis->scene;
+	int err = owners_put(&scene->owners, record, payload);
+
+	if (!err && record->cpu < PTWHO_MAX_CPUS) {
+		struct cpu *cpu = get_cpu(analysis, record->cpu);
+
+		err = cpu ? occupant_take_record(&cpu->occupant, record, payload) : -ENOMEM;
+	}
+	for (struct listener *to = scene->listeners; to && !err; to = to->next)
+		err = to->record ? to->record(to, record, payload) : 0;
+	return err;
+}
+
+static size_t held_size(const struct ptwho_record *record)
+{
+	return sizeof(struct held_record) + record->size;
+}
+
+static int take_next_record(struct analysis *analysis)
+{
+	uint64_t time = heap_time(&analysis->sideband);
+	struct held_record *held = heap_pop(&analysis->sideband);
+	int err = 0;
+
+	analysis->held_bytes -= held_size(&held->record);
+	analysis->now = max_u64(analysis->now, time);
+	if (held->type >= BLACKOUT_BEGINS)
+		err = take_blackout(analysis, time, held->type == BLACKOUT_BEGINS);
+	if (!err && held->type != BLACKOUT_BEGINS)
+		err = take_record(analysis, &held->record, held->payload);
+	free(held);
+	return err;
+}
+
+/* Brings the heaps and the count of held bytes up to date with the CPU's stream. */
+static int review_cpu(struct analysis *analysis, struct cpu *cpu)
+{
+	const struct step_queue *queue = &cpu->stream.queue;
+	size_t waiting = queue->ready - queue->head;
+	int err = 0;
+
+	analysis->held_bytes += (waiting - cpu->counted) * sizeof(struct step);
+	cpu->counted = waiting;
+	if (waiting && !cpu->queued) {
+		err = heap_push(&analysis->cpus_with_steps, queue->steps[queue->head].time,
+				cpu->occupant.open.cpu, cpu);
+		cpu->queued = !err;
+	}
+	if (!err && cpu->stream.active && !cpu->watched) {
+		err = heap_push(&analysis->active_cpus, cpu->stream.reached, 0, cpu);
+		cpu->watched = !err;
+	}
+	return err;
+}
+
+/*
+ * Takes the first CPU's steps until another CPU's turn, and at most up to @limit. At equal times,
+ * sideband comes first and then CPUs by number, however the input was cut into records.
+ */
+static int take_next_steps(struct analysis *analysis, uint64_t limit)
+{
+	struct heap *others = &analysis->cpus_with_steps;
+	struct cpu *cpu = heap_pop(others);
+	struct step_queue *queue = &cpu->stream.queue;
+	size_t first = queue->head, end = queue->ready;
+
+	if (others->count)
+		limit = min_u64(limit, heap_time(others) -
+					       (others->entries[0].rank < cpu->occupant.open.cpu));
+	if (queue->steps[end - 1].time > limit) {
+		for (end = first + 1; queue->steps[end].time <= limit;)
+			end++;
+	}
+	if (queue->steps[first].time < analysis->now)
+		cpu->occupant.late_until = max_u64(cpu->occupant.late_until, analysis->now);
+
+	queue->head = end;
+	cpu->queued = false;
+	return occupant_take_steps(&cpu->occupant, queue->steps + first, end - first) ?:
+		       review_cpu(analysis, cpu);
+}
+
+/* Takes everything up to and including @limit. */
+static int take_until(struct analysis *analysis, uint64_t limit)
+{
+	const struct heap *sideband = &analysis->sideband, *cpus = &analysis->cpus_with_steps;
+	int err = 0;
+
+	while (!err) {
+		if (sideband->count && heap_time(sideband) <= min_u64(heap_time(cpus), limit))
+			err = take_next_record(analysis);
+		else if (cpus->count && heap_time(cpus) <= limit)
+			err = take_next_steps(
+				analysis, min_u64(limit, heap_time(sideband) - !!sideband->count));
+		else
+			break;
+	}
+	analysis->now = max_u64(analysis->now, min_u64(limit, analysis->newest));
+	return err;
+}
+
+/* The time that every traced CPU has reached, or UINT64_MAX if none is traced. */
+static uint64_t common_time(struct analysis *analysis)
+{
+	struct heap *active = &analysis->active_cpus;
+
+	while (active->count) {
+		struct cpu *cpu = active->entries[0].item;
+
+		if (cpu->stream.active && cpu->stream.reached == heap_time(active))
+			break;
+		heap_pop(active);
+		cpu->watched =
+			cpu->stream.active && !heap_push(active, cpu->stream.reached, 0, cpu);
+	}
+	return heap_time(active);
+}
+
+static int take_what_is_due(struct analysis *analysis, uint64_t reached)
+{
+	uint64_t common = min_u64(common_time(analysis), reached);
+
+	if (analysis->held_bytes > MOST_HELD_BYTES)
+		return take_until(analysis, analysis->newest);
+	if (common < analysis->grace_until || !common)
+		return 0;
+	/* Steps at that very time may still come. Without sideband, one CPU need wait for none. */
+	return take_until(analysis, common - (analysis->records || analysis->first_cpu->next));
+}
+
+static int put_slice(struct analysis *analysis, struct cpu *cpu, const struct ptwho_record *record,
+		     const void *payload)
+{
+	struct stream *stream = &cpu->stream;
+	bool was_active = stream->active;
+	int err = stream_put(stream, record, payload) ?: review_cpu(analysis, cpu);
+
+	if (err || record->type == PTWHO_RECORD_CPU)
+		return err;
+	analysis->newest = max_u64(analysis->newest, stream->reached);
+	if (!was_active && stream->active && analysis->scene.host.flags & PTWHO_HOST_HAS_CLOCK)
+		analysis->grace_until = max_u64(stream->reached, record->time) + START_GRACE_NS;
+	return take_what_is_due(analysis, stream->reached);
+}
+
+static int put_stream_record(struct analysis *analysis, const struct ptwho_record *record,
+			     const void *payload)
+{
+	struct ptwho_record slice = *record;
+	struct ptwho_cpu setup;
+	struct cpu *cpu;
+	int err = 0;
+
+	if (record->cpu >= PTWHO_MAX_CPUS)
+		return 0;
+	cpu = get_cpu(analysis, record->cpu);
+	if (!cpu)
+		return -ENOMEM;
+
+	if (record->type == PTWHO_RECORD_CPU) {
+		record_read(&setup, sizeof(setup), record, payload);
+		occupant_configure(&cpu->occupant, &setup);
+	}
+	if (record->type != PTWHO_RECORD_TRACE)
+		return put_slice(analysis, cpu, record, payload);
+
+	for (size_t done = 0; !err && done < record->size; done += slice.size) {
+		slice.offset = record->offset + done;
+		slice.size = min_u64(record->size - done, SLICE_BYTES);
+		err = put_slice(analysis, cpu, &slice, (const uint8_t *)payload + done);
+	}
+	return err;
+}
+
+static int hold(struct analysis *analysis, uint32_t type, uint64_t time,
+		const struct ptwho_record *record, const void *payload)
+{
+	struct held_record *held = malloc(held_size(record));
+
+	if (!held || heap_push(&analysis->sideband, time, analysis->records++, held)) {
+		free(held);
+		return -ENOMEM;
+	}
+	held->type = type;
+	held->record = *record;
+	record_read(held->payload, record->size, record, payload);
+	analysis->held_bytes += held_size(record);
+	analysis->newest = max_u64(analysis->newest, time);
+	return analysis->held_bytes > MOST_HELD_BYTES ? take_until(analysis, analysis->newest) : 0;
+}
+
+static int note_guest_tsc(struct analysis *analysis, const struct ptwho_record *record,
+			  const void *payload)
+{
+	struct guest_tsc *guest;
+	struct ptwho_vcpu vcpu;
+
+	record_read(&vcpu, sizeof(vcpu), record, payload);
+	guest = map_get(&analysis->guest_tscs, &vcpu.vmcs);
+	if (!guest)
+		return -ENOMEM;
+	if (record->type == PTWHO_RECORD_VCPU_END || !vcpu.tsc_ratio)
+		map_remove(&analysis->guest_tscs, guest);
+	else
+		*guest = (struct guest_tsc){ vcpu.tsc_offset, vcpu.tsc_ratio };
+	return 0;
+}
+
+static int put(struct record_sink *sink, const struct ptwho_record *record, const void *payload)
+{
+	struct analysis *analysis = container_of(sink, struct analysis, sink);
+	struct ptwho_sideband_lost lost;
+
+	switch (record->type) {
+	case PTWHO_RECORD_HOST:
+		record_read(&analysis->scene.host, sizeof(analysis->scene.host), record, payload);
+		return 0;
+	case PTWHO_RECORD_END:
+		return 0;
+	case PTWHO_RECORD_CPU:
+	case PTWHO_RECORD_TRACE:
+	case PTWHO_RECORD_CLOCK:
+	case PTWHO_RECORD_GAP:
+		return put_stream_record(analysis, record, payload);
+	case PTWHO_RECORD_SIDEBAND_LOST:
+		record_read(&lost, sizeof(lost), record, payload);
+		return hold(analysis, BLACKOUT_BEGINS, min_u64(lost.since, record->time), record, payload) ?:
+			       hold(analysis, BLACKOUT_ENDS, record->time, record, payload);
+	case PTWHO_RECORD_VCPU:
+	case PTWHO_RECORD_VCPU_END:
+		return note_guest_tsc(analysis, record, payload) ?:
+			       hold(analysis, record->type, record->time, record, payload);
+	default:
+		return hold(analysis, record->type, record->time, record, payload);
+	}
+}
+
+int analysis_finish(struct analysis *analysis)
+{
+	int err = 0;
+
+	for (struct cpu *cpu = analysis->first_cpu; cpu && !err; cpu = cpu->next) {
+		err = stream_finish(&cpu->stream) ?: review_cpu(analysis, cpu);
+		analysis->newest = max_u64(analysis->newest, cpu->stream.reached);
+	}
+	return err ?: take_until(analysis, UINT64_MAX);
+}
+
+int analysis_cut(struct analysis *analysis)
+{
+	return cut_all(analysis, analysis->now);
+}
+
+uint64_t analysis_now(const struct analysis *analysis)
+{
+	return analysis->now;
+}
+
+const struct ptwho_host *analysis_host(const struct analysis *analysis)
+{
+	return &analysis->scene.host;
+}
+
+const struct identity *analysis_running(struct analysis *analysis, uint32_t cpu)
+{
+	static const struct identity nobody = NOBODY;
+
+	if (cpu >= PTWHO_MAX_CPUS || !analysis->cpus[cpu])
+		return &nobody;
+	return occupant_identity(&analysis->cpus[cpu]->occupant);
+}
+
+void analysis_listen(struct analysis *analysis, struct listener *listener)
+{
+	struct listener **link = &analysis->scene.listeners;
+
+	while (*link)
+		link = &(*link)->next;
+	listener->next = NULL;
+	*link = listener;
+	analysis->scene.step_listeners |= listener->step != NULL;
+}
+
+struct record_sink *analysis_sink(struct analysis *analysis)
+{
+	return &analysis->sink;
+}
+
+int analysis_new(struct analysis **ret)
+{
+	struct analysis *analysis = calloc(1, sizeof(*analysis));
+
+	if (!analysis)
+		return -ENOMEM;
+	analysis->sink.put = put;
+	analysis->guest_tscs = MAP_OF(uint64_t, struct guest_tsc);
+	owners_init(&analysis->scene.owners);
+	*ret = analysis;
+	return 0;
+}
+
+void analysis_free(struct analysis *analysis)
+{
+	if (!analysis)
+		return;
+	for (struct cpu *cpu = analysis->first_cpu, *next; cpu; cpu = next) {
+		next = cpu->next;
+		stream_done(&cpu->stream);
+		free(cpu);
+	}
+	for (size_t i = 0; i < analysis->sideband.count; i++)
+		free(analysis->sideband.entries[i].item);
+	heap_done(&analysis->sideband);
+	heap_done(&analysis->cpus_with_steps);
+	heap_done(&analysis->active_cpus);
+	map_clear(&analysis->guest_tscs);
+	owners_done(&analysis->scene.owners);
+	free(analysis);
+}

@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Records in, spans out. Live and offline analysis are both this.
+ *
+ * Each CPU's trace becomes dated steps. Those of all CPUs and the sideband are then taken in time
+ * order, up to the time that every CPU has reached, and listeners hear of them in that order.
+ */
+#ifndef ATTRIB_ANALYSIS_H
+#define ATTRIB_ANALYSIS_H
+
+#include "attrib/span.h"
+#include "capture/sink.h"
+#include "clock/step.h"
+
+/* Each call may be NULL. A negative errno stops the analysis, and the source returns it. */
+struct listener {
+	/* At the span's end. One CPU's spans have no overlap and no hole. */
+	int (*span)(struct listener *listener, const struct span *span);
+	/* Every sideband record, of known type or not, once it has taken effect. */
+	int (*record)(struct listener *listener, const struct ptwho_record *record,
+		      const void *payload);
+	/* Every step, once it has taken effect. */
+	int (*step)(struct listener *listener, uint32_t cpu, const struct step *step);
+	struct listener *next; /* the analysis's own */
+};
+
+struct analysis;
+
+int analysis_new(struct analysis **ret);
+void analysis_free(struct analysis *analysis);
+
+/* Before the first record. Listeners are called in the order in which they were added. */
+void analysis_listen(struct analysis *analysis, struct listener *listener);
+
+struct record_sink *analysis_sink(struct analysis *analysis);
+
+/* The input has ended: attributes all that was held back. */
+int analysis_finish(struct analysis *analysis);
+
+/* For live totals: ends each CPU's open span at analysis_now(), and opens the next. */
+int analysis_cut(struct analysis *analysis);
+
+/* The time up to which everything has been taken. */
+uint64_t analysis_now(const struct analysis *analysis);
+
+/* All zeros before the first record. Times are in ns with PTWHO_HOST_HAS_CLOCK, else TSC ticks. */
+const struct ptwho_host *analysis_host(const struct analysis *analysis);
+
+/* For listeners: who runs on @cpu now. Valid until the next call into the analysis. */
+const struct identity *analysis_running(struct analysis *analysis, uint32_t cpu);
+
+#endif /* ATTRIB_ANALYSIS_H */

@@ -1,0 +1,348 @@
+// SPDX-License-Identifier: MIT
+#include "attrib/occupant.h"
+#include "capture/rtit.h"
+#include "util/util.h"
+
+#define PTI_USER_HALF 0x1000ull
+
+/* In a cache key, roots and causes are told apart by a bit that no root has. */
+#define KEY_LOSS 2ull
+
+static bool in_guest(const struct occupant *cpu)
+{
+	return !cpu->loss && cpu->root & ROOT_GUEST;
+}
+
+/* Whether only the scheduler can tell what is loaded. */
+static bool is_blind(const struct occupant *cpu)
+{
+	return cpu->hides_roots && cpu->loss == PTWHO_GAP_UNSTATED;
+}
+
+static inline bool lacks_sideband(const struct occupant *cpu)
+{
+	const struct scene *scene = cpu->scene;
+
+	if (!(scene->host.flags & PTWHO_HOST_SIDEBAND))
+		return false;
+	/* Without its thread, a root may be a lazy one, unless user mode ran on it. */
+	return scene->blackout || cpu->open.start < cpu->late_until ||
+	       (!cpu->thread_serial && !cpu->in_user_half && !cpu->open.user_time);
+}
+
+static void identify(const struct occupant *cpu, uint8_t loss, struct identity *who)
+{
+	const struct ptwho_thread *thread = cpu->thread_serial ? &cpu->thread : NULL;
+	const struct owners *owners = &cpu->scene->owners;
+
+	*who = NOBODY;
+	if (loss) {
+		who->cause = loss;
+	} else if (in_guest(cpu)) {
+		identify_guest(owners, cpu->vmcs, cpu->root & ~ROOT_GUEST, who);
+	} else {
+		identify_host(owners, thread, cpu->loss ? cpu->thread.space.root : cpu->root, who);
+		if (cpu->hides_entries && who->vm_id) {
+			*who = NOBODY;
+			who->cause = PTWHO_GAP_UNSTATED;
+		}
+	}
+}
+
+static inline const struct identity *current_identity(struct occupant *cpu)
+{
+	uint64_t root = cpu->root, vmcs = 0, thread_serial = 0;
+	struct scene *scene = cpu->scene;
+	struct known_identity *known;
+	uint8_t loss = cpu->loss;
+
+	if (in_guest(cpu)) {
+		vmcs = cpu->vmcs;
+	} else {
+		if (unlikely(is_blind(cpu) && cpu->thread_serial))
+			loss = PTWHO_GAP_NONE;
+		if (unlikely(!loss && lacks_sideband(cpu)))
+			loss = PTWHO_GAP_SIDEBAND;
+		if (unlikely(loss))
+			root = (uint64_t)loss << 8 | KEY_LOSS;
+		else
+			thread_serial = cpu->thread_serial;
+	}
+
+	known = &scene->known[((root ^ vmcs << 7) + thread_serial) * 0x9e3779b97f4a7c15 >> 55];
+	if (unlikely(known->root != root || known->vmcs != vmcs ||
+		     known->thread_serial != thread_serial ||
+		     known->generation != scene->owners.generation)) {
+		*known = (struct known_identity){ root, vmcs, thread_serial,
+						  scene->owners.generation };
+		identify(cpu, loss, &known->who);
+		known->who.serial = ++scene->serial;
+	}
+	return &known->who;
+}
+
+const struct identity *occupant_identity(struct occupant *cpu)
+{
+	return current_identity(cpu);
+}
+
+static inline void count_user_time(struct occupant *cpu, uint64_t time)
+{
+	if (cpu->in_user_half)
+		cpu->open.user_time += time - cpu->user_since;
+	cpu->user_since = time;
+}
+
+/* The instants around a start or a stop of tracing are no news. */
+static bool is_void(const struct occupant *cpu)
+{
+	return cpu->open.start == cpu->open.end &&
+	       (cpu->loss == PTWHO_GAP_OFFLINE ||
+		(cpu->loss == PTWHO_GAP_UNSTATED && !cpu->open.bytes));
+}
+
+/* Ends the open span and opens the next. */
+static inline int cut(struct occupant *cpu, uint64_t time, bool estimated)
+{
+	struct span *span = &cpu->open;
+	int err = 0;
+
+	time = max_u64(time, cpu->user_since);
+	count_user_time(cpu, time);
+	span->end = time;
+	span->bytes = cpu->offset > span->offset ? cpu->offset - span->offset : 0;
+	span->estimated |= estimated;
+
+	if (likely(cpu->has_open && !(cpu->loss && is_void(cpu)))) {
+		span->who = current_identity(cpu);
+		for (struct listener *to = cpu->scene->listeners; to && !err; to = to->next)
+			err = to->span ? to->span(to, span) : 0;
+	}
+	span->start = time;
+	span->offset = cpu->offset;
+	span->user_time = 0;
+	span->estimated = estimated;
+	return err;
+}
+
+int occupant_cut(struct occupant *cpu, uint64_t time)
+{
+	/* Time offline counts only if tracing resumes. */
+	if (cpu->loss == PTWHO_GAP_OFFLINE || time <= cpu->open.start)
+		return 0;
+	return cut(cpu, time, false);
+}
+
+static void set_thread(struct occupant *cpu, const struct ptwho_thread *thread)
+{
+	cpu->thread = *thread;
+	cpu->thread_serial = ++cpu->scene->serial;
+}
+
+static void admit_incoming(struct occupant *cpu)
+{
+	if (cpu->has_incoming)
+		set_thread(cpu, &cpu->incoming);
+	cpu->has_incoming = false;
+}
+
+static inline int take_root(struct occupant *cpu, const struct step *step)
+{
+	uint64_t root = step->value, user_half = 0;
+	int err;
+
+	/*
+	 * Bits 11:5 are address bits only under PAE, which a guest may use but a 64-bit host does
+	 * not. There they are PCID bits, which Skylake lets through: Linux sets bit 11 in user
+	 * mode.
+	 */
+	if (!(root & ROOT_GUEST)) {
+		user_half = cpu->scene->host.flags & PTWHO_HOST_PTI ? root & PTI_USER_HALF : 0;
+		root &= ~(user_half | 0xfff);
+	}
+
+	if (root == cpu->root && !cpu->loss) {
+		count_user_time(cpu, max_u64(step->time, cpu->user_since));
+		cpu->in_user_half = user_half;
+		return 0;
+	}
+
+	err = cut(cpu, step->time, step->flags & STEP_ESTIMATED);
+	cpu->loss = PTWHO_GAP_NONE;
+	cpu->root = root;
+	cpu->in_user_half = user_half;
+	if (cpu->has_incoming && !(root & ROOT_GUEST) && thread_runs_on(&cpu->incoming, root))
+		admit_incoming(cpu);
+	return err;
+}
+
+static int lose_context(struct occupant *cpu, const struct step *step, enum ptwho_gap_cause cause)
+{
+	int err = cut(cpu, step->time, step->flags & STEP_ESTIMATED);
+
+	cpu->has_open = true;
+	cpu->loss = cause;
+	cpu->root = 0;
+	cpu->vmcs = 0;
+	cpu->in_user_half = false;
+	admit_incoming(cpu);
+	return err;
+}
+
+static int take_rare_step(struct occupant *cpu, const struct step *step)
+{
+	int err = 0;
+
+	switch (step->kind) {
+	case STEP_VMCS:
+		/* Only a PSB+ can change it inside a guest. */
+		if (in_guest(cpu))
+			err = cut(cpu, step->time, step->flags & STEP_ESTIMATED);
+		cpu->vmcs = step->value;
+		return err;
+	case STEP_LOSS:
+		return lose_context(cpu, step, step->value);
+	case STEP_BEGIN:
+		if (!cpu->has_open)
+			cpu->user_since = 0;
+		return lose_context(cpu, step, PTWHO_GAP_UNSTATED);
+	case STEP_END:
+		return lose_context(cpu, step, PTWHO_GAP_OFFLINE);
+	default:
+		return 0;
+	}
+}
+
+static int tell_step(const struct occupant *cpu, const struct step *step)
+{
+	int err = 0;
+
+	for (struct listener *to = cpu->scene->listeners; to && !err; to = to->next) {
+		if (to->step && step->kind != STEP_GUEST_TSC)
+			err = to->step(to, cpu->open.cpu, step);
+	}
+	return err;
+}
+
+int occupant_take_steps(struct occupant *cpu, const struct step *steps, size_t count)
+{
+	int err = 0;
+
+	for (const struct step *step = steps; step < steps + count && !err; step++) {
+		/* A PSB+ has the steps of its packets before those that stand at its start. */
+		if (step->kind != STEP_PACKET)
+			cpu->offset = step->offset;
+		if (unlikely(step->kind != STEP_ROOT))
+			err = take_rare_step(cpu, step);
+		else if (likely(!cpu->hides_roots))
+			err = take_root(cpu, step);
+		else if (cpu->loss != PTWHO_GAP_UNSTATED)
+			err = lose_context(cpu, step, PTWHO_GAP_UNSTATED);
+		if (unlikely(cpu->scene->step_listeners) && !err)
+			err = tell_step(cpu, step);
+	}
+	return err;
+}
+
+/* The first switch on a CPU tells who had been running, if only by its ids. */
+static void infer_thread(struct occupant *cpu, const struct ptwho_record *leaving)
+{
+	struct ptwho_thread thread = { leaving->pid, leaving->tid, .flags = PTWHO_THREAD_KERNEL };
+	struct identity owner = NOBODY;
+
+	if (leaving->tid) {
+		identify_host(&cpu->scene->owners, NULL, cpu->root, &owner);
+		if (cpu->loss || owner.pid != leaving->pid || leaving->tid != leaving->pid)
+			return;
+		thread.flags = 0;
+		thread.born = thread.process_born = owner.process_born;
+		thread.space = (struct ptwho_space){ cpu->root, owner.space_id };
+		memcpy(thread.comm, owner.comm, sizeof(thread.comm));
+	}
+	set_thread(cpu, &thread);
+}
+
+/*
+ * The two clocks may disagree by more than the time from sched_switch to the CR3 write, so the
+ * switch may be seen on either side of its PIP. The span ends at the PIP wherever there is one.
+ */
+static int take_switch(struct occupant *cpu, const struct ptwho_record *record,
+		       const struct ptwho_thread *next)
+{
+	bool root_came_first;
+	int err = 0;
+
+	if (cpu->has_incoming && !in_guest(cpu))
+		err = occupant_cut(cpu, cpu->incoming_time);
+	admit_incoming(cpu);
+	if (!cpu->thread_serial)
+		infer_thread(cpu, record);
+
+	if (!cpu->loss && (in_guest(cpu) || !thread_runs_on(next, cpu->root))) {
+		cpu->incoming = *next;
+		cpu->incoming_time = record->time;
+		cpu->has_incoming = true;
+		return err;
+	}
+
+	root_came_first = !cpu->loss && cpu->thread_serial && next->space.root == cpu->root &&
+			  !thread_runs_on(&cpu->thread, cpu->root) && cpu->thread.pid != next->pid;
+	if (!err && (!cpu->loss || is_blind(cpu)) && !root_came_first)
+		err = occupant_cut(cpu, record->time);
+	set_thread(cpu, next);
+	return err;
+}
+
+static void update_thread(struct occupant *cpu, const struct ptwho_thread *thread, int32_t old_tid)
+{
+	if (cpu->has_incoming && cpu->incoming.tid == old_tid)
+		cpu->incoming = *thread;
+	else if (cpu->thread_serial && cpu->thread.tid == old_tid)
+		set_thread(cpu, thread);
+}
+
+int occupant_take_record(struct occupant *cpu, const struct ptwho_record *record,
+			 const void *payload)
+{
+	struct ptwho_exec exec;
+	const struct ptwho_thread *thread = &exec.thread; /* with which each of these begins */
+
+	record_read(&exec, sizeof(exec), record, payload);
+	switch (record->type) {
+	case PTWHO_RECORD_SWITCH:
+		return take_switch(cpu, record, thread);
+	case PTWHO_RECORD_THREAD:
+		if (thread->flags & PTWHO_THREAD_RUNNING && !cpu->thread_serial &&
+		    !cpu->has_incoming)
+			set_thread(cpu, thread);
+		return 0;
+	case PTWHO_RECORD_EXEC:
+		update_thread(cpu, thread, exec.old_tid ?: thread->tid);
+		return 0;
+	case PTWHO_RECORD_RENAME:
+		update_thread(cpu, thread, thread->tid);
+		return 0;
+	default:
+		return 0;
+	}
+}
+
+void occupant_forget_thread(struct occupant *cpu)
+{
+	cpu->thread_serial = 0;
+	cpu->has_incoming = false;
+}
+
+void occupant_configure(struct occupant *cpu, const struct ptwho_cpu *setup)
+{
+	uint64_t ctl = setup->rtit_ctl;
+
+	/* With neither OS nor User, the settings are not known, as for a raw stream. */
+	cpu->hides_roots = (ctl & RTIT_USER && !(ctl & RTIT_OS)) || ctl & RTIT_CR3_FILTER;
+	cpu->hides_entries = cpu->hides_roots || (ctl & RTIT_OS && !(ctl & RTIT_USER));
+}
+
+void occupant_init(struct occupant *cpu, struct scene *scene, uint32_t number)
+{
+	*cpu = (struct occupant){ .scene = scene, .open.cpu = number, .loss = PTWHO_GAP_OFFLINE };
+}

@@ -1,0 +1,69 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Who occupies one CPU. The trace says which root is loaded and whether a guest runs; the scheduler
+ * says which thread runs. A span ends when either changes. It gets its identity only then, by which
+ * time the sideband that names a new process or vCPU has come.
+ */
+#ifndef ATTRIB_OCCUPANT_H
+#define ATTRIB_OCCUPANT_H
+
+#include "attrib/analysis.h"
+#include "attrib/owners.h"
+
+#define KNOWN_IDENTITIES 512
+
+/* An identity, with all that it was worked out from. */
+struct known_identity {
+	uint64_t root, vmcs, thread_serial, generation;
+	struct identity who;
+};
+
+/* What all CPUs share. */
+struct scene {
+	struct ptwho_host host;
+	struct owners owners;
+	struct listener *listeners;
+	bool step_listeners;
+	uint64_t serial;       /* the last one given to an identity or a thread */
+	unsigned int blackout; /* losses of sideband that are in force */
+	struct known_identity known[KNOWN_IDENTITIES];
+};
+
+struct occupant {
+	struct scene *scene;
+	struct span open; /* .who, .end and .bytes are filled in when it ends */
+	bool has_open;
+	uint64_t offset; /* of the last step */
+
+	uint8_t loss; /* why .root is not known, or PTWHO_GAP_NONE */
+	uint64_t root;
+	uint64_t vmcs; /* or 0 */
+	bool in_user_half;
+	uint64_t user_since;
+
+	/* With some settings the trace shows no roots, or not every VM entry. */
+	bool hides_roots, hides_entries;
+	/* This CPU's trace came after the sideband of its time had been taken. */
+	uint64_t late_until;
+
+	struct ptwho_thread thread;
+	uint64_t thread_serial; /* 0 while .thread is not known */
+	/* sched_switch fires before the new root is loaded, so its thread waits here for that. */
+	struct ptwho_thread incoming;
+	uint64_t incoming_time;
+	bool has_incoming;
+};
+
+void occupant_init(struct occupant *cpu, struct scene *scene, uint32_t number);
+void occupant_configure(struct occupant *cpu, const struct ptwho_cpu *setup);
+
+/* These return 0 or a listener's error. */
+int occupant_take_steps(struct occupant *cpu, const struct step *steps, size_t count);
+int occupant_take_record(struct occupant *cpu, const struct ptwho_record *record,
+			 const void *payload);
+int occupant_cut(struct occupant *cpu, uint64_t time);
+
+void occupant_forget_thread(struct occupant *cpu);
+const struct identity *occupant_identity(struct occupant *cpu);
+
+#endif /* ATTRIB_OCCUPANT_H */

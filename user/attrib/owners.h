@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Who owns each page-table root and each VMCS, as of the sideband taken so far. Only what is alive
+ * is kept: the analysis asks in time order, so the past is never needed.
+ */
+#ifndef ATTRIB_OWNERS_H
+#define ATTRIB_OWNERS_H
+
+#include "attrib/span.h"
+#include "util/map.h"
+
+struct owners {
+	struct map spaces;	 /* root to struct space_owner */
+	struct map vcpus;	 /* VMCS to struct ptwho_vcpu */
+	struct map vcpu_threads; /* tid to the VMCS of its vCPU */
+	uint64_t generation;	 /* changes whenever an answer might */
+};
+
+void owners_init(struct owners *owners);
+void owners_done(struct owners *owners);
+
+/* Steps over records that say nothing of owners. Returns 0 or -ENOMEM. */
+int owners_put(struct owners *owners, const struct ptwho_record *record, const void *payload);
+
+/* After lost sideband, any root may have changed hands. */
+void owners_forget_spaces(struct owners *owners);
+
+/* These fill in an identity that begins as NOBODY. */
+void identify_guest(const struct owners *owners, uint64_t vmcs, uint64_t root,
+		    struct identity *who);
+/* @thread is the one that the scheduler had on the CPU, or NULL if that is not known. */
+void identify_host(const struct owners *owners, const struct ptwho_thread *thread, uint64_t root,
+		   struct identity *who);
+
+/* Kernel threads and threads past exit_mm() run on whichever root is loaded. */
+static inline bool thread_runs_on(const struct ptwho_thread *thread, uint64_t root)
+{
+	return thread->space.root == root || !thread->space.root ||
+	       thread->flags & PTWHO_THREAD_KERNEL;
+}
+
+#endif /* ATTRIB_OWNERS_H */

@@ -1,0 +1,70 @@
+/* SPDX-License-Identifier: MIT */
+/* What attribution yields: spans of one CPU's time, each with who ran. */
+#ifndef ATTRIB_SPAN_H
+#define ATTRIB_SPAN_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include <ptwho/record.h>
+
+#define NO_ID	      (-1)
+#define NO_ADDRESS    UINT64_MAX
+#define VM_NAME_BYTES 64
+
+enum where {
+	WHERE_UNKNOWN,
+	WHERE_HOST,
+	WHERE_GUEST,
+};
+
+#define IDENTITY_LAZY	(1u << 0) /* .cr3 is loaded, but is not this thread's own */
+#define IDENTITY_KERNEL (1u << 1) /* a kernel thread */
+#define IDENTITY_IDLE	(1u << 2)
+#define IDENTITY_NESTED (1u << 3) /* an L2 guest of .vcpu */
+
+/*
+ * A plain value. What is not known is NO_ID, NO_ADDRESS, 0 or "". On the host, the VM's fields are
+ * set for a thread that runs a vCPU. In a guest, .pid, .tid and the comms are the guest's own.
+ */
+struct identity {
+	uint64_t serial; /* identities with equal serials are equal; not so the reverse */
+	uint64_t cr3;
+	uint64_t vmcs;
+
+	/* Pages and ids are reused. These tell their lives apart. */
+	uint64_t space_id;
+	uint64_t vm_id;
+	uint64_t process_born;
+	uint64_t thread_born;
+
+	int32_t pid;
+	int32_t tid;
+	int32_t vm_pid;
+	int32_t vcpu;
+	uint8_t where;
+	uint8_t cause; /* enum ptwho_gap_cause, for WHERE_UNKNOWN */
+	uint8_t flags;
+	char comm[PTWHO_COMM_BYTES + 1];
+	char process_comm[PTWHO_COMM_BYTES + 1];
+	char vm[VM_NAME_BYTES];
+};
+
+#define NOBODY                                  \
+	((struct identity){ .cr3 = NO_ADDRESS,  \
+			    .vmcs = NO_ADDRESS, \
+			    .pid = NO_ID,       \
+			    .tid = NO_ID,       \
+			    .vm_pid = NO_ID,    \
+			    .vcpu = NO_ID })
+
+struct span {
+	const struct identity *who; /* only lent */
+	uint64_t start, end;
+	uint64_t user_time; /* the part spent on the user half of a PTI pair */
+	uint64_t offset, bytes;
+	uint32_t cpu;
+	bool estimated; /* its start or its end */
+};
+
+#endif /* ATTRIB_SPAN_H */

@@ -1,0 +1,152 @@
+// SPDX-License-Identifier: MIT
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "capture/names.h"
+#include "cli/study.h"
+#include "util/parse.h"
+#include "util/util.h"
+
+#define MOST_THREADS 1024
+
+static const char *set_threads(void *field, const char *value)
+{
+	uint64_t *threads = field;
+
+	if (!parse_number(value, threads) || !*threads || *threads > MOST_THREADS)
+		return "a number from 1 to 1024";
+	return NULL;
+}
+
+static const struct option_spec study_options[] = {
+	{ "threads", "N", "Use at most N threads", set_threads, offsetof(struct study, threads) },
+	{},
+};
+
+void study_begin(struct study *study, const struct command *command, const struct option_group *own,
+		 int argc, char **argv)
+{
+	const struct option_group groups[] = {
+		own ? *own : (struct option_group){ (const struct option_spec[]){ {} } },
+		{ output_options, &study->format },
+		{ study_options, study },
+		{ reading_options, &study->reading },
+		{},
+	};
+	int first;
+
+	*study = (struct study){};
+	first = options_parse(command, groups, argc, argv);
+	reading_set_operands(&study->reading, command, argc - first, argv + first);
+
+	if (analysis_new(&study->analysis))
+		cli_need(NULL);
+	losses_init(&study->losses);
+	analysis_listen(study->analysis, &study->losses.listener);
+}
+
+int study_run(struct study *study)
+{
+	const char *name = reading_name(&study->reading);
+	int status = reading_run(&study->reading, analysis_sink(study->analysis));
+	int err;
+
+	if (status)
+		return status;
+	err = analysis_finish(study->analysis);
+	if (err)
+		return ferror(stdout) ? EXIT_FAILURE : cli_error("%s: %s", name, strerror(-err));
+	if (!study->losses.bytes)
+		return cli_error(
+			"%s holds no trace that can be decoded; record again, and run 'ptwho check' if it stays empty",
+			name);
+	return 0;
+}
+
+static void warn_of_losses(struct study *study)
+{
+	const struct losses *losses = &study->losses;
+	const struct loss *unstated = &losses->by_cause[PTWHO_GAP_UNSTATED];
+
+	for (unsigned int cause = 0; cause < PTWHO_GAP_CAUSES; cause++) {
+		const struct loss *loss = &losses->by_cause[cause];
+
+		if (!loss->count || !gap_cause_advice(cause))
+			continue;
+		cli_warning("%" PRIu64 " gap%s, %s in all (%s): %s", loss->count,
+			    loss->count == 1 ? "" : "s", study_format_time(study, loss->time).text,
+			    gap_cause_name(cause), gap_cause_advice(cause));
+		study->reading.lossy = true;
+	}
+	if (unstated->bytes == losses->bytes)
+		cli_warning(
+			"the trace never says what runs, since it has no PIP packet; trace the kernel too, not only user mode");
+	if (!losses->total)
+		cli_warning(
+			"the trace has no host time stamps to measure by, so go by its bytes; enable TSC packets to get times");
+	if (analysis_host(study->analysis)->flags & PTWHO_HOST_TSC_UNSTABLE)
+		cli_warning("the host's TSC was unstable, so times within a tick may be off");
+}
+
+int study_end(struct study *study, int status)
+{
+	if (!status)
+		warn_of_losses(study);
+	analysis_free(study->analysis);
+	return status ?: reading_status(&study->reading);
+}
+
+const char *study_clock_name(const struct study *study)
+{
+	return analysis_host(study->analysis)->flags & PTWHO_HOST_HAS_CLOCK ? "monotonic" : "tsc";
+}
+
+struct short_text study_format_time(const struct study *study, uint64_t time)
+{
+	const struct ptwho_host *host = analysis_host(study->analysis);
+	struct short_text out;
+
+	if (host->flags & PTWHO_HOST_HAS_CLOCK)
+		return format_duration(time);
+	if (host->tsc_khz)
+		return format_duration((__uint128_t)time * NSEC_PER_MSEC / host->tsc_khz);
+	snprintf(out.text, sizeof(out.text), "%" PRIu64 " ticks", time);
+	return out;
+}
+
+void study_time_cell(const struct study *study, struct table *table, const char *key, uint64_t time)
+{
+	if (table_format(table) == OUTPUT_TABLE)
+		table_quantity(table, key, time, study_format_time(study, time).text);
+	else
+		table_number(table, key, time);
+}
+
+static void address_cell(struct table *table, const char *key, uint64_t address)
+{
+	if (address == NO_ADDRESS)
+		table_null(table, key);
+	else
+		table_hex(table, key, address);
+}
+
+void identity_cells(struct table *table, const struct identity *who)
+{
+	static const char *const places[] = {
+		[WHERE_UNKNOWN] = "unknown",
+		[WHERE_HOST] = "host",
+		[WHERE_GUEST] = "guest",
+	};
+
+	/* Unknown time always has a cause. A row for a whole CPU is in no one place. */
+	table_text(table, "where", who->where || who->cause ? places[who->where] : NULL);
+	address_cell(table, "cr3", who->cr3);
+	address_cell(table, "vmcs", who->vmcs);
+	table_text(table, "vm", *who->vm ? who->vm : NULL);
+	table_id(table, "vm_pid", who->vm_pid);
+	table_id(table, "vcpu", who->vcpu);
+	table_bool(table, "nested", who->flags & IDENTITY_NESTED);
+	table_id(table, "pid", who->pid);
+	table_id(table, "tid", who->tid);
+	table_text(table, "comm", *who->comm ? who->comm : NULL);
+}

@@ -1,0 +1,43 @@
+/* SPDX-License-Identifier: MIT */
+/* What the commands that attribute a file share: the run itself, its warnings and its columns. */
+#ifndef CLI_STUDY_H
+#define CLI_STUDY_H
+
+#include "cli/reading.h"
+#include "cli/table.h"
+#include "sink/losses.h"
+#include "util/text.h"
+
+struct study {
+	struct reading reading;
+	enum output_format format;
+	uint64_t threads; /* the most to use, or 0 for one a core */
+	struct analysis *analysis;
+	struct losses losses;
+};
+
+/*
+ * Parses the shared options and @own, which may be NULL, and makes the analysis. The command then
+ * adds its listeners. Exits on a usage error.
+ */
+void study_begin(struct study *study, const struct command *command, const struct option_group *own,
+		 int argc, char **argv);
+
+/* Attributes the whole input. Returns 0, or an exit status after saying what went wrong. */
+int study_run(struct study *study);
+
+/* After the result is printed: warns of what was lost, frees the analysis, gives the exit status.
+ */
+int study_end(struct study *study, int status);
+
+const char *study_clock_name(const struct study *study);
+struct short_text study_format_time(const struct study *study, uint64_t time);
+
+/* A length of time: on the file's clock for scripts, with a unit for people. */
+void study_time_cell(const struct study *study, struct table *table, const char *key,
+		     uint64_t time);
+
+/* The cells from "where" to "comm". */
+void identity_cells(struct table *table, const struct identity *who);
+
+#endif /* CLI_STUDY_H */

@@ -1,0 +1,64 @@
+/* SPDX-License-Identifier: MIT */
+/* Follows one CPU's marks: notes each change as a step, and finds the anchors that date them. */
+#ifndef CLOCK_CLOCK_H
+#define CLOCK_CLOCK_H
+
+#include <ptwho/record.h>
+
+#include "clock/crystal.h"
+#include "clock/dating.h"
+#include "packet/scan.h"
+#include "util/map.h"
+
+#define NOT_STATED UINT64_MAX
+
+/* A PSB+ has its packets in no fixed order, so it is read at its end. */
+struct psb_state {
+	bool open;
+	uint64_t offset;
+	uint64_t tma, root, vmcs; /* or NOT_STATED */
+	struct anchor stamp;	  /* .tsc is the packet's 56 bits, or NOT_STATED */
+};
+
+struct clock {
+	struct dating dating;
+	struct crystal crystal;
+	struct position at;
+	struct psb_state psb;
+	const struct map *guest_tscs; /* VMCS address to struct guest_tsc */
+	uint64_t root, vmcs;	      /* or NOT_STATED */
+	uint64_t host_tsc;	      /* of the last TSC packet or pause that was believed */
+	uint64_t step_cycles;	      /* .at.cycles at the last step */
+	uint32_t units_per_cycle;
+	uint32_t nonturbo_ratio;
+	int last_mtc; /* or -1 */
+	uint8_t cbr;
+	uint8_t loss;	   /* why .root is not stated */
+	bool supervised;   /* records date this stream too, so its time never jumps */
+	bool begun;	   /* STEP_BEGIN is queued, and no STEP_END since */
+	bool paused;	   /* no TSC since tracing was off */
+	bool tma_expected; /* the last mark was a host TSC */
+	bool seen_vmcs;
+};
+
+/* The most steps that one mark, or one of the calls below, adds. The caller makes the room. */
+#define STEPS_PER_MARK 5
+
+void clock_init(struct clock *clock, struct step_queue *queue, const struct map *guest_tscs);
+void clock_configure(struct clock *clock, const struct ptwho_cpu *cpu, bool supervised);
+
+void clock_take_marks(struct clock *clock, const struct mark *marks, size_t count);
+
+/* Takes the sums that scanner_finish() gave, and the stream's offset. */
+void clock_take_tail(struct clock *clock, const struct mark *tail, uint64_t offset);
+
+/* Tracing was off here, at host time @tsc. It begins, if it had not. */
+void clock_pause(struct clock *clock, uint64_t tsc);
+
+/* Trace is missing here. */
+void clock_lose(struct clock *clock, enum ptwho_gap_cause cause);
+
+/* Tracing ends here. Every step is dated afterwards. */
+void clock_end(struct clock *clock);
+
+#endif /* CLOCK_CLOCK_H */
