@@ -10,6 +10,7 @@
 	X(record) \
 	X(report) \
 	X(timeline) \
+	X(packets) \
 	X(info) \
 	/* end */
 /* clang-format on */
