@@ -285,6 +285,7 @@ static void decode_each(struct ptwho_decoder *decoder, struct piece *piece, size
 static size_t take_batch(struct ptwho_decoder *decoder, const struct batch *batch, uint64_t offset)
 {
 	struct decode *decode = &decoder->decode;
+	size_t sound = batch->end, taken = batch->end;
 	struct ptwho_packet packet;
 
 	for (size_t i = 0; i < batch->stop_count; i++) {
@@ -292,10 +293,15 @@ static size_t take_batch(struct ptwho_decoder *decoder, const struct batch *batc
 
 		decode->context.offset = offset + at;
 		size = deliver_next(decoder, batch->bytes + at, &packet);
-		if (size != batch->sizes[at] || decode->framing.item_bytes)
-			return at + size;
+		if (size != batch->sizes[at] || decode->framing.item_bytes) {
+			sound = at;
+			taken = at + size;
+			break;
+		}
 	}
-	return batch->end;
+	if (decoder->counter)
+		batch_count(batch, sound, decoder->counter->packets);
+	return taken;
 }
 
 static bool may_go_fast(const struct decode *decode, const struct piece *piece)
@@ -321,8 +327,6 @@ static void decode_batches(struct ptwho_decoder *decoder, struct piece *piece)
 		batch_frame(&batch, piece->bytes + piece->done, piece->size - piece->done,
 			    batch_next_reach(used), decoder->stop_at, decode->framing.errata);
 		used = take_batch(decoder, &batch, piece->offset + piece->done);
-		if (decoder->counter)
-			batch_count(&batch, used, decoder->counter->packets);
 		piece->done += used;
 		dense_batches =
 			used < batch.stop_count * DENSE_BYTES_PER_STOP ? dense_batches + 1 : 0;
