@@ -38,16 +38,19 @@ void rig_near_branch(unsigned cpu, unsigned what, const bxInstruction_c *instruc
 void rig_retired(unsigned cpu, const bxInstruction_c *instruction);
 
 extern "C" uint8_t ptm_wants[];
-enum { RIG_WANT_BRANCHES = 1, RIG_WANT_RETIRED = 2 };
+enum {
+	RIG_WANT_BRANCHES = 1,
+	RIG_WANT_RETIRED = 2
+};
 #define RIG_IF_WANTED(cpu, what, call) \
 	(__builtin_expect(ptm_wants[cpu] & (what), 0) ? (call) : (void)0)
 
-#define BX_INSTR_INITIALIZE(cpu) rig_cpu_created(cpu)
-#define BX_INSTR_RESET(cpu, type) rig_cpu_reset(cpu, type)
-#define BX_INSTR_HLT(cpu) rig_halt(cpu)
-#define BX_INSTR_MWAIT(cpu, address, size, flags) rig_mwait(cpu, flags)
-#define BX_INSTR_TLB_CNTRL(cpu, what, value) rig_paging_changed(cpu, what)
-#define BX_INSTR_VMEXIT(cpu, reason, qualification) rig_vm_exiting(cpu, reason, qualification)
+#define BX_INSTR_INITIALIZE(cpu)				 rig_cpu_created(cpu)
+#define BX_INSTR_RESET(cpu, type)				 rig_cpu_reset(cpu, type)
+#define BX_INSTR_HLT(cpu)					 rig_halt(cpu)
+#define BX_INSTR_MWAIT(cpu, address, size, flags)		 rig_mwait(cpu, flags)
+#define BX_INSTR_TLB_CNTRL(cpu, what, value)			 rig_paging_changed(cpu, what)
+#define BX_INSTR_VMEXIT(cpu, reason, qualification)		 rig_vm_exiting(cpu, reason, qualification)
 #define BX_INSTR_FAR_BRANCH(cpu, what, from_cs, from, to_cs, to) rig_far_branch(cpu, what, from, to)
 #define BX_INSTR_UCNEAR_BRANCH(cpu, what, from, to) \
 	RIG_IF_WANTED(cpu, RIG_WANT_BRANCHES, rig_near_branch(cpu, what, i))

@@ -25,7 +25,8 @@ void rig_register_ram(Bit8u *start, Bit64u size)
 		return;
 
 	FILE *file = rig_open("snapshot/ram", "rb");
-	if (mmap(ram, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED, fileno(file), 0) != ram)
+	if (mmap(ram, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED, fileno(file), 0) !=
+	    ram)
 		rig_die("cannot map the snapshot: %s", strerror(errno));
 	fclose(file);
 }

@@ -2,9 +2,9 @@
 /*
  * The simulated machine's end of a run.
  *
- *   rigctl ready            waits at the snapshot point, unpacks the input, prints the boot's number
- *   rigctl run COMMAND...   relays its output, sends /work/out and ends the run with its status
- *   rigctl kexec            boots /boot/vmlinuz, after which the script runs again
+ *   rigctl ready            waits at the snapshot point, unpacks the input, prints the boot's
+ * number rigctl run COMMAND...   relays its output, sends /work/out and ends the run with its
+ * status rigctl kexec            boots /boot/vmlinuz, after which the script runs again
  *
  * Files travel as cpio archives. The simulator copies their data straight to and from mapped pages,
  * since under SMAP it walks the page tables for every byte that read() or write() copies.
@@ -254,7 +254,8 @@ static int run(char **command)
 
 static int kexec(void)
 {
-	int kernel = open("/boot/vmlinuz", O_RDONLY), initramfs = open("/boot/initrd.img", O_RDONLY);
+	int kernel = open("/boot/vmlinuz", O_RDONLY),
+	    initramfs = open("/boot/initrd.img", O_RDONLY);
 	FILE *file = fopen("/proc/cmdline", "r");
 	char arguments[2048];
 
