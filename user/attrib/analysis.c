@@ -40,6 +40,7 @@ struct analysis {
 	struct record_sink sink;
 	struct scene scene;
 	struct map guest_tscs; /* the latest news, for the clocks, which run ahead of .now */
+	struct selection *selection;
 	struct cpu *cpus[PTWHO_MAX_CPUS];
 	struct cpu *first_cpu;
 
@@ -225,6 +226,24 @@ static int take_what_is_due(struct analysis *analysis, uint64_t reached)
 	return take_until(analysis, common - (analysis->records || analysis->first_cpu->next));
 }
 
+/* A recording begins with its first step. */
+static int resolve_selection(struct analysis *analysis)
+{
+	struct selection *selection = analysis->selection;
+
+	if (!selection || selection->resolved || !analysis->cpus_with_steps.count)
+		return 0;
+	return selection_resolve(selection, &analysis->scene.host,
+				 heap_time(&analysis->cpus_with_steps), 0);
+}
+
+static bool has_enough(const struct analysis *analysis)
+{
+	const struct selection *selection = analysis->selection;
+
+	return selection && selection->resolved && analysis->now > selection->end;
+}
+
 static int put_slice(struct analysis *analysis, struct cpu *cpu, const struct ptwho_record *record,
 		     const void *payload)
 {
@@ -237,7 +256,8 @@ static int put_slice(struct analysis *analysis, struct cpu *cpu, const struct pt
 	analysis->newest = max_u64(analysis->newest, stream->reached);
 	if (!was_active && stream->active && analysis->scene.host.flags & PTWHO_HOST_HAS_CLOCK)
 		analysis->grace_until = max_u64(stream->reached, record->time) + START_GRACE_NS;
-	return take_what_is_due(analysis, stream->reached);
+	err = resolve_selection(analysis) ?: take_what_is_due(analysis, stream->reached);
+	return !err && has_enough(analysis) ? SINK_HAS_ENOUGH : err;
 }
 
 static int put_stream_record(struct analysis *analysis, const struct ptwho_record *record,
@@ -340,7 +360,7 @@ int analysis_finish(struct analysis *analysis)
 		err = stream_finish(&cpu->stream) ?: review_cpu(analysis, cpu);
 		analysis->newest = max_u64(analysis->newest, cpu->stream.reached);
 	}
-	return err ?: take_until(analysis, UINT64_MAX);
+	return err ?: resolve_selection(analysis) ?: take_until(analysis, UINT64_MAX);
 }
 
 int analysis_cut(struct analysis *analysis)
@@ -376,6 +396,11 @@ void analysis_listen(struct analysis *analysis, struct listener *listener)
 	listener->next = NULL;
 	*link = listener;
 	analysis->scene.step_listeners |= listener->step != NULL;
+}
+
+void analysis_select(struct analysis *analysis, struct selection *selection)
+{
+	analysis->selection = selection;
 }
 
 struct record_sink *analysis_sink(struct analysis *analysis)

@@ -8,7 +8,7 @@
 #ifndef ATTRIB_ANALYSIS_H
 #define ATTRIB_ANALYSIS_H
 
-#include "attrib/span.h"
+#include "attrib/selection.h"
 #include "capture/sink.h"
 #include "clock/step.h"
 
@@ -31,6 +31,12 @@ void analysis_free(struct analysis *analysis);
 
 /* Before the first record. Listeners are called in the order in which they were added. */
 void analysis_listen(struct analysis *analysis, struct listener *listener);
+
+/*
+ * Resolves @selection, if it is not yet, as soon as the recording's start is known, and stops the
+ * source with SINK_HAS_ENOUGH once its end has passed. It filters nothing: see selector.h.
+ */
+void analysis_select(struct analysis *analysis, struct selection *selection);
 
 struct record_sink *analysis_sink(struct analysis *analysis);
 

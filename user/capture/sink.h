@@ -10,9 +10,13 @@
 #ifndef CAPTURE_SINK_H
 #define CAPTURE_SINK_H
 
+#include <errno.h>
 #include <string.h>
 
 #include <ptwho/record.h>
+
+/* A sink's way to say that the rest of the input is of no use to it. */
+#define SINK_HAS_ENOUGH (-ECANCELED)
 
 struct record_sink {
 	/* The payload is only lent. A negative errno stops the source, which returns it. */

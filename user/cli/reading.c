@@ -143,6 +143,9 @@ static int explain_read(const struct reading *reading, int err)
 
 	if (ferror(stdout))
 		return EXIT_FAILURE;
+	if (reading->selection.problem)
+		return cli_error("--from and --to do not fit %s: %s", name,
+				 reading->selection.problem);
 	if (err == -ENODATA && !input->bytes)
 		return cli_error("%s is empty; make a capture with 'ptwho record'", name);
 	if (err == -ENODATA)
@@ -195,7 +198,9 @@ int reading_run(struct reading *reading, struct record_sink *sink)
 	err = input_read(fd, &reading->raw, sink, &reading->input);
 	if (!is_stdin(reading))
 		close(fd);
-	if (err)
+	if (err == SINK_HAS_ENOUGH)
+		reading->input.capture.ended = true;
+	else if (err)
 		return explain_read(reading, err);
 	warn_of_damage(reading);
 	return 0;

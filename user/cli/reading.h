@@ -3,7 +3,7 @@
 #ifndef CLI_READING_H
 #define CLI_READING_H
 
-#include "cli/options.h"
+#include "cli/select_options.h"
 #include "source/input.h"
 
 #define DEFAULT_CAPTURE "trace.ptwho"
@@ -12,6 +12,7 @@
 struct reading {
 	const char *path;
 	bool strict;
+	struct selection selection; /* for select_options */
 	struct raw_options raw;
 	struct input_state input;
 	bool lossy; /* part of the input was lost, and a warning has said so */

@@ -142,7 +142,7 @@ static int run_totals(struct study *study, const struct report_kind *kind)
 	int status;
 
 	totals_init(totals, kind->by);
-	analysis_listen(study->analysis, &totals->listener);
+	study_listen(study, &totals->listener);
 	status = study_run(study);
 	if (!status)
 		print_totals(study, kind, totals);

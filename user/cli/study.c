@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -29,6 +30,7 @@ void study_begin(struct study *study, const struct command *command, const struc
 	const struct option_group groups[] = {
 		own ? *own : (struct option_group){ (const struct option_spec[]){ {} } },
 		{ output_options, &study->format },
+		{ select_options, &study->reading.selection },
 		{ study_options, study },
 		{ reading_options, &study->reading },
 		{},
@@ -42,7 +44,16 @@ void study_begin(struct study *study, const struct command *command, const struc
 	if (analysis_new(&study->analysis))
 		cli_need(NULL);
 	losses_init(&study->losses);
-	analysis_listen(study->analysis, &study->losses.listener);
+	analysis_select(study->analysis, &study->reading.selection);
+	study_listen(study, &study->losses.listener);
+	study->selectors[0].keeps_unknown = true;
+}
+
+void study_listen(struct study *study, struct listener *listener)
+{
+	assert(study->selector_count < MOST_SELECTORS);
+	analysis_listen(study->analysis, selector_init(&study->selectors[study->selector_count++],
+						       &study->reading.selection, listener));
 }
 
 int study_run(struct study *study)
@@ -56,7 +67,7 @@ int study_run(struct study *study)
 	err = analysis_finish(study->analysis);
 	if (err)
 		return ferror(stdout) ? EXIT_FAILURE : cli_error("%s: %s", name, strerror(-err));
-	if (!study->losses.bytes)
+	if (!study->losses.bytes && selection_is_all(&study->reading.selection))
 		return cli_error(
 			"%s holds no trace that can be decoded; record again, and run 'ptwho check' if it stays empty",
 			name);
@@ -78,12 +89,17 @@ static void warn_of_losses(struct study *study)
 			    gap_cause_name(cause), gap_cause_advice(cause));
 		study->reading.lossy = true;
 	}
-	if (unstated->bytes == losses->bytes)
+	if (!selection_is_all(&study->reading.selection)) {
+		if (losses->total == losses->unattributed)
+			cli_warning(
+				"nothing that ran matches the selection; 'ptwho report' and 'ptwho info' show what the file holds");
+	} else if (unstated->bytes == losses->bytes) {
 		cli_warning(
 			"the trace never says what runs, since it has no PIP packet; trace the kernel too, not only user mode");
-	if (!losses->total)
+	} else if (!losses->total) {
 		cli_warning(
 			"the trace has no host time stamps to measure by, so go by its bytes; enable TSC packets to get times");
+	}
 	if (analysis_host(study->analysis)->flags & PTWHO_HOST_TSC_UNSTABLE)
 		cli_warning("the host's TSC was unstable, so times within a tick may be off");
 }

@@ -3,17 +3,22 @@
 #ifndef CLI_STUDY_H
 #define CLI_STUDY_H
 
+#include "attrib/selector.h"
 #include "cli/reading.h"
 #include "cli/table.h"
 #include "sink/losses.h"
 #include "util/text.h"
+
+#define MOST_SELECTORS 6
 
 struct study {
 	struct reading reading;
 	enum output_format format;
 	uint64_t threads; /* the most to use, or 0 for one a core */
 	struct analysis *analysis;
-	struct losses losses;
+	struct losses losses; /* of the selection, with all unknown time that might be part of it */
+	struct selector selectors[MOST_SELECTORS];
+	unsigned int selector_count;
 };
 
 /*
@@ -22,6 +27,12 @@ struct study {
  */
 void study_begin(struct study *study, const struct command *command, const struct option_group *own,
 		 int argc, char **argv);
+
+/*
+ * Adds a listener that hears only the spans, or parts of spans, that the options select. One that
+ * needs them all goes to analysis_listen(), and asks .reading.selection itself.
+ */
+void study_listen(struct study *study, struct listener *listener);
 
 /* Attributes the whole input. Returns 0, or an exit status after saying what went wrong. */
 int study_run(struct study *study);

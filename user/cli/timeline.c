@@ -15,6 +15,8 @@ struct timeline {
 
 static void start_cell(const struct timeline *timeline, uint64_t time)
 {
+	uint64_t origin = timeline->study.reading.selection.origin;
+	uint64_t distance = time < origin ? origin - time : time - origin;
 	char seconds[32];
 
 	if (timeline->study.format != OUTPUT_TABLE ||
@@ -22,8 +24,9 @@ static void start_cell(const struct timeline *timeline, uint64_t time)
 		table_number(timeline->table, "start", time);
 		return;
 	}
-	snprintf(seconds, sizeof(seconds), "%llu.%09llu s", time / NSEC_PER_SEC,
-		 time % NSEC_PER_SEC);
+	/* As --from and --to take it. */
+	snprintf(seconds, sizeof(seconds), "%s%llu.%09llu s", time < origin ? "-" : "",
+		 distance / NSEC_PER_SEC, distance % NSEC_PER_SEC);
 	table_quantity(timeline->table, "start", time, seconds);
 }
 
@@ -60,7 +63,7 @@ static int run(int argc, char **argv)
 
 	study_begin(&timeline.study, &timeline_command, NULL, argc, argv);
 	timeline.table = table_new(timeline.study.format);
-	analysis_listen(timeline.study.analysis, &timeline.listener);
+	study_listen(&timeline.study, &timeline.listener);
 	status = study_run(&timeline.study);
 	table_finish(timeline.table);
 	return study_end(&timeline.study, status);

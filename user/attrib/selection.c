@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: MIT
+#include <errno.h>
+#include <fnmatch.h>
+#include <string.h>
+
+#include "attrib/selection.h"
+#include "util/util.h"
+
+static uint64_t clamp_time(__int128_t time)
+{
+	return time < 0 ? 0 : time > UINT64_MAX ? UINT64_MAX : (uint64_t)time;
+}
+
+/* Returns NULL, or what is wrong. */
+static const char *resolve(const struct moment *moment, const struct ptwho_host *host,
+			   uint64_t origin, uint64_t last, uint64_t *time)
+{
+	bool has_clock = host->flags & PTWHO_HOST_HAS_CLOCK;
+	__int128_t length = moment->value;
+
+	if (moment->kind == MOMENT_CLOCK)
+		*time = moment->value;
+	if (moment->kind <= MOMENT_CLOCK)
+		return NULL;
+
+	if (moment->kind == MOMENT_DATE) {
+		*time = clamp_time(length - host->realtime_offset);
+		return has_clock ? NULL :
+				   "it has no wall clock; give a time after its start, or in ticks";
+	}
+	if (!has_clock && !host->tsc_khz)
+		return "its times are in ticks of unknown length; give plain ticks, or --tsc-khz";
+	if (!has_clock)
+		length = length * host->tsc_khz / NSEC_PER_MSEC;
+	if (moment->kind == MOMENT_BEFORE_END && !last)
+		return "its end is known only for captures in files; give a time after its start";
+	*time = clamp_time(moment->kind == MOMENT_AFTER_START ? origin + length : last - length);
+	return NULL;
+}
+
+int selection_resolve(struct selection *selection, const struct ptwho_host *host, uint64_t origin,
+		      uint64_t last)
+{
+	selection->resolved = true;
+	selection->origin = origin;
+	selection->start = 0;
+	selection->end = UINT64_MAX;
+	selection->problem = resolve(&selection->from, host, origin, last, &selection->start) ?:
+				     resolve(&selection->to, host, origin, last, &selection->end);
+	if (!selection->problem && selection->from.kind && selection->end <= selection->start)
+		selection->problem = "the range ends before it begins; swap the two";
+	return selection->problem ? -EDOM : 0;
+}
+
+static bool matches(const char *pattern, const char *name)
+{
+	return *name && (!strcmp(pattern, name) || !fnmatch(pattern, name, 0));
+}
+
+/* The kernel keeps only the first 15 bytes of a name, and people type all of it. */
+static bool matches_comm(const char *pattern, const char *comm)
+{
+	return matches(pattern, comm) || (strlen(comm) == PTWHO_COMM_BYTES - 1 &&
+					  !strncmp(pattern, comm, PTWHO_COMM_BYTES - 1));
+}
+
+static bool has_vm(const struct name_list *vms, const struct identity *who)
+{
+	for (unsigned int i = 0; i < vms->count; i++) {
+		uint64_t pid;
+
+		if (matches(vms->names[i], who->vm) ||
+		    (parse_number(vms->names[i], &pid) && who->vm_pid > 0 &&
+		     pid == (uint64_t)who->vm_pid))
+			return true;
+	}
+	return !vms->count;
+}
+
+static bool has_comm(const struct name_list *comms, const struct identity *who)
+{
+	for (unsigned int i = 0; i < comms->count; i++) {
+		if (matches_comm(comms->names[i], who->comm) ||
+		    matches_comm(comms->names[i], who->process_comm))
+			return true;
+	}
+	return !comms->count;
+}
+
+static bool has_pid(const struct pid_list *pids, const struct identity *who)
+{
+	for (unsigned int i = 0; i < pids->count; i++) {
+		if (pids->pids[i] == who->pid || pids->pids[i] == who->tid)
+			return true;
+	}
+	return !pids->count;
+}
+
+bool selection_has_identity(const struct selection *selection, const struct identity *who)
+{
+	return has_pid(&selection->pids, who) && has_vm(&selection->vms, who) &&
+	       has_comm(&selection->comms, who);
+}
+
+bool selection_clip(const struct selection *selection, uint64_t *start, uint64_t *end)
+{
+	if (!selection->resolved || *start == *end)
+		return selection_has_time(selection, *start);
+	*start = max_u64(*start, selection->start);
+	*end = min_u64(*end, selection->end);
+	return *start < *end;
+}
+
+bool selection_clip_span(const struct selection *selection, struct span *span)
+{
+	uint64_t whole = span->end - span->start;
+
+	if (!selection_has_cpu(selection, span->cpu) ||
+	    !selection_clip(selection, &span->start, &span->end))
+		return false;
+	if (span->end - span->start < whole)
+		span->user_time = (__uint128_t)span->user_time * (span->end - span->start) / whole;
+	return true;
+}

@@ -1,0 +1,86 @@
+/* SPDX-License-Identifier: MIT */
+/* Which part of a recording is wanted: by VM, process, name, CPU and time. */
+#ifndef ATTRIB_SELECTION_H
+#define ATTRIB_SELECTION_H
+
+#include "attrib/span.h"
+#include "util/parse.h"
+
+#define MOST_SELECTED 64
+
+enum moment_kind {
+	MOMENT_NONE,
+	MOMENT_CLOCK,	    /* a time on the recording's own clock */
+	MOMENT_AFTER_START, /* ns */
+	MOMENT_BEFORE_END,  /* ns */
+	MOMENT_DATE,	    /* ns since 1970 */
+};
+
+struct moment {
+	enum moment_kind kind;
+	uint64_t value;
+};
+
+struct name_list {
+	const char *names[MOST_SELECTED]; /* only lent */
+	unsigned int count;
+};
+
+struct pid_list {
+	int32_t pids[MOST_SELECTED];
+	unsigned int count;
+};
+
+/* All zeros selects everything. Within a list any may match, and each list that is set must. */
+struct selection {
+	struct name_list vms;	/* a name, a shell pattern, or the VMM's pid */
+	struct name_list comms; /* of a thread or its process; a name or a shell pattern */
+	struct pid_list pids;	/* of a thread or its process, on the host or in a guest */
+	struct cpu_list cpus;
+	struct moment from, to;
+
+	/* selection_resolve() sets these, before any listener is called. */
+	bool resolved;
+	uint64_t origin;     /* when the recording began */
+	uint64_t start, end; /* .end itself is left out */
+	const char *problem; /* why the moments mean nothing for this input */
+};
+
+/*
+ * Turns the moments into times. @last is the recording's last time, or 0 if that is not known.
+ * Returns 0, or -EDOM and sets .problem.
+ */
+int selection_resolve(struct selection *selection, const struct ptwho_host *host, uint64_t origin,
+		      uint64_t last);
+
+static inline bool selection_names_someone(const struct selection *selection)
+{
+	return selection->vms.count || selection->comms.count || selection->pids.count;
+}
+
+static inline bool selection_is_all(const struct selection *selection)
+{
+	return !selection_names_someone(selection) && !selection->cpus.count &&
+	       !selection->from.kind && !selection->to.kind;
+}
+
+/* What belongs to no CPU is not left out. */
+static inline bool selection_has_cpu(const struct selection *selection, uint32_t cpu)
+{
+	return !selection->cpus.count || cpu == PTWHO_NO_CPU || cpu_list_has(&selection->cpus, cpu);
+}
+
+static inline bool selection_has_time(const struct selection *selection, uint64_t time)
+{
+	return !selection->resolved || (time >= selection->start && time < selection->end);
+}
+
+bool selection_has_identity(const struct selection *selection, const struct identity *who);
+
+/* Cuts an interval down to the selected time. Returns false if nothing is left of it. */
+bool selection_clip(const struct selection *selection, uint64_t *start, uint64_t *end);
+
+/* The same for a span and its CPU. Its bytes stay whole; its user time shrinks in proportion. */
+bool selection_clip_span(const struct selection *selection, struct span *span);
+
+#endif /* ATTRIB_SELECTION_H */

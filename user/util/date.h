@@ -1,0 +1,21 @@
+/* SPDX-License-Identifier: MIT */
+/* Dates as people type them. */
+#ifndef UTIL_DATE_H
+#define UTIL_DATE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "util/text.h"
+
+/*
+ * "2026-03-01 14:05", "2026-03-01T14:05:30.5Z", "1 Mar 2026 2:05 pm", "Mar 1 14:05", "14:05",
+ * "yesterday 14:05", "10 minutes ago", "now", "@1772373900". Local time unless a zone follows.
+ * Forms that differ by country, such as 01/03/2026, are refused. Both times are ns since 1970.
+ */
+bool parse_date(const char *text, int64_t now, int64_t *ret);
+
+/* "2026-03-01 14:05:30", in local time. */
+struct short_text format_date(int64_t ns);
+
+#endif /* UTIL_DATE_H */
