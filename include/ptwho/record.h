@@ -35,9 +35,23 @@ enum ptwho_record_type {
 	PTWHO_RECORD_KERNEL_SPACE = 0x0208, /* struct ptwho_kernel_space */
 
 	PTWHO_RECORD_SWITCH = 0x0401, /* struct ptwho_switch */
+	PTWHO_RECORD_WAKE = 0x0402,   /* struct ptwho_wake */
 
 	PTWHO_RECORD_VCPU = 0x0501,	/* struct ptwho_vcpu: first seen, or a field changed */
 	PTWHO_RECORD_VCPU_END = 0x0502, /* struct ptwho_vcpu: its VMCS pages are free */
+
+	PTWHO_RECORD_VM_EXIT = 0x0503,	  /* struct ptwho_vm_exit */
+	PTWHO_RECORD_VCPU_STATE = 0x0504, /* struct ptwho_vcpu_state: in a dump, after the vCPU */
+	PTWHO_RECORD_VM = 0x0505,	  /* struct ptwho_vm: before its first vCPU */
+
+	PTWHO_RECORD_GUEST_SPACE = 0x0601,     /* struct ptwho_guest_space: new, or renamed */
+	PTWHO_RECORD_GUEST_SPACE_END = 0x0602, /* struct ptwho_guest_space */
+	PTWHO_RECORD_GUEST_FORGET = 0x0603,    /* struct ptwho_guest_forget */
+	/*
+	 * No payload. Guests' records come after the trace that they name. Those older than this
+	 * one have all been sent, so a reader should not attribute beyond it until the next.
+	 */
+	PTWHO_RECORD_GUEST_HORIZON = 0x0604,
 };
 
 struct ptwho_record {
@@ -61,6 +75,7 @@ struct ptwho_record {
 #define PTWHO_HOST_KVM		(1u << 2) /* vCPU records follow */
 #define PTWHO_HOST_TSC_UNSTABLE (1u << 3)
 #define PTWHO_HOST_HAS_CLOCK	(1u << 4) /* clock records follow */
+#define PTWHO_HOST_EXITS	(1u << 5) /* VM exits, and the wakes of vCPU threads, were asked for */
 
 /* The first record of every source. Strings are padded with NUL and may fill their field. */
 struct ptwho_host {
@@ -181,7 +196,21 @@ struct ptwho_switch {
 	__u32 reserved;
 };
 
-#define PTWHO_VCPU_NESTED (1u << 0) /* .vmcs runs the L2 guests of this vCPU */
+#define PTWHO_WAKE_NEW (1u << 0) /* for the first time, after its fork */
+
+/*
+ * A thread became ready. It may still be on a CPU, if it had not yet gone to sleep. The record's
+ * CPU, pid and tid say where the kernel queued it, which need not be where the waker ran.
+ */
+struct ptwho_wake {
+	__s32 pid;
+	__s32 tid;
+	__u32 cpu; /* in whose queue it waits */
+	__u32 flags;
+};
+
+#define PTWHO_VCPU_NESTED    (1u << 0) /* .vmcs runs the L2 guests of this vCPU */
+#define PTWHO_VCPU_LONG_MODE (1u << 1) /* so bits 11:5 of its CR3 are no part of the address */
 
 struct ptwho_vcpu {
 	__u64 vmcs;  /* physical address */
@@ -193,6 +222,64 @@ struct ptwho_vcpu {
 	__u32 vcpu;
 	__u32 flags;
 	char vmm_comm[PTWHO_COMM_BYTES];
+};
+
+/*
+ * A vCPU left its guest. There is no record of an entry: each exit dates the one before it, which
+ * halves the cost. That is the re-entry of the last exit if their sequence numbers are adjacent.
+ */
+struct ptwho_vm_exit {
+	__u64 vm_id;
+	__u64 entered;
+	__u32 vcpu;
+	__u32 reason;	/* the VMCS field: the basic reason is in bits 15:0 */
+	__u32 sequence; /* counts the thread's exits, those without a record too */
+	__u32 dropped;	/* its exits since its last record for which there was no room */
+	__u32 flags;	/* PTWHO_VCPU_NESTED */
+	__u32 reserved;
+};
+
+enum ptwho_run_state {
+	PTWHO_RUN_UNKNOWN,
+	PTWHO_RUN_RUNNING,
+	PTWHO_RUN_READY,
+	PTWHO_RUN_HALTED,  /* asleep until its guest has work */
+	PTWHO_RUN_BLOCKED, /* asleep for the host's reasons: I/O, a lock, a paused VM */
+};
+
+/* What the vCPU's thread is doing. Switches and wakes tell the rest. */
+struct ptwho_vcpu_state {
+	__s32 tid;
+	__u32 state;
+	__u32 cpu; /* where it runs, waits or last ran */
+	__u32 reserved;
+};
+
+#define PTWHO_VM_NAME_BYTES 64
+
+#define PTWHO_VM_SHADOW_PAGING (1u << 0) /* ept=0: the trace shows KVM's roots, not the guest's */
+
+struct ptwho_vm {
+	__u64 vm_id;
+	__s32 vm_pid;
+	__u32 flags;
+	char name[PTWHO_VM_NAME_BYTES]; /* empty if the VMM's command line gives none */
+};
+
+/* What a guest says of one of its address spaces. Only .vm_id and the time are the host's word. */
+struct ptwho_guest_space {
+	__u64 vm_id;
+	struct ptwho_space space;
+	__u64 user_root;    /* the other half of a PTI pair, or 0 */
+	__u64 process_born; /* on any clock: it only tells the users of one pid apart */
+	__s32 pid;
+	__u32 reserved;
+	char comm[PTWHO_COMM_BYTES];
+};
+
+/* All that the guest has said is void from here on. */
+struct ptwho_guest_forget {
+	__u64 vm_id;
 };
 
 #endif /* PTWHO_RECORD_H */

@@ -19,6 +19,7 @@ struct live {
 	/* A flight recorder's sideband. Otherwise, what the next recording begins with. */
 	struct history history;
 	uint64_t history_bytes;
+	unsigned int topics; /* those asked for */
 	bool overwrite;
 	bool begun; /* the host record and the history are sent */
 };
@@ -129,6 +130,7 @@ int live_open(struct live_config *config, struct live_failure *failure, struct l
 			rings > DEFAULT_HISTORY_FLOOR ? rings : DEFAULT_HISTORY_FLOOR;
 	}
 	live->history_bytes = config->history_bytes;
+	live->topics = config->topics;
 	live->overwrite = config->trace.flags & PTWHO_OVERWRITE;
 	*ret = live;
 	return 0;
@@ -171,6 +173,7 @@ static int send_beginning(const struct live *live, struct record_sink *sink)
 	host.flags = PTWHO_HOST_HAS_CLOCK | (info->flags & PTWHO_INFO_PTI ? PTWHO_HOST_PTI : 0) |
 		     (info->flags & PTWHO_INFO_TSC_UNSTABLE ? PTWHO_HOST_TSC_UNSTABLE : 0) |
 		     (topics & SIDEBAND_SWITCHES ? PTWHO_HOST_SIDEBAND : 0) |
+		     (live->topics & SIDEBAND_EXITS ? PTWHO_HOST_EXITS : 0) |
 		     (topics & SIDEBAND_VCPUS ? PTWHO_HOST_KVM : 0);
 	return record_put(sink, &record, &host) ?: history_replay(&live->history, sink);
 }

@@ -23,9 +23,12 @@ enum sideband_topic {
 	SIDEBAND_PROCESSES = 1 << 0, /* threads, fork, exec, exit, rename, address spaces */
 	SIDEBAND_SWITCHES = 1 << 1,  /* switches, and who runs at a dump */
 	SIDEBAND_VCPUS = 1 << 2,     /* from whenever kvm_intel is loaded */
+	SIDEBAND_EXITS = 1 << 3,     /* with SIDEBAND_VCPUS: VM exits, and wakes of vCPU threads */
+	SIDEBAND_WAKES = 1 << 4,     /* wakes of every thread */
 };
 
-#define SIDEBAND_ATTRIBUTION (SIDEBAND_PROCESSES | SIDEBAND_SWITCHES | SIDEBAND_VCPUS)
+#define SIDEBAND_ATTRIBUTION \
+	(SIDEBAND_PROCESSES | SIDEBAND_SWITCHES | SIDEBAND_VCPUS | SIDEBAND_EXITS)
 
 /* Each call is optional. */
 struct sideband_observer {

@@ -12,6 +12,13 @@ static bool ready(void)
 	return host_has_module("kvm_intel");
 }
 
+static void choose_programs(struct kvm_bpf *bpf, bool exits, bool has_wakes)
+{
+	bpf->rodata->wants_exits = exits;
+	bpf_program__set_autoload(bpf->progs.on_vm_exit, exits);
+	bpf_program__set_autoload(bpf->progs.on_vcpu_wakeup, exits && !has_wakes);
+}
+
 static int attach(struct sideband *sideband, unsigned int topics, void **ret_state)
 {
 	struct kvm_bpf *bpf;
@@ -22,6 +29,7 @@ static int attach(struct sideband *sideband, unsigned int topics, void **ret_sta
 	bpf = kvm_bpf__open();
 	if (!bpf)
 		return -errno;
+	choose_programs(bpf, topics & SIDEBAND_EXITS, sideband_topics(sideband) & SIDEBAND_WAKES);
 	bpf->bss->layout = *sideband_layout(sideband);
 	bpf->bss->next_vm_id = host_now();
 	err = sideband_load(sideband, bpf->skeleton);
@@ -49,7 +57,7 @@ static void detach(void *state)
 
 const struct sideband_provider sideband_kvm_provider = {
 	.name = "kvm_intel",
-	.topics = SIDEBAND_VCPUS,
+	.topics = SIDEBAND_VCPUS | SIDEBAND_EXITS,
 	.ready = ready,
 	.attach = attach,
 	.dump = dump,

@@ -22,6 +22,8 @@ static void choose_programs(struct process_bpf *bpf, unsigned int topics)
 	bpf_program__set_autoload(bpf->progs.on_prepare_exec, has_prepare_exec);
 	bpf_program__set_autoload(bpf->progs.on_begin_new_exec, !has_prepare_exec);
 	bpf_program__set_autoload(bpf->progs.on_switch, topics & SIDEBAND_SWITCHES);
+	bpf_program__set_autoload(bpf->progs.on_wakeup, topics & SIDEBAND_WAKES);
+	bpf_program__set_autoload(bpf->progs.on_wakeup_new, topics & SIDEBAND_WAKES);
 }
 
 static int survey_kernel(struct process_bpf *bpf, struct kernel_layout *layout)
@@ -120,7 +122,7 @@ static void detach(void *state)
 
 const struct sideband_provider sideband_process_provider = {
 	.name = "process",
-	.topics = SIDEBAND_PROCESSES | SIDEBAND_SWITCHES,
+	.topics = SIDEBAND_PROCESSES | SIDEBAND_SWITCHES | SIDEBAND_WAKES,
 	.attach = attach,
 	.dump = dump,
 	.detach = detach,

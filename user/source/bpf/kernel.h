@@ -29,7 +29,18 @@ struct mm_struct {
 	} context;
 };
 
+struct thread_info {
+	__u32 cpu;
+};
+
+struct hlist_node {
+	struct hlist_node *next;
+};
+
 struct task_struct {
+	struct thread_info thread_info;
+	struct hlist_node pid_links[1];
+	int on_cpu;
 	unsigned int __state;
 	unsigned int flags;
 	int exit_state;

@@ -3,6 +3,7 @@
 #include <linux/magic.h>
 
 #include "source/bpf/kvm.h"
+#include "source/bpf/kvm_exits.h"
 #include "source/bpf/thread.h"
 
 #define MAX_VMS	  8192
@@ -71,6 +72,11 @@ static __always_inline bool is_tdx(const struct kvm *kvm)
 	       BPF_CORE_READ(kvm, arch.vm_type) == KVM_X86_TDX_VM;
 }
 
+static __always_inline __u32 vcpu_flags(bool nested, __u64 efer)
+{
+	return (nested ? PTWHO_VCPU_NESTED : 0) | (efer & EFER_LMA ? PTWHO_VCPU_LONG_MODE : 0);
+}
+
 /* Fills in all but the thread and the clock. False for a vCPU that cannot be named. */
 static __always_inline bool identify(struct ptwho_vcpu *out, const struct kvm_vcpu *vcpu,
 				     bool nested, const struct task_struct *vmm)
@@ -84,7 +90,7 @@ static __always_inline bool identify(struct ptwho_vcpu *out, const struct kvm_vc
 	/* Not kvm->userspace_pid, which is the id of the thread that created the VM. */
 	out->vm_pid = vmm->tgid;
 	out->vcpu = BPF_CORE_READ(vcpu, vcpu_id);
-	out->flags = nested ? PTWHO_VCPU_NESTED : 0;
+	out->flags = vcpu_flags(nested, BPF_CORE_READ(vcpu, arch.efer));
 	copy_comm(out->vmm_comm, BPF_CORE_READ(vmm, group_leader), SELDOM);
 	return out->vmcs && out->vm_id;
 }
@@ -117,12 +123,21 @@ static __always_inline void note_entry(const struct kvm_vcpu *vcpu)
 	if (known && known->sent && known->vcpu.tid == now.vcpu.tid &&
 	    known->vcpu.tsc_offset == now.vcpu.tsc_offset &&
 	    known->vcpu.tsc_ratio == now.vcpu.tsc_ratio &&
-	    (!key.nested || known->vcpu.vmcs == vmcs_of(vcpu, true)))
+	    known->vcpu.flags == vcpu_flags(key.nested, vcpu->arch.efer) &&
+	    (!key.nested || known->vcpu.vmcs == vmcs_of(vcpu, true))) {
+		begin_guest_run(&known->vcpu);
 		return;
+	}
 
 	/* What finds no room is tried again at the next entry. */
-	if (identify(&now.vcpu, vcpu, key.nested, task) && send_vcpu(PTWHO_RECORD_VCPU, &now.vcpu))
+	if (!identify(&now.vcpu, vcpu, key.nested, task))
+		return;
+	if (known && known->vcpu.tid != now.vcpu.tid)
+		unwatch_thread(known->vcpu.tid);
+	watch_thread(now.vcpu.tid);
+	if (send_vcpu(PTWHO_RECORD_VCPU, &now.vcpu))
 		bpf_map_update_elem(&vcpus, &key, &now, BPF_ANY);
+	begin_guest_run(&now.vcpu);
 }
 
 SEC("tp_btf/kvm_entry")
@@ -144,6 +159,7 @@ static __always_inline void forget(const struct kvm_vcpu *vcpu, bool nested)
 	/* A vmcs02 that was freed earlier may be another vCPU's page by now. */
 	if (known->vcpu.vmcs == vmcs_of(vcpu, nested))
 		send_vcpu(PTWHO_RECORD_VCPU_END, &known->vcpu);
+	unwatch_thread(known->vcpu.tid);
 	bpf_map_delete_elem(&vcpus, &key);
 }
 
@@ -203,6 +219,7 @@ int dump_vcpus(struct bpf_iter__task_file *ctx)
 	state->tsc_ratio = BPF_CORE_READ(vcpu, arch.l1_tsc_scaling_ratio);
 	bpf_map_update_elem(&vcpus, &key, &out.known, BPF_NOEXIST);
 	dump_write(ctx->meta, &out.record, sizeof(*state));
+	dump_vcpu_thread(ctx->meta, vcpu, state->tid);
 
 	/* L2's clock can be read only while L2 runs, so repeat what its last entry saw. */
 	key.nested = true;

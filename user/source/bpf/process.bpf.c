@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The lives of threads and address spaces, and which thread has each CPU. */
 #include "source/bpf/thread.h"
+#include "source/bpf/wake.h"
 
 /* The kernel lends its tracing helpers only to programs that may also be used under the GPL. */
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
@@ -124,6 +125,18 @@ int BPF_PROG(on_switch, bool preempted, struct task_struct *prev, struct task_st
 	change->reserved = 0;
 	lane_end(lane);
 	return 0;
+}
+
+SEC("tp_btf/sched_wakeup")
+int BPF_PROG(on_wakeup, struct task_struct *task)
+{
+	return send_wake(task, 0);
+}
+
+SEC("tp_btf/sched_wakeup_new")
+int BPF_PROG(on_wakeup_new, struct task_struct *task)
+{
+	return send_wake(task, PTWHO_WAKE_NEW);
 }
 
 SEC("iter/task")
