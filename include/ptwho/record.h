@@ -24,6 +24,9 @@ enum ptwho_record_type {
 	PTWHO_RECORD_SIDEBAND_LOST = 0x0006, /* struct ptwho_sideband_lost */
 	PTWHO_RECORD_END = 0x0007,	     /* no payload: the recording ended in good order */
 
+	PTWHO_RECORD_SCHEMA = 0x0010, /* struct ptwho_schema_record */
+	PTWHO_RECORD_STACK = 0x0011,  /* struct ptwho_stack */
+
 	PTWHO_RECORD_THREAD = 0x0201,	  /* struct ptwho_thread: it is older than the trace */
 	PTWHO_RECORD_FORK = 0x0202,	  /* struct ptwho_thread: the child */
 	PTWHO_RECORD_EXEC_BEGIN = 0x0203, /* struct ptwho_thread, with the space it will load */
@@ -33,6 +36,12 @@ enum ptwho_record_type {
 	PTWHO_RECORD_SPACE_END = 0x0207,  /* struct ptwho_space: its root page is free */
 
 	PTWHO_RECORD_KERNEL_SPACE = 0x0208, /* struct ptwho_kernel_space */
+
+	PTWHO_RECORD_IMAGE = 0x0301,	    /* struct ptwho_image: it is older than the trace */
+	PTWHO_RECORD_IMAGE_LOAD = 0x0302,   /* struct ptwho_image: it replaces what it overlaps */
+	PTWHO_RECORD_IMAGE_UNLOAD = 0x0303, /* struct ptwho_image, with only its space and range */
+	PTWHO_RECORD_IMAGE_COPY = 0x0304,   /* struct ptwho_image_copy */
+	PTWHO_RECORD_VDSO = 0x0305,	    /* the ELF image that 64-bit processes map as [vdso] */
 
 	PTWHO_RECORD_SWITCH = 0x0401, /* struct ptwho_switch */
 	PTWHO_RECORD_WAKE = 0x0402,   /* struct ptwho_wake */
@@ -181,6 +190,45 @@ struct ptwho_exec {
 struct ptwho_kernel_space {
 	struct ptwho_space space;
 	char name[PTWHO_COMM_BYTES];
+};
+
+#define PTWHO_IMAGE_VDSO	 (1u << 0)
+#define PTWHO_IMAGE_PARTIAL_PATH (1u << 1) /* the path's start is missing, or it never had one */
+#define PTWHO_BUILD_ID_BYTES	 20
+
+/*
+ * An executable mapping. A path follows, with its NUL: empty for anonymous memory, and otherwise
+ * as the process's mount namespace has it. A space's images end with it, without records of their
+ * own. An exec begins a new space, which is empty.
+ */
+struct ptwho_image {
+	struct ptwho_space space;
+	__u64 address;
+	__u64 length;
+	__u64 offset; /* in the file */
+	__u64 inode;
+	__u32 major, minor;
+	__s32 pid;
+	__u32 flags;
+	__u32 build_id_size; /* 0 if it has none, or the file was gone before it could be read */
+	__u8 build_id[PTWHO_BUILD_ID_BYTES];
+};
+
+/* A fork: the new space of process .pid starts with the images of the old one. */
+struct ptwho_image_copy {
+	struct ptwho_space from, to;
+	__s32 pid;
+	__u32 reserved;
+};
+
+#define PTWHO_STACK_FRAMES 32
+
+/* The stacks at this CPU's next record of .type: innermost frame first, and filled with zeros. */
+struct ptwho_stack {
+	__u32 type;
+	__u32 reserved;
+	__u64 kernel[PTWHO_STACK_FRAMES];
+	__u64 user[PTWHO_STACK_FRAMES];
 };
 
 enum ptwho_leave {

@@ -14,6 +14,7 @@
 static const struct sideband_provider *const providers[] = {
 	&sideband_process_provider,
 	&sideband_kvm_provider,
+	&sideband_image_provider,
 };
 
 #define PROVIDER_COUNT (sizeof(providers) / sizeof(providers[0]))
@@ -127,6 +128,14 @@ int sideband_dump(struct sideband *sideband, struct record_sink *sink)
 	return err;
 }
 
+static struct record_sink *completing(const struct sideband *sideband, struct record_sink *sink)
+{
+	for (size_t i = 0; i < PROVIDER_COUNT; i++)
+		if (sideband->states[i] && providers[i]->complete)
+			sink = providers[i]->complete(sideband->states[i], sink);
+	return sink;
+}
+
 int sideband_drain(struct sideband *sideband, struct record_sink *sink)
 {
 	int unfinished, reports, err;
@@ -134,7 +143,7 @@ int sideband_drain(struct sideband *sideband, struct record_sink *sink)
 	err = attach_ready_providers(sideband, true);
 	if (err)
 		return err;
-	unfinished = sideband_queue_drain(sideband->queue, sink);
+	unfinished = sideband_queue_drain(sideband->queue, completing(sideband, sink));
 	if (unfinished < 0)
 		return unfinished;
 

@@ -22,12 +22,15 @@ struct sideband_provider {
 	 */
 	bool (*ready)(void);
 	int (*attach)(struct sideband *sideband, unsigned int topics, void **ret_state);
+	/* Optional: a sink that finishes its hooks' records, and passes all records to @next. */
+	struct record_sink *(*complete)(void *state, struct record_sink *next);
 	int (*dump)(struct sideband *sideband, void *state, struct record_sink *sink);
 	void (*detach)(void *state);
 };
 
 extern const struct sideband_provider sideband_process_provider;
 extern const struct sideband_provider sideband_kvm_provider;
+extern const struct sideband_provider sideband_image_provider;
 
 /* Loads an opened object, with the shared maps in place of those of bpf/emit.h. */
 int sideband_load(struct sideband *sideband, struct bpf_object_skeleton *skeleton);

@@ -59,6 +59,12 @@ struct linux_binprm {
 
 struct super_block {
 	unsigned long s_magic;
+	__u32 s_dev;
+};
+
+struct inode {
+	struct super_block *i_sb;
+	unsigned long i_ino;
 };
 
 struct qstr {
@@ -67,15 +73,22 @@ struct qstr {
 
 struct dentry {
 	struct qstr d_name;
+	struct dentry *d_parent;
 	struct super_block *d_sb;
 };
 
+struct vfsmount {
+	struct dentry *mnt_root;
+};
+
 struct path {
+	struct vfsmount *mnt;
 	struct dentry *dentry;
 };
 
 struct file {
 	struct path f_path;
+	struct inode *f_inode;
 	void *private_data;
 };
 

@@ -1,0 +1,222 @@
+// SPDX-License-Identifier: MIT
+/* What code each address space has mapped. */
+#include "source/bpf/image.h"
+#include "source/bpf/stack.h"
+#include "source/bpf/thread.h"
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+#define VM_EXEC	   0x4
+#define PAGE_SHIFT 12
+#define MINOR_BITS 20
+
+/* Directories and mounts on the way to the root. */
+#define MOST_PATH_STEPS 64
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct vm_area_struct {
+	unsigned long vm_start;
+	unsigned long vm_end;
+	unsigned long vm_flags;
+	unsigned long vm_pgoff;
+	struct mm_struct *vm_mm;
+	struct file *vm_file;
+	void *vm_private_data;
+};
+
+struct vm_special_mapping {
+	const char *name;
+};
+
+struct mount {
+	struct mount *mnt_parent;
+	struct dentry *mnt_mountpoint;
+	struct vfsmount mnt;
+};
+
+#pragma clang attribute pop
+
+struct bpf_iter__task_vma {
+	struct bpf_iter_meta *meta;
+	struct task_struct *task;
+	struct vm_area_struct *vma;
+};
+
+const volatile bool with_stacks;
+
+struct {
+	struct ptwho_record record;
+	struct draft_image draft;
+} dumped;
+
+struct walk {
+	struct draft_image *draft;
+	struct dentry *dentry;
+	struct mount *mount;
+};
+
+/* bpf_d_path() is not allowed in these hooks. */
+static long climb(__u32 step, struct walk *walk)
+{
+	struct draft_image *draft = walk->draft;
+	struct dentry *dentry = walk->dentry;
+	struct mount *mount = walk->mount;
+	__u32 used = READ_ONCE(draft->used);
+	long length;
+
+	if (dentry == BPF_CORE_READ(mount, mnt.mnt_root)) {
+		walk->dentry = BPF_CORE_READ(mount, mnt_mountpoint);
+		walk->mount = BPF_CORE_READ(mount, mnt_parent);
+		if (walk->mount != mount)
+			return 0;
+		draft->image.flags &= ~PTWHO_IMAGE_PARTIAL_PATH;
+		return 1;
+	}
+	if (used >= IMAGE_PATH_BYTES)
+		return 1;
+	length = bpf_probe_read_kernel_str(draft->names + (used & (IMAGE_PATH_BYTES - 1)),
+					   IMAGE_NAME_BYTES, BPF_CORE_READ(dentry, d_name.name));
+	if (length <= 0)
+		return 1;
+	draft->used = used + length;
+	walk->dentry = BPF_CORE_READ(dentry, d_parent);
+	return walk->dentry == dentry;
+}
+
+static __always_inline void describe_file(struct draft_image *draft, const struct file *file)
+{
+	const struct inode *inode = BPF_CORE_READ(file, f_inode);
+	__u32 device = BPF_CORE_READ(inode, i_sb, s_dev);
+	struct walk walk = {
+		.draft = draft,
+		.dentry = BPF_CORE_READ(file, f_path.dentry),
+		.mount = (void *)BPF_CORE_READ(file, f_path.mnt) -
+			 bpf_core_field_offset(struct mount, mnt),
+	};
+
+	draft->image.inode = BPF_CORE_READ(inode, i_ino);
+	draft->image.major = device >> MINOR_BITS;
+	draft->image.minor = device & ((1 << MINOR_BITS) - 1);
+	draft->image.flags = PTWHO_IMAGE_PARTIAL_PATH;
+	bpf_loop(MOST_PATH_STEPS, climb, &walk, 0);
+}
+
+static __always_inline void describe_range(struct ptwho_image *image, __s32 pid,
+					   const struct vm_area_struct *vma)
+{
+	*image = (struct ptwho_image){ .pid = pid, .address = BPF_CORE_READ(vma, vm_start) };
+	image->length = BPF_CORE_READ(vma, vm_end) - image->address;
+	describe_space(&image->space, BPF_CORE_READ(vma, vm_mm), SELDOM);
+}
+
+/* mm->context.vdso is set only after on_map() has run, so go by the mapping's name. */
+static __always_inline bool is_vdso(const struct vm_area_struct *vma)
+{
+	const struct vm_special_mapping *special = BPF_CORE_READ(vma, vm_private_data);
+	const char vdso[8] = "[vdso]";
+	__u64 name = 0;
+
+	bpf_probe_read_kernel_str(&name, sizeof(name), BPF_CORE_READ(special, name));
+	return name == *(const __u64 *)vdso;
+}
+
+static __always_inline void describe_image(struct draft_image *draft, __s32 pid,
+					   const struct vm_area_struct *vma)
+{
+	const struct file *file = BPF_CORE_READ(vma, vm_file);
+
+	describe_range(&draft->image, pid, vma);
+	draft->used = 0;
+	draft->reserved = 0;
+	if (file) {
+		draft->image.offset = BPF_CORE_READ(vma, vm_pgoff) << PAGE_SHIFT;
+		describe_file(draft, file);
+	} else if (is_vdso(vma)) {
+		draft->image.flags = PTWHO_IMAGE_VDSO;
+	}
+}
+
+static __always_inline bool is_code(const struct vm_area_struct *vma)
+{
+	return BPF_CORE_READ(vma, vm_flags) & VM_EXEC;
+}
+
+static __always_inline __s32 current_pid(void)
+{
+	return (__s32)(bpf_get_current_pid_tgid() >> 32);
+}
+
+/* The kernel calls this for perf, listening or not, at every mmap, mprotect and exec. */
+SEC("fentry/perf_event_mmap")
+int BPF_PROG(on_map, struct vm_area_struct *vma)
+{
+	struct draft_image *draft;
+
+	if (!is_code(vma))
+		return 0;
+	if (with_stacks)
+		send_stack(ctx, PTWHO_RECORD_IMAGE_LOAD);
+	draft = ring_begin(PTWHO_RECORD_IMAGE_LOAD, sizeof(*draft));
+	if (draft) {
+		describe_image(draft, current_pid(), vma);
+		ring_end(draft);
+	}
+	return 0;
+}
+
+/*
+ * The end of every mapping, whichever call caused it. It is also the end of one that merges into
+ * its neighbour, but on_map() then states the whole anew. By the time that an exit or an exec
+ * tears a space down, the thread has left it.
+ */
+SEC("fentry/vm_area_free")
+int BPF_PROG(on_unmap, struct vm_area_struct *vma)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct ptwho_image *image;
+
+	if (!is_code(vma) || BPF_CORE_READ(vma, vm_mm) != BPF_CORE_READ(task, mm))
+		return 0;
+	if (with_stacks)
+		send_stack(ctx, PTWHO_RECORD_IMAGE_UNLOAD);
+	image = ring_begin(PTWHO_RECORD_IMAGE_UNLOAD, sizeof(*image));
+	if (image) {
+		describe_range(image, current_pid(), vma);
+		ring_end(image);
+	}
+	return 0;
+}
+
+SEC("tp_btf/sched_process_fork")
+int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
+{
+	struct mm_struct *from = BPF_CORE_READ(parent, mm), *to = BPF_CORE_READ(child, mm);
+	struct ptwho_image_copy *copy;
+
+	if (!from || !to || from == to)
+		return 0;
+	copy = ring_begin(PTWHO_RECORD_IMAGE_COPY, sizeof(*copy));
+	if (copy) {
+		describe_space(&copy->from, from, SELDOM);
+		describe_space(&copy->to, to, SELDOM);
+		copy->pid = child->tgid;
+		copy->reserved = 0;
+		ring_end(copy);
+	}
+	return 0;
+}
+
+SEC("iter/task_vma")
+int dump_images(struct bpf_iter__task_vma *ctx)
+{
+	struct task_struct *task = ctx->task;
+	struct vm_area_struct *vma = ctx->vma;
+
+	if (!task || !vma || !is_code(vma))
+		return 0;
+	dump_stamp(&dumped.record, PTWHO_RECORD_IMAGE, sizeof(dumped.draft));
+	describe_image(&dumped.draft, task->tgid, vma);
+	dump_write(ctx->meta, &dumped.record, sizeof(dumped.draft));
+	return 0;
+}
