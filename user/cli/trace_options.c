@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "capture/rtit.h"
+#include "cli/provider_options.h"
 #include "cli/trace_failure.h"
 #include "source/device.h"
 #include "util/parse.h"
@@ -66,13 +67,16 @@ ENCODING_SETTER(cyc_threshold, PTWHO_CYC_THRESHOLD)
 ENCODING_SETTER(mtc_period, PTWHO_MTC)
 ENCODING_SETTER(psb_period, PTWHO_PSB_PERIOD)
 
-static const char *set_mode(void *flags, const char *value)
+static const char *set_mode(void *settings, const char *value)
 {
+	struct live_config *config = settings;
 	bool branches = !strcmp(value, "branches");
 
 	if (!branches && strcmp(value, "context") != 0)
 		return "context or branches";
-	change_bits(flags, PTWHO_BRANCHES, branches);
+	change_bits(&config->trace.flags, PTWHO_BRANCHES, branches);
+	if (branches)
+		config->topics |= SIDEBAND_IMAGES;
 	return NULL;
 }
 
@@ -193,7 +197,7 @@ static const char *set_bpf_log(void *settings, const char *value)
 
 const struct option_spec trace_options[] = {
 	{ "mode", "MODE", "context (the default) tells who ran; branches adds the control flow",
-	  set_mode, AT(trace.flags) },
+	  .set = set_mode },
 	{ "cpus", "LIST", "Trace only these CPUs, such as 0-3,8", set_cpus, AT(trace.cpus) },
 	{ "ring-size", "SIZE", "Each CPU's trace buffer: 64K to 1G (default 16M)", set_ring_size,
 	  AT(trace.ring_bytes) },
@@ -224,6 +228,8 @@ const struct option_spec trace_options[] = {
 	{ "range", "FIRST-LAST", "Record branches only at these addresses; may be repeated",
 	  add_range, AT(trace) },
 	{ "cr3", "ADDRESS", "Trace only the address space with this root", set_cr3, AT(trace) },
+	{ "providers", "LIST", "Add the events of image or task; no-image and no-kvm leave out",
+	  option_providers, AT(topics) },
 	{ "sideband-size", "SIZE", "Each CPU's buffer for switches: 4K to 256M (default 2M)",
 	  set_sideband_size, AT(sideband_bytes) },
 	{ "no-sideband", NULL, "Do without BPF, and so without names", set_no_sideband,
@@ -358,10 +364,15 @@ int trace_obstacle(void)
 
 int trace_start(struct live_config *config, struct live **ret)
 {
-	struct live_config asked = *config;
 	struct live_failure failure;
-	int err = live_open(config, &failure, ret);
+	struct live_config asked;
+	int err;
 
+	/* --no-sideband wins over the options that add a topic, in whichever order they came. */
+	if (!(config->topics & SIDEBAND_PROCESSES))
+		config->topics = 0;
+	asked = *config;
+	err = live_open(config, &failure, ret);
 	if (err)
 		return explain(&failure, err);
 	warn_of_choices(&asked);

@@ -26,9 +26,9 @@ enum sideband_topic {
 	SIDEBAND_EXITS = 1 << 3,     /* with SIDEBAND_VCPUS: VM exits, and wakes of vCPU threads */
 	SIDEBAND_WAKES = 1 << 4,     /* wakes of every thread */
 
-	SIDEBAND_IMAGES = 1 << 8,	 /* executable mappings */
-	SIDEBAND_STACKS = 1 << 9,	 /* call stacks, for the records of the other topics */
-	SIDEBAND_ATTRIBUTES = 1 << 10,	 /* threads' priorities and deadlines */
+	SIDEBAND_IMAGES = 1 << 8,	  /* executable mappings */
+	SIDEBAND_STACKS = 1 << 9,	  /* call stacks, for the records of the other topics */
+	SIDEBAND_ATTRIBUTES = 1 << 10,	  /* threads' priorities and deadlines */
 	SIDEBAND_COMMAND_LINES = 1 << 11, /* in exec records */
 };
 

@@ -71,10 +71,10 @@ static void read_build_id(int fd, struct build_id *id)
 	for (int i = 0; elf && gelf_getphdr(elf, i, &segment); i++) {
 		if (segment.p_type != PT_NOTE || segment.p_filesz > UINT16_MAX)
 			continue;
-		if (find_in_notes(elf_getdata_rawchunk(elf, (int64_t)segment.p_offset,
-						       segment.p_filesz,
-						       segment.p_align == 8 ? ELF_T_NHDR8 : ELF_T_NHDR),
-				  id))
+		if (find_in_notes(
+			    elf_getdata_rawchunk(elf, (int64_t)segment.p_offset, segment.p_filesz,
+						 segment.p_align == 8 ? ELF_T_NHDR8 : ELF_T_NHDR),
+			    id))
 			break;
 	}
 	elf_end(elf);

@@ -12,7 +12,8 @@ struct draft_image {
 	struct ptwho_image image;
 	__u32 used; /* of .names */
 	__u32 reserved;
-	/* The path's parts, last one first, each with its NUL. The extra room is for the verifier. */
+	/* The path's parts, last one first, each with its NUL. The extra room is for the verifier.
+	 */
 	char names[IMAGE_PATH_BYTES + IMAGE_NAME_BYTES];
 };
 
