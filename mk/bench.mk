@@ -6,7 +6,7 @@ BENCH_PROGRAMS := $(patsubst %.c,$(O)/%,$(wildcard tests/bench/*.c))
 $(BENCH_PROGRAMS): %: %.o $(O)/tests/support.a $(O)/internal.a
 	$(call step,LD)$(CC) $(ALL_CFLAGS) $(LDFLAGS) $^ $(TEST_LIBS) $(LIB_LIBS) -o $@
 
-# The tests run each case once on little data, so that none rots.
+# A test runs each case once on little data, so that none rots.
 test-programs: $(BENCH_PROGRAMS)
 
 .PHONY: bench

@@ -188,10 +188,54 @@ static void recordings_agree_however_they_are_split(void **state)
 	}
 }
 
+/* libipt rebuilds IPs only above its packet layer, where the stream must make sense. */
+static void rebuilt_ips_agree(void **state)
+{
+	static const uint8_t forms[] = { 1, 2, 3, 4, 6 };
+	struct decoding decoding = { .ignored = EVERY_KIND & ~KIND(TIP) };
+	struct pt_query_decoder *decoder;
+	struct encoder input = { 0 };
+	struct dice dice = { 1 };
+	struct pt_config config;
+	struct pt_event event;
+	int status;
+	uint64_t ip;
+
+	for (int i = 0; i < 5000; i++) {
+		if (i % 20 == 0) {
+			encode_psb(&input);
+			encode_fup(&input, forms[i / 20 % sizeof(forms)], dice_roll(&dice));
+			encode_psbend(&input);
+		}
+		ip = dice_roll(&dice);
+		encode_tip(&input, forms[dice_below(&dice, sizeof(forms))], ip);
+	}
+	assert_int_equal(decoding_run(&decoding, &input, &dice), 0);
+	assert_int_equal(decoding.seen.count, 5000);
+
+	pt_config_init(&config);
+	config.begin = input.bytes;
+	config.end = input.bytes + input.size;
+	decoder = pt_qry_alloc_decoder(&config);
+	assert_non_null(decoder);
+	status = pt_qry_sync_forward(decoder, &ip);
+	for (size_t i = 0; i < decoding.seen.count; i++) {
+		while (status > 0 && status & pts_event_pending)
+			status = pt_qry_event(decoder, &event, sizeof(event));
+		status = pt_qry_indirect_branch(decoder, &ip);
+		assert_true(status >= 0);
+		assert_int_equal(decoding.seen.packets[i].packet.ip.address, ip);
+	}
+	pt_qry_free_decoder(decoder);
+	decoding_done(&decoding);
+	encoder_done(&input);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(random_streams_agree),
+		cmocka_unit_test(rebuilt_ips_agree),
 		cmocka_unit_test(recordings_agree_however_they_are_split),
 	};
 
