@@ -14,6 +14,9 @@ static inline struct ptwho_cpu ptwho_cpu_record(const struct ptwho_stream_info *
 		.tick_ns = tick_ns,
 		.signature = info->cpu_info.signature,
 		.nonturbo_ratio = info->cpu_info.nonturbo_ratio,
+		.leaf_14_0 = { 0 },
+		.leaf_14_1 = { 0 },
+		.leaf_15 = { 0 },
 	};
 
 	for (int i = 0; i < 4; i++) {
@@ -30,6 +33,7 @@ static inline struct ptwho_clock ptwho_clock_record(const struct ptwho_mark *mar
 		.tsc = mark->tsc,
 		.realtime_offset = mark->realtime_offset,
 		.kind = mark->kind,
+		.reserved = 0,
 	};
 
 	return clock;

@@ -17,7 +17,7 @@ def in_memory(name):
 
 def all_callbacks(bench, path):
     seconds, packets = loop("callbacks", path)
-    _, expected = bench.libipt(path)
+    expected = bench.libipt_packets(path)
     # The two may resume differently where a recording's end meets its start.
     assert abs(packets - expected) <= expected / 1000, f"{packets} packets, libipt {expected}"
     return seconds

@@ -60,12 +60,12 @@ static uint64_t scalar_loop(uint8_t *bytes, size_t size)
 
 /* A function of its own for each kind, as a real handler has: one for all would be easier to
  * predict. */
-#define FOR_EACH_KIND(X)                                                                         \
-	X(pad)                                                                                   \
-	X(tnt8)                                                                                  \
-	X(tnt64) X(tip) X(tip_pge) X(tip_pgd) X(fup) X(mode) X(pip) X(vmcs) X(tsc) X(tma) X(mtc) \
-		X(cyc) X(cbr) X(psb) X(psbend) X(ovf) X(stop) X(mnt) X(ptw) X(exstop) X(mwait)   \
-			X(pwre) X(pwrx) X(evd) X(cfe) X(bbp) X(bip) X(bep) X(trig)
+/* clang-format off */
+#define FOR_EACH_KIND(X) \
+	X(pad) X(tnt8) X(tnt64) X(tip) X(tip_pge) X(tip_pgd) X(fup) X(mode) X(pip) X(vmcs) X(tsc) \
+	X(tma) X(mtc) X(cyc) X(cbr) X(psb) X(psbend) X(ovf) X(stop) X(mnt) X(ptw) X(exstop) \
+	X(mwait) X(pwre) X(pwrx) X(evd) X(cfe) X(bbp) X(bip) X(bep) X(trig)
+/* clang-format on */
 
 #define DECLARE_COUNT(kind) uint64_t kind;
 #define SET_CALLBACK(kind)  handler.kind = count_##kind;

@@ -53,7 +53,7 @@ def loop(name, path):
 class Bench:
     def __init__(self, folder, size, rounds):
         self.folder, self.size, self.rounds = folder, size, rounds
-        self._baselines = {}
+        self._packets = {}
 
     def trace(self, name):
         """Raw PT of about self.size bytes: a recording repeated, or one from synthesize.c."""
@@ -75,14 +75,15 @@ class Bench:
         """The least of several runs: other work on the machine only ever adds time."""
         return min(seconds() for _ in range(self.rounds))
 
-    def libipt(self, path):
-        """The best time of libipt's bare packet loop, and the packets that it found."""
-        if path not in self._baselines:
-            self._baselines[path] = self.best(lambda: loop("libipt", path))
-        return self._baselines[path]
+    def libipt_packets(self, path):
+        if path not in self._packets:
+            self._packets[path] = loop("libipt", path)[1]
+        return self._packets[path]
 
     def against_libipt(self, path, seconds):
-        ours, (theirs, _) = self.best(seconds), self.libipt(path)
+        """The two take turns, so that both meet the machine in the same state."""
+        rounds = [(loop("libipt", path)[0], seconds()) for _ in range(self.rounds)]
+        theirs, ours = map(min, zip(*rounds))
         megabytes = path.stat().st_size / 1e6
         return Result(theirs / ours,
                       f"{megabytes / ours:5.0f} MB/s, libipt {megabytes / theirs:.0f}")

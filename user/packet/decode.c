@@ -6,6 +6,7 @@
 
 #include "packet/lanes.h"
 #include "packet/payload.h"
+#include "util/util.h"
 
 #define DENSE_BYTES_PER_STOP 8
 
@@ -26,13 +27,17 @@ void decode_lose_sync(struct decode *decode)
 }
 
 /* The highest set bit of @payload ends the results. */
-static ALWAYS_INLINE void read_tnt(struct ptwho_packet_tnt *tnt, uint64_t payload)
-{
-	unsigned int count = 63 ^ __builtin_clzll(payload);
+#define TNT_COUNT(payload) (63 - __builtin_clzll((payload) | 1))
+#define TNT(payload)                                                          \
+	{                                                                     \
+		(payload) & ~(1ull << TNT_COUNT(payload)), TNT_COUNT(payload) \
+	}
+#define TNT_4(from)  TNT(from), TNT((from) + 1), TNT((from) + 2), TNT((from) + 3)
+#define TNT_16(from) TNT_4(from), TNT_4((from) + 4), TNT_4((from) + 8), TNT_4((from) + 12)
+#define TNT_64(from) TNT_16(from), TNT_16((from) + 16), TNT_16((from) + 32), TNT_16((from) + 48)
 
-	tnt->bits = payload ^ 1ull << count;
-	tnt->count = count;
-}
+/* By the opcode's bits 7:1. A look-up costs less than the bit scan. */
+static const struct ptwho_packet_tnt short_tnts[128] = { TNT_64(0), TNT_64(64) };
 
 /* @after is the eight bytes after the opcode, of which any number may belong to the packet. */
 static ALWAYS_INLINE void read_ip(struct ptwho_packet_ip *ip, uint64_t *last_ip, uint8_t opcode,
@@ -83,10 +88,10 @@ static void read_payload(struct decode *decode, struct ptwho_packet *packet)
 
 	switch (packet->kind) {
 	case PTWHO_PACKET_TNT8:
-		read_tnt(&packet->tnt, bytes[0] >> 1);
+		packet->tnt = short_tnts[bytes[0] >> 1];
 		break;
 	case PTWHO_PACKET_TNT64:
-		read_tnt(&packet->tnt, load_le64(bytes) >> 16);
+		packet->tnt = (struct ptwho_packet_tnt)TNT(load_le64(bytes) >> 16);
 		break;
 	case PTWHO_PACKET_TIP:
 	case PTWHO_PACKET_TIP_PGE:
@@ -193,12 +198,12 @@ static ALWAYS_INLINE bool call(struct ptwho_decoder *decoder, struct ptwho_packe
 	ptwho_packet_fn *callback = decoder->callbacks[kind];
 	int result;
 
-	if (!callback)
+	if (unlikely(!callback))
 		return true;
 	packet->size = size;
 	packet->kind = kind;
 	result = callback(decoder->handler.user, &decoder->decode.context, packet);
-	return __builtin_expect(!result, 1) || decode_fail(&decoder->decode, -ECANCELED, result);
+	return likely(!result) || decode_fail(&decoder->decode, -ECANCELED, result);
 }
 
 /* Takes a whole packet of any kind, or junk, at the context's offset. */
@@ -216,86 +221,104 @@ static bool deliver(struct ptwho_decoder *decoder, struct frame frame, const uin
 	return call(decoder, &packet, frame.kind, frame.size);
 }
 
+static ALWAYS_INLINE bool pass(struct ptwho_decoder *decoder, const uint8_t **at,
+			       struct ptwho_packet *packet, unsigned int kind, size_t size)
+{
+	*at += size;
+	return call(decoder, packet, kind, size);
+}
+
 /*
- * Takes the packet at @bytes, which is outside a block and LANES_MARGIN or more from the piece's
- * end. Returns its size, or 0 if it is none or failed the decode. Each common kind has a call of
- * its own, so that the only branch that is hard to foresee is the one on the kind.
+ * Takes the packet at *@at, which is outside a block and LANES_MARGIN or more from the piece's end,
+ * and moves past it. Returns false at damage, at a block, and if the decode has failed. Each common
+ * kind has a call of its own, so that the only branch that is hard to foresee is that on the kind.
  */
-static ALWAYS_INLINE size_t deliver_next(struct ptwho_decoder *decoder, const uint8_t *bytes,
-					 struct ptwho_packet *packet)
+static ALWAYS_INLINE bool deliver_next(struct ptwho_decoder *decoder, const uint8_t **at,
+				       struct ptwho_packet *packet)
 {
 	struct decode *decode = &decoder->decode;
-	uint8_t opcode = bytes[0];
+	const uint8_t *bytes = *at;
+	uint32_t head = load_le32(bytes);
+	uint8_t opcode = head;
 	struct frame frame;
+	size_t size;
 
 	packet->bytes = bytes;
 	if (!(opcode & 1)) {
-		if (opcode > OPCODE_EXTENDED) {
-			read_tnt(&packet->tnt, opcode >> 1);
-			return call(decoder, packet, PTWHO_PACKET_TNT8, 1);
+		if (likely(opcode > OPCODE_EXTENDED)) {
+			packet->tnt = short_tnts[opcode >> 1];
+			return pass(decoder, at, packet, PTWHO_PACKET_TNT8, 1);
 		}
 		if (!opcode)
-			return call(decoder, packet, PTWHO_PACKET_PAD, 1);
-		if (load_le16(bytes) == PIP_OPCODE) {
+			return pass(decoder, at, packet, PTWHO_PACKET_PAD, 1);
+		if ((uint16_t)head == PIP_OPCODE) {
 			read_pip(&packet->pip, bytes);
-			return call(decoder, packet, PTWHO_PACKET_PIP, PIP_BYTES) ? PIP_BYTES : 0;
+			return pass(decoder, at, packet, PTWHO_PACKET_PIP, PIP_BYTES);
 		}
-	} else if ((opcode & 3) == 3) {
-		size_t size = short_cyc_size(load_le32(bytes));
+	} else if (opcode & 2) {
+		/*
+		 * Among branches a CYC has one byte or two, and its size is then known soonest.
+		 * Between PIPs that guess would often be wrong.
+		 */
+		uint32_t more = head >> 2 & 1;
 
+		if (likely(packet->kind != PTWHO_PACKET_PIP && !(head >> 8 & more) &&
+			   (uint16_t)(head >> 8) != OVF_OPCODE)) {
+			packet->cyc = opcode >> 3 | (head >> 4 & 0xfe0 & -more);
+			return pass(decoder, at, packet, PTWHO_PACKET_CYC, 1 + more);
+		}
+		size = short_cyc_size(head);
 		if (size) {
-			packet->cyc = short_cyc_count(load_le32(bytes), size);
-			return call(decoder, packet, PTWHO_PACKET_CYC, size) ? size : 0;
+			packet->cyc = short_cyc_count(head, size);
+			return pass(decoder, at, packet, PTWHO_PACKET_CYC, size);
 		}
 	} else if (opcode == OPCODE_MTC) {
-		packet->mtc = bytes[1];
-		return call(decoder, packet, PTWHO_PACKET_MTC, 2) ? 2 : 0;
+		packet->mtc = head >> 8;
+		return pass(decoder, at, packet, PTWHO_PACKET_MTC, 2);
 	} else {
 		frame = frame_by_opcode[opcode];
-		if (frame.kind >= PTWHO_PACKET_TIP && frame.kind <= PTWHO_PACKET_FUP) {
+		if (likely(frame.kind >= PTWHO_PACKET_TIP && frame.kind <= PTWHO_PACKET_FUP)) {
 			read_ip(&packet->ip, &decode->last_ip, opcode, load_le64(bytes + 1));
-			return call(decoder, packet, frame.kind, frame.size) ? frame.size : 0;
+			return pass(decoder, at, packet, frame.kind, frame.size);
 		}
 	}
 
-	frame = frame_next(&decode->framing, bytes, LANES_MARGIN, false);
-	return frame.kind <= FRAME_JUNK && deliver(decoder, frame, bytes) ? frame.size : 0;
+	frame = frame_slowly(&decode->framing, bytes, LANES_MARGIN, false);
+	if (frame.kind > FRAME_JUNK)
+		return false;
+	*at += frame.size;
+	return deliver(decoder, frame, bytes) && !decode->framing.item_bytes;
 }
 
 /* Goes from packet to packet for about @reach bytes, or up to a block, damage or the margin. */
 static void decode_each(struct ptwho_decoder *decoder, struct piece *piece, size_t reach)
 {
-	size_t room = piece->size - piece->done - LANES_MARGIN;
 	const uint8_t *at = piece->bytes + piece->done;
-	const uint8_t *last = at + (reach < room ? reach : room);
+	const uint8_t *last = at + min_u64(reach, piece->size - piece->done - LANES_MARGIN);
 	uint64_t to_offset = piece->offset - (uintptr_t)piece->bytes;
-	struct decode *decode = &decoder->decode;
-	struct ptwho_packet packet;
-	size_t size;
+	struct ptwho_packet packet = { 0 };
 
-	do {
-		decode->context.offset = (uintptr_t)at + to_offset;
-		size = deliver_next(decoder, at, &packet);
-		at += size;
-	} while (size && at <= last && !decode->framing.item_bytes);
+	do
+		decoder->decode.context.offset = (uintptr_t)at + to_offset;
+	while (likely(deliver_next(decoder, &at, &packet)) && likely(at <= last));
 	piece->done = at - piece->bytes;
 }
 
 /* Returns the bytes taken. */
 static size_t take_batch(struct ptwho_decoder *decoder, const struct batch *batch, uint64_t offset)
 {
-	struct decode *decode = &decoder->decode;
 	size_t sound = batch->end, taken = batch->end;
-	struct ptwho_packet packet;
+	struct ptwho_packet packet = { 0 };
 
 	for (size_t i = 0; i < batch->stop_count; i++) {
-		size_t at = batch->stops[i], size;
+		size_t stop = batch->stops[i];
+		const uint8_t *at = batch->bytes + stop;
 
-		decode->context.offset = offset + at;
-		size = deliver_next(decoder, batch->bytes + at, &packet);
-		if (size != batch->sizes[at] || decode->framing.item_bytes) {
-			sound = at;
-			taken = at + size;
+		decoder->decode.context.offset = offset + stop;
+		if (!deliver_next(decoder, &at, &packet) ||
+		    at != batch->bytes + stop + batch->sizes[stop]) {
+			sound = stop;
+			taken = at - batch->bytes;
 			break;
 		}
 	}

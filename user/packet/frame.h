@@ -28,6 +28,9 @@
 #define PSB_BYTES     16
 #define CYC_MAX_BYTES 10
 
+/* In a CYC's first four bytes, the bits that say that another byte follows. */
+#define CYC_MORE_BITS 0x01010104u
+
 #define ERRATUM_SKD007 (1u << 0) /* OVF may replace the rest of a CYC */
 #define ERRATUM_SKZ84  (1u << 1) /* a guest's TMA is corrupt, and a stray byte follows it */
 
@@ -78,7 +81,7 @@ static ALWAYS_INLINE struct frame frame_next(struct framing *framing, const uint
  */
 static ALWAYS_INLINE size_t short_cyc_size(uint32_t head)
 {
-	uint32_t ends = ~head & 0x01010104;
+	uint32_t ends = ~head & CYC_MORE_BITS;
 
 	if (!ends || (uint16_t)(head >> 8) == OVF_OPCODE)
 		return 0;

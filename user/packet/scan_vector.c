@@ -12,6 +12,29 @@
 /* Leaving and entering the skim costs about as much as a batch takes for this many bytes. */
 #define SKIM_WORTH_BYTES 256
 
+/*
+ * Takes a run of CYC and PIP in turn, each CYC of up to four bytes, and returns where it ends. The
+ * next CYC is loaded before this one's size is known, which halves the chain between the two.
+ */
+static ALWAYS_INLINE size_t take_dated_pips(struct scan *scan, const uint8_t *bytes, size_t at,
+					    size_t last, uint64_t offset)
+{
+	uint32_t head = load_le32(bytes + at);
+
+	while ((head & 3) == 3 && ~head & CYC_MORE_BITS && at <= last && scan->next < scan->end) {
+		unsigned int extra_bits = __builtin_ctz(~head & CYC_MORE_BITS) & ~7;
+		size_t size = 1 + extra_bits / 8;
+
+		if (load_le16(bytes + at + size) != PIP_OPCODE)
+			break;
+		scan->sums.cycles += short_cyc_count(head, size);
+		put_mark(scan, MARK_PIP, offset + at + size, payload_pip(bytes + at + size));
+		head = load_le64(bytes + at + 1 + PIP_BYTES) >> extra_bits;
+		at += size + PIP_BYTES;
+	}
+	return at;
+}
+
 /* Walks up to a TNT8 or a TIP, and returns true; or to what it leaves to the scalar engine. */
 static ALWAYS_INLINE bool walk(struct scan *scan, struct framing *framing, struct piece *piece)
 {
@@ -34,7 +57,7 @@ static ALWAYS_INLINE bool walk(struct scan *scan, struct framing *framing, struc
 			}
 		} else if ((uint16_t)head == PIP_OPCODE) {
 			put_mark(scan, MARK_PIP, offset + at, payload_pip(bytes + at));
-			at += PIP_BYTES;
+			at = take_dated_pips(scan, bytes, at + PIP_BYTES, last, offset);
 			continue;
 		} else if (!(uint8_t)head) {
 			at += head ? __builtin_ctzll(head) / 8 : 8;
