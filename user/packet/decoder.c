@@ -26,9 +26,8 @@ static unsigned int plain_kinds_wanted(const struct ptwho_packet_handler *handle
 {
 	bool ip = handler->tip || handler->tip_pge || handler->tip_pgd || handler->fup;
 
-	return (handler->pad ? STOP_AT_PAD : 0) | (handler->tnt8 ? STOP_AT_TNT8 : 0) |
-	       (handler->cyc ? STOP_AT_CYC : 0) | (handler->mtc ? STOP_AT_MTC : 0) |
-	       (ip ? STOP_AT_IP : 0);
+	return (handler->pad ? STOP_AT_PAD : 0) | (handler->cyc ? STOP_AT_CYC : 0) |
+	       (handler->mtc ? STOP_AT_MTC : 0) | (ip ? STOP_AT_IP : 0);
 }
 
 static int decoder_init(struct ptwho_decoder *decoder, const struct ptwho_packet_handler *handler,
@@ -48,10 +47,12 @@ static int decoder_init(struct ptwho_decoder *decoder, const struct ptwho_packet
 	for (unsigned int kind = 0; kind < PTWHO_PACKET_KINDS; kind++)
 		decoder->callbacks[kind] = handler_callback(&decoder->handler, kind);
 	decoder->counter = handler_counter(&decoder->handler);
-	decoder->stop_at = decoder->counter ? 0 : plain_kinds_wanted(&decoder->handler);
-	/* TNT8 is most of a branch trace, so a listener to it leaves little to step over. */
-	decoder->batches = !(decoder->stop_at & STOP_AT_TNT8) &&
-			   !(decoder->options.flags & PTWHO_DECODE_NO_VECTOR) && lanes_available();
+	decoder->batches = lanes_available() && !(decoder->options.flags & PTWHO_DECODE_NO_VECTOR);
+	if (!decoder->counter) {
+		decoder->stop_at = plain_kinds_wanted(&decoder->handler);
+		/* TNT8 is most of a branch trace: a listener to it leaves little to step over. */
+		decoder->batches &= !decoder->handler.tnt8;
+	}
 	return 0;
 }
 

@@ -18,6 +18,9 @@
 #define LANE_BYTES   16
 #define VECTOR_BYTES 32
 
+/* How far ahead to ask for bytes, since the hardware's prefetcher stops at each page's end. */
+#define PREFETCH_BYTES 2048
+
 /*
  * A pointer to byte i of the lane is INSIDE + i. One that leaves the lane thus has its top bit set,
  * which makes a shuffle by it give zero.
@@ -80,14 +83,14 @@ static ALWAYS_INLINE AVX2 size_t pointer_index(__m128i pointer)
 
 AVX2 size_t lanes_skim(const uint8_t *bytes, size_t size)
 {
+	enum {
+		T = TRAPPED - INSIDE - 1 /* the step that traps */
+	};
 	const __m256i after = _mm256_add_epi8(LANE_INDEX, ALL(INSIDE + 1));
 	__m128i entry = _mm_set1_epi8(INSIDE);
 	size_t at;
 
 	for (at = 0; at + LANES_MARGIN <= size; at += VECTOR_BYTES) {
-		enum {
-			T = TRAPPED - INSIDE - 1
-		};
 		__m256i opcode = load(bytes + at);
 		__m256i low = opcode & ALL(0x0f);
 		__m256i ip = LOOK_UP(high_nibbles(opcode), 0, 0, 2, 2, 4, 4, 6, 6, 6, 6, T, T, 8, 8,
@@ -112,8 +115,7 @@ AVX2 size_t lanes_skim(const uint8_t *bytes, size_t size)
 			return at + LANE_BYTES + pointer_index(out);
 		}
 		entry = out;
-		/* The hardware's prefetcher stops at each page's end. */
-		__builtin_prefetch(bytes + at + 2048);
+		__builtin_prefetch(bytes + at + PREFETCH_BYTES);
 	}
 	return at + pointer_index(entry);
 }
@@ -122,13 +124,12 @@ AVX2 size_t lanes_skim(const uint8_t *bytes, size_t size)
 static ALWAYS_INLINE AVX2 __m256i classify(__m256i high, __m256i low)
 {
 	enum {
-		ANY = STOP_AT_TNT8 | STOP_AT_CYC | STOP_AT_IP,
+		ANY = STOP_AT_CYC | STOP_AT_IP,
 		H0 = ANY | CLASS_X5_X9 | STOP_AT_PAD,
 		H5 = ANY | STOP_AT_MTC | CLASS_55,
 		HX = ANY | CLASS_X5_X9,
 		HB = HX | CLASS_BAD_IP,
-		TNT = STOP_AT_TNT8,
-		L0 = TNT | STOP_AT_PAD,
+		L0 = STOP_AT_PAD,
 		L5 = CLASS_X5_X9 | CLASS_55,
 		L9 = CLASS_X5_X9 | STOP_AT_MTC,
 		IP = STOP_AT_IP | CLASS_BAD_IP,
@@ -136,8 +137,7 @@ static ALWAYS_INLINE AVX2 __m256i classify(__m256i high, __m256i low)
 	};
 
 	return LOOK_UP(high, H0, HX, HX, HX, HX, H5, HX, HX, HX, HX, HB, HB, HX, HX, HB, HB) &
-	       LOOK_UP(low, L0, IP, TNT, CYC, TNT, L5, TNT, CYC, TNT, L9, TNT, CYC, TNT, IP, TNT,
-		       CYC);
+	       LOOK_UP(low, L0, IP, 0, CYC, 0, L5, 0, CYC, 0, L9, 0, CYC, 0, IP, 0, CYC);
 }
 
 /* Guesses the size of a packet at each byte. Sets *@ret_odd where the first byte is not enough. */
@@ -187,7 +187,7 @@ AVX2 void batch_frame(struct batch *batch, const uint8_t *bytes, size_t size, si
 {
 	const __m256i own = _mm256_add_epi8(LANE_INDEX, ALL(INSIDE));
 	const __m256i stop_classes = ALL(stop_at | CLASSES_ALWAYS);
-	uint32_t stop_bits[BATCH_MAX_BYTES / VECTOR_BYTES];
+	uint32_t stop_bits[BATCH_MAX_BYTES / VECTOR_BYTES] = { 0 };
 	__m256i seen = _mm256_setzero_si256();
 	__m128i entry = _mm_set1_epi8(INSIDE);
 
@@ -225,7 +225,7 @@ AVX2 void batch_frame(struct batch *batch, const uint8_t *bytes, size_t size, si
 		_mm256_store_si256((__m256i *)(batch->sizes + at), sizes);
 		_mm256_store_si256((__m256i *)(batch->passed + at),
 				   _mm256_blendv_epi8(ALL(OPCODE_EXTENDED), opcode, passed));
-		__builtin_prefetch(bytes + at + 2048);
+		__builtin_prefetch(bytes + at + PREFETCH_BYTES);
 	}
 	/* The last packet may end past the last vector, and a range may be read up to its end. */
 	for (size_t at = size; at < size + LANES_MARGIN; at += VECTOR_BYTES)

@@ -28,11 +28,10 @@
 #define LANES_MIN_BYTES (BATCH_MIN_BYTES + LANES_MARGIN)
 
 /* Plain packets that a caller can have as stops. */
-#define STOP_AT_TNT8 (1u << 0) /* and PAD */
-#define STOP_AT_PAD  (1u << 1)
-#define STOP_AT_CYC  (1u << 2)
-#define STOP_AT_IP   (1u << 3)
-#define STOP_AT_MTC  (1u << 4)
+#define STOP_AT_PAD (1u << 0)
+#define STOP_AT_CYC (1u << 1)
+#define STOP_AT_IP  (1u << 2)
+#define STOP_AT_MTC (1u << 3)
 
 /* A stop's size is a guess. Where it proves wrong, so is all of the batch after that stop. */
 struct batch {
