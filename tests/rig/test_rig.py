@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from rig import rig
-from rig.machine import cache
+from rig.machine import apt, cache
 
 BLOB = random.Random(1).randbytes(300_001)
 
@@ -111,6 +111,13 @@ def test_truth_covers_the_script_on_each_cpu(tour):
         assert len({span.cr3 for span in spans}) > 2
 
 
+def test_product_and_a_guest_run(tmp_path):
+    result = rig.run("modprobe ptwho && ptwho --version && vmm --rounds 3 --weights 1,1", tmp_path)
+    announced = {int(cr3, 16) for cr3 in re.findall(r"cr3=(\w+)", result.stdout)}
+    assert len(announced) == 2
+    assert announced <= {span.cr3 for cpu in (0, 1) for span in result.truth.spans(cpu) if span.nr}
+
+
 def test_hotplug_and_suspend(tmp_path):
     assert_power_cycled(bare(POWER, tmp_path))
 
@@ -187,6 +194,21 @@ def test_losing_the_machine_fails_the_run(tmp_path, script, message):
 ])
 def test_bad_options_are_explained(tmp_path, options, status, message):
     assert message in bare("sleep 1", tmp_path, status=status, **options).stderr
+
+
+@pytest.mark.parametrize("name, form", [
+    ("debian.list", "deb {} {} main\n"),
+    ("debian.sources", "Types: deb\nURIs: {}\nSuites: {}\nComponents: main\n\n"),
+])
+def test_mirror_comes_from_apt(tmp_path, monkeypatch, name, form):
+    sources = [("vendor", "bookworm"), ("debian", "bookworm"), ("debian", "bookworm-updates"),
+               ("security", "bookworm-security")]
+    (tmp_path / name).write_text("".join(form.format(f"file:/{folder}", suite)
+                                         for folder, suite in sources))
+    (tmp_path / "apt.conf").write_text(
+        f'Dir::Etc::SourceList "/dev/null"; Dir::Etc::SourceParts "{tmp_path}";\n')
+    monkeypatch.setenv("APT_CONFIG", str(tmp_path / "apt.conf"))
+    assert (apt.mirror(), apt.mirror(security=True)) == ("file:/debian/", "file:/security/")
 
 
 def test_cache_prunes_only_what_is_old_and_unused(tmp_path, monkeypatch):
