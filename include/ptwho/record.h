@@ -95,6 +95,7 @@ struct ptwho_host {
 	char kernel[64];
 	char cpu_name[48];
 	char recorder[32];
+	__u8 boot_id[16]; /* the kernel's; times of different boots do not compare */
 };
 
 /* How one CPU traces. It precedes its trace, gaps and clocks. What is not known is 0. */

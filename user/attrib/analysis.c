@@ -323,6 +323,23 @@ static int note_guest_tsc(struct analysis *analysis, const struct ptwho_record *
 	return 0;
 }
 
+/* A recording that does not go on from the last one may find every root and VMCS in new hands. */
+static int put_host(struct analysis *analysis, const struct ptwho_record *record,
+		    const void *payload)
+{
+	struct scene *scene = &analysis->scene;
+	int err = 0;
+
+	if (analysis->first_cpu && record->time > analysis->newest) {
+		err = analysis_finish(analysis);
+		owners_forget(&scene->owners);
+		for (struct cpu *cpu = analysis->first_cpu; cpu; cpu = cpu->next)
+			occupant_forget_thread(&cpu->occupant);
+	}
+	record_read(&scene->host, sizeof(scene->host), record, payload);
+	return err;
+}
+
 static int put(struct record_sink *sink, const struct ptwho_record *record, const void *payload)
 {
 	struct analysis *analysis = container_of(sink, struct analysis, sink);
@@ -330,8 +347,7 @@ static int put(struct record_sink *sink, const struct ptwho_record *record, cons
 
 	switch (record->type) {
 	case PTWHO_RECORD_HOST:
-		record_read(&analysis->scene.host, sizeof(analysis->scene.host), record, payload);
-		return 0;
+		return put_host(analysis, record, payload);
 	case PTWHO_RECORD_END:
 		return 0;
 	case PTWHO_RECORD_CPU:

@@ -222,6 +222,15 @@ void owners_init(struct owners *owners)
 	};
 }
 
+void owners_forget(struct owners *owners)
+{
+	uint64_t generation = owners->generation;
+
+	owners_done(owners);
+	owners_init(owners);
+	owners->generation = generation + 1;
+}
+
 void owners_done(struct owners *owners)
 {
 	map_clear(&owners->spaces);

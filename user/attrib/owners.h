@@ -24,6 +24,8 @@ int owners_put(struct owners *owners, const struct ptwho_record *record, const v
 
 /* After lost sideband, any root may have changed hands. */
 void owners_forget_spaces(struct owners *owners);
+/* After a time without any, so may everything else. */
+void owners_forget(struct owners *owners);
 
 /* These fill in an identity that begins as NOBODY. */
 void identify_guest(const struct owners *owners, uint64_t vmcs, uint64_t root,

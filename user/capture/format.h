@@ -4,6 +4,7 @@
 #define CAPTURE_FORMAT_H
 
 #include <assert.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <zlib.h>
@@ -30,6 +31,9 @@ enum chunk_kind {
 	CHUNK_RECORDS, /* one zstd frame, with a checksum, of records padded to 8 bytes */
 };
 
+/* It begins with a new host record: what follows needs nothing that came before. */
+#define CHUNK_STANDS_ALONE (1u << 0)
+
 struct chunk_header {
 	char magic[4];
 	uint32_t kind;
@@ -38,7 +42,7 @@ struct chunk_header {
 	uint64_t sequence;   /* from 0 in each file */
 	uint64_t first_time; /* the range of its records' times, or both 0 */
 	uint64_t last_time;
-	uint32_t reserved;
+	uint32_t flags;
 	uint32_t crc; /* of the bytes before it */
 };
 
@@ -48,6 +52,12 @@ static_assert(sizeof(struct ptwho_record) == 32, "part of the file format");
 
 /* For either header. */
 #define header_crc(header) ((uint32_t)crc32(0, (const Bytef *)(header), sizeof(*(header)) - 4))
+
+/* Whether a sound header, within the limits, starts at @bytes. */
+bool chunk_parse(const uint8_t *bytes, size_t size, struct chunk_header *ret);
+
+/* The index of the first such header from @from on, or @size. */
+size_t chunk_find(const uint8_t *bytes, size_t size, size_t from);
 
 static inline size_t record_stored_bytes(size_t payload_bytes)
 {

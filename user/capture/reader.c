@@ -18,20 +18,12 @@ struct reader {
 	struct capture_state *state;
 	ZSTD_DCtx *zstd;
 	struct map preamble;
+	bool from_middle; /* and no chunk has been read yet */
 	uint64_t next_sequence;
 	uint64_t last_time;
 	uint8_t *plain;
 	size_t plain_capacity;
 };
-
-static bool is_chunk(const uint8_t *bytes, size_t size, struct chunk_header *chunk)
-{
-	if (size < sizeof(*chunk) || memcmp(bytes, CHUNK_MAGIC, sizeof(chunk->magic)) != 0)
-		return false;
-	memcpy(chunk, bytes, sizeof(*chunk));
-	return chunk->crc == header_crc(chunk) && chunk->stored_bytes <= CHUNK_MAX_BYTES &&
-	       chunk->plain_bytes <= CHUNK_MAX_BYTES;
-}
 
 static bool is_file_header(const struct window *input, struct capture_header *header)
 {
@@ -40,23 +32,6 @@ static bool is_file_header(const struct window *input, struct capture_header *he
 	memcpy(header, input->bytes, sizeof(*header));
 	return !memcmp(header->magic, CAPTURE_MAGIC, sizeof(header->magic)) &&
 	       header->crc == header_crc(header);
-}
-
-/* The offset of the first chunk from @from on, or @size. */
-static size_t find_chunk(const uint8_t *bytes, size_t size, size_t from)
-{
-	struct chunk_header chunk;
-
-	for (; from < size; from++) {
-		const uint8_t *at = memmem(bytes + from, size - from, CHUNK_MAGIC, 4);
-
-		if (!at)
-			break;
-		from = at - bytes;
-		if (is_chunk(at, size - from, &chunk))
-			return from;
-	}
-	return size;
 }
 
 int capture_detect(struct window *input)
@@ -69,7 +44,7 @@ int capture_detect(struct window *input)
 	if (!memcmp(input->bytes, CAPTURE_MAGIC, min_u64(input->size, magic_bytes)))
 		return 1;
 	return window_fill(input, DETECT_BYTES) ?:
-		       find_chunk(input->bytes, input->size, 0) < input->size;
+		       chunk_find(input->bytes, input->size, 0) < input->size;
 }
 
 static int put_record(struct reader *reader, const struct ptwho_record *record, const void *payload)
@@ -160,7 +135,7 @@ static int read_chunk(struct reader *reader)
 	size_t size;
 	int err;
 
-	if (!is_chunk(input->bytes, input->size, &chunk))
+	if (!chunk_parse(input->bytes, input->size, &chunk))
 		return 0;
 	size = sizeof(chunk) + chunk.stored_bytes;
 	err = window_fill(input, size) ?:
@@ -171,12 +146,13 @@ static int read_chunk(struct reader *reader)
 		return 0;
 	window_skip(input, size);
 
-	if (chunk.sequence != reader->next_sequence) {
+	if (chunk.sequence != reader->next_sequence && !reader->from_middle) {
 		reader->state->lost_chunks += chunk.sequence > reader->next_sequence ?
 						      chunk.sequence - reader->next_sequence :
 						      1;
 		err = put_loss(reader, &chunk);
 	}
+	reader->from_middle = false;
 	reader->next_sequence = chunk.sequence + 1;
 	reader->last_time = chunk.last_time ?: reader->last_time;
 	reader->state->chunks++;
@@ -189,7 +165,7 @@ static int read_chunk(struct reader *reader)
 static void skip_damage(struct reader *reader)
 {
 	struct window *input = reader->input;
-	size_t count = find_chunk(input->bytes, input->size, 1);
+	size_t count = chunk_find(input->bytes, input->size, 1);
 
 	/* The window may end inside a chunk's header. */
 	if (count == input->size && !input->ended)
@@ -235,6 +211,7 @@ int capture_read(struct window *input, struct record_sink *sink, struct capture_
 		.state = state,
 		.zstd = ZSTD_createDCtx(),
 		.preamble = PREAMBLE_MAP,
+		.from_middle = input->offset,
 	};
 	int err;
 
@@ -245,4 +222,13 @@ int capture_read(struct window *input, struct record_sink *sink, struct capture_
 	map_clear(&reader.preamble);
 	free(reader.plain);
 	return err;
+}
+
+void capture_state_add(struct capture_state *sum, const struct capture_state *part)
+{
+	sum->version = max_u64(sum->version, part->version);
+	sum->chunks += part->chunks;
+	sum->lost_chunks += part->lost_chunks;
+	sum->damaged_bytes += part->damaged_bytes;
+	sum->ended &= part->ended;
 }

@@ -18,9 +18,12 @@ struct capture_state {
 int capture_detect(struct window *input);
 
 /*
+ * Reads from the start, or from an offset that capture_find() gave.
  * Where chunks are missing, the sink gets a gap for each CPU and a loss of sideband. Returns 0, the
  * sink's error, -EPROTONOSUPPORT for a newer version, or the error of a read.
  */
 int capture_read(struct window *input, struct record_sink *sink, struct capture_state *state);
+
+void capture_state_add(struct capture_state *sum, const struct capture_state *part);
 
 #endif /* CAPTURE_READER_H */

@@ -102,6 +102,8 @@ static int put_whole(struct capture_writer *writer, const struct ptwho_record *r
 {
 	struct preamble_entry *entry = NULL;
 
+	if (record->type == PTWHO_RECORD_HOST && !capture_writer_flush(writer))
+		writer->chunk.flags |= CHUNK_STANDS_ALONE;
 	if (writer->error)
 		return writer->error;
 	if (is_preamble(record)) {

@@ -10,6 +10,12 @@
 /* The largest payload of one record. Trace records may be of any size: the writer splits them. */
 #define CAPTURE_MAX_PAYLOAD (1u << 20)
 
+/*
+ * A reader can begin only at a host record. A source that can state everything anew should do so,
+ * with a host record, each time that the file has grown by this much.
+ */
+#define CAPTURE_PART_BYTES (32u << 20)
+
 struct capture_writer;
 
 /* Writes nothing until the first chunk is due. @fd may be a pipe, and stays the caller's. */

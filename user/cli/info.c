@@ -206,7 +206,7 @@ static int run(int argc, char **argv)
 const struct command info_command = {
 	.name = "info",
 	.summary = "Show what a file holds",
-	.operands = "[FILE]",
+	.operands = "[FILE|DIRECTORY]...",
 	.examples = "  ptwho info trace.ptwho\n"
 		    "  ptwho info --json --strict trace.ptwho   # fails if it is cut or damaged\n",
 	.run = run,

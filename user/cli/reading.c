@@ -8,6 +8,7 @@
 #include "capture/format.h"
 #include "capture/rtit.h"
 #include "cli/reading.h"
+#include "cli/series.h"
 #include "util/parse.h"
 #include "util/text.h"
 
@@ -112,35 +113,42 @@ static bool is_stdin(const struct reading *reading)
 void reading_set_operands(struct reading *reading, const struct command *command, int count,
 			  char **operands)
 {
-	if (count > 1)
-		cli_usage_error(command, "%s reads one file, but got %d", command->name, count);
+	for (int i = 0; i < count && count > 1; i++) {
+		if (!strcmp(operands[i], "-"))
+			cli_usage_error(command,
+					"standard input cannot be read beside other files");
+	}
 	if (!count && access(DEFAULT_CAPTURE, F_OK))
 		cli_usage_error(command, "name a file to read; there is no %s here",
 				DEFAULT_CAPTURE);
+	reading->paths = operands;
+	reading->path_count = count;
 	reading->path = count ? operands[0] : DEFAULT_CAPTURE;
 }
 
 const char *reading_name(const struct reading *reading)
 {
+	if (reading->path_count > 1)
+		return "the input";
 	return is_stdin(reading) ? "standard input" : reading->path;
 }
 
-static int explain_open(const char *name, int err)
+int reading_explain(const struct reading *reading, const char *name, int err)
 {
-	if (err == EACCES) {
+	const struct input_state *input = &reading->input;
+
+	if (err == -EACCES) {
 		cli_error(
 			"%s: permission denied; captures are for root, so use sudo or change the file's owner",
 			name);
 		return EXIT_NO_PERMISSION;
 	}
-	return cli_error("%s: %s; check the path", name, strerror(err));
-}
-
-static int explain_read(const struct reading *reading, int err)
-{
-	const struct input_state *input = &reading->input;
-	const char *name = reading_name(reading);
-
+	if (err == -ENOENT || err == -ENOTDIR)
+		return cli_error("%s: %s; check the path", name, strerror(-err));
+	if (err == -EXDEV)
+		return cli_error(
+			"%s is from another host than the capture before it; read each host's by themselves, and combine the reports",
+			name);
 	if (ferror(stdout))
 		return EXIT_FAILURE;
 	if (reading->selection.problem)
@@ -161,47 +169,56 @@ static int explain_read(const struct reading *reading, int err)
 			name, input->foreign ? "is " : "holds no PSB packet", input->foreign ?: "");
 	if (err == -EPROTONOSUPPORT)
 		return cli_error(
-			"%s has format version %u, and this ptwho reads up to %u; use a newer ptwho",
-			name, input->capture.version, CAPTURE_VERSION);
+			"%s has a format newer than version %u, the last that this ptwho reads; use a newer ptwho",
+			name, CAPTURE_VERSION);
 	return cli_error("%s: %s", name, strerror(-err));
 }
 
-static void warn_of_damage(struct reading *reading)
+void reading_warn_of_damage(struct reading *reading, const char *name,
+			    const struct capture_state *capture)
 {
-	const struct capture_state *capture = &reading->input.capture;
-
-	if (reading->input.format != INPUT_CAPTURE)
-		return;
 	if (capture->lost_chunks || (capture->damaged_bytes && capture->ended)) {
 		cli_warning("%s is damaged: %s unreadable, %" PRIu64
 			    " chunks lost. The rest was read; copy the file again to get all of it",
-			    reading_name(reading), format_size(capture->damaged_bytes).text,
-			    capture->lost_chunks);
+			    name, format_size(capture->damaged_bytes).text, capture->lost_chunks);
 		reading->lossy = true;
 	}
 	if (!capture->ended) {
 		cli_warning(
 			"%s is cut short: its recorder was killed or still runs, or the copy is incomplete. Its %" PRIu64
 			" whole chunks were read; copy or record it again for the rest",
-			reading_name(reading), capture->chunks);
+			name, capture->chunks);
 		reading->lossy = true;
 	}
 }
 
-int reading_run(struct reading *reading, struct record_sink *sink)
+static int read_one(struct reading *reading, struct record_sink *sink)
 {
 	int fd = is_stdin(reading) ? STDIN_FILENO : open(reading->path, O_RDONLY | O_CLOEXEC);
 	int err;
 
 	if (fd < 0)
-		return explain_open(reading->path, errno);
+		return reading_explain(reading, reading->path, -errno);
 	err = input_read(fd, &reading->raw, sink, &reading->input);
 	if (!is_stdin(reading))
 		close(fd);
 	if (err == SINK_HAS_ENOUGH)
 		reading->input.capture.ended = true;
 	else if (err)
-		return explain_read(reading, err);
-	warn_of_damage(reading);
+		return reading_explain(reading, reading_name(reading), err);
+	if (reading->input.format == INPUT_CAPTURE)
+		reading_warn_of_damage(reading, reading_name(reading), &reading->input.capture);
 	return 0;
+}
+
+int reading_run(struct reading *reading, struct record_sink *sink)
+{
+	int status =
+		series_is_needed(reading) ? series_run(reading, sink) : read_one(reading, sink);
+
+	if (!status && reading->input.repeated_bytes)
+		cli_note(
+			"%s of trace was no later than what came before it, and was not counted again",
+			format_size(reading->input.repeated_bytes).text);
+	return status;
 }

@@ -10,7 +10,9 @@
 
 /* Start from all zeros. */
 struct reading {
-	const char *path;
+	const char *path; /* the first of .paths */
+	char **paths;
+	int path_count;
 	bool strict;
 	struct selection selection; /* for select_options */
 	struct raw_options raw;
@@ -30,6 +32,11 @@ const char *reading_name(const struct reading *reading);
 
 /* Gives the input's records to @sink. Returns 0, or an exit status after saying what went wrong. */
 int reading_run(struct reading *reading, struct record_sink *sink);
+
+/* Says what a negative errno from opening or reading @name means. Returns the exit status. */
+int reading_explain(const struct reading *reading, const char *name, int err);
+void reading_warn_of_damage(struct reading *reading, const char *name,
+			    const struct capture_state *capture);
 
 /* The exit status of a command that has printed its result. */
 static inline int reading_status(const struct reading *reading)

@@ -169,11 +169,15 @@ static int stream(struct recording *recording)
 {
 	struct record_sink *sink = &recording->tally->sink;
 	struct capture_writer *writer = recording->output.writer;
-	uint64_t began = host_now(), flushed = 0;
+	uint64_t began = host_now(), flushed = 0, part_began = 0;
 
 	do {
 		int err = live_drain(recording->live, sink);
 
+		if (!err && capture_writer_bytes(writer) - part_began >= CAPTURE_PART_BYTES) {
+			part_began = capture_writer_bytes(writer);
+			err = live_cut(recording->live, sink);
+		}
 		if (!err && !is_flight_recorder(recording->settings) &&
 		    host_now() - flushed >= FLUSH_PERIOD_NS) {
 			flushed = host_now();

@@ -190,7 +190,7 @@ static int run(int argc, char **argv)
 const struct command report_command = {
 	.name = "report",
 	.summary = "Show how long each process, VM, vCPU and address space ran",
-	.operands = "[FILE]",
+	.operands = "[FILE|DIRECTORY]...",
 	.examples = "  ptwho report trace.ptwho                  # a tree of VMs and the host\n"
 		    "  ptwho report --by vcpu trace.ptwho\n"
 		    "  ptwho report --by process --json trace.ptwho\n",

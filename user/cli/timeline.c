@@ -72,7 +72,7 @@ static int run(int argc, char **argv)
 const struct command timeline_command = {
 	.name = "timeline",
 	.summary = "List who ran, span by span",
-	.operands = "[FILE]",
+	.operands = "[FILE|DIRECTORY]...",
 	.examples = "  ptwho timeline trace.ptwho\n"
 		    "  ptwho timeline --json trace.ptwho   # one span a line\n",
 	.details = "Spans come in the order in which they ended.\n",

@@ -7,8 +7,8 @@
 
 struct row_key {
 	uint64_t cr3, space_id, vm_id, vmcs, process_born, thread_born;
-	int32_t pid, tid, vcpu, cpu;
-	uint32_t where, flags;
+	int32_t pid, tid, vm_pid, vcpu, cpu;
+	uint16_t where, flags;
 };
 
 static void drop_space(struct identity *who)
@@ -97,9 +97,19 @@ static struct row_key narrow(enum grouping by, struct identity *who)
 	else if (key.where == WHERE_HOST && by == BY_THREAD)
 		drop_vm(&key);
 	return (struct row_key){
-		key.cr3,	  key.space_id,	   key.vm_id, key.vm_id ? NO_ADDRESS : key.vmcs,
-		key.process_born, key.thread_born, key.pid,   key.tid,
-		key.vcpu,	  NO_ID,	   key.where, key.flags & IDENTITY_NESTED,
+		key.cr3,
+		key.space_id,
+		key.vm_id,
+		key.vm_id ? NO_ADDRESS : key.vmcs,
+		key.process_born,
+		key.thread_born,
+		key.pid,
+		key.tid,
+		key.vm_pid,
+		key.vcpu,
+		NO_ID,
+		key.where,
+		key.flags & IDENTITY_NESTED,
 	};
 }
 

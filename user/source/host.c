@@ -41,6 +41,17 @@ static void fill_field(char *field, size_t size, const char *text)
 	memcpy(field, text, strnlen(text, size));
 }
 
+static void read_boot_id(__u8 id[16])
+{
+	FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
+	char digits[3];
+
+	for (int i = 0; file && i < 16 && fscanf(file, "%2[0-9a-f]%*[-]", digits) == 1; i++)
+		id[i] = strtoul(digits, NULL, 16);
+	if (file)
+		fclose(file);
+}
+
 void host_describe(struct ptwho_host *ret)
 {
 	struct utsname system = {};
@@ -55,6 +66,7 @@ void host_describe(struct ptwho_host *ret)
 	fill_field(ret->name, sizeof(ret->name), system.nodename);
 	fill_field(ret->kernel, sizeof(ret->kernel), system.release);
 	fill_field(ret->cpu_name, sizeof(ret->cpu_name), cpu.name);
+	read_boot_id(ret->boot_id);
 }
 
 static void read_brand(char *name, size_t size)

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include <errno.h>
+#include <stdlib.h>
 
+#include "capture/splice.h"
 #include "source/input.h"
 #include "util/util.h"
 
@@ -31,6 +33,20 @@ static bool is_foreign(const struct window *input, struct input_state *state)
 	return false;
 }
 
+static int read_capture(struct window *input, struct record_sink *sink, struct input_state *state)
+{
+	struct splice *splice = splice_new(sink);
+	int err;
+
+	if (!splice)
+		return -ENOMEM;
+	state->format = INPUT_CAPTURE;
+	err = capture_read(input, &splice->sink, &state->capture);
+	state->repeated_bytes = splice->repeated_bytes;
+	free(splice);
+	return err ?: state->capture.chunks ? 0 : -ENODATA;
+}
+
 static int read_any(struct window *input, const struct raw_options *raw, struct record_sink *sink,
 		    struct input_state *state)
 {
@@ -44,9 +60,7 @@ static int read_any(struct window *input, const struct raw_options *raw, struct 
 	result = capture_detect(input);
 	if (result <= 0)
 		return result ?: raw_read(input, raw, sink);
-
-	state->format = INPUT_CAPTURE;
-	return capture_read(input, sink, &state->capture) ?: state->capture.chunks ? 0 : -ENODATA;
+	return read_capture(input, sink, state);
 }
 
 int input_read(int fd, const struct raw_options *raw, struct record_sink *sink,

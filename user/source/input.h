@@ -17,6 +17,7 @@ struct input_state {
 	const char *foreign; /* what a foreign file is, such as "a gzip file" */
 	bool compressed;     /* and whether unpacking it may help */
 	uint64_t bytes;
+	uint64_t repeated_bytes; /* of trace, dropped since its time had been read already */
 	struct capture_state capture;
 };
 
@@ -24,6 +25,7 @@ struct input_state {
  * Reads @fd to its end. Returns 0, the sink's error, the error of a read, or
  *   -ENODATA          the input is empty, or a capture without one sound chunk
  *   -EBADMSG          it is in no format that we read
+ *   -EXDEV            it joins captures of different hosts
  *   -EPROTONOSUPPORT  it is a capture of a newer version
  */
 int input_read(int fd, const struct raw_options *raw, struct record_sink *sink,

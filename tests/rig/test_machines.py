@@ -1,0 +1,82 @@
+# SPDX-License-Identifier: MIT
+"""Record and report on each kernel and CPU, and with each way of keeping time."""
+import pytest
+
+from rig import rig
+from rig.oracle import Recording, announced
+
+GUESTS = "vmm --weights 3,1 --pin 1 --duration 40 --tsc-offset 999999999999 --tsc-khz 333000 &"
+
+
+def record(folder, *option_sets, guests=GUESTS, **machine):
+    script = "set -e; modprobe ptwho\n" + "".join(f"""
+        ptmodel mark {2 * nth}
+        ptwho record -o out/{nth}.ptwho {options} -- sh -c '{guests} spawn 5; wait' >out/{nth}.who
+        ptmodel mark {2 * nth + 1}
+    """ for nth, options in enumerate(option_sets))
+    result = rig.run(script + "ptwho report out/0.ptwho", folder, **machine)
+    assert "job" in result.stdout
+    recordings = [Recording(result, f"{nth}.ptwho", nth) for nth in range(len(option_sets))]
+    for nth, recording in enumerate(recordings):
+        recording.who = result.text(f"{nth}.who")
+    return recordings
+
+
+def check_names(recording):
+    recording.check_tiling()
+    report = recording.report("process", "--strict")
+    assert report["unattributed"] < 0.01 * report["total"]
+    names = {row["pid"]: row["comm"] for row in report["rows"] if row["where"] == "host"}
+    assert [names[job["pid"]] for job in announced(recording.who, "process")] == [
+        f"job{nth}" for nth in range(5)]
+    assert {row["vm_pid"] for row in report["rows"] if row["where"] == "guest"} == {
+        vcpu["pid"] for vcpu in announced(recording.who, "vcpu")}
+
+
+@pytest.mark.parametrize("machine", [
+    {"kernel": "6.12"}, {"kernel": "latest"}, {"cpu": "hybrid"}, {"bzimage": True},
+], ids=["6.12", "latest", "hybrid", "kaslr"])
+def test_record_and_report(tmp_path, machine):
+    recording, = record(tmp_path, "", **machine)
+    check_names(recording)
+    recording.check_order()
+    recording.check_times(share=0.01)
+
+
+def test_broadwell_has_the_order_and_estimates_the_times(tmp_path):
+    recording, = record(tmp_path, "", guests="", cpu="broadwell", no_kvm=True)
+    check_names(recording)
+    recording.check_order()
+    recording.check_times(share=0.1, ns=200_000)
+    report = recording.report("cpu")
+    assert report["estimated"] > 0.5 * report["total"]
+
+
+def test_sapphire_rapids_with_and_without_its_corrupt_guest_tmas(tmp_path):
+    for recording in record(tmp_path, "", "--mtc-period 6 --psb-period 0 --mode branches",
+                            cpu="sapphire-rapids"):
+        check_names(recording)
+        recording.check_order()
+        recording.check_times(share=0.01, ns=2000)
+
+
+@pytest.fixture(scope="module")
+def modes(tmp_path_factory):
+    options = {"branches": "--mode branches", "mtc": "--no-cyc --mtc-period 3",
+               "tsc": "--no-cyc --mode branches --psb-period 0", "user": "--user-only"}
+    return dict(zip(options, record(tmp_path_factory.mktemp("modes"), *options.values())))
+
+
+@pytest.mark.parametrize("mode, share, ns", [
+    ("branches", 0.01, 0), ("mtc", 0.01, 10_000), ("tsc", 0.1, 300_000)])
+def test_each_way_of_keeping_time(modes, mode, share, ns):
+    check_names(modes[mode])
+    modes[mode].check_order()
+    modes[mode].check_times(share, ns)
+
+
+def test_without_pips_the_scheduler_names_the_host_and_guests_stay_unknown(modes):
+    report = modes["user"].report("process")
+    assert {f"job{nth}" for nth in range(5)} <= {row["comm"] for row in report["rows"]}
+    assert all(row["where"] == "host" for row in report["rows"])
+    assert report["losses"]["unstated"]["time"] > 20e6

@@ -1,0 +1,48 @@
+# SPDX-License-Identifier: MIT
+"""--vm, --pid, --comm and --cpus."""
+import pytest
+
+from harness import ptwho, ptwho_json, ptwho_lines
+from made import RING_FULL, Recorder, Thread
+
+QEMU, VCPU = Thread(30, "qemu", 0x30000), Thread(30, "qemu", 0x30000, tid=31)
+LONG = Thread(20, "systemd-journal", 0x20000)
+
+
+@pytest.fixture(scope="module")
+def capture():
+    host = Recorder()
+    host.start(QEMU, cpu=0)
+    host.start(LONG, cpu=1)
+    host.run(100, VCPU)
+    host.vcpu(101, 0x77000, VCPU)
+    host.enter(120, 0x77000, 0x1000)
+    host.load(420, QEMU.root)
+    host.run(424, LONG._replace(tid=21, comm="worker"))
+    host.put(900, b"", cpu=1)
+    host.tick(950, cpu=1, gap=RING_FULL)
+    return host.finish(1000)
+
+
+@pytest.mark.parametrize("options, time, unattributed", [
+    (["--vm", "30"], 324, 50),
+    (["--vm", "qe*", "--vm", "none"], 324, 50),
+    (["--pid", "30"], 124, 50),
+    (["--pid", "21,31"], 600, 50),
+    (["--comm", "systemd-journald"], 1526, 50),
+    (["--comm", "work?r", "--cpus", "0"], 576, 0),
+    (["--cpus", "1", "--from", "800ns"], 150, 50),
+    (["--vm", "30", "--to", "200ns"], 100, 0),
+])
+def test_only_the_selected_time_is_counted(capture, options, time, unattributed):
+    report = ptwho_json("report", *options, "-", stdin=capture)
+    assert sum(row["time"] for row in report["rows"]) == time
+    assert (report["unattributed"], report["total"]) == (unattributed, time + unattributed)
+    spans = ptwho_lines("timeline", *options, "-", stdin=capture)
+    assert sum(span["end"] - span["start"] for span in spans if not span["cause"]) == time
+
+
+def test_a_selection_that_matches_nothing_says_so(capture):
+    done = ptwho("report", "--csv", "--vm", "web01", "-", stdin=capture)
+    assert "matches the selection" in done.stderr
+    assert done.stdout.startswith("where,cr3,") and done.stdout.count("\n") == 1
