@@ -33,3 +33,8 @@ $(foreach name,$(RIG_FOLDER_PROGRAMS),\
 	$(eval $(RIG_BIN)/$(name): $(wildcard $(RIG_PROGRAM_DIR)/$(name)/*.[cS])))
 $(addprefix $(RIG_BIN)/,$(RIG_FOLDER_PROGRAMS)): $(RIG_HEADERS)
 	$(call rig_program)
+
+# This one is the library in use, so it is built as the library is.
+$(RIG_BIN)/livesource: $(O)/internal.a
+$(RIG_BIN)/livesource: RIG_FLAGS = -Iuser -pthread $(CFLAGS) $(LDFLAGS)
+$(RIG_BIN)/livesource: RIG_LIBS = $(O)/internal.a $(LIB_LIBS)

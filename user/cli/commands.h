@@ -7,6 +7,7 @@
 
 /* clang-format off */
 #define FOR_EACH_COMMAND(X) \
+	X(check) \
 	X(record) \
 	X(report) \
 	X(timeline) \

@@ -293,11 +293,11 @@ static void warn_of_choices(const struct live_config *config)
 		const char *warning;
 	} choices[] = {
 		{ PTWHO_USER_ONLY,
-		  "with --user-only the CPU reports no address space, so no time can be attributed" },
+		  "with --user-only the CPU reports no address space, so the host is attributed by the scheduler alone, and guests not at all" },
 		{ PTWHO_KERNEL_ONLY,
-		  "with --kernel-only the CPU does not report entries into a guest's user mode, so guests' time can go to the host" },
+		  "with --kernel-only the CPU hides entries into a guest's user mode, so part of the time of VMs is not attributed" },
 		{ PTWHO_CR3_FILTER,
-		  "with --cr3 the CPU reports no other address space, so the times in a report are not to be trusted" },
+		  "with --cr3 the CPU reports no other address space, so the host is attributed by the scheduler alone, and guests not at all" },
 		{ PTWHO_NO_CYC,
 		  "with --no-cyc switches are not dated, so their times will be estimates" },
 	};

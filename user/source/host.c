@@ -182,6 +182,19 @@ bool host_may_trace(void)
 	return is_capable(CAP_SYS_ADMIN) || (is_capable(CAP_BPF) && is_capable(CAP_PERFMON));
 }
 
+static bool is_switched_on(const char *parameter_path)
+{
+	char value[4];
+
+	(void)host_read_line(parameter_path, value, sizeof(value));
+	return value[0] == 'Y';
+}
+
+bool host_has_ept(void)
+{
+	return is_switched_on("/sys/module/kvm_intel/parameters/ept");
+}
+
 enum host_lockdown host_lockdown(void)
 {
 	char modes[64];
@@ -201,9 +214,6 @@ bool host_secure_boot(void)
 
 bool host_demands_signatures(void)
 {
-	char enforced[4];
-
-	(void)host_read_line("/sys/module/module/parameters/sig_enforce", enforced,
-			     sizeof(enforced));
-	return enforced[0] == 'Y' || host_lockdown() != HOST_LOCKDOWN_NONE;
+	return is_switched_on("/sys/module/module/parameters/sig_enforce") ||
+	       host_lockdown() != HOST_LOCKDOWN_NONE;
 }

@@ -38,6 +38,9 @@ bool host_has_btf(const char *name);
 /* Whether this process may load tracing programs. */
 bool host_may_trace(void);
 
+/* Whether kvm_intel uses EPT. */
+bool host_has_ept(void);
+
 enum host_lockdown host_lockdown(void);
 bool host_secure_boot(void);
 /* Whether the kernel refuses modules that are not signed by a key it trusts. */
