@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -30,8 +31,8 @@
 
 /* What the trace says of one process. */
 struct sighting {
-	uint64_t time; /* on page tables that the sideband says are its own */
-	char comm[PTWHO_COMM_BYTES + 1];
+	uint64_t time;
+	char comm[PTWHO_COMM_BYTES + 1]; /* only from spans on its own page tables */
 	uint32_t cpu;
 	bool moved;
 	/* Of its guest. */
@@ -47,7 +48,7 @@ struct selftest {
 	uint64_t unknown[PTWHO_GAP_CAUSES];
 	struct selftest_truth *truth;
 	struct ptwho_counters counters;
-	bool with_guest;
+	pid_t workload; /* 0 once it has ended */
 	bool counts_cycles;
 };
 
@@ -83,48 +84,62 @@ static int see_span(struct listener *listener, const struct span *span)
 		return -ENOMEM;
 	if (who->where == WHERE_GUEST) {
 		see_guest(seen, span);
-	} else if (!(who->flags & IDENTITY_LAZY)) {
+		return 0;
+	}
+	seen->time += time;
+	if (!(who->flags & IDENTITY_LAZY)) {
 		seen->moved |= seen->comm[0] && seen->cpu != span->cpu;
 		seen->cpu = span->cpu;
-		seen->time += time;
 		memcpy(seen->comm, who->comm, sizeof(seen->comm));
 	}
 	return 0;
 }
 
+/* It forks before the rings are mapped, or each of its processes would copy and undo that. */
+static int prepare_workload(struct selftest *test)
+{
+	signal(SIGCHLD, SIG_DFL); /* if inherited as ignored, there would be no one to wait for */
+	test->workload = fork();
+	if (test->workload < 0)
+		return -errno;
+	if (!test->workload) {
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+		raise(SIGSTOP);
+		_exit(-selftest_run_workload(test->truth));
+	}
+	return waitpid(test->workload, NULL, WUNTRACED) < 0 ? -errno : 0;
+}
+
 static int follow_workload(struct selftest *test, struct live *live, struct record_sink *sink)
 {
 	struct pollfd device = { .fd = live_fd(live), .events = POLLIN };
-	pid_t pid, ended = 0;
-	int status = 0, err = 0;
+	int status = 0;
 
-	signal(SIGCHLD, SIG_DFL); /* if inherited as ignored, there would be no one to wait for */
-	pid = fork();
-	if (pid < 0)
-		return -errno;
-	if (!pid)
-		_exit(-selftest_run_workload(test->truth, test->with_guest));
+	kill(test->workload, SIGCONT);
+	while (!waitpid(test->workload, &status, WNOHANG)) {
+		int err;
 
-	while (!ended) {
 		poll(&device, 1, LIVE_PERIOD_MS);
 		err = live_drain(live, sink);
-		ended = waitpid(pid, &status, err ? 0 : WNOHANG);
+		if (err)
+			return err;
 	}
-	if (!err && status)
-		err = WIFEXITED(status) ? -WEXITSTATUS(status) : -EINTR;
-	return err ?: live_finish(live, sink);
+	test->workload = 0;
+	if (status)
+		return WIFEXITED(status) ? -WEXITSTATUS(status) : -EINTR;
+	return live_finish(live, sink);
 }
 
 static void learn_what_cpus_can_do(struct selftest *test, const struct device *device)
 {
 	struct ptwho_stream_info stream;
 
-	test->with_guest = host_has_module("kvm_intel");
+	test->truth->with_guest = host_has_module("kvm_intel");
 	test->counts_cycles = true;
 	for (unsigned int cpu = 0; cpu < device_info(device)->cpu_limit; cpu++) {
 		if (device_stream_info(device, cpu, &stream))
 			continue;
-		test->with_guest &= (stream.cpu_info.flags & PTWHO_CPU_PT_IN_VMX) != 0;
+		test->truth->with_guest &= (stream.cpu_info.flags & PTWHO_CPU_PT_IN_VMX) != 0;
 		test->counts_cycles &= (stream.rtit_ctl & RTIT_CYC_EN) != 0;
 	}
 }
@@ -223,7 +238,7 @@ static void judge_guest(struct checklist *list, const struct selftest *test)
 	uint64_t time = vmm.first_time + vmm.second_time + vmm.other_time;
 	double share = time ? (double)vmm.first_time / (double)time : 0;
 
-	if (!test->with_guest) {
+	if (!test->truth->with_guest) {
 		checklist_add(list, "guest", VERDICT_SKIPPED,
 			      "needs kvm_intel, and a CPU that traces under VMX");
 	} else if (test->truth->guest_error) {
@@ -259,8 +274,13 @@ static void run_and_judge(struct checklist *list, struct selftest *test)
 	struct live_failure failure;
 	struct diagnosis diagnosis;
 	struct live *live;
-	int err = live_open(&config, &failure, &live);
+	int err = prepare_workload(test);
 
+	if (err) {
+		checklist_add(list, "selftest", VERDICT_FAILED, "cannot fork: %s", strerror(-err));
+		return;
+	}
+	err = live_open(&config, &failure, &live);
 	if (err) {
 		diagnose_failure(&failure, err, &diagnosis);
 		checklist_add_diagnosis(list, "selftest", VERDICT_FAILED, &diagnosis);
@@ -295,6 +315,8 @@ void check_selftest(struct checklist *list)
 	if (test.truth == MAP_FAILED)
 		cli_need(NULL);
 	run_and_judge(list, &test);
+	if (test.workload > 0 && !kill(test.workload, SIGKILL))
+		waitpid(test.workload, NULL, 0);
 	munmap(test.truth, sizeof(*test.truth));
 	map_clear(&test.sightings);
 }

@@ -13,7 +13,7 @@
 #define MEMORY_BYTES 0x4000
 #define CODE_ADDRESS 0x1000
 #define TSS_ADDRESS  0xfffbd000ul /* any three pages that are not memory */
-#define LOOPS	     100000
+#define LOOPS	     40000
 
 #define CR0_PE	     (1ull << 0)
 #define CR0_PG	     (1ull << 31)

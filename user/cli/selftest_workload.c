@@ -140,7 +140,7 @@ static int find_first_and_last_cpu(int cpus[2])
 	return 0;
 }
 
-int selftest_run_workload(struct selftest_truth *truth, bool with_guest)
+int selftest_run_workload(struct selftest_truth *truth)
 {
 	int cpus[2] = { -1, -1 };
 	int err = find_first_and_last_cpu(cpus);
@@ -149,7 +149,7 @@ int selftest_run_workload(struct selftest_truth *truth, bool with_guest)
 		err = run_workers(truth, cpus);
 	if (!err)
 		err = run_briefs(truth, cpus[0]);
-	if (!err && with_guest)
+	if (!err && truth->with_guest)
 		err = run_vmm(truth, cpus[1]);
 	return err;
 }

@@ -27,6 +27,7 @@ struct selftest_process {
 
 /* The workload fills this in, in memory that it shares with the tracing process. */
 struct selftest_truth {
+	bool with_guest; /* the one thing that the tracing process sets */
 	struct selftest_process workers[SELFTEST_WORKERS]; /* in pairs that share a CPU */
 	struct selftest_process briefs[SELFTEST_BRIEFS];   /* they end at once */
 	struct selftest_process vmm;
@@ -34,7 +35,7 @@ struct selftest_truth {
 };
 
 /* Runs it all, in children of the caller. Returns 0 or a negative errno. */
-int selftest_run_workload(struct selftest_truth *truth, bool with_guest);
+int selftest_run_workload(struct selftest_truth *truth);
 
 /* Runs the guest in this thread. Returns 0 or a negative errno. */
 int selftest_run_guest(void);
