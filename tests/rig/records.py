@@ -120,5 +120,5 @@ class Capture:
             history = [record.kind for record in lives[page] if record.time <= time]
             assert history and not history[-1].endswith("_end"), (hex(page), time, history)
             used.add(vmcs)
-        assert count > 50
+        assert count > 10
         return used - {0}

@@ -48,7 +48,8 @@ static void check_kernel(struct checklist *list)
 	checklist_add(list, "kernel", recent ? VERDICT_OK : VERDICT_WARNING, "Linux %.64s",
 		      host.kernel);
 	if (!recent)
-		checklist_advise(list, "use 6.1 or later, unless this one has their BPF backported");
+		checklist_advise(list,
+				 "use 6.1 or later, unless this one has their BPF backported");
 }
 
 static void check_lockdown(struct checklist *list)
@@ -125,7 +126,8 @@ static void describe_kind(struct checklist *list, const struct ptwho_cpu_info *c
 	if (cpu->flags & PTWHO_CPU_BRANCHES_ON) {
 		checklist_add(list, "context-mode", VERDICT_WARNING,
 			      "Broadwell cannot trace without branches (erratum BDM106)");
-		checklist_advise(list, "expect large captures, and record briefly or on few --cpus");
+		checklist_advise(list,
+				 "expect large captures, and record briefly or on few --cpus");
 	}
 	if (!(cpu->leaf_14_0[1] & HAS_CYC)) {
 		checklist_add(list, "timing", VERDICT_WARNING,
@@ -270,7 +272,8 @@ void check_prerequisites(struct checklist *list)
 		check_clock(list, device_info(device));
 		check_claim(list, device);
 	} else {
-		checklist_add(list, "tracing", VERDICT_SKIPPED, "needs PT and access to the module");
+		checklist_add(list, "tracing", VERDICT_SKIPPED,
+			      "needs PT and access to the module");
 	}
 	check_kvm(list, under_vmx, check_sideband(list, device));
 	device_close(device);

@@ -251,12 +251,13 @@ static void judge_guest(struct checklist *list, const struct selftest *test)
 	} else {
 		checklist_add(list, "guest",
 			      passes_if(vmm.rounds == GUEST_ROUNDS && !vmm.other_time),
-			      "%u of %d address-space switches seen under its VM, in %s", vmm.rounds,
-			      GUEST_ROUNDS, format_duration(time).text);
-		checklist_add(list, "guest-time",
-			      judge_time(test, fabs(share - GUEST_FIRST_SHARE) <= SHARE_TOLERANCE),
-			      "its first address space has %.1f%% of the time, and did %.0f%% of the work",
-			      100 * share, 100 * GUEST_FIRST_SHARE);
+			      "%u of %d address-space switches seen under its VM, in %s",
+			      vmm.rounds, GUEST_ROUNDS, format_duration(time).text);
+		checklist_add(
+			list, "guest-time",
+			judge_time(test, fabs(share - GUEST_FIRST_SHARE) <= SHARE_TOLERANCE),
+			"its first address space has %.1f%% of the time, and did %.0f%% of the work",
+			100 * share, 100 * GUEST_FIRST_SHARE);
 	}
 }
 
