@@ -214,6 +214,8 @@ class Recorder:
         self.add(CLOCK, time, struct.pack("<QqII", self.zero + time, self.offset, kind, 0), cpu)
         stream.update(offset=stream["offset"] + len(stream["bytes"]), time=time,
                       bytes=psb(tsc(self.zero + time), stream["context"], cbr(RATIO)))
+        if kind == STOP:
+            stream["bytes"] = b""
 
     def finish(self, time, kind=STOP, **options):
         """The file's bytes."""

@@ -10,7 +10,7 @@ from rig.oracle import Recording, announced
 JOBS = 200
 JOB_WORK_US = 400
 
-# `old` is older than the trace. The three VMs use the same guest CR3s, and the last two come one
+# `old` is older than the trace. All VMs use the same guest CR3s, and the brief ones come one
 # after the other, so that VMCS pages are used again as page-table pages are.
 BUSY_HOST = f"""
 modprobe ptwho
@@ -25,7 +25,7 @@ ptwho record -o out/busy.ptwho -- sh -c '
     spawn --prefix vforked --vfork --work {JOB_WORK_US} 5
     spin --name team --threads 3 --duration 40 --sleep 200
     spin --name before --rename after --pin 0 --duration 20
-    for i in 1 2 3 4; do vmm -name guest=brief --pin 0 --duration 10; done' >>out/who
+    for i in 1 2 3 4; do taskset 1 vmm -name guest=brief --duration 10; done' >>out/who
 kill $old
 """
 
@@ -73,7 +73,8 @@ def test_reused_roots_go_to_their_new_owners(busy):
     for row in busy.report("space")["rows"]:
         if row["where"] == "host" and row["comm"].startswith("job"):
             owners[row["cr3"]].add(row["pid"])
-    assert sum(map(len, owners.values())) == JOBS > 2 * len(owners)
+    # Each job has two spaces: the copy from fork, and its own from exec.
+    assert sum(map(len, owners.values())) == 2 * JOBS > 10 * len(owners)
 
 
 def test_threads_that_share_a_root_are_told_apart(busy):

@@ -16,11 +16,11 @@ THREADS = [Thread(10, "even", 0x10000), Thread(20, "odd", 0x20000)]
 
 
 def take_turns(host, start, end, step=MS):
-    """Two processes swap at every step, and there is a tick half way between."""
+    """Two processes swap at every step, each time just before a tick."""
     host.start(THREADS[start // step % 2], time=start)
     for time in range(start + step, end, step):
-        host.tick(time - step // 2)
         host.run(time, THREADS[time // step % 2])
+        host.tick(time)
     return host
 
 
@@ -132,6 +132,12 @@ def rotated(start, end, **host):
     return recorder.finish(end, kind=made.TICK, per_chunk=5)
 
 
+def in_one_file(files):
+    """As `record` writes a long capture: recordings in a row, under one file header."""
+    return made.pack([record for file in files for at, records in made.chunks(file)
+                      for record in records if record.type > made.CPU or at == 16], per_chunk=5)
+
+
 @pytest.fixture
 def folder(tmp_path):
     for name, start in ("c", 0), ("a", 10), ("b", 20):
@@ -162,18 +168,13 @@ def test_a_snapshot_beside_the_files_is_not_counted_twice(folder):
 ])
 def test_a_time_range(folder, tmp_path_factory, options, even, odd):
     joined = tmp_path_factory.mktemp("joined") / "all.ptwho"
-    joined.write_bytes(made.pack([record for name in "cab" for _, records in made.chunks(
-        (folder / f"{name}.ptwho").read_bytes()) for nth, record in enumerate(records)
-        if record.type > made.CPU or _ == 16], per_chunk=5))
+    joined.write_bytes(in_one_file((folder / f"{name}.ptwho").read_bytes() for name in "cab"))
     for source in folder, joined:
         assert times("--strict", *options, source) == {"even": even * SECOND, "odd": odd * SECOND}
 
 
 def test_a_late_window_is_found_without_reading_what_comes_before(tmp_path):
-    records = [record for start in (0, 10) for at, records in made.chunks(
-        rotated(start * SECOND, (start + 10) * SECOND)) for record in records
-        if record.type > made.CPU or at == 16]
-    data = bytearray(made.pack(records, per_chunk=5))
+    data = bytearray(in_one_file(rotated(at * SECOND, (at + 10) * SECOND) for at in (0, 10)))
     data[[at for at, _ in made.chunks(bytes(data))][2] + 60] ^= 1
     (path := tmp_path / "long.ptwho").write_bytes(data)
     ptwho("report", "--strict", path, status=1)

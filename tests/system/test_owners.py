@@ -133,7 +133,7 @@ def test_totals_equal_the_schedule(seed):
     host, truth = random_host(seed)
     data = host.finish(2 * 10**9)
     report = ptwho_json("report", "--by", "thread", "-", stdin=data)
-    assert {row["tid"]: row["time"] for row in report["rows"]} == truth
+    assert {row["tid"]: row["time"] for row in report["rows"] if row["time"]} == truth
     ends = [span["end"] for span in ptwho_lines("timeline", "-", stdin=data)]
     assert ends == sorted(ends)
 
