@@ -350,8 +350,8 @@ const struct command packets_command = {
 	.examples = "  ptwho packets --count trace.ptwho\n"
 		    "  ptwho packets --kinds pip,vmcs --cpus 0 trace.ptwho\n",
 	.details =
-		"The kinds: pad tnt8 tnt64 tip tip.pge tip.pgd fup mode pip vmcs tsc tma mtc cyc cbr psb\n"
-		"psbend ovf stop mnt ptw exstop mwait pwre pwrx evd cfe bbp bip bep trig.\n"
-		"Errors and gaps are always listed. An offset counts the bytes of its CPU's stream.\n",
+		"The kinds: pad tnt8 tnt64 tip tip.pge tip.pgd fup mode pip vmcs tsc tma mtc cyc\n"
+		"cbr psb psbend ovf stop mnt ptw exstop mwait pwre pwrx evd cfe bbp bip bep trig.\n"
+		"Errors and gaps are always listed. An offset counts its own CPU's bytes.\n",
 	.run = run,
 };
