@@ -24,25 +24,39 @@ def _constants():
 
 
 ABI = _constants()
+KIB, MIB, MS = 1 << 10, 1 << 20, 10**6
+START, STOP = ABI.CLOCK_START, ABI.CLOCK_STOP
+SMALL = f"pin:0 ring:{64 * KIB} tick:{MS}"
+MEDIUM = f"pin:0 ring:{MIB} tick:{2 * MS}"
+CPU1 = "/sys/devices/system/cpu/cpu1/online"
+OFFLINE, ONLINE = f"'sh:echo 0 >{CPU1}'", f"'sh:echo 1 >{CPU1}'"
+
 PSB = b"\x02\x82" * 8
 PACKET_NAMES = ("invalid unknown pad psb psbend fup tip tip.pge tip.pgd tnt8 tnt64 mode pip vmcs "
                 "cbr tsc tma mtc cyc stop ovf mnt exstop mwait pwre pwrx ptw").split()
+PACKET_BYTES = 24
 END_OF_STREAM = -7
 
 Packet = collections.namedtuple("Packet", "name value flag")
+
+
+def tracing(text):
+    """From the output of `ptmodel status`."""
+    return [int(flag) for flag in re.findall(r"trace_en=(\d)", text)]
 
 
 def packets(data):
     """Decodes with libipt. Returns the packets, and how many bytes of a cut one are left."""
     libipt = ctypes.CDLL("libipt.so.2")
     libipt.pt_pkt_alloc_decoder.restype = ctypes.c_void_p
-    buffer, packet = ctypes.create_string_buffer(data), ctypes.create_string_buffer(64)
+    buffer = ctypes.create_string_buffer(data)
+    packet = ctypes.create_string_buffer(PACKET_BYTES)
     begin = ctypes.addressof(buffer)
     decoder = ctypes.c_void_p(
         libipt.pt_pkt_alloc_decoder(struct.pack("3Q", 24, begin, begin + len(data))))
     libipt.pt_pkt_sync_set(decoder, ctypes.c_uint64(0))
     found, left = [], len(data)
-    while (size := libipt.pt_pkt_next(decoder, packet, ctypes.c_size_t(64))) > 0:
+    while (size := libipt.pt_pkt_next(decoder, packet, ctypes.c_size_t(PACKET_BYTES))) > 0:
         kind, value, flag = struct.unpack_from("I4xQI", packet)
         found.append(Packet(PACKET_NAMES[kind], value, flag & 1))
         left -= size

@@ -6,14 +6,9 @@ import re
 import pytest
 
 from harness import ROOT
-from rings import ABI, Run, packets, parse
+from rig.rings import (ABI, KIB, MEDIUM, MIB, MS, OFFLINE, ONLINE, SMALL, START, STOP, Run, packets,
+                       parse, tracing)
 
-KIB, MIB, MS = 1 << 10, 1 << 20, 10**6
-START, STOP = ABI.CLOCK_START, ABI.CLOCK_STOP
-SMALL = f"pin:0 ring:{64 * KIB} tick:{MS}"
-MEDIUM = f"pin:0 ring:{MIB} tick:{2 * MS}"
-CPU1 = "/sys/devices/system/cpu/cpu1/online"
-OFFLINE, ONLINE = f"'sh:echo 0 >{CPU1}'", f"'sh:echo 1 >{CPU1}'"
 PARAMETERS = "/sys/module/kvm_intel/parameters"
 
 SCENARIOS = {
@@ -60,6 +55,7 @@ SCENARIOS = {
 AFTER = f"""
 ptrival cpu 'ringsteps start' >out/perf-cpu.json
 ptrival task 'ringsteps start' >out/perf-task.json
+modprobe msr
 ptrival msr 'ringsteps ring:65536 start; ptmodel status >out/foreign.status' >out/foreign.json
 ptrival runs 100 >out/perf-runs
 badcalls >out/badcalls
@@ -79,11 +75,6 @@ ringsteps info start >out/lockdown.json
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     return Run(tmp_path_factory.mktemp("module"), SCENARIOS, after=AFTER)
-
-
-def tracing(text):
-    """From the output of `ptmodel status`."""
-    return [int(flag) for flag in re.findall(r"tracing=(\d)", text)]
 
 
 def test_defaults_trace_every_cpu_without_loss(run):
