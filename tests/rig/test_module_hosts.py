@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: MIT
 """The module on each kind of CPU and each kernel, and across suspend and kexec."""
 import errno
-import re
 import shutil
 import subprocess
 
@@ -17,19 +16,19 @@ SUSPEND = "'sh:echo +2 >/sys/class/rtc/rtc0/wakealarm; echo mem >/sys/power/stat
 @pytest.fixture(scope="module")
 def broadwell(tmp_path_factory):
     guest = "vmm --duration 20 >/dev/null"
+    beside_guest = "vmm --duration 60 & sleep 0.04; ringsteps info start >out/vmx-on.json; wait"
     return Run(tmp_path_factory.mktemp("broadwell"), {
-        "laps": f"ring:{MIB} tick:500000 pin:0 start work:12 stop report",
+        "laps": f"ring:{MIB} tick:500000 pin:0 start work:36 stop report",
         "overrun": f"{SMALL} start work:5 stop",
-        "recorder": f"ring:{MIB} tick:500000 pin:0 flags:{ABI.OVERWRITE} start stall:12 snapshot:1",
+        "recorder": f"ring:{MIB} tick:500000 pin:0 flags:{ABI.OVERWRITE} start stall:36 snapshot:1",
         "mtc": f"flags:{ABI.MTC} start",
         "vmx": f"ring:{4 * MIB} cpus:1 pin:0 start 'sh:{guest}' sleep:10 stop report",
-    }, after="vmm --duration 200 >/dev/null & sleep 0.1; ringsteps info start >out/vmx-on.json; wait",
-        cpu="broadwell")
+    }, after=beside_guest, cpu="broadwell")
 
 
 def test_broadwell_streams_branches_through_single_entry_tables(broadwell):
     stream = broadwell.verified("laps")[0]
-    assert stream.size > MIB // 2 and not stream.gaps and stream.count_packets()["tnt8"]
+    assert stream.size > MIB * 3 // 4 and not stream.gaps and stream.count_packets()["tnt8"]
     assert broadwell.answers("laps")["cpu0"]["region_bytes"] == MIB // 8
 
 
@@ -93,10 +92,11 @@ def test_hybrid_cores_are_checked_one_by_one(tmp_path):
 @pytest.mark.parametrize("cpu, reason", [("no-pt", ABI.REASON_NO_PT),
                                          ("hypervisor", ABI.REASON_HYPERVISOR)])
 def test_without_pt_no_register_is_touched(tmp_path, cpu, reason):
-    run = Run(tmp_path, {"start": "info start"}, after="! cat /dev/ptwho", cpu=cpu)
+    run = Run(tmp_path, {"start": "info start"}, before="ptmodel status >out/before",
+              after="cat /dev/ptwho; ptmodel status >out/after", cpu=cpu)
     assert run.refusal("start") == (errno.ENODEV, reason, 0, 0)
     assert run.answers("start")["info"]["reason"] == reason
-    assert re.findall(r"accesses=(\d+)", run.text("truth.log")) == ["0", "0"]
+    assert "accesses=" in run.text("before") and run.text("after") == run.text("before")
 
 
 @pytest.mark.parametrize("kernel", ["6.12", "latest"])

@@ -18,23 +18,26 @@ from rig.rings import ABI, KIB, MIB, MS, OFFLINE, ONLINE, SMALL, Run
 STARVE = "/sys/module/starve/parameters"
 DEBUG = "slub_debug=FZPU,kmalloc-* numa=fake=2"
 MOST_ALLOCATIONS = 50
+PAGES_PER_CPU = 16 + 4 + 1 + 1  # of the smallest ring: trace, marks, control, ToPA
 
-# While the module is loaded, the kernel names it in the traces of all that it still holds.
+# Busybox's modprobe tries a second time, which shows that the failed load left nothing behind.
 BEFORE = f"""
-audit() {{
-    cat {STARVE}/leaked >out/$1.pages
-    cat /proc/vmallocinfo /sys/kernel/debug/slab/kmalloc-*/alloc_traces | grep -F '[ptwho]' \\
-        >out/$1.held
-}}
+cat >/bin/audit <<'END'
+#!/bin/sh
+mkdir out/audit
+cat {STARVE}/leaked >out/audit/pages
+cat /proc/vmallocinfo >out/audit/vmalloc
+cat /sys/kernel/debug/slab/kmalloc-*/alloc_traces >out/audit/slab
+END
+chmod +x /bin/audit
 insmod starve.ko
 for n in 1 2 3 4; do
     echo $n >{STARVE}/countdown
-    modprobe ptwho 2>/dev/null && echo $n >>out/loaded-anyway
+    modprobe ptwho && rmmod ptwho || exit
 done
 """
 
 AFTER = f"""
-audit scenarios
 for n in $(seq {MOST_ALLOCATIONS}); do
     echo $n >{STARVE}/countdown
     ringsteps to:out/fail$n ring:{128 * KIB} tick:{MS} cpus:1 pin:1 start work:1 stop \\
@@ -43,20 +46,18 @@ done
 cat {STARVE}/countdown >out/countdown
 echo 2 >{STARVE}/countdown
 cat /dev/ptwho 2>out/read.err
-audit failures
 
 mkdir /sys/fs/cgroup/tight
 echo +memory >/sys/fs/cgroup/cgroup.subtree_control
 echo 8M >/sys/fs/cgroup/tight/memory.max
 sh -c 'echo $$ >/sys/fs/cgroup/tight/cgroup.procs; exec ringsteps start' >out/cgroup.json
 grep oom_kill /sys/fs/cgroup/tight/memory.events >out/oom
-audit cgroup
 
-ringsteps {SMALL} start 'sh:grep -hF [ptwho] /proc/vmallocinfo >out/live.vmalloc
-    grep -hF [ptwho] /sys/kernel/debug/slab/kmalloc-*/alloc_traces >out/live.slab
-    cat {STARVE}/leaked >out/live.pages'
 badcalls >out/badcalls
-audit badcalls
+audit
+mv out/audit out/end
+ringsteps {SMALL} start sh:audit
+mv out/audit out/live
 dmesg >out/dmesg
 """
 
@@ -67,7 +68,8 @@ SCENARIOS = {
     "latecomer": f"{SMALL} {OFFLINE} start 'sh:echo 3 >{STARVE}/countdown' {ONLINE} stop report",
     "numa": f"pin:0 cpus:1 {NODES} start {NODES} 'sh:ls /sys/devices/system/cpu/cpu1 >@.cpu'",
     "fragmented": f"'sh:echo 0 >{STARVE}/max_order' pin:0 cpus:0 ring:{2 * MIB} tick:{MS} "
-                  f"flags:{ABI.BRANCHES} start 'sh:echo 10 >{STARVE}/max_order' work:50 stop report",
+                  f"flags:{ABI.BRANCHES} start 'sh:echo 10 >{STARVE}/max_order' work:75 "
+                  "stop report",
 }
 
 
@@ -93,31 +95,38 @@ def pages(text):
     return tuple(map(int, text.split()))
 
 
+def held(run, audit):
+    """The allocations with the module in their trace, but for its device and for closed files,
+    which wait for an RCU grace period."""
+    traces = run.text(f"{audit}/slab").split("\n\n") + run.text(f"{audit}/vmalloc").splitlines()
+    return "".join(trace for trace in traces
+                   if "[ptwho]" in trace and not re.search("ptwho_init|alloc_empty_file", trace))
+
+
 def test_the_audit_sees_what_a_live_trace_holds(run):
-    leaked, seen = pages(run.text("live.pages"))
-    assert leaked == seen == 2 * (16 + 4 + 1 + 1)
-    assert run.text("live.vmalloc") and "stream_create" in run.text("live.slab")
+    assert pages(run.text("live/pages")) == (2 * PAGES_PER_CPU,) * 2
+    for site in ("session_create", "stream_create", "area_alloc+", "area_alloc_mapped+"):
+        assert site in held(run, "live")
 
 
-@pytest.mark.parametrize("stage", ["scenarios", "failures", "cgroup", "badcalls"])
-def test_nothing_leaks(run, stage):
-    leaked, seen = pages(run.text(f"{stage}.pages"))
-    assert leaked == 0 and seen > 100
-    assert run.text(f"{stage}.held") == ""
+def test_nothing_leaks(run):
+    leaked, seen = pages(run.text("end/pages"))
+    assert leaked == 0 and seen > 5000
+    assert held(run, "end") == ""
 
 
 def test_every_site_has_failed(run, starve):
     hooked = set(re.findall(r'{ "(\w+)", give_', (ROOT / "tests/rig/starve/starve.c").read_text()))
     listing = subprocess.check_output(["objdump", "-r", starve[1]], text=True)
     calls = re.findall(r"R_X86_64_PLT32 +(\w+)", listing)
-    assert {name for name in calls if "alloc" in name} <= hooked
+    imports = subprocess.check_output(["nm", "--undefined-only", starve[1]], text=True).split()
+    assert {name for name in calls if "alloc" in name and name in imports} <= hooked
     failed = set(re.findall(r"starved (\w+) at (\S+)", run.text("dmesg")))
     assert sorted(name for name, _ in failed) == sorted(name for name in calls if name in hooked)
     assert int(run.text("countdown")) > 0, "raise MOST_ALLOCATIONS"
 
 
 def test_a_failed_allocation_gives_enomem_or_a_good_trace(run):
-    assert not (run.result.out / "loaded-anyway").exists()
     assert "Cannot allocate memory" in run.text("read.err")
     for name in (f"fail{n}" for n in range(1, MOST_ALLOCATIONS + 1)):
         if run.text(f"{name}.err"):
@@ -162,7 +171,7 @@ def test_200_cycles_of_load_trace_and_unload(tmp_path, starve):
         done >out/cycles
         cat {STARVE}/leaked
     """, tmp_path, files=starve[0], append=DEBUG)
-    assert pages(result.stdout) == (0, 200 * 2 * (16 + 4 + 1 + 1))
+    assert pages(result.stdout) == (0, 200 * 2 * PAGES_PER_CPU)
     assert sum(line.get("bytes", 0) > 0 for line in result.json_lines("cycles")) == 200 * 2
 
 
