@@ -30,26 +30,33 @@ static int read_number(const char *path, u32 *number)
 	return length < 0 ? length : kstrtou32(text, 10, number);
 }
 
-int claim_prepare(u32 *pmu_type, struct ptwho_refusal *refusal)
+static enum ptwho_reason find_obstacle(u32 *pmu_type)
 {
 	u32 pt_mode = 0;
 	int err;
 
 	/* The rule by which perf may not trace the kernel holds for us too. */
 	if (security_locked_down(LOCKDOWN_PERF))
-		return refuse(refusal, PTWHO_REASON_LOCKDOWN);
+		return PTWHO_REASON_LOCKDOWN;
 
 	/* Without kvm_intel, and in most kernels with it, the parameter does not exist. */
 	if (read_number(PT_MODE_PATH, &pt_mode) == -ENOMEM)
-		return refuse(refusal, PTWHO_REASON_NO_MEMORY);
+		return PTWHO_REASON_NO_MEMORY;
 	if (pt_mode)
-		return refuse(refusal, PTWHO_REASON_PT_MODE);
+		return PTWHO_REASON_PT_MODE;
 
 	err = read_number(PMU_TYPE_PATH, pmu_type);
 	if (err)
-		return refuse(refusal,
-			      err == -ENOMEM ? PTWHO_REASON_NO_MEMORY : PTWHO_REASON_NO_PMU);
-	return 0;
+		return err == -ENOMEM ? PTWHO_REASON_NO_MEMORY : PTWHO_REASON_NO_PMU;
+	return PTWHO_REASON_NONE;
+}
+
+struct claim_terms claim_find_terms(void)
+{
+	struct claim_terms terms = {};
+
+	terms.obstacle = find_obstacle(&terms.pmu_type);
+	return terms;
 }
 
 int claim_take(unsigned int cpu, u32 pmu_type, struct perf_event **claim,

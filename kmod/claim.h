@@ -6,8 +6,13 @@
 
 struct perf_event;
 
-/* Checks that the host lets us have PT, and finds the number of perf's intel_pt PMU. */
-int claim_prepare(u32 *pmu_type, struct ptwho_refusal *refusal);
+struct claim_terms {
+	enum ptwho_reason obstacle; /* why the host does not let us have PT, if it does not */
+	u32 pmu_type;		    /* of perf's intel_pt */
+};
+
+/* Reads the caller's /sys, which could be any file system and block for ever: hold no lock. */
+struct claim_terms claim_find_terms(void);
 /* Keeps perf off the PT of @cpu. The claim is void once the CPU has been offline. */
 int claim_take(unsigned int cpu, u32 pmu_type, struct perf_event **claim,
 	       struct ptwho_refusal *refusal);

@@ -8,20 +8,16 @@
 #include "device.h"
 #include "session.h"
 
+#define PAGES_PER_CPU (PTWHO_MMAP(1, 0) >> PAGE_SHIFT)
+
 static const struct file_operations mapping_fops = { .owner = THIS_MODULE };
 
 /* All pages are inserted at once. Without a fault handler, one that the user drops is SIGBUS. */
 static const struct vm_operations_struct mapping_ops;
 
-static const struct area *find_area(const struct session *session, unsigned long page_offset)
+static const struct area *find_area(const struct stream *stream, u64 offset)
 {
-	const unsigned long pages_per_cpu = PTWHO_MMAP(1, 0) >> PAGE_SHIFT;
-	const struct stream *stream = session_stream(session, page_offset / pages_per_cpu);
-
-	if (!stream)
-		return ERR_PTR(-ENXIO);
-
-	switch (page_offset % pages_per_cpu << PAGE_SHIFT) {
+	switch (offset) {
 	case PTWHO_MMAP(0, PTWHO_AREA_CONTROL):
 		return &stream->control_area;
 	case PTWHO_MMAP(0, PTWHO_AREA_MARKS):
@@ -29,7 +25,7 @@ static const struct area *find_area(const struct session *session, unsigned long
 	case PTWHO_MMAP(0, PTWHO_AREA_TRACE):
 		return &stream->trace_area;
 	default:
-		return ERR_PTR(-EINVAL);
+		return NULL;
 	}
 }
 
@@ -47,15 +43,18 @@ static int detach_from_device(struct vm_area_struct *vma)
 
 int ptwho_mmap(struct file *file, struct vm_area_struct *vma)
 {
-	const struct area *area = find_area(file->private_data, vma->vm_pgoff);
-	bool writable = !(u32)(vma->vm_pgoff << PAGE_SHIFT);
+	struct stream *stream = session_stream(file->private_data, vma->vm_pgoff / PAGES_PER_CPU);
 	unsigned long count = vma_pages(vma);
+	const struct area *area;
+	bool writable;
 	int err;
 
-	if (IS_ERR(area))
-		return PTR_ERR(area);
-	if (count != area->count || !(vma->vm_flags & VM_MAYSHARE))
+	if (!stream)
+		return -ENXIO;
+	area = find_area(stream, (vma->vm_pgoff % PAGES_PER_CPU) << PAGE_SHIFT);
+	if (!area || count != area->count || !(vma->vm_flags & VM_MAYSHARE))
 		return -EINVAL;
+	writable = area == &stream->control_area;
 	if ((vma->vm_flags & VM_EXEC) || ((vma->vm_flags & VM_WRITE) && !writable))
 		return -EACCES;
 

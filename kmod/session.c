@@ -8,7 +8,6 @@
 #include <linux/sched.h>
 #include <linux/slab.h>
 
-#include "claim.h"
 #include "cpu.h"
 #include "options.h"
 #include "refusal.h"
@@ -107,13 +106,6 @@ static int check_memory(u64 ring_bytes, unsigned int rings, struct ptwho_refusal
 	return refuse(refusal, PTWHO_REASON_NO_MEMORY);
 }
 
-static int alloc_rings(struct stream *stream, struct ptwho_refusal *refusal)
-{
-	int err = stream_alloc_rings(stream);
-
-	return err == -ENOMEM ? refuse(refusal, PTWHO_REASON_NO_MEMORY) : err;
-}
-
 static int create_streams(struct session *session, struct ptwho_refusal *refusal)
 {
 	unsigned int cpu;
@@ -136,13 +128,15 @@ static int create_streams(struct session *session, struct ptwho_refusal *refusal
 static int claim_stream(struct session *session, struct stream *stream,
 			struct ptwho_refusal *refusal)
 {
-	return claim_take(stream->cpu.cpu, session->pmu_type, &stream->claim, refusal);
+	return claim_take(stream->cpu.cpu, session->terms.pmu_type, &stream->claim, refusal);
 }
 
 static int alloc_stream(struct session *session, struct stream *stream,
 			struct ptwho_refusal *refusal)
 {
-	return alloc_rings(stream, refusal);
+	int err = stream_alloc_rings(stream);
+
+	return err == -ENOMEM ? refuse(refusal, PTWHO_REASON_NO_MEMORY) : err;
 }
 
 static int start_stream(struct session *session, struct stream *stream,
@@ -180,7 +174,7 @@ static int start_streams(struct session *session, struct ptwho_refusal *refusal)
 	if (!err)
 		err = create_streams(session, refusal);
 	if (!err)
-		err = claim_prepare(&session->pmu_type, refusal);
+		err = refuse(refusal, session->terms.obstacle);
 	if (!err)
 		err = for_all_streams(session, refusal, claim_stream);
 	if (!err)
@@ -212,9 +206,10 @@ static void destroy_streams(struct session *session)
 	session->stream_count = 0;
 }
 
-static int start_locked(struct session *session, const struct ptwho_config *config,
-			struct ptwho_refusal *refusal)
+static int start_locked(struct session *session, struct ptwho_config *config,
+			struct claim_terms terms)
 {
+	struct ptwho_refusal *refusal = &config->refusal;
 	int err;
 
 	if (session->state != PTWHO_STATE_NEW)
@@ -224,6 +219,7 @@ static int start_locked(struct session *session, const struct ptwho_config *conf
 		return err;
 
 	session->config = *config;
+	session->terms = terms;
 	err = start_streams(session, refusal);
 	if (err) {
 		stop_streams(session);
@@ -241,16 +237,16 @@ static int start_locked(struct session *session, const struct ptwho_config *conf
 
 int session_start(struct session *session, struct ptwho_config *config)
 {
-	struct ptwho_refusal *refusal = &config->refusal;
+	struct claim_terms terms = claim_find_terms();
 	int err;
 
-	*refusal = (struct ptwho_refusal){ .cpu = -1 };
-	err = options_complete(config, refusal);
+	config->refusal = (struct ptwho_refusal){ .cpu = -1 };
+	err = options_complete(config, &config->refusal);
 	if (err)
 		return err;
 
 	lock_all();
-	err = start_locked(session, config, refusal);
+	err = start_locked(session, config, terms);
 	unlock_all();
 	return err;
 }
@@ -315,12 +311,12 @@ static int check_cpus(struct ptwho_refusal *refusal)
 
 void session_find_obstacle(struct ptwho_refusal *refusal)
 {
-	u32 pmu_type;
+	struct claim_terms terms = claim_find_terms();
 
 	*refusal = (struct ptwho_refusal){ .cpu = -1 };
 	lock_all();
 	if (!check_host_is_free(refusal) && !check_cpus(refusal))
-		claim_prepare(&pmu_type, refusal);
+		refuse(refusal, terms.obstacle);
 	unlock_all();
 }
 
@@ -355,7 +351,7 @@ static int add_late_cpu(struct session *session, unsigned int cpu, struct ptwho_
 		return PTR_ERR(stream);
 	err = check_memory(session->config.ring_bytes, 1, refusal);
 	if (!err)
-		err = alloc_rings(stream, refusal);
+		err = alloc_stream(session, stream, refusal);
 	if (err)
 		stream_destroy(stream);
 	else

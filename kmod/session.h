@@ -7,12 +7,13 @@
 #include <linux/mutex.h>
 #include <linux/nospec.h>
 
+#include "claim.h"
 #include "stream.h"
 
 struct session {
 	enum ptwho_state state;
 	struct ptwho_config config;
-	u32 pmu_type;
+	struct claim_terms terms;
 	struct pid *owner;
 	struct ptwho_refusal late_refusal;
 	unsigned int stream_count;

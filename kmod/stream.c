@@ -38,11 +38,11 @@ static u32 collect(struct stream *stream)
 	stream->next_gap = gaps[outcome];
 	if (outcome == RTIT_TAKEN)
 		return 0;
+	/* Editions of the SDM disagree on the position after a STOP; the region is full in all. */
+	if (outcome == RTIT_STOPPED)
+		return room;
 
 	size = topa_distance(&stream->topa, stream->ring.position, output);
-	/* Editions of the SDM disagree on the offset after a STOP; the region is full in all. */
-	if (outcome == RTIT_STOPPED && size == room - 1)
-		return room;
 	if (size < 0 || size > room) {
 		stream->next_gap = PTWHO_GAP_HW_ERROR;
 		return 0;

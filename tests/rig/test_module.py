@@ -48,6 +48,7 @@ SCENARIOS = {
     "after-kill": f"'sh:ptmodel status >@.status' {SMALL} start work:2 stop",
     "hotplug": f"{MEDIUM} start work:3 {OFFLINE} work:3 {ONLINE} pin:1 work:5 "
                f"{OFFLINE} {ONLINE} work:3 stop report",
+    "late-tick": f"pin:0 ring:{MIB} tick:100000 start {OFFLINE} stop report {ONLINE}",
     "latecomer": f"{MEDIUM} {OFFLINE} start work:3 {ONLINE} 'sh:ptrival try 1 >@.perf' work:5 "
                  f"{OFFLINE} stop {ONLINE}",
 }
@@ -206,8 +207,8 @@ def test_a_hardware_fault_costs_one_tick(run, name, gap, counter):
 
 
 def test_options_change_the_packets(run):
-    branches, no_retc, timing, in_range = (
-        run.verified(name)[0].count_packets() for name in ("branches", "no-retc", "timing", "range"))
+    branches, no_retc, timing, in_range = (run.verified(name)[0].count_packets()
+                                           for name in ("branches", "no-retc", "timing", "range"))
     user, in_space = (run.verified(name, contexts=False)[0].count_packets()
                       for name in ("user", "cr3"))
     assert branches["tnt8"] > 1000 and not branches["mtc"]
@@ -279,6 +280,13 @@ def test_hotplug_ends_and_restarts_one_stream(run):
     assert streams[0].edges == [START, STOP] and not streams[0].gaps
     assert streams[1].edges == [START, STOP] * 3 and streams[1].gaps == {ABI.GAP_OFFLINE}
     assert run.answers("hotplug")["cpu1"]["offline"] == 2
+
+
+def test_a_late_tick_is_counted_and_loses_nothing(run):
+    """While a CPU goes down, the others wait with interrupts off."""
+    assert run.answers("late-tick")["cpu0"]["late_ticks"] > 0
+    assert run.answers("defaults")["cpu0"]["late_ticks"] == 0
+    assert not run.verified("late-tick")[0].gaps
 
 
 def test_a_cpu_that_comes_online_later_is_claimed_and_traced(run):

@@ -18,7 +18,7 @@ def broadwell(tmp_path_factory):
     guest = "vmm --duration 20 >/dev/null"
     beside_guest = "vmm --duration 60 & sleep 0.04; ringsteps info start >out/vmx-on.json; wait"
     return Run(tmp_path_factory.mktemp("broadwell"), {
-        "laps": f"ring:{MIB} tick:500000 pin:0 start work:36 stop report",
+        "laps": f"ring:{MIB} tick:500000 pin:0 start work:55 stop report",
         "overrun": f"{SMALL} start work:5 stop",
         "recorder": f"ring:{MIB} tick:500000 pin:0 flags:{ABI.OVERWRITE} start stall:36 snapshot:1",
         "mtc": f"flags:{ABI.MTC} start",
@@ -28,7 +28,7 @@ def broadwell(tmp_path_factory):
 
 def test_broadwell_streams_branches_through_single_entry_tables(broadwell):
     stream = broadwell.verified("laps")[0]
-    assert stream.size > MIB * 3 // 4 and not stream.gaps and stream.count_packets()["tnt8"]
+    assert stream.size > MIB and not stream.gaps and stream.count_packets()["tnt8"]
     assert broadwell.answers("laps")["cpu0"]["region_bytes"] == MIB // 8
 
 

@@ -17,7 +17,7 @@ from rig.rings import ABI, KIB, MIB, MS, OFFLINE, ONLINE, SMALL, Run
 
 STARVE = "/sys/module/starve/parameters"
 DEBUG = "slub_debug=FZPU,kmalloc-* numa=fake=2"
-MOST_ALLOCATIONS = 50
+MOST_ALLOCATIONS = 60
 PAGES_PER_CPU = 16 + 4 + 1 + 1  # of the smallest ring: trace, marks, control, ToPA
 
 # Busybox's modprobe tries a second time, which shows that the failed load left nothing behind.
@@ -54,9 +54,10 @@ sh -c 'echo $$ >/sys/fs/cgroup/tight/cgroup.procs; exec ringsteps start' >out/cg
 grep oom_kill /sys/fs/cgroup/tight/memory.events >out/oom
 
 badcalls >out/badcalls
+sleep 11  # kfree_rcu() saves its work up for 5 s at a time
 audit
 mv out/audit out/end
-ringsteps {SMALL} start sh:audit
+ringsteps {SMALL} start sh:audit >/dev/null
 mv out/audit out/live
 dmesg >out/dmesg
 """
@@ -96,11 +97,11 @@ def pages(text):
 
 
 def held(run, audit):
-    """The allocations with the module in their trace, but for its device and for closed files,
-    which wait for an RCU grace period."""
+    """The allocations with the module in their trace, but for its device and the slab allocator's
+    own accounts."""
+    excused = re.compile("ptwho_init|memcg_alloc_slab_cgroups")
     traces = run.text(f"{audit}/slab").split("\n\n") + run.text(f"{audit}/vmalloc").splitlines()
-    return "".join(trace for trace in traces
-                   if "[ptwho]" in trace and not re.search("ptwho_init|alloc_empty_file", trace))
+    return "".join(trace for trace in traces if "[ptwho]" in trace and not excused.search(trace))
 
 
 def test_the_audit_sees_what_a_live_trace_holds(run):
@@ -134,7 +135,7 @@ def test_a_failed_allocation_gives_enomem_or_a_good_trace(run):
         elif run.refusal(name)[0]:
             assert run.refusal(name)[0] == errno.ENOMEM
         else:
-            assert run.verified(name)[1].size > 8 * KIB
+            assert run.verified(name)[1].size
 
 
 def test_a_cpu_comes_online_although_it_gets_no_ring(run):

@@ -29,6 +29,7 @@ struct device {
 	struct ptwho_info info;
 	struct ptwho_status status;
 	__u64 tick_ns;
+	bool overwrite;
 	unsigned int mapped;
 	struct stream *streams; /* by CPU */
 };
@@ -209,6 +210,7 @@ int device_start(struct device *device, struct ptwho_config *config)
 	if (err)
 		return err;
 	device->tick_ns = config->tick_ns;
+	device->overwrite = config->flags & PTWHO_OVERWRITE;
 
 	err = map_new_streams(device);
 	if (err)
@@ -241,7 +243,9 @@ int device_note(struct device *device)
 {
 	int err = map_new_streams(device);
 
-	note_heads(device);
+	/* A flight recorder's bytes may be read only while they are held. */
+	if (!device->overwrite)
+		note_heads(device);
 	return err;
 }
 
