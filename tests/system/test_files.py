@@ -61,7 +61,8 @@ def test_damage_anywhere_costs_only_its_chunk(capture):
     for at in [*range(0, 64, 3), *dice.sample(range(len(capture)), 150)]:
         damaged = bytearray(capture)
         damaged[at] ^= 0xff
-        assert check_nothing_false(bytes(damaged)) >= 35 * MS, at
+        # A chunk holds four turns, and the turn on each side of it lacks its end or its start.
+        assert check_nothing_false(bytes(damaged)) >= 34 * MS, at
 
 
 def test_a_missing_chunk_is_a_gap_with_a_warning(capture):

@@ -46,3 +46,17 @@ def test_a_selection_that_matches_nothing_says_so(capture):
     done = ptwho("report", "--csv", "--vm", "web01", "-", stdin=capture)
     assert "matches the selection" in done.stderr
     assert done.stdout.startswith("where,cr3,") and done.stdout.count("\n") == 1
+
+
+@pytest.mark.parametrize("options, roots", [
+    (["--vm", "30"], ["0x30000", "0x30000", "0x1000", "0x30000"]),
+    (["--pid", "21"], ["0x20000"]),
+    (["--cpus", "0", "--from", "120ns", "--to", "424ns"], ["0x1000", "0x30000"]),
+])
+def test_packets_and_info_take_the_selected_bytes(capture, options, roots):
+    packets = ptwho_lines("packets", *options, "-", stdin=capture)
+    assert [packet["cr3"] for packet in packets if packet["kind"] == "pip"] == roots
+    counts = ptwho_json("packets", "--count", *options, "-", stdin=capture)["packets"]
+    assert counts["pip"] == len(roots)
+    assert ptwho_json("info", *options, "-", stdin=capture)["trace_bytes"] == sum(
+        packet["size"] for packet in packets)

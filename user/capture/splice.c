@@ -60,6 +60,20 @@ static int put_clock(struct splice *splice, struct splice_cpu *cpu, struct ptwho
 	return record_put(splice->next, record, &clock);
 }
 
+static int put_trace(struct splice *splice, struct splice_cpu *cpu, struct ptwho_record *record,
+		     const void *payload)
+{
+	if (cpu->catching_up) {
+		splice->repeated_bytes += record->size;
+		return 0;
+	}
+	if (record->offset + cpu->offset_shift < cpu->end)
+		cpu->offset_shift = cpu->end - record->offset;
+	record->offset += cpu->offset_shift;
+	cpu->end = record->offset + record->size;
+	return record_put(splice->next, record, payload);
+}
+
 static int put_sideband(struct splice *splice, struct splice_cpu *cpu, struct ptwho_record *record,
 			const void *payload)
 {
@@ -95,8 +109,7 @@ static int put(struct record_sink *sink, const struct ptwho_record *original, co
 	case PTWHO_RECORD_CLOCK:
 		return put_clock(splice, cpu, &record, payload);
 	case PTWHO_RECORD_TRACE:
-		splice->repeated_bytes += cpu->catching_up ? record.size : 0;
-		/* fallthrough */
+		return put_trace(splice, cpu, &record, payload);
 	case PTWHO_RECORD_GAP:
 		return cpu->catching_up ? 0 : record_put(splice->next, &record, payload);
 	default:

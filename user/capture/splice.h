@@ -2,7 +2,8 @@
 /*
  * Joins recordings into one. Each begins with a host record and stands alone, so neighbours share
  * the sideband around their cut, and a snapshot may repeat what a file has had. What is no later
- * than what has passed is dropped. Times of a later boot are moved onto the first one's clock.
+ * than what has passed is dropped. Times of a later boot are moved onto the first one's clock,
+ * and offsets that begin anew are moved to follow on.
  */
 #ifndef CAPTURE_SPLICE_H
 #define CAPTURE_SPLICE_H
@@ -16,6 +17,8 @@ struct splice_cpu {
 	uint64_t clock;	   /* the time of its last clock record */
 	uint64_t sideband; /* and of its latest sideband */
 	uint64_t floor;	   /* sideband up to this time was in an earlier recording */
+	uint64_t end;	   /* the offset after its last trace byte */
+	uint64_t offset_shift;
 	bool catching_up;
 };
 

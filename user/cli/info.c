@@ -6,7 +6,7 @@
 #include "capture/rtit.h"
 #include "cli/commands.h"
 #include "cli/json.h"
-#include "cli/reading.h"
+#include "cli/prepass.h"
 #include "cli/table.h"
 #include "sink/inventory.h"
 #include "util/text.h"
@@ -187,18 +187,27 @@ static int run(int argc, char **argv)
 	struct reading reading = {};
 	const struct option_group groups[] = {
 		{ output_options, &format },
+		{ select_options, &reading.selection },
 		{ reading_options, &reading },
 		{},
 	};
 	int first = options_parse(&info_command, groups, argc, argv);
 	struct inventory inventory;
-	int status;
+	struct excerpt excerpt;
+	int status = 0;
 
 	reading_set_operands(&reading, &info_command, argc - first, argv + first);
 	inventory_init(&inventory);
-	status = reading_run(&reading, &inventory.sink);
+	inventory.selection = &reading.selection;
+	excerpt_init(&excerpt, &reading.selection);
+	if (prepass_is_needed(&reading.selection)) {
+		inventory.excerpt = &excerpt;
+		status = prepass_run(&reading, &excerpt);
+	}
+	status = status ?: reading_run(&reading, &inventory.sink);
 	if (!status)
 		print_info(format, &reading.input, &inventory);
+	excerpt_done(&excerpt);
 	inventory_done(&inventory);
 	return status ?: reading_status(&reading);
 }

@@ -8,9 +8,8 @@
 #include "capture/names.h"
 #include "cli/commands.h"
 #include "cli/json.h"
-#include "cli/reading.h"
+#include "cli/prepass.h"
 #include "cli/table.h"
-#include "util/parse.h"
 #include "util/util.h"
 
 #define ALL_KINDS ((1ull << PTWHO_PACKET_KINDS) - 1)
@@ -18,12 +17,14 @@
 struct settings {
 	bool count;
 	uint64_t kinds; /* a bit each, or 0 for all */
-	struct cpu_list cpus;
+	const struct selection *selection;
+	const struct excerpt *excerpt; /* NULL if the selection is of whole CPUs */
 };
 
 /* One CPU's trace. */
 struct stream {
 	struct table *table;
+	const struct excerpt *excerpt;
 	struct ptwho_decoder *decoder;
 	struct ptwho_packet_counter counter;
 	uint64_t offset; /* of the byte that would follow without a gap */
@@ -68,8 +69,6 @@ static const struct option_spec packets_options[] = {
 	  offsetof(struct settings, count) },
 	{ "kinds", "LIST", "List only these kinds of packet", set_kinds,
 	  offsetof(struct settings, kinds) },
-	{ "cpus", "LIST", "Read only these CPUs, such as 0,4-7", option_cpus,
-	  offsetof(struct settings, cpus) },
 	{},
 };
 
@@ -84,6 +83,11 @@ static void begin_row(struct table *table, uint32_t cpu, uint64_t offset, const 
 	table_quantity(table, "offset", offset, shown);
 	table_number(table, "size", size);
 	table_text(table, "kind", kind);
+}
+
+static bool is_selected(const struct stream *stream, uint64_t offset)
+{
+	return !stream->excerpt || excerpt_count(stream->excerpt, stream->cpu, offset, 1);
 }
 
 /* An error or a gap. */
@@ -133,6 +137,8 @@ static int print_packet(void *user, const struct ptwho_packet_context *context,
 	const struct stream *stream = user;
 	char text[PTWHO_PACKET_TEXT_BYTES];
 
+	if (!is_selected(stream, context->offset))
+		return 0;
 	begin_row(stream->table, stream->cpu, context->offset, ptwho_packet_name(packet->kind),
 		  packet->size);
 	if (table_format(stream->table) == OUTPUT_JSON) {
@@ -142,6 +148,15 @@ static int print_packet(void *user, const struct ptwho_packet_context *context,
 		table_text(stream->table, "fields", text);
 	}
 	return table_end_row(stream->table);
+}
+
+static int count_packet(void *user, const struct ptwho_packet_context *context,
+			const struct ptwho_packet *packet)
+{
+	struct stream *stream = user;
+
+	stream->counter.packets[packet->kind] += is_selected(stream, context->offset);
+	return 0;
 }
 
 static int start_decoder(struct stream *stream, const struct settings *settings)
@@ -154,13 +169,15 @@ static int start_decoder(struct stream *stream, const struct settings *settings)
 	};
 	int err = 0;
 
-	if (settings->count) {
+	if (settings->count && !settings->excerpt) {
 		err = ptwho_packet_counter_handler(&stream->counter, &handler);
 	} else {
-		handler.error = print_error;
+		handler.error = settings->count ? NULL : print_error;
 		for (int kind = 0; kind < PTWHO_PACKET_KINDS && !err; kind++)
 			if ((settings->kinds ?: ALL_KINDS) >> kind & 1)
-				err = ptwho_packet_handler_set(&handler, kind, print_packet);
+				err = ptwho_packet_handler_set(&handler, kind,
+							       settings->count ? count_packet :
+										 print_packet);
 	}
 	return err ?: ptwho_decoder_new(&handler, &options, &stream->decoder);
 }
@@ -198,17 +215,18 @@ static int take_record(struct record_sink *sink, const struct ptwho_record *reco
 		       const void *payload)
 {
 	struct listing *listing = container_of(sink, struct listing, sink);
-	const struct cpu_list *cpus = &listing->settings.cpus;
 	struct stream *stream;
 	struct ptwho_cpu cpu;
 	struct ptwho_gap gap;
 
-	if (record->cpu >= PTWHO_MAX_CPUS || (cpus->count && !cpu_list_has(cpus, record->cpu)))
+	if (record->cpu >= PTWHO_MAX_CPUS ||
+	    !selection_has_cpu(listing->settings.selection, record->cpu))
 		return 0;
 	stream = listing->streams[record->cpu];
 	if (!stream) {
 		stream = listing->streams[record->cpu] = cli_need(calloc(1, sizeof(*stream)));
 		stream->table = listing->table;
+		stream->excerpt = listing->settings.excerpt;
 		stream->cpu = record->cpu;
 	}
 
@@ -318,11 +336,13 @@ static int run(int argc, char **argv)
 	const struct option_group groups[] = {
 		{ packets_options, &listing.settings },
 		{ output_options, &format },
+		{ select_options, &reading.selection },
 		{ reading_options, &reading },
 		{},
 	};
 	int first = options_parse(&packets_command, groups, argc, argv);
-	int status;
+	struct excerpt excerpt;
+	int status = 0;
 
 	if (listing.settings.count && listing.settings.kinds)
 		cli_usage_error(&packets_command, "--count counts every kind; leave out --kinds");
@@ -330,10 +350,17 @@ static int run(int argc, char **argv)
 	if (!listing.settings.count)
 		listing.table = table_new(format);
 
-	status = reading_run(&reading, &listing.sink);
+	listing.settings.selection = &reading.selection;
+	excerpt_init(&excerpt, &reading.selection);
+	if (prepass_is_needed(&reading.selection)) {
+		listing.settings.excerpt = &excerpt;
+		status = prepass_run(&reading, &excerpt);
+	}
+	status = status ?: reading_run(&reading, &listing.sink);
 	for (size_t cpu = 0; cpu < ARRAY_SIZE(listing.streams); cpu++)
 		if (listing.streams[cpu])
 			finish_stream(listing.streams[cpu], &listing.totals);
+	excerpt_done(&excerpt);
 	if (listing.table)
 		finish_listing(listing.table, !status);
 
@@ -346,7 +373,7 @@ static int run(int argc, char **argv)
 const struct command packets_command = {
 	.name = "packets",
 	.summary = "List or count a trace's Intel PT packets",
-	.operands = "[FILE]",
+	.operands = "[FILE|DIRECTORY]...",
 	.examples = "  ptwho packets --count trace.ptwho\n"
 		    "  ptwho packets --kinds pip,vmcs --cpus 0 trace.ptwho\n",
 	.details =

@@ -177,6 +177,8 @@ int reading_explain(const struct reading *reading, const char *name, int err)
 void reading_warn_of_damage(struct reading *reading, const char *name,
 			    const struct capture_state *capture)
 {
+	if (reading->quiet)
+		return;
 	if (capture->lost_chunks || (capture->damaged_bytes && capture->ended)) {
 		cli_warning("%s is damaged: %s unreadable, %" PRIu64
 			    " chunks lost. The rest was read; copy the file again to get all of it",
@@ -216,7 +218,7 @@ int reading_run(struct reading *reading, struct record_sink *sink)
 	int status =
 		series_is_needed(reading) ? series_run(reading, sink) : read_one(reading, sink);
 
-	if (!status && reading->input.repeated_bytes)
+	if (!status && !reading->quiet && reading->input.repeated_bytes)
 		cli_note(
 			"%s of trace was no later than what came before it, and was not counted again",
 			format_size(reading->input.repeated_bytes).text);

@@ -17,6 +17,7 @@ struct reading {
 	struct selection selection; /* for select_options */
 	struct raw_options raw;
 	struct input_state input;
+	bool quiet; /* another pass will give the warnings */
 	bool lossy; /* part of the input was lost, and a warning has said so */
 };
 

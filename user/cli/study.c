@@ -66,7 +66,7 @@ int study_run(struct study *study)
 		return status;
 	err = analysis_finish(study->analysis);
 	if (err)
-		return ferror(stdout) ? EXIT_FAILURE : cli_error("%s: %s", name, strerror(-err));
+		return reading_explain(&study->reading, name, err);
 	if (!study->losses.bytes && selection_is_all(&study->reading.selection))
 		return cli_error(
 			"%s holds no trace that can be decoded; record again, and run 'ptwho check' if it stays empty",

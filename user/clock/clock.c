@@ -137,6 +137,7 @@ static void end_psb(struct clock *clock)
 		crystal_align(&clock->crystal, clock->host_tsc, psb->tma);
 
 	begin(clock, psb->offset);
+	add_step(clock, STEP_PSB, psb->offset, 0);
 	if (psb->root == NOT_STATED && clock->root == NOT_STATED &&
 	    clock->loss != PTWHO_GAP_UNSTATED) {
 		add_step(clock, STEP_LOSS, psb->offset, PTWHO_GAP_UNSTATED);

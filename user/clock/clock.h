@@ -42,7 +42,7 @@ struct clock {
 };
 
 /* The most steps that one mark, or one of the calls below, adds. The caller makes the room. */
-#define STEPS_PER_MARK 5
+#define STEPS_PER_MARK 6
 
 void clock_init(struct clock *clock, struct step_queue *queue, const struct map *guest_tscs);
 void clock_configure(struct clock *clock, const struct ptwho_cpu *cpu, bool supervised);

@@ -9,6 +9,7 @@ static int count_stream(struct inventory *inventory, const struct ptwho_record *
 {
 	struct cpu_inventory *cpu;
 	struct ptwho_gap gap;
+	uint64_t bytes;
 
 	if (record->cpu >= PTWHO_MAX_CPUS)
 		return 0;
@@ -22,9 +23,12 @@ static int count_stream(struct inventory *inventory, const struct ptwho_record *
 		record_read(&cpu->setup, sizeof(cpu->setup), record, payload);
 		break;
 	case PTWHO_RECORD_TRACE:
-		cpu->bytes += record->size;
+		bytes = inventory->excerpt ? excerpt_count(inventory->excerpt, record->cpu,
+							   record->offset, record->size) :
+					     record->size;
+		cpu->bytes += bytes;
 		cpu->open_gap = PTWHO_GAP_NONE;
-		inventory->bytes += record->size;
+		inventory->bytes += bytes;
 		break;
 	case PTWHO_RECORD_CLOCK:
 		cpu->ticks++;
@@ -46,6 +50,8 @@ static int put(struct record_sink *sink, const struct ptwho_record *record, cons
 {
 	struct inventory *inventory = container_of(sink, struct inventory, sink);
 
+	if (inventory->selection && !selection_has_cpu(inventory->selection, record->cpu))
+		return 0;
 	switch (record->type) {
 	case PTWHO_RECORD_CPU:
 	case PTWHO_RECORD_TRACE:

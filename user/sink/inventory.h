@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 #include "capture/sink.h"
-#include "util/map.h"
+#include "sink/excerpt.h"
 
 struct cpu_inventory {
 	uint32_t cpu;
@@ -19,6 +19,9 @@ struct cpu_inventory {
 
 struct inventory {
 	struct record_sink sink;
+	/* If set, only the selected CPUs and the excerpt's trace bytes are counted. */
+	const struct selection *selection;
+	const struct excerpt *excerpt;
 	struct ptwho_host host;
 	struct map cpus; /* of struct cpu_inventory */
 	uint64_t bytes;
