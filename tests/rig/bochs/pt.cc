@@ -235,6 +235,9 @@ void rig_interrupt_begin(unsigned cpu, unsigned, unsigned)
 
 void rig_interrupt_end(unsigned cpu, unsigned vector, unsigned type)
 {
+	// After an NMI, Bochs takes the handler's first instruction for the interrupted one.
+	if (type == BX_NMI)
+		BX_CPU(cpu)->prev_rip = BX_CPU(cpu)->get_instruction_pointer();
 	// The other types are instructions, which Bochs goes on to report as far branches.
 	if (type == BX_EXTERNAL_INTERRUPT || type == BX_NMI || type == BX_HARDWARE_EXCEPTION)
 		ptm_interrupt(cpu, interrupted_ip[cpu], vector);
