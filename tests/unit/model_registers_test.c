@@ -155,6 +155,23 @@ static void a_cpu_without_pt_counts_accesses(void **state)
 	assert_int_not_equal(request(PTM_QUERY, 2).eax, PTM_CONTROL_DONE);
 }
 
+static void only_kvms_probe_may_read_an_absent_register(void **state)
+{
+	static const uint32_t probe[] = { 0x570, 0x571, 0x572, 0x560, 0x561, 0x580, 0x581 };
+	uint64_t value;
+
+	host_boot("no-pt");
+	host.state.interrupts = true;
+	for (size_t i = 0; i < sizeof(probe) / sizeof(*probe); i++)
+		assert_int_equal(ptm_rdmsr(i % 2, probe[i], &value), PTM_MSR_FAULT);
+	assert_string_equal(host.failure, "");
+	ptm_rdmsr(0, MSR_STATUS, &value);
+	assert_contains(host.failure, "RDMSR 0x571");
+	host.state.interrupts = false;
+	ptm_rdmsr(0, MSR_CTL, &value);
+	assert_contains(host.failure, "RDMSR 0x570");
+}
+
 static void faults_wait_for_the_trace_and_come_once(void **state)
 {
 	host_boot("skylake");
@@ -211,6 +228,7 @@ int main(void)
 		cmocka_unit_test(reset_clears_the_registers_and_init_does_not),
 		cmocka_unit_test(hybrid_cores_differ),
 		cmocka_unit_test(a_cpu_without_pt_counts_accesses),
+		cmocka_unit_test(only_kvms_probe_may_read_an_absent_register),
 		cmocka_unit_test(faults_wait_for_the_trace_and_come_once),
 		cmocka_unit_test(a_snapshot_holds_a_running_trace),
 		cmocka_unit_test(the_truth_log_needs_no_trace),

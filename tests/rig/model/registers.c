@@ -164,10 +164,29 @@ static uint64_t read_rtit(const struct ptm_cpu *cpu, uint32_t msr)
 	}
 }
 
+/*
+ * As it loads, KVM reads every RTIT register, present or not, with interrupts on and ready for a
+ * fault. Whether this read fits that pattern.
+ */
+static bool follow_kvm_probe(const struct ptm_cpu *cpu, uint32_t msr)
+{
+	uint32_t expected = ptm.last_probe == MSR_CR3_MATCH	   ? MSR_OUTPUT_BASE :
+			    ptm.last_probe == MSR_OUTPUT_MASK_PTRS ? MSR_ADDR0_A :
+								     ptm.last_probe + 1;
+	struct ptm_cpu_state state;
+
+	ptm_host_state(cpu->id, &state);
+	if (!state.interrupts)
+		return false;
+	ptm.last_probe = msr == MSR_CTL || msr == expected ? msr : 0;
+	return ptm.last_probe;
+}
+
 enum ptm_msr_result ptm_rdmsr(unsigned int id, uint32_t msr, uint64_t *value)
 {
 	struct ptm_cpu *cpu = &ptm.cpu[id];
 	const char *broken;
+	bool probe;
 
 	if (msr == MSR_MICROCODE_REVISION) {
 		*value = RECENT_MICROCODE << 32;
@@ -182,9 +201,10 @@ enum ptm_msr_result ptm_rdmsr(unsigned int id, uint32_t msr, uint64_t *value)
 
 	cpu->rtit_accesses++;
 	broken = check_presence(ptm_core(cpu), msr);
+	probe = follow_kvm_probe(cpu, msr);
 	if (broken) {
-		/* KVM probes them all as it loads. Linux itself reports an unguarded read. */
-		ptm_log(cpu, "absent", " msr=%#x", msr);
+		if (!probe)
+			ptm_fail(cpu, "#GP on RDMSR %#x: %s", msr, broken);
 		return PTM_MSR_FAULT;
 	}
 	*value = read_rtit(cpu, msr);

@@ -116,6 +116,7 @@ struct ptm_counts {
 struct ptm_machine {
 	unsigned int profile, cpus;
 	bool hypervisor, logging;
+	uint32_t last_probe; /* the MSR; KVM's probe may change CPUs on its way */
 	struct ptm_cpu cpu[PTM_MAX_CPUS];
 	struct ptm_counts counts;
 };
