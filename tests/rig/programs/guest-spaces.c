@@ -27,7 +27,7 @@ static struct gate {
 #endif
 } idt[TIMER_VECTOR + 1];
 
-static inline __attribute__((always_inline)) void write_msr(uint32_t msr, uint32_t value)
+static __attribute__((no_caller_saved_registers)) void write_msr(uint32_t msr, uint32_t value)
 {
 	__asm__ volatile("wrmsr" : : "c"(msr), "a"(value), "d"(0));
 }

@@ -41,7 +41,7 @@ static void start_vcpus(void)
 
 static void announce(void)
 {
-	const struct guest_config *config = (void *)(vm.memory + GUEST_CONFIG);
+	const struct guest_config *config = &vm.config;
 
 	for (unsigned int i = 0; i < config->spaces; i++)
 		printf("space pid=%d cr3=%#x weight=%u\n", getpid(), config->cr3[i],

@@ -115,7 +115,6 @@ static void build_tables(const struct vm *vm, struct guest_config *config)
 void memory_create(struct vm *vm)
 {
 	struct kvm_userspace_memory_region region = { .memory_size = GUEST_MEMORY };
-	struct guest_config *config;
 
 	vm->memory = mmap(NULL, GUEST_MEMORY, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
 			  -1, 0);
@@ -127,7 +126,7 @@ void memory_create(struct vm *vm)
 	kvm_ioctl(vm->fd, KVM_SET_USER_MEMORY_REGION, &region);
 
 	load_program(vm);
-	config = (struct guest_config *)(vm->memory + GUEST_CONFIG);
-	*config = vm->settings->config;
-	build_tables(vm, config);
+	vm->config = vm->settings->config;
+	build_tables(vm, &vm->config);
+	memcpy(vm->memory + GUEST_CONFIG, &vm->config, sizeof(vm->config));
 }

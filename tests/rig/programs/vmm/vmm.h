@@ -34,6 +34,7 @@ struct vm {
 	const struct settings *settings;
 	int kvm, fd;
 	uint8_t *memory;
+	struct guest_config config; /* as the guest got it */
 	uint64_t entry;
 	bool long_mode;
 	sem_t started;
