@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Asks a running collector through its socket.
+ *
+ * Calls return 0 or a negative errno: -ECONNRESET once the collector has gone, -ETIMEDOUT if it
+ * does not answer, -EPROTO if it is of another version, -EUSERS if it has too many clients.
+ */
+#ifndef COLLECT_CLIENT_H
+#define COLLECT_CLIENT_H
+
+#include <limits.h>
+
+#include "sink/view.h"
+
+#define COLLECTOR_SOCKET "/run/ptwho/socket"
+
+/*
+ * Returns a descriptor for the calls below, which the caller closes. Or -ENOENT or -ECONNREFUSED if
+ * no collector runs, and -EACCES for another user than the collector's.
+ */
+int client_connect(const char *path);
+
+/* The interval since this connection's last call. The first call only begins one, and is empty. */
+int client_view(int fd, struct view *ret);
+
+/*
+ * Has the flight recorder written to a file, and gives its path. On failure @ret_text holds the
+ * collector's explanation, or is empty if there is none.
+ */
+int client_snapshot(int fd, char ret_text[PATH_MAX]);
+
+#endif /* COLLECT_CLIENT_H */
