@@ -5,6 +5,7 @@ import random
 import re
 import shutil
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -122,12 +123,13 @@ def test_hotplug_and_suspend(tmp_path):
     assert_power_cycled(bare(POWER, tmp_path))
 
 
-def test_concurrent_runs_are_identical(tmp_path):
-    def once(name):
-        return bare("ls / | wc -l; cat /proc/uptime", tmp_path / name)
+def test_runs_repeat_exactly(tmp_path):
+    def once(delay):
+        time.sleep(delay)  # so that the host's clock differs
+        return bare("sleep 70; head -c 16 /dev/urandom | md5sum", tmp_path / str(delay))
 
     with ThreadPoolExecutor() as pool:
-        first, second = pool.map(once, "ab")
+        first, second = pool.map(once, (0, 1))
     assert first.stdout == second.stdout
     assert first.text("truth.log") == second.text("truth.log") != ""
 
@@ -173,6 +175,7 @@ def test_time_out_fails_the_run(tmp_path):
     errors = failure("echo last words > /dev/kmsg; while :; do :; done", tmp_path, timeout=2)
     assert "timed out after 2 CPU seconds" in errors
     assert "last words" in errors
+    assert re.search(r"cpu \d was at 0x\w+ in the host", errors)
 
 
 @pytest.mark.parametrize("script, message", [

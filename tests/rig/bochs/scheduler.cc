@@ -58,10 +58,34 @@ static bool wakeup_pending()
 	return false;
 }
 
+// Says where each CPU was stuck, and then lets the signal end the process, as the runner expects.
+static void time_out()
+{
+	for (unsigned i = 0; i < BX_SMP_PROCESSORS; i++) {
+		ptm_cpu_state state;
+		char message[128];
+
+		ptm_host_state(i, &state);
+		snprintf(message, sizeof(message), "cpu %u was %s %#lx in %s, interrupts %s", i,
+			 BX_CPU(i)->activity_state ? "halted at" : "at", state.ip,
+			 state.guest ? "a guest" : "the host", state.interrupts ? "on" : "off");
+		rig_complain(message);
+	}
+	ptm_truth_stop();
+	fflush(nullptr);
+	signal(SIGXCPU, SIG_DFL);
+	raise(SIGXCPU);
+}
+
 void rig_run()
 {
+	static volatile sig_atomic_t timed_out;
+
+	signal(SIGXCPU, [](int) { timed_out = true; });
 	// Never outlive the runner.
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	// Bochs seeds RDRAND from the host's clock, which would make runs differ.
+	srand(rig_restored());
 	if (rig_restored())
 		rig_restore_model();
 	instruction_ticks = (Bit64u(1) << 32) / BX_SMP_PROCESSORS;
@@ -80,6 +104,8 @@ void rig_run()
 		if (idle_cpus >= BX_SMP_PROCESSORS && !wakeup_pending())
 			BX_TICKN(bx_pc_system.getNumCpuTicksLeftNextEvent());
 		rig_snapshot_if_due();
+		if (timed_out)
+			time_out();
 	}
 	rig_die("the machine was switched off");
 }

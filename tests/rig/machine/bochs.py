@@ -63,7 +63,7 @@ def _verdict(folder: Path, exit_code: int, cpu_seconds: int) -> int:
     console = _read(folder / "console.log")
     problems = _read(folder / "complaints").splitlines()
     if exit_code == -signal.SIGXCPU:
-        problems.append(f"timed out after {cpu_seconds} CPU seconds; see --timeout")
+        problems.insert(0, f"timed out after {cpu_seconds} CPU seconds; see --timeout")
     elif not problems and (exit_code or not _read(folder / "status")):
         problems.append(f"Bochs stopped with status {exit_code}:\n"
                         + tail(_read(folder / "bochs.log"), 10))
