@@ -141,6 +141,7 @@ enum ptwho_gap_cause {
 	PTWHO_GAP_UNSTATED,    /* the trace has not yet said what runs */
 	PTWHO_GAP_OFFLINE,     /* the CPU was offline or the host suspended */
 	PTWHO_GAP_TIME_JUMP,   /* two parts of a stream that do not follow each other in time */
+	PTWHO_GAP_UNTRACED,    /* perf kept only certain tasks, or only snapshots */
 	PTWHO_GAP_CAUSES
 };
 
@@ -238,11 +239,17 @@ enum ptwho_leave {
 	PTWHO_LEAVE_DEAD,
 };
 
+/*
+ * Tracing follows tasks, so the trace does not show this switch's root being loaded. If the next
+ * thread's tid is -1, it is neither known nor traced.
+ */
+#define PTWHO_SWITCH_UNSEEN (1u << 0)
+
 /* The record's pid and tid are those of the thread that leaves. */
 struct ptwho_switch {
 	struct ptwho_thread next;
 	__u32 leave;
-	__u32 reserved;
+	__u32 flags;
 };
 
 #define PTWHO_WAKE_NEW (1u << 0) /* for the first time, after its fork */

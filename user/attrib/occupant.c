@@ -61,6 +61,8 @@ static inline const struct identity *current_identity(struct occupant *cpu)
 	} else {
 		if (unlikely(is_blind(cpu) && cpu->thread_serial))
 			loss = PTWHO_GAP_NONE;
+		if (unlikely(!loss && cpu->untraced))
+			loss = PTWHO_GAP_UNTRACED;
 		if (unlikely(!loss && lacks_sideband(cpu)))
 			loss = PTWHO_GAP_SIDEBAND;
 		if (unlikely(loss))
@@ -293,6 +295,23 @@ static int take_switch(struct occupant *cpu, const struct ptwho_record *record,
 	return err;
 }
 
+/* No PIP is to come, so the scheduler's word is all there is, for the root too. */
+static int take_unseen_switch(struct occupant *cpu, uint64_t time, const struct ptwho_thread *next)
+{
+	int err = !cpu->loss || is_blind(cpu) ? occupant_cut(cpu, time) : 0;
+
+	cpu->untraced = next->tid == NO_ID;
+	if (cpu->untraced)
+		return err;
+	if (!cpu->loss &&
+	    (cpu->thread.tid != next->tid || cpu->thread.space.id != next->space.id)) {
+		cpu->root = next->space.root;
+		cpu->in_user_half = false;
+	}
+	set_thread(cpu, next);
+	return err;
+}
+
 static void update_thread(struct occupant *cpu, const struct ptwho_thread *thread, int32_t old_tid)
 {
 	if (cpu->has_incoming && cpu->incoming.tid == old_tid)
@@ -304,12 +323,16 @@ static void update_thread(struct occupant *cpu, const struct ptwho_thread *threa
 int occupant_take_record(struct occupant *cpu, const struct ptwho_record *record,
 			 const void *payload)
 {
+	struct ptwho_switch change;
 	struct ptwho_exec exec;
 	const struct ptwho_thread *thread = &exec.thread; /* with which each of these begins */
 
 	record_read(&exec, sizeof(exec), record, payload);
 	switch (record->type) {
 	case PTWHO_RECORD_SWITCH:
+		record_read(&change, sizeof(change), record, payload);
+		if (change.flags & PTWHO_SWITCH_UNSEEN)
+			return take_unseen_switch(cpu, record->time, thread);
 		return take_switch(cpu, record, thread);
 	case PTWHO_RECORD_THREAD:
 		if (thread->flags & PTWHO_THREAD_RUNNING && !cpu->thread_serial &&

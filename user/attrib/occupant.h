@@ -43,6 +43,8 @@ struct occupant {
 
 	/* With some settings the trace shows no roots, or not every VM entry. */
 	bool hides_roots, hides_entries;
+	/* Tracing follows tasks, and none of them is on this CPU. */
+	bool untraced;
 	/* This CPU's trace came after the sideband of its time had been taken. */
 	uint64_t late_until;
 

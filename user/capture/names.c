@@ -26,6 +26,7 @@ static const struct {
 	[PTWHO_GAP_SIDEBAND] = { "sideband",
 				 "records of who ran were dropped; record on a less busy host or fewer CPUs" },
 	[PTWHO_GAP_UNSTATED] = { "unstated", NULL },
+	[PTWHO_GAP_UNTRACED] = { "untraced", NULL },
 	[PTWHO_GAP_OFFLINE] = { "offline", NULL },
 	[PTWHO_GAP_TIME_JUMP] = { "time_jump",
 				  "time steps back or leaps, as in a wrapped ring dump; later times are shifted to follow on" },

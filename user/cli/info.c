@@ -110,7 +110,10 @@ static void print_facts(enum output_format format, const struct input_state *inp
 	bool has_clock = inventory->host.flags & PTWHO_HOST_HAS_CLOCK;
 	struct table *table = table_new(format);
 
-	fact_text(table, "format", input->format == INPUT_CAPTURE ? "capture" : "raw");
+	fact_text(table, "format",
+		  input->format == INPUT_CAPTURE ? "capture" :
+		  input->format == INPUT_PERF	 ? "perf" :
+						   "raw");
 	fact_number(table, "file_bytes", input->bytes, format_size(input->bytes).text);
 	fact_number(table, "trace_bytes", inventory->bytes, format_size(inventory->bytes).text);
 	fact_text(table, "clock", has_clock ? "monotonic" : "tsc");

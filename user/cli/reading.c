@@ -154,6 +154,8 @@ int reading_explain(const struct reading *reading, const char *name, int err)
 	if (reading->selection.problem)
 		return cli_error("--from and --to do not fit %s: %s", name,
 				 reading->selection.problem);
+	if (input->perf.refusal)
+		return cli_error("%s is a perf.data file, but %s", name, input->perf.refusal);
 	if (err == -ENODATA && !input->bytes)
 		return cli_error("%s is empty; make a capture with 'ptwho record'", name);
 	if (err == -ENODATA)
@@ -165,7 +167,7 @@ int reading_explain(const struct reading *reading, const char *name, int err)
 				 input->foreign);
 	if (err == -EBADMSG)
 		return cli_error(
-			"%s is not a capture or a PT trace (it %s%s); give a file from 'ptwho record', or raw PT",
+			"%s is not a capture or a PT trace (it %s%s); give a file from 'ptwho record', a perf.data or raw PT",
 			name, input->foreign ? "is " : "holds no PSB packet", input->foreign ?: "");
 	if (err == -EPROTONOSUPPORT)
 		return cli_error(
@@ -194,6 +196,20 @@ void reading_warn_of_damage(struct reading *reading, const char *name,
 	}
 }
 
+static void warn_of_perf(struct reading *reading)
+{
+	if (reading->input.perf.per_thread)
+		cli_note(
+			"%s was recorded with --per-thread, so each CPU number stands for a thread",
+			reading_name(reading));
+	if (reading->input.perf.cut) {
+		cli_warning(
+			"%s is cut short or damaged, and was read up to there; copy or record it again for the rest",
+			reading_name(reading));
+		reading->lossy = true;
+	}
+}
+
 static int read_one(struct reading *reading, struct record_sink *sink)
 {
 	int fd = is_stdin(reading) ? STDIN_FILENO : open(reading->path, O_RDONLY | O_CLOEXEC);
@@ -210,6 +226,7 @@ static int read_one(struct reading *reading, struct record_sink *sink)
 		return reading_explain(reading, reading_name(reading), err);
 	if (reading->input.format == INPUT_CAPTURE)
 		reading_warn_of_damage(reading, reading_name(reading), &reading->input.capture);
+	warn_of_perf(reading);
 	return 0;
 }
 

@@ -12,9 +12,9 @@ static const struct {
 	const char *name;
 	bool compressed;
 } foreign_formats[] = {
-	{ "\177ELF", "an ELF file", false },	 { "PERFILE2", "a perf.data file", false },
-	{ "\x1f\x8b\x08", "a gzip file", true }, { "\x28\xb5\x2f\xfd", "a zstd file", true },
-	{ "\3757zXZ", "an xz file", true },	 { "PK\x03\x04", "a zip file", true },
+	{ "\177ELF", "an ELF file", false },	     { "\x1f\x8b\x08", "a gzip file", true },
+	{ "\x28\xb5\x2f\xfd", "a zstd file", true }, { "\3757zXZ", "an xz file", true },
+	{ "PK\x03\x04", "a zip file", true },
 };
 
 static bool is_foreign(const struct window *input, struct input_state *state)
@@ -56,6 +56,11 @@ static int read_any(struct window *input, const struct raw_options *raw, struct 
 		return result ?: -ENODATA;
 	if (is_foreign(input, state))
 		return -EBADMSG;
+
+	if (perf_detect(input)) {
+		state->format = INPUT_PERF;
+		return perf_read(input, sink, &state->perf);
+	}
 
 	result = capture_detect(input);
 	if (result <= 0)

@@ -4,11 +4,13 @@
 #define SOURCE_INPUT_H
 
 #include "capture/reader.h"
+#include "perf/reader.h"
 #include "source/raw.h"
 
 enum input_format {
 	INPUT_RAW,
 	INPUT_CAPTURE,
+	INPUT_PERF,
 	INPUT_FOREIGN,
 };
 
@@ -19,6 +21,7 @@ struct input_state {
 	uint64_t bytes;
 	uint64_t repeated_bytes; /* of trace, dropped since its time had been read already */
 	struct capture_state capture;
+	struct perf_state perf;
 };
 
 /*
@@ -26,6 +29,7 @@ struct input_state {
  *   -ENODATA          the input is empty, or a capture without one sound chunk
  *   -EBADMSG          it is in no format that we read
  *   -EXDEV            it joins captures of different hosts
+ *   -ENOTSUP          it is a perf.data that we cannot use; .perf.refusal says why
  *   -EPROTONOSUPPORT  it is a capture of a newer version
  */
 int input_read(int fd, const struct raw_options *raw, struct record_sink *sink,

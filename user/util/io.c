@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -41,6 +43,23 @@ void window_done(struct window *window)
 {
 	free(window->buffer);
 	*window = (struct window){ .fd = window->fd };
+}
+
+int open_scratch_file(void)
+{
+	const char *folder = secure_getenv("TMPDIR");
+	char *path;
+	int fd;
+
+	if (asprintf(&path, "%s/ptwho-XXXXXX", folder && *folder ? folder : "/tmp") < 0)
+		return -ENOMEM;
+	fd = mkostemp(path, O_CLOEXEC);
+	if (fd < 0)
+		fd = -errno;
+	else
+		unlink(path);
+	free(path);
+	return fd;
 }
 
 int write_all(int fd, const void *bytes, size_t size)

@@ -34,4 +34,7 @@ void window_done(struct window *window);
 /* Returns 0 or a negative errno. */
 int write_all(int fd, const void *bytes, size_t size);
 
+/* A private file in TMPDIR that has no name. Returns its descriptor or a negative errno. */
+int open_scratch_file(void);
+
 #endif /* UTIL_IO_H */

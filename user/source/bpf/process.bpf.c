@@ -122,7 +122,7 @@ int BPF_PROG(on_switch, bool preempted, struct task_struct *prev, struct task_st
 		return 0;
 	describe_thread(&change->next, next, HOT);
 	change->leave = why_it_leaves(preempted, prev->__state);
-	change->reserved = 0;
+	change->flags = 0;
 	lane_end(lane);
 	return 0;
 }

@@ -1,0 +1,193 @@
+// SPDX-License-Identifier: MIT
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "perf/tasks.h"
+#include "util/heap.h"
+#include "util/util.h"
+
+/* The analysis may date a piece a little later than the survey did. */
+#define SIDEBAND_LEAD_TICKS (1u << 24)
+
+bool perf_detect(const struct window *input)
+{
+	static const char *const magics[] = { PERF_MAGIC, "2ELIFREP", "PERFFILE" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(magics) && input->size >= PERF_MAGIC_BYTES; i++) {
+		if (!memcmp(input->bytes, magics[i], PERF_MAGIC_BYTES))
+			return true;
+	}
+	return false;
+}
+
+static int map_file(struct recording *recording, int fd, size_t size)
+{
+	void *bytes = mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0);
+
+	if (bytes == MAP_FAILED)
+		return -errno;
+	recording->bytes = bytes;
+	recording->size = size;
+	return 0;
+}
+
+static int spool(struct recording *recording, struct window *input)
+{
+	int fd = open_scratch_file(), err = fd < 0 ? fd : 0;
+	bool stored = !err;
+
+	while (!err && !(err = window_fill(input, 1)) && input->size) {
+		err = write_all(fd, input->bytes, input->size);
+		stored = !err;
+		window_skip(input, input->size);
+	}
+	err = err ?: map_file(recording, fd, input->offset);
+	if (fd >= 0)
+		close(fd);
+	if (stored)
+		return err;
+	return perf_refuse(
+		recording,
+		"it comes through a pipe, and its temporary copy cannot be written; set TMPDIR to a folder with room, or save it to a file first");
+}
+
+static int load(struct recording *recording, struct window *input)
+{
+	struct stat file;
+
+	if (fstat(input->fd, &file) || !S_ISREG(file.st_mode) ||
+	    lseek(input->fd, 0, SEEK_CUR) != (off_t)input->size)
+		return spool(recording, input);
+	window_skip(input, input->size);
+	input->offset = file.st_size;
+	return map_file(recording, input->fd, file.st_size);
+}
+
+static int put(struct record_sink *sink, uint16_t type, uint32_t cpu, uint64_t time,
+	       const void *payload, size_t size)
+{
+	struct ptwho_record record = { .size = size, .type = type, .cpu = cpu, .time = time };
+
+	return record_put(sink, &record, payload);
+}
+
+static int put_clock(struct record_sink *sink, const struct lane *lane, uint32_t kind, uint64_t tsc)
+{
+	struct ptwho_clock clock = { .tsc = tsc, .kind = kind };
+
+	return tsc ? put(sink, PTWHO_RECORD_CLOCK, lane->cpu, tsc, &clock, sizeof(clock)) : 0;
+}
+
+static int put_piece(struct tasks *tasks, struct lane *lane)
+{
+	const struct lane_piece *piece = &lane->pieces[lane->sent++];
+	bool is_last = lane->sent == lane->piece_count;
+	struct record_sink *sink = tasks->sink;
+	struct ptwho_gap gap = { piece->gap };
+	struct ptwho_record trace = {
+		.size = piece->size,
+		.type = PTWHO_RECORD_TRACE,
+		.cpu = lane->cpu,
+		.offset = lane->offset,
+	};
+	int err = tasks_walk(tasks, (is_last ? lane->end : piece->reached) + SIDEBAND_LEAD_TICKS);
+
+	lane->offset += piece->size;
+	err = err ?: record_put(sink, &trace, piece->bytes);
+	if (!err && gap.cause)
+		err = put(sink, PTWHO_RECORD_GAP, lane->cpu, piece->reached, &gap, sizeof(gap));
+	if (!err && is_last)
+		err = put_clock(sink, lane, PTWHO_CLOCK_STOP, lane->end);
+	return err;
+}
+
+static int put_lanes(struct recording *recording, struct tasks *tasks)
+{
+	struct heap waiting = {}, started = {};
+	struct record_sink *sink = tasks->sink;
+	struct lane *lane;
+	int err = 0;
+
+	map_for_each(&recording->lanes, lane)
+		err = err ?: heap_push(&waiting, lane->start, lane->cpu, lane);
+	while (!err && waiting.count) {
+		lane = heap_pop(&waiting);
+		err = put(sink, PTWHO_RECORD_CPU, lane->cpu, 0, &recording->setup,
+			  sizeof(recording->setup));
+		err = err ?: tasks_walk(tasks, lane->start);
+		err = err ?: put_clock(sink, lane, PTWHO_CLOCK_START, lane->start);
+		err = err ?: heap_push(&started, lane->start, lane->cpu, lane);
+	}
+	while (!err && started.count) {
+		lane = heap_pop(&started);
+		err = put_piece(tasks, lane);
+		if (!err && lane->sent < lane->piece_count)
+			err = heap_push(&started, lane->pieces[lane->sent - 1].reached, lane->cpu,
+					lane);
+	}
+	heap_done(&waiting);
+	heap_done(&started);
+	return err;
+}
+
+static int put_all(struct recording *recording, struct record_sink *sink)
+{
+	struct tasks tasks;
+	int err;
+
+	tasks_init(&tasks, recording, sink);
+	/* Without switches, or without times to set them against, it is only a raw trace. */
+	if (recording->has_switches && recording->setup.rtit_ctl & RTIT_TSC_EN)
+		recording->host.flags |= PTWHO_HOST_SIDEBAND;
+	else
+		tasks.next = recording->note_count;
+
+	err = put(sink, PTWHO_RECORD_HOST, PTWHO_NO_CPU, 0, &recording->host,
+		  sizeof(recording->host));
+	err = err ?: put_lanes(recording, &tasks) ?: tasks_walk(&tasks, UINT64_MAX);
+	if (!err && !recording->state->cut)
+		err = put(sink, PTWHO_RECORD_END, PTWHO_NO_CPU, 0, NULL, 0);
+	tasks_done(&tasks);
+	return err;
+}
+
+static void recording_done(struct recording *recording)
+{
+	struct lane *lane;
+
+	for (size_t i = 0; i < recording->note_count; i++) {
+		if (recording->notes[i].kind == NOTE_MAP)
+			free(recording->notes[i].mapping);
+	}
+	map_for_each(&recording->lanes, lane) {
+		free(lane->chunks);
+		free(lane->halts);
+		free(lane->pieces);
+	}
+	free(recording->notes);
+	free(recording->attrs);
+	map_clear(&recording->attr_of_id);
+	map_clear(&recording->lanes);
+	map_clear(&recording->spaces);
+	if (recording->bytes)
+		munmap((void *)recording->bytes, recording->size);
+}
+
+int perf_read(struct window *input, struct record_sink *sink, struct perf_state *state)
+{
+	struct recording recording = {
+		.state = state,
+		.attr_of_id = MAP_OF(uint64_t, size_t),
+		.lanes = MAP_OF(uint32_t, struct lane),
+		.spaces = MAP_OF(uint64_t, struct space),
+	};
+	int err = load(&recording, input) ?: perf_parse(&recording);
+
+	state->per_thread = !recording.info.per_cpu;
+	err = err ?: perf_join_lanes(&recording) ?: perf_survey(&recording);
+	err = err ?: put_all(&recording, sink);
+	recording_done(&recording);
+	return err;
+}

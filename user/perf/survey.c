@@ -1,0 +1,492 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Finds the root of each address space and the thread of each VMCS, from who ran while it was
+ * loaded. The trace's times and the switches' may be a little apart, and a thread begins on its
+ * predecessor's root, so no single moment decides: time does, as votes.
+ */
+#include <stdlib.h>
+
+#include "perf/dater.h"
+#include "perf/tasks.h"
+#include "util/array.h"
+#include "util/util.h"
+
+#define PAGE_OFFSET_BITS 0xfffull
+#define PTI_USER_HALF	 0x1000ull
+
+/* One thread's time on a CPU in one space, until the next run starts. */
+struct run {
+	uint64_t start;
+	uint64_t space_id; /* 0 if it has none of its own */
+	struct perf_ids ids;
+};
+
+struct runs {
+	struct run *runs;
+	size_t count, room;
+};
+
+/* For a root, the voter is a space's id. For a VMCS it is a thread's id. */
+struct ballot {
+	uint64_t voter, address;
+};
+
+struct votes {
+	uint64_t weight;
+	uint64_t first, last;
+	struct perf_ids ids;
+	bool beaten;
+};
+
+/* How a space came about, and how its election stands. */
+struct lineage {
+	uint64_t parent;      /* by fork */
+	uint64_t predecessor; /* by exec */
+	uint64_t root, weight;
+	uint64_t barred; /* its successor's root, which it loads before perf tells of the exec */
+	uint64_t exec_time;
+};
+
+struct survey {
+	struct record_sink sink;
+	struct lane_visitor visitor;
+	struct recording *recording;
+	struct map runs; /* by CPU */
+	struct map root_votes, vmcs_votes;
+	struct map lineages; /* by id */
+	uint64_t pair_moves, pair_moves_unswitched, other_odd_moves;
+
+	/* Of the lane that is being read. */
+	struct lane *lane;
+	const struct run *run, *last_run;
+	uint64_t time, root, vmcs;
+	bool switched; /* since the root last changed */
+};
+
+static int add_run(struct survey *survey, const struct ptwho_record *record,
+		   const struct ptwho_thread *thread)
+{
+	struct runs *runs = map_get(&survey->runs, &record->cpu);
+	struct lineage *lineage = map_get(&survey->lineages, &thread->space.id);
+
+	if (!runs || !lineage || array_reserve(&runs->runs, &runs->room, runs->count + 1))
+		return -ENOMEM;
+	if (record->type == PTWHO_RECORD_EXEC && runs->count) {
+		lineage->predecessor = runs->runs[runs->count - 1].space_id;
+		lineage->exec_time = record->time;
+	}
+	runs->runs[runs->count++] =
+		(struct run){ record->time, thread->space.id, { thread->pid, thread->tid } };
+	return 0;
+}
+
+static int take_record(struct record_sink *sink, const struct ptwho_record *record,
+		       const void *payload)
+{
+	struct survey *survey = container_of(sink, struct survey, sink);
+	const struct ptwho_thread *thread = payload;
+	const struct ptwho_image_copy *copy = payload;
+	struct lineage *lineage;
+
+	switch (record->type) {
+	case PTWHO_RECORD_IMAGE_COPY:
+		lineage = map_get(&survey->lineages, &copy->to.id);
+		if (lineage)
+			lineage->parent = copy->from.id;
+		return lineage ? 0 : -ENOMEM;
+	case PTWHO_RECORD_THREAD:
+		return thread->flags & PTWHO_THREAD_RUNNING ? add_run(survey, record, thread) : 0;
+	case PTWHO_RECORD_SWITCH:
+	case PTWHO_RECORD_EXEC:
+		return add_run(survey, record, thread);
+	default:
+		return 0;
+	}
+}
+
+static int vote(struct survey *survey, uint64_t until)
+{
+	const struct run *run = survey->run;
+	bool in_guest = survey->root & ROOT_GUEST;
+	struct ballot ballot = { run->space_id, survey->root };
+	struct votes *votes;
+
+	if (in_guest)
+		ballot = (struct ballot){ run->ids.tid > 0 ? run->ids.tid : 0, survey->vmcs };
+	if (!ballot.voter || !ballot.address || survey->time < run->start)
+		return 0;
+	votes = map_get(in_guest ? &survey->vmcs_votes : &survey->root_votes, &ballot);
+	if (!votes)
+		return -ENOMEM;
+	if (!votes->weight || survey->time < votes->first) {
+		votes->first = survey->time;
+		votes->ids = run->ids;
+	}
+	votes->last = max_u64(votes->last, until);
+	votes->weight += until - survey->time + 1;
+	return 0;
+}
+
+static int vote_until(struct survey *survey, uint64_t time)
+{
+	int err = 0;
+
+	time = max_u64(time, survey->time);
+	while (!err && survey->run < survey->last_run && survey->run[1].start <= time) {
+		const struct run *run = survey->run;
+
+		err = vote(survey, run[1].start);
+		survey->time = run[1].start;
+		survey->switched = true;
+		survey->run++;
+		/* A task's trace ends before the next one's root is loaded. */
+		if (survey->recording->follows_tasks && run->ids.tid != NO_TASK &&
+		    run->ids.tid != run[1].ids.tid)
+			survey->root = 0;
+	}
+	if (!err && survey->run)
+		err = vote(survey, time);
+	survey->time = time;
+	return err;
+}
+
+/* Under PTI an odd page is reached only from the even one before it, and with no switch. */
+static void count_move(struct survey *survey, uint64_t from, uint64_t to)
+{
+	if (!from || from == to || (from | to) & ROOT_GUEST)
+		return;
+	if ((from ^ to) == PTI_USER_HALF) {
+		survey->pair_moves++;
+		survey->pair_moves_unswitched += !survey->switched;
+	} else if ((from | to) & PTI_USER_HALF) {
+		survey->other_odd_moves++;
+	}
+}
+
+static bool has_pti(const struct survey *survey)
+{
+	return survey->pair_moves > 4 * survey->other_odd_moves &&
+	       4 * survey->pair_moves_unswitched > survey->pair_moves;
+}
+
+static int take_step(struct lane_visitor *visitor, const struct step *step)
+{
+	struct survey *survey = container_of(visitor, struct survey, visitor);
+	uint64_t root = step->value & (~PAGE_OFFSET_BITS | ROOT_GUEST);
+	int err = step->kind == STEP_PACKET ? 0 : vote_until(survey, step->time);
+
+	if (step->kind == STEP_ROOT) {
+		if (!(step->flags & STEP_RESTATED))
+			count_move(survey, survey->root, root);
+		survey->root = root;
+		survey->switched = false;
+	} else if (step->kind == STEP_VMCS) {
+		survey->vmcs = step->value;
+	} else if (step->kind == STEP_LOSS) {
+		survey->root = survey->vmcs = 0;
+	}
+	return err;
+}
+
+static int poll_lane(struct survey *survey, struct lane *lane)
+{
+	const struct runs *runs = map_find(&survey->runs, &lane->cpu);
+
+	survey->run = runs ? runs->runs : NULL;
+	survey->last_run = runs ? runs->runs + runs->count - 1 : NULL;
+	survey->time = survey->root = survey->vmcs = 0;
+	survey->visitor = (struct lane_visitor){ .step = take_step };
+	return perf_date_lane(survey->recording, lane, &survey->visitor);
+}
+
+/* Adds each user half's votes to its kernel half's. */
+static int fold_pairs(struct survey *survey)
+{
+	struct votes *user;
+
+	map_for_each(&survey->root_votes, user) {
+		struct ballot ballot = *(const struct ballot *)map_key(&survey->root_votes, user);
+		struct votes *kernel;
+
+		if (!(ballot.address & PTI_USER_HALF))
+			continue;
+		ballot.address &= ~PTI_USER_HALF;
+		kernel = map_get(&survey->root_votes, &ballot);
+		if (!kernel)
+			return -ENOMEM;
+		if (!kernel->weight)
+			*kernel = *user;
+		else
+			kernel->weight += user->weight;
+		user->weight = 0;
+	}
+	return 0;
+}
+
+static void count_root_votes(struct survey *survey)
+{
+	struct lineage *lineage;
+	struct votes *votes;
+
+	map_for_each(&survey->lineages, lineage)
+		lineage->root = lineage->weight = 0;
+	map_for_each(&survey->root_votes, votes) {
+		const struct ballot *ballot = map_key(&survey->root_votes, votes);
+
+		lineage = map_find(&survey->lineages, &ballot->voter);
+		if (votes->weight > lineage->weight && ballot->address != lineage->barred) {
+			lineage->root = ballot->address;
+			lineage->weight = votes->weight;
+		}
+	}
+}
+
+/* Returns whether that changed anything. */
+static bool bar_successors(struct survey *survey)
+{
+	struct lineage *lineage;
+	bool changed = false;
+
+	map_for_each(&survey->lineages, lineage) {
+		struct lineage *before = map_find(&survey->lineages, &lineage->predecessor);
+
+		if (lineage->predecessor && before->barred != lineage->root) {
+			before->barred = lineage->root;
+			changed = true;
+		}
+	}
+	return changed;
+}
+
+static int publish_space(struct survey *survey, const struct lineage *lineage)
+{
+	const struct lineage *parent = map_find(&survey->lineages, &lineage->parent);
+	const uint64_t *id = map_key(&survey->lineages, lineage);
+	struct space *space = map_get(&survey->recording->spaces, id);
+	const struct votes *early = map_find(
+		&survey->root_votes, &(struct ballot){ lineage->predecessor, lineage->root });
+
+	if (!space)
+		return -ENOMEM;
+	space->root = lineage->root;
+	if (parent && parent->root == lineage->root)
+		space->shares = lineage->parent;
+	if (!early || early->first >= lineage->exec_time)
+		return 0;
+	return perf_add_note(survey->recording, &(struct note){ .kind = NOTE_EXEC_BEGIN,
+								.time = early->first,
+								.cpu = PTWHO_NO_CPU,
+								.ids = early->ids,
+								.space_id = *id });
+}
+
+/* Each count settles one more exec of a chain. */
+#define MOST_RECOUNTS 8
+
+static int elect_roots(struct survey *survey)
+{
+	struct lineage *lineage;
+	int err = 0;
+
+	if (has_pti(survey)) {
+		survey->recording->host.flags |= PTWHO_HOST_PTI;
+		err = fold_pairs(survey);
+	}
+	count_root_votes(survey);
+	for (int i = 0; i < MOST_RECOUNTS && bar_successors(survey); i++)
+		count_root_votes(survey);
+	map_for_each(&survey->lineages, lineage) {
+		if (!err && lineage->root)
+			err = publish_space(survey, lineage);
+	}
+	return err;
+}
+
+struct candidate {
+	uint64_t vmcs;
+	struct votes *votes;
+};
+
+static int compare_by_vmcs(const void *left, const void *right)
+{
+	const struct candidate *a = left, *b = right;
+
+	if (a->vmcs != b->vmcs)
+		return a->vmcs < b->vmcs ? -1 : 1;
+	return a->votes->first < b->votes->first ? -1 : a->votes->first > b->votes->first;
+}
+
+static int compare_by_thread(const void *left, const void *right)
+{
+	struct perf_ids a = ((const struct candidate *)left)->votes->ids;
+	struct perf_ids b = ((const struct candidate *)right)->votes->ids;
+
+	if (a.pid != b.pid)
+		return a.pid < b.pid ? -1 : 1;
+	return a.tid < b.tid ? -1 : a.tid > b.tid;
+}
+
+/* A page may serve one vCPU after another, but of two threads at one time only one is right. */
+static void beat_rivals(struct candidate *list, size_t count)
+{
+	struct candidate *leader = list;
+
+	qsort(list, count, sizeof(*list), compare_by_vmcs);
+	for (struct candidate *next = list + 1; next < list + count; next++) {
+		if (next->vmcs == leader->vmcs && next->votes->first <= leader->votes->last) {
+			next->votes->beaten = next->votes->weight <= leader->votes->weight;
+			if (next->votes->beaten)
+				continue;
+			leader->votes->beaten = true;
+		}
+		leader = next;
+	}
+}
+
+static int publish_vcpus(struct recording *recording, struct candidate *list, size_t count)
+{
+	struct note note = { .kind = NOTE_VCPU, .cpu = PTWHO_NO_CPU };
+	int err = 0;
+
+	qsort(list, count, sizeof(*list), compare_by_thread);
+	for (size_t i = 0; i < count && !err; i++) {
+		const struct votes *votes = list[i].votes;
+
+		if (votes->beaten)
+			continue;
+		/* A VMM starts its vCPUs' threads in order. */
+		note.rank = votes->ids.pid == note.ids.pid ?
+				    note.rank + (votes->ids.tid != note.ids.tid) :
+				    0;
+		note.time = votes->first;
+		note.ids = votes->ids;
+		note.vmcs = list[i].vmcs;
+		recording->host.flags |= PTWHO_HOST_KVM;
+		err = perf_add_note(recording, &note);
+	}
+	return err;
+}
+
+static int elect_vcpus(struct survey *survey)
+{
+	size_t count = map_count(&survey->vmcs_votes), filled = 0;
+	struct candidate *list;
+	struct votes *votes;
+	int err;
+
+	if (!count)
+		return 0;
+	list = calloc(count, sizeof(*list));
+	if (!list)
+		return -ENOMEM;
+	map_for_each(&survey->vmcs_votes, votes) {
+		const struct ballot *ballot = map_key(&survey->vmcs_votes, votes);
+
+		list[filled++] = (struct candidate){ ballot->address, votes };
+	}
+	beat_rivals(list, filled);
+	err = publish_vcpus(survey->recording, list, filled);
+	free(list);
+	return err;
+}
+
+static int add_switch(struct survey *survey, enum note_kind kind, uint64_t time)
+{
+	return perf_add_note(survey->recording,
+			     &(struct note){ .kind = kind,
+					     .time = time,
+					     .ids = { NO_TASK, survey->lane->tid },
+					     .other = { NO_TASK, NO_TASK } });
+}
+
+static int take_pause(struct lane_visitor *visitor, uint64_t from, uint64_t to)
+{
+	struct survey *survey = container_of(visitor, struct survey, visitor);
+
+	return add_switch(survey, NOTE_OUT, from) ?: add_switch(survey, NOTE_IN, to);
+}
+
+/* With --per-thread there are no switch records. The thread ran when its trace did. */
+static int find_thread_switches(struct survey *survey)
+{
+	struct lane *lane;
+	int err = 0;
+
+	survey->visitor = (struct lane_visitor){ .pause = take_pause };
+	map_for_each(&survey->recording->lanes, lane) {
+		survey->lane = lane;
+		err = err ?: perf_date_lane(survey->recording, lane, &survey->visitor);
+		if (!err && lane->start) {
+			survey->recording->has_switches = true;
+			err = add_switch(survey, NOTE_IN, lane->start);
+		}
+	}
+	return err;
+}
+
+/* Whoever first leaves a CPU had been on it from the start. */
+static int find_first_threads(struct recording *recording)
+{
+	bool seen[PTWHO_MAX_CPUS] = {};
+	int err = 0;
+
+	for (size_t i = 0, count = recording->note_count; i < count && !err; i++) {
+		struct note note = recording->notes[i];
+
+		if (note.kind > NOTE_IN || seen[note.cpu])
+			continue;
+		seen[note.cpu] = true;
+		if (note.kind == NOTE_OUT) {
+			note.kind = NOTE_IN;
+			note.time = 1;
+			err = perf_add_note(recording, &note);
+		}
+	}
+	return err;
+}
+
+static int list_runs(struct survey *survey)
+{
+	struct recording *recording = survey->recording;
+	struct tasks tasks;
+	int err;
+
+	perf_sort_notes(recording);
+	err = recording->info.per_cpu ? find_first_threads(recording) :
+					find_thread_switches(survey);
+	if (err || !recording->has_switches)
+		return err;
+	perf_sort_notes(recording);
+	tasks_init(&tasks, recording, &survey->sink);
+	err = tasks_walk(&tasks, UINT64_MAX);
+	tasks_done(&tasks);
+	return err;
+}
+
+int perf_survey(struct recording *recording)
+{
+	struct survey survey = {
+		.sink.put = take_record,
+		.recording = recording,
+		.runs = MAP_OF(uint32_t, struct runs),
+		.root_votes = MAP_OF(struct ballot, struct votes),
+		.vmcs_votes = MAP_OF(struct ballot, struct votes),
+		.lineages = MAP_OF(uint64_t, struct lineage),
+	};
+	int err = list_runs(&survey);
+	struct lane *lane;
+	struct runs *runs;
+
+	map_for_each(&recording->lanes, lane)
+		err = err ?: poll_lane(&survey, lane);
+	err = err ?: elect_roots(&survey) ?: elect_vcpus(&survey);
+	perf_sort_notes(recording);
+
+	map_for_each(&survey.runs, runs)
+		free(runs->runs);
+	map_clear(&survey.runs);
+	map_clear(&survey.root_votes);
+	map_clear(&survey.vmcs_votes);
+	map_clear(&survey.lineages);
+	return err;
+}
