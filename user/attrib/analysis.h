@@ -16,6 +16,8 @@
 struct listener {
 	/* At the span's end. One CPU's spans have no overlap and no hole. */
 	int (*span)(struct listener *listener, const struct span *span);
+	/* In place of .span, for a listener that only sums: a run of one CPU's, maybe empty. */
+	int (*spans)(struct listener *listener, const struct span *spans, size_t count);
 	/* Every sideband record, of known type or not, once it has taken effect. */
 	int (*record)(struct listener *listener, const struct ptwho_record *record,
 		      const void *payload);
@@ -23,6 +25,17 @@ struct listener {
 	int (*step)(struct listener *listener, uint32_t cpu, const struct step *step);
 	struct listener *next; /* the analysis's own */
 };
+
+static inline int listener_tell_spans(struct listener *to, const struct span *spans, size_t count)
+{
+	int err = 0;
+
+	if (to->spans)
+		return to->spans(to, spans, count);
+	for (size_t i = 0; to->span && i < count && !err; i++)
+		err = to->span(to, &spans[i]);
+	return err;
+}
 
 struct analysis;
 

@@ -4,6 +4,7 @@
 #include "util/util.h"
 
 #define PTI_USER_HALF 0x1000ull
+#define BATCH_SPANS   64
 
 /* In a cache key, roots and causes are told apart by a bit that no root has. */
 #define KEY_LOSS 2ull
@@ -49,43 +50,39 @@ static void identify(const struct occupant *cpu, uint8_t loss, struct identity *
 	}
 }
 
-static inline const struct identity *current_identity(struct occupant *cpu)
+static struct known_identities *known_now(struct scene *scene)
 {
-	uint64_t root = cpu->root, vmcs = 0, thread_serial = 0;
-	struct scene *scene = cpu->scene;
-	struct known_identity *known;
-	uint8_t loss = cpu->loss;
+	if (scene->known.generation != scene->owners.generation)
+		known_forget(&scene->known);
+	scene->known.generation = scene->owners.generation;
+	return &scene->known;
+}
 
-	if (in_guest(cpu)) {
-		vmcs = cpu->vmcs;
-	} else {
-		if (unlikely(is_blind(cpu) && cpu->thread_serial))
-			loss = PTWHO_GAP_NONE;
-		if (unlikely(!loss && cpu->untraced))
-			loss = PTWHO_GAP_UNTRACED;
-		if (unlikely(!loss && lacks_sideband(cpu)))
-			loss = PTWHO_GAP_SIDEBAND;
-		if (unlikely(loss))
-			root = (uint64_t)loss << 8 | KEY_LOSS;
-		else
-			thread_serial = cpu->thread_serial;
-	}
+static inline struct known_key key_of(const struct occupant *cpu, uint64_t root)
+{
+	uint64_t guest = -(root & ROOT_GUEST);
 
-	known = &scene->known[((root ^ vmcs << 7) + thread_serial) * 0x9e3779b97f4a7c15 >> 55];
-	if (unlikely(known->root != root || known->vmcs != vmcs ||
-		     known->thread_serial != thread_serial ||
-		     known->generation != scene->owners.generation)) {
-		*known = (struct known_identity){ root, vmcs, thread_serial,
-						  scene->owners.generation };
-		identify(cpu, loss, &known->who);
-		known->who.serial = ++scene->serial;
-	}
-	return &known->who;
+	return (struct known_key){ root, (cpu->vmcs & guest) | (cpu->thread_serial & ~guest) };
 }
 
 const struct identity *occupant_identity(struct occupant *cpu)
 {
-	return current_identity(cpu);
+	struct known_identities *known = known_now(cpu->scene);
+	uint8_t loss = is_blind(cpu) && cpu->thread_serial ? PTWHO_GAP_NONE : cpu->loss;
+	const struct identity *found;
+	struct known_key key;
+	struct identity who;
+
+	if (!loss && !in_guest(cpu) && cpu->untraced)
+		loss = PTWHO_GAP_UNTRACED;
+	if (!loss && !in_guest(cpu) && lacks_sideband(cpu))
+		loss = PTWHO_GAP_SIDEBAND;
+	key = loss ? (struct known_key){ KEY_LOSS, loss } : key_of(cpu, cpu->root);
+	found = known_find(known, key);
+	if (found)
+		return found;
+	identify(cpu, loss, &who);
+	return known_add(known, key, &who);
 }
 
 static inline void count_user_time(struct occupant *cpu, uint64_t time)
@@ -103,8 +100,17 @@ static bool is_void(const struct occupant *cpu)
 		(cpu->loss == PTWHO_GAP_UNSTATED && !cpu->open.bytes));
 }
 
+static int tell_spans(const struct scene *scene, const struct span *spans, size_t count)
+{
+	int err = 0;
+
+	for (struct listener *to = scene->listeners; to && !err; to = to->next)
+		err = listener_tell_spans(to, spans, count);
+	return err;
+}
+
 /* Ends the open span and opens the next. */
-static inline int cut(struct occupant *cpu, uint64_t time, bool estimated)
+static int cut(struct occupant *cpu, uint64_t time, bool estimated)
 {
 	struct span *span = &cpu->open;
 	int err = 0;
@@ -116,9 +122,8 @@ static inline int cut(struct occupant *cpu, uint64_t time, bool estimated)
 	span->estimated |= estimated;
 
 	if (likely(cpu->has_open && !(cpu->loss && is_void(cpu)))) {
-		span->who = current_identity(cpu);
-		for (struct listener *to = cpu->scene->listeners; to && !err; to = to->next)
-			err = to->span ? to->span(to, span) : 0;
+		span->who = occupant_identity(cpu);
+		err = tell_spans(cpu->scene, span, 1);
 	}
 	span->start = time;
 	span->offset = cpu->offset;
@@ -138,7 +143,7 @@ int occupant_cut(struct occupant *cpu, uint64_t time)
 static void set_thread(struct occupant *cpu, const struct ptwho_thread *thread)
 {
 	cpu->thread = *thread;
-	cpu->thread_serial = ++cpu->scene->serial;
+	cpu->thread_serial = ++cpu->scene->thread_serial;
 }
 
 static void admit_incoming(struct occupant *cpu)
@@ -148,20 +153,27 @@ static void admit_incoming(struct occupant *cpu)
 	cpu->has_incoming = false;
 }
 
-static inline int take_root(struct occupant *cpu, const struct step *step)
+static uint64_t user_half_bit(const struct occupant *cpu)
 {
-	uint64_t root = step->value, user_half = 0;
-	int err;
+	return cpu->scene->host.flags & PTWHO_HOST_PTI ? PTI_USER_HALF : 0;
+}
 
-	/*
-	 * Bits 11:5 are address bits only under PAE, which a guest may use but a 64-bit host does
-	 * not. There they are PCID bits, which Skylake lets through: Linux sets bit 11 in user
-	 * mode.
-	 */
-	if (!(root & ROOT_GUEST)) {
-		user_half = cpu->scene->host.flags & PTWHO_HOST_PTI ? root & PTI_USER_HALF : 0;
-		root &= ~(user_half | 0xfff);
-	}
+/*
+ * The bits of a step's value that are no part of its root. Bits 11:5 are address bits only under
+ * PAE, which a guest may use but a 64-bit host does not. There they are PCID bits, which Skylake
+ * lets through: Linux sets bit 11 in user mode.
+ */
+static inline uint64_t spare_bits(uint64_t value, uint64_t user_half)
+{
+	return value & ((value & ROOT_GUEST) - 1) & (user_half | 0xfff);
+}
+
+static int take_root(struct occupant *cpu, const struct step *step)
+{
+	uint64_t spare = spare_bits(step->value, user_half_bit(cpu));
+	bool user_half = spare & PTI_USER_HALF;
+	uint64_t root = step->value - spare;
+	int err;
 
 	if (root == cpu->root && !cpu->loss) {
 		count_user_time(cpu, max_u64(step->time, cpu->user_since));
@@ -226,11 +238,80 @@ static int tell_step(const struct occupant *cpu, const struct step *step)
 	return err;
 }
 
+/* Whether a change of root is all that a STEP_ROOT can mean, and listeners take spans in bulk. */
+static bool is_calm(const struct occupant *cpu)
+{
+	const struct scene *scene = cpu->scene;
+
+	if (scene->single_spans || scene->step_listeners || cpu->loss || cpu->has_incoming ||
+	    cpu->untraced)
+		return false;
+	return !(scene->host.flags & PTWHO_HOST_SIDEBAND) ||
+	       (cpu->thread_serial && !lacks_sideband(cpu));
+}
+
+/*
+ * take_root() for a calm CPU, with its state in registers: a context-mode trace is little else. It
+ * stops at a step of another kind or a new identity. Returns the number of spans that ended.
+ */
+static size_t take_calm_roots(struct occupant *cpu, const struct step **next,
+			      const struct step *end, struct span spans[BATCH_SPANS])
+{
+	uint64_t root = cpu->root, since = cpu->user_since, in_user = -(uint64_t)cpu->in_user_half;
+	struct known_identities *known = known_now(cpu->scene);
+	uint64_t user_half = user_half_bit(cpu);
+	const struct step *step = *next;
+	struct span open = cpu->open;
+	size_t count = 0;
+
+	for (; step < end && step->kind == STEP_ROOT && count < BATCH_SPANS; step++) {
+		uint64_t spare = spare_bits(step->value, user_half),
+			 time = max_u64(step->time, since);
+		bool estimated = step->flags & STEP_ESTIMATED;
+
+		open.who = known_find(known, key_of(cpu, root));
+		if (unlikely(!open.who || step->offset < open.offset))
+			break;
+		open.user_time += (time - since) & in_user;
+		in_user = -(spare / PTI_USER_HALF);
+		since = time;
+		if (step->value - spare == root)
+			continue;
+
+		spans[count++] = (struct span){ open.who,    open.start,
+						time,	     open.user_time,
+						open.offset, step->offset - open.offset,
+						open.cpu,    open.estimated | estimated };
+		root = step->value - spare;
+		open.start = time;
+		open.offset = step->offset;
+		open.user_time = 0;
+		open.estimated = estimated;
+	}
+
+	if (step > *next)
+		cpu->offset = step[-1].offset;
+	cpu->root = root;
+	cpu->user_since = since;
+	cpu->in_user_half = in_user;
+	cpu->open = open;
+	*next = step;
+	return count;
+}
+
 int occupant_take_steps(struct occupant *cpu, const struct step *steps, size_t count)
 {
+	const struct step *end = steps + count;
+	struct span spans[BATCH_SPANS];
 	int err = 0;
 
-	for (const struct step *step = steps; step < steps + count && !err; step++) {
+	for (const struct step *step = steps; step < end && !err; step++) {
+		if (step->kind == STEP_ROOT && is_calm(cpu)) {
+			err = tell_spans(cpu->scene, spans,
+					 take_calm_roots(cpu, &step, end, spans));
+			if (err || step == end)
+				break;
+		}
 		/* A PSB+ has the steps of its packets before those that stand at its start. */
 		if (step->kind != STEP_PACKET)
 			cpu->offset = step->offset;

@@ -8,15 +8,8 @@
 #define ATTRIB_OCCUPANT_H
 
 #include "attrib/analysis.h"
+#include "attrib/known.h"
 #include "attrib/owners.h"
-
-#define KNOWN_IDENTITIES 512
-
-/* An identity, with all that it was worked out from. */
-struct known_identity {
-	uint64_t root, vmcs, thread_serial, generation;
-	struct identity who;
-};
 
 /* What all CPUs share. */
 struct scene {
@@ -24,9 +17,10 @@ struct scene {
 	struct owners owners;
 	struct listener *listeners;
 	bool step_listeners;
-	uint64_t serial;       /* the last one given to an identity or a thread */
-	unsigned int blackout; /* losses of sideband that are in force */
-	struct known_identity known[KNOWN_IDENTITIES];
+	bool single_spans;	/* some listener takes spans only one at a time */
+	uint64_t thread_serial; /* the last one given */
+	unsigned int blackout;	/* losses of sideband that are in force */
+	struct known_identities known;
 };
 
 struct occupant {

@@ -29,6 +29,9 @@ enum where {
  */
 struct identity {
 	uint64_t serial; /* identities with equal serials are equal; not so the reverse */
+	uint8_t where;
+	uint8_t cause; /* enum ptwho_gap_cause, for WHERE_UNKNOWN */
+	uint8_t flags;
 	uint64_t cr3;
 	uint64_t vmcs;
 
@@ -42,9 +45,6 @@ struct identity {
 	int32_t tid;
 	int32_t vm_pid;
 	int32_t vcpu;
-	uint8_t where;
-	uint8_t cause; /* enum ptwho_gap_cause, for WHERE_UNKNOWN */
-	uint8_t flags;
 	char comm[PTWHO_COMM_BYTES + 1];
 	char process_comm[PTWHO_COMM_BYTES + 1];
 	char vm[VM_NAME_BYTES];

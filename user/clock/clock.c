@@ -243,7 +243,17 @@ static void take_vmcs(struct clock *clock, const struct mark *mark)
 	}
 }
 
-static void take_rare_mark(struct clock *clock, const struct mark *mark)
+static void take_pip(struct clock *clock, const struct mark *mark)
+{
+	if (clock->psb.open) {
+		clock->psb.root = mark->value;
+	} else if (mark->value != clock->root) {
+		clock->root = mark->value;
+		add_step(clock, STEP_ROOT, mark->offset, mark->value);
+	}
+}
+
+static void take_mark(struct clock *clock, const struct mark *mark)
 {
 	bool tma_expected = clock->tma_expected;
 
@@ -255,6 +265,9 @@ static void take_rare_mark(struct clock *clock, const struct mark *mark)
 	case MARK_PSBEND:
 		if (clock->psb.open)
 			end_psb(clock);
+		break;
+	case MARK_PIP:
+		take_pip(clock, mark);
 		break;
 	case MARK_VMCS:
 		take_vmcs(clock, mark);
@@ -296,19 +309,42 @@ static inline void advance(struct clock *clock, const struct mark *mark, uint64_
 		count_mtcs(clock, mark->mtcs, mark->cycles - mark->mtc_cycles);
 }
 
+/* Takes PIPs as far as they go, with the state in registers. Returns the mark after them. */
+static const struct mark *take_pips(struct clock *clock, const struct mark *mark,
+				    const struct mark *end)
+{
+	struct step_queue *queue = clock->dating.queue;
+	uint64_t cycles = clock->at.cycles, root = clock->root, units = clock->units_per_cycle;
+	struct step *step = &queue->steps[queue->count];
+	uint32_t mtcs = clock->at.mtcs;
+
+	do {
+		cycles += mark->cycles * units;
+		*step = (struct step){ cycles, mark->offset, mark->value, mtcs, STEP_ROOT };
+		step += mark->value != root;
+		root = mark->value;
+	} while (++mark < end && mark->kind == MARK_PIP && !mark->mtcs);
+
+	if (step > &queue->steps[queue->count])
+		clock->step_cycles = step[-1].time;
+	queue->count = step - queue->steps;
+	clock->at.cycles = cycles;
+	clock->at.offset = mark[-1].offset;
+	clock->root = root;
+	return mark;
+}
+
 void clock_take_marks(struct clock *clock, const struct mark *marks, size_t count)
 {
 	const struct step_queue *queue = clock->dating.queue;
+	const struct mark *mark = marks, *end = marks + count;
 
-	for (const struct mark *mark = marks; mark < marks + count; mark++) {
-		advance(clock, mark, mark->offset);
-		if (mark->kind != MARK_PIP) {
-			take_rare_mark(clock, mark);
-		} else if (clock->psb.open) {
-			clock->psb.root = mark->value;
-		} else if (mark->value != clock->root) {
-			clock->root = mark->value;
-			add_step(clock, STEP_ROOT, mark->offset, mark->value);
+	while (mark < end) {
+		if (mark->kind == MARK_PIP && !mark->mtcs && !clock->psb.open) {
+			mark = take_pips(clock, mark, end);
+		} else {
+			advance(clock, mark, mark->offset);
+			take_mark(clock, mark++);
 		}
 	}
 

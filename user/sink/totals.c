@@ -185,25 +185,33 @@ static inline void add_to_row(struct row *row, const struct span *span)
 	row->bytes += span->bytes;
 }
 
-static int add_span(struct listener *listener, const struct span *span)
+static int add_spans(struct listener *listener, const struct span *spans, size_t count)
 {
 	struct totals *totals = container_of(listener, struct totals, listener);
-	const struct identity *who = span->who;
-	struct remembered_row *known = &totals->remembered[who->serial % REMEMBERED_ROWS];
+	struct row *last;
 
-	if (unlikely(who->where == WHERE_UNKNOWN))
+	if (!count)
 		return 0;
-	if (unlikely(known->serial != who->serial)) {
-		int err = remember(totals, who, known);
+	last = totals->last_rows[spans->cpu];
+	for (const struct span *span = spans; span < spans + count; span++) {
+		const struct identity *who = span->who;
+		struct remembered_row *known = &totals->remembered[who->serial % REMEMBERED_ROWS];
+		struct row *row;
 
-		if (err)
-			return err;
+		if (unlikely(known->serial != who->serial)) {
+			if (who->where == WHERE_UNKNOWN)
+				continue;
+			if (remember(totals, who, known))
+				return -ENOMEM;
+		}
+		row = known->row;
+		add_to_row(row, span);
+		row->switches += row != last;
+		last = row;
+		if (unlikely(known->served))
+			known->served->host_time += span->end - span->start;
 	}
-	add_to_row(known->row, span);
-	known->row->switches += totals->last_rows[span->cpu] != known->row;
-	totals->last_rows[span->cpu] = known->row;
-	if (known->served)
-		known->served->host_time += span->end - span->start;
+	totals->last_rows[spans->cpu] = last;
 	return 0;
 }
 
@@ -267,7 +275,10 @@ struct row **totals_sorted(const struct totals *totals, size_t *ret_count)
 void totals_init(struct totals *totals, enum grouping by)
 {
 	memset(totals, 0, sizeof(*totals));
-	totals->listener.span = by == BY_CPU ? add_span_by_cpu : add_span;
+	if (by == BY_CPU)
+		totals->listener.span = add_span_by_cpu;
+	else
+		totals->listener.spans = add_spans;
 	totals->by = by;
 	totals->rows = MAP_OF(struct row_key, struct row);
 }

@@ -36,7 +36,7 @@ struct row {
 	uint64_t order;		    /* of first appearance */
 };
 
-#define REMEMBERED_ROWS 1024
+#define REMEMBERED_ROWS 2048
 
 struct remembered_row {
 	uint64_t serial;
