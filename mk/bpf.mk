@@ -17,5 +17,7 @@ vpath %.bpf.c $(sort $(dir $(BPF_SOURCES)))
 $(O)/skel/%.bpf.o: %.bpf.c
 	$(call step,BPF)$(CLANG) $(BPF_CFLAGS) -MD -MP -c $< -o $@ && $(LLVM_STRIP) -g $@
 
+# clang-tidy cannot tell that libbpf frees a skeleton, and reports a leak in bpftool's code.
 $(O)/skel/%.skel.h: $(O)/skel/%.bpf.o
-	$(call step,SKEL)$(BPFTOOL) gen skeleton $< name $*_bpf > $@
+	$(call step,SKEL){ echo '/* NOLINTBEGIN */' && $(BPFTOOL) gen skeleton $< name $*_bpf && \
+		echo '/* NOLINTEND */'; } > $@

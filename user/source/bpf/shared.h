@@ -5,7 +5,6 @@
 
 #include <ptwho/record.h>
 
-#define CACHE_LINE_BYTES   64
 #define SLOT_PAYLOAD_BYTES 96
 
 /* Turns kernel addresses into physical ones. Both values are randomised at boot. */
@@ -47,7 +46,9 @@ struct lane {
 	__u32 first;
 	__u32 slots; /* a power of two, or 0 if this CPU is not watched */
 	struct drops drops;
-	__u64 tail __attribute__((aligned(CACHE_LINE_BYTES))); /* written by the reader */
+	__u64 padding[3];
+	__u64 tail; /* written by the reader, on a cache line of its own */
+	__u64 more_padding[7];
 };
 
 #define SHARED_LANE   0
