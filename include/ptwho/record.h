@@ -43,8 +43,9 @@ enum ptwho_record_type {
 	PTWHO_RECORD_IMAGE_COPY = 0x0304,   /* struct ptwho_image_copy */
 	PTWHO_RECORD_VDSO = 0x0305,	    /* the ELF image that 64-bit processes map as [vdso] */
 
-	PTWHO_RECORD_SWITCH = 0x0401, /* struct ptwho_switch */
-	PTWHO_RECORD_WAKE = 0x0402,   /* struct ptwho_wake */
+	PTWHO_RECORD_SWITCH = 0x0401,  /* struct ptwho_switch */
+	PTWHO_RECORD_WAKE = 0x0402,    /* struct ptwho_wake */
+	PTWHO_RECORD_MIGRATE = 0x0403, /* struct ptwho_wake: a vCPU's thread changes its queue */
 
 	PTWHO_RECORD_VCPU = 0x0501,	/* struct ptwho_vcpu: first seen, or a field changed */
 	PTWHO_RECORD_VCPU_END = 0x0502, /* struct ptwho_vcpu: its VMCS pages are free */

@@ -122,7 +122,7 @@ def test_a_nested_vmcs(lives):
     result, capture = lives
     pid = numbers(result.text("l1"), "vcpu", "pid")[0]
     l1, l2 = capture.of("vcpu", vm_pid=pid)
-    assert (l1.flags, l1.tsc_offset, l2.flags, l2.tsc_offset) == (0, OFFSET, 1, OFFSET + L2_AHEAD)
+    assert (l1.flags, l1.tsc_offset, l2.flags, l2.tsc_offset) == (2, OFFSET, 3, OFFSET + L2_AHEAD)
     assert l1.vm_id == l2.vm_id and l1.vmcs != l2.vmcs
     assert {l1.vmcs, l2.vmcs} <= capture.check_owners(result.text("truth.log"))
     assert {l1.vmcs, l2.vmcs} == {end.vmcs for end in capture.of("vcpu_end", vm_pid=pid)}

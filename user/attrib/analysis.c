@@ -11,6 +11,9 @@
 /* When one CPU starts, others may have too. Their first records are awaited for this long. */
 #define START_GRACE_NS (250 * NSEC_PER_MSEC)
 
+/* Guests' names are awaited for no longer than this, whatever the source says. */
+#define MOST_GUEST_LAG_NS (5 * NSEC_PER_SEC)
+
 /* Past this much held back for a CPU that lags, we go on, and its host time becomes unknown. */
 #define MOST_HELD_BYTES (512u << 20)
 
@@ -26,6 +29,7 @@ struct cpu {
 	struct occupant occupant;
 	bool queued;	/* it is in .cpus_with_steps */
 	bool watched;	/* it is in .active_cpus */
+	uint64_t began; /* the time of its first clock record, or 0 */
 	size_t counted; /* its steps that are part of .held_bytes */
 	struct cpu *next;
 };
@@ -51,6 +55,7 @@ struct analysis {
 	uint64_t held_bytes;
 	uint64_t newest;      /* the latest time in any stream or sideband */
 	uint64_t grace_until; /* while .newest is before this, nothing is taken */
+	uint64_t horizon;     /* later names of guests may still come; 0 if none will */
 	uint64_t now;
 };
 
@@ -222,6 +227,8 @@ static int take_what_is_due(struct analysis *analysis, uint64_t reached)
 		return take_until(analysis, analysis->newest);
 	if (common < analysis->grace_until || !common)
 		return 0;
+	if (analysis->horizon && analysis->horizon < common)
+		common = max_u64(analysis->horizon, common - min_u64(common, MOST_GUEST_LAG_NS));
 	/* Steps at that very time may still come. Without sideband, one CPU need wait for none. */
 	return take_until(analysis, common - (analysis->records || analysis->first_cpu->next));
 }
@@ -253,6 +260,7 @@ static int put_slice(struct analysis *analysis, struct cpu *cpu, const struct pt
 
 	if (err || record->type == PTWHO_RECORD_CPU)
 		return err;
+	cpu->began = cpu->began ?: stream->reached;
 	analysis->newest = max_u64(analysis->newest, stream->reached);
 	if (!was_active && stream->active && analysis->scene.host.flags & PTWHO_HOST_HAS_CLOCK)
 		analysis->grace_until = max_u64(stream->reached, record->time) + START_GRACE_NS;
@@ -350,6 +358,9 @@ static int put(struct record_sink *sink, const struct ptwho_record *record, cons
 		return put_host(analysis, record, payload);
 	case PTWHO_RECORD_END:
 		return 0;
+	case PTWHO_RECORD_GUEST_HORIZON:
+		analysis->horizon = record->time;
+		return 0;
 	case PTWHO_RECORD_CPU:
 	case PTWHO_RECORD_TRACE:
 	case PTWHO_RECORD_CLOCK:
@@ -401,6 +412,22 @@ const struct identity *analysis_running(struct analysis *analysis, uint32_t cpu)
 	if (cpu >= PTWHO_MAX_CPUS || !analysis->cpus[cpu])
 		return &nobody;
 	return occupant_identity(&analysis->cpus[cpu]->occupant);
+}
+
+const struct owners *analysis_owners(const struct analysis *analysis)
+{
+	return &analysis->scene.owners;
+}
+
+bool analysis_clip(const struct analysis *analysis, uint32_t number, uint64_t *start, uint64_t *end)
+{
+	const struct cpu *cpu = number < PTWHO_MAX_CPUS ? analysis->cpus[number] : NULL;
+
+	if (!cpu || !cpu->began)
+		return false;
+	*start = max_u64(*start, cpu->began);
+	*end = min_u64(*end, cpu->stream.reached);
+	return *start <= *end;
 }
 
 void analysis_listen(struct analysis *analysis, struct listener *listener)

@@ -38,6 +38,7 @@ static inline int listener_tell_spans(struct listener *to, const struct span *sp
 }
 
 struct analysis;
+struct owners;
 
 int analysis_new(struct analysis **ret);
 void analysis_free(struct analysis *analysis);
@@ -67,5 +68,11 @@ const struct ptwho_host *analysis_host(const struct analysis *analysis);
 
 /* For listeners: who runs on @cpu now. Valid until the next call into the analysis. */
 const struct identity *analysis_running(struct analysis *analysis, uint32_t cpu);
+
+/* For listeners, as of the record or step that they hear. */
+const struct owners *analysis_owners(const struct analysis *analysis);
+
+/* Sideband reaches beyond the trace. Cuts a past interval down to the CPU's traced time, if any. */
+bool analysis_clip(const struct analysis *analysis, uint32_t cpu, uint64_t *start, uint64_t *end);
 
 #endif /* ATTRIB_ANALYSIS_H */

@@ -168,11 +168,38 @@ static inline uint64_t spare_bits(uint64_t value, uint64_t user_half)
 	return value & ((value & ROOT_GUEST) - 1) & (user_half | 0xfff);
 }
 
+/* How the values of steps become roots. It is read once for a run of them. */
+struct folding {
+	uint64_t host_user_half;
+	uint64_t guest_bit; /* ROOT_GUEST, or 0 while no vCPU is known */
+};
+
+static struct folding folding_of(const struct occupant *cpu)
+{
+	return (struct folding){ user_half_bit(cpu),
+				 map_count(&cpu->scene->owners.vcpus) ? ROOT_GUEST : 0 };
+}
+
+static inline uint64_t fold_root(const struct occupant *cpu, struct folding folding, uint64_t value,
+				 bool *user_half)
+{
+	uint64_t spare = spare_bits(value, folding.host_user_half);
+
+	if (value & folding.guest_bit) {
+		const struct folded_root *fold =
+			owners_fold(&cpu->scene->owners, cpu->vmcs, value & ~ROOT_GUEST);
+
+		*user_half = fold->user_half;
+		return fold->root | ROOT_GUEST;
+	}
+	*user_half = spare & PTI_USER_HALF;
+	return value - spare;
+}
+
 static int take_root(struct occupant *cpu, const struct step *step)
 {
-	uint64_t spare = spare_bits(step->value, user_half_bit(cpu));
-	bool user_half = spare & PTI_USER_HALF;
-	uint64_t root = step->value - spare;
+	bool user_half;
+	uint64_t root = fold_root(cpu, folding_of(cpu), step->value, &user_half);
 	int err;
 
 	if (root == cpu->root && !cpu->loss) {
@@ -259,30 +286,30 @@ static size_t take_calm_roots(struct occupant *cpu, const struct step **next,
 {
 	uint64_t root = cpu->root, since = cpu->user_since, in_user = -(uint64_t)cpu->in_user_half;
 	struct known_identities *known = known_now(cpu->scene);
-	uint64_t user_half = user_half_bit(cpu);
+	struct folding folding = folding_of(cpu);
 	const struct step *step = *next;
 	struct span open = cpu->open;
 	size_t count = 0;
 
 	for (; step < end && step->kind == STEP_ROOT && count < BATCH_SPANS; step++) {
-		uint64_t spare = spare_bits(step->value, user_half),
-			 time = max_u64(step->time, since);
-		bool estimated = step->flags & STEP_ESTIMATED;
+		bool estimated = step->flags & STEP_ESTIMATED, user_half;
+		uint64_t next_root = fold_root(cpu, folding, step->value, &user_half);
+		uint64_t time = max_u64(step->time, since);
 
 		open.who = known_find(known, key_of(cpu, root));
 		if (unlikely(!open.who || step->offset < open.offset))
 			break;
 		open.user_time += (time - since) & in_user;
-		in_user = -(spare / PTI_USER_HALF);
+		in_user = -(uint64_t)user_half;
 		since = time;
-		if (step->value - spare == root)
+		if (next_root == root)
 			continue;
 
 		spans[count++] = (struct span){ open.who,    open.start,
 						time,	     open.user_time,
 						open.offset, step->offset - open.offset,
 						open.cpu,    open.estimated | estimated };
-		root = step->value - spare;
+		root = next_root;
 		open.start = time;
 		open.offset = step->offset;
 		open.user_time = 0;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <errno.h>
 
-#include "attrib/owners.h"
+#include "attrib/guest_owners.h"
 #include "capture/sink.h"
 #include "util/text.h"
 
@@ -85,13 +85,20 @@ static int learn_vcpu(struct owners *owners, const struct ptwho_vcpu *news)
 static void end_vcpu(struct owners *owners, const struct ptwho_vcpu *ended)
 {
 	struct ptwho_vcpu *vcpu;
+	bool vm_lives = false;
 
 	map_for_each(&owners->vcpus, vcpu) {
-		if (vcpu->vm_id == ended->vm_id && vcpu->vcpu == ended->vcpu) {
+		if (vcpu->vm_id != ended->vm_id)
+			continue;
+		if (vcpu->vcpu == ended->vcpu) {
 			unbind_thread(owners, vcpu);
 			map_remove(&owners->vcpus, vcpu);
+		} else {
+			vm_lives = true;
 		}
 	}
+	if (!vm_lives)
+		guest_owners_end_vm(owners, ended->vm_id);
 	owners->generation++;
 }
 
@@ -121,7 +128,7 @@ int owners_put(struct owners *owners, const struct ptwho_record *record, const v
 		end_vcpu(owners, &body.vcpu);
 		return 0;
 	default:
-		return 0;
+		return guest_owners_put(owners, record, payload);
 	}
 }
 
@@ -129,27 +136,6 @@ void owners_forget_spaces(struct owners *owners)
 {
 	map_clear(&owners->spaces);
 	owners->generation++;
-}
-
-static void name_vcpu(struct identity *who, const struct ptwho_vcpu *vcpu)
-{
-	who->vm_id = vcpu->vm_id;
-	who->vm_pid = vcpu->vm_pid;
-	who->vcpu = (int32_t)vcpu->vcpu;
-	copy_name(who->vm, vcpu->vmm_comm);
-}
-
-void identify_guest(const struct owners *owners, uint64_t vmcs, uint64_t root, struct identity *who)
-{
-	const struct ptwho_vcpu *vcpu = map_find(&owners->vcpus, &vmcs);
-
-	who->where = WHERE_GUEST;
-	who->cr3 = root;
-	who->vmcs = vmcs ?: NO_ADDRESS;
-	if (vcpu) {
-		name_vcpu(who, vcpu);
-		who->flags = vcpu->flags & PTWHO_VCPU_NESTED ? IDENTITY_NESTED : 0;
-	}
 }
 
 static void name_thread(const struct owners *owners, const struct ptwho_thread *thread,
@@ -178,7 +164,7 @@ static void name_thread(const struct owners *owners, const struct ptwho_thread *
 	else if (owner && is_process_of(owner, thread))
 		copy_name(who->process_comm, owner->comm);
 	if (vcpu && vcpu->vm_pid == thread->pid)
-		name_vcpu(who, vcpu);
+		name_vcpu(owners, vcpu, who);
 }
 
 void identify_host(const struct owners *owners, const struct ptwho_thread *thread, uint64_t root,
@@ -218,6 +204,7 @@ void owners_init(struct owners *owners)
 		.spaces = MAP_OF(uint64_t, struct space_owner),
 		.vcpus = MAP_OF(uint64_t, struct ptwho_vcpu),
 		.vcpu_threads = MAP_OF(int32_t, uint64_t),
+		.vms = MAP_OF(uint64_t, struct vm_owner),
 		.generation = 1,
 	};
 }
@@ -236,4 +223,5 @@ void owners_done(struct owners *owners)
 	map_clear(&owners->spaces);
 	map_clear(&owners->vcpus);
 	map_clear(&owners->vcpu_threads);
+	guest_owners_clear(owners);
 }

@@ -117,6 +117,9 @@ static int put(struct record_sink *sink, const struct ptwho_record *original, co
 		 */
 		if (record.type >> 8 == 0 && record.type != PTWHO_RECORD_SIDEBAND_LOST)
 			return record_put(splice->next, &record, payload);
+		/* Guests' records are dated back, so age tells nothing. Repeats do no harm. */
+		if (record.type >> 8 == PTWHO_RECORD_GUEST_SPACE >> 8)
+			return record_put(splice->next, &record, payload);
 		return put_sideband(splice, cpu, &record, payload);
 	}
 }

@@ -13,6 +13,7 @@
 	X(timeline) \
 	X(packets) \
 	X(info) \
+	X(agent) \
 	/* end */
 /* clang-format on */
 

@@ -12,9 +12,9 @@ static const struct {
 	{ "process", SIDEBAND_PROCESSES | SIDEBAND_SWITCHES },
 	{ "image", SIDEBAND_IMAGES },
 	{ "task", SIDEBAND_ATTRIBUTES },
-	{ "kvm", SIDEBAND_VCPUS },
+	{ "kvm", SIDEBAND_VCPUS | SIDEBAND_EXITS },
 	{ "no-image", .remove = SIDEBAND_IMAGES },
-	{ "no-kvm", .remove = SIDEBAND_VCPUS },
+	{ "no-kvm", .remove = SIDEBAND_VCPUS | SIDEBAND_EXITS },
 };
 
 static bool choose(unsigned int *topics, const char *name, size_t length)

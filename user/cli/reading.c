@@ -7,8 +7,10 @@
 
 #include "capture/format.h"
 #include "capture/rtit.h"
+#include "cli/guest_options.h"
 #include "cli/reading.h"
 #include "cli/series.h"
+#include "guest/replay.h"
 #include "util/parse.h"
 #include "util/text.h"
 
@@ -93,6 +95,7 @@ static const char *set_nonturbo(void *field, const char *value)
 
 const struct option_spec reading_options[] = {
 	{ "strict", NULL, "Exit with 1 if part of the input was lost", option_flag, FIELD(strict) },
+	{ "guest-table", "VM=FILE", GUEST_TABLE_HELP, option_guest_table, FIELD(guest_tables) },
 	{ "pti", NULL, "Raw PT: the host had page-table isolation on, so fold its pairs of CR3s",
 	  set_pti, FIELD(raw.host) },
 	{ "tsc-khz", "N", "Raw PT: the TSC's frequency, to show times in seconds", set_tsc_khz,
@@ -232,8 +235,18 @@ static int read_one(struct reading *reading, struct record_sink *sink)
 
 int reading_run(struct reading *reading, struct record_sink *sink)
 {
-	int status =
-		series_is_needed(reading) ? series_run(reading, sink) : read_one(reading, sink);
+	struct guest_replay guests;
+	int status;
+
+	guest_replay_init(&guests, &reading->guest_tables, sink);
+	status = series_is_needed(reading) ? series_run(reading, &guests.sink) :
+					     read_one(reading, &guests.sink);
+	if (!status)
+		warn_of_unused_tables(&reading->guest_tables);
+	if (!status && guests.last_vm.flags & PTWHO_VM_SHADOW_PAGING)
+		warn_of_shadow_paging();
+	guest_replay_done(&guests);
+	guest_tables_done(&reading->guest_tables);
 
 	if (!status && !reading->quiet && reading->input.repeated_bytes)
 		cli_note(

@@ -4,6 +4,7 @@
 #define CLI_READING_H
 
 #include "cli/select_options.h"
+#include "guest/table.h"
 #include "source/input.h"
 
 #define DEFAULT_CAPTURE "trace.ptwho"
@@ -15,6 +16,7 @@ struct reading {
 	int path_count;
 	bool strict;
 	struct selection selection; /* for select_options */
+	struct guest_tables guest_tables;
 	struct raw_options raw;
 	struct input_state input;
 	bool quiet; /* another pass will give the warnings */

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "cli/commands.h"
+#include "cli/guest_options.h"
 #include "cli/record_control.h"
 #include "cli/record_output.h"
 #include "cli/record_summary.h"
@@ -253,6 +254,7 @@ static int record(struct settings *settings)
 	if (!status) {
 		status = record_live(&recording);
 		live_close(recording.live);
+		warn_of_unused_tables(&settings->live.guests.tables);
 	}
 	free(recording.tally);
 	err = record_output_close(&recording.output);

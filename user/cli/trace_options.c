@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "capture/rtit.h"
+#include "cli/guest_options.h"
 #include "cli/provider_options.h"
 #include "cli/trace_failure.h"
 #include "source/device.h"
@@ -230,6 +231,10 @@ const struct option_spec trace_options[] = {
 	{ "cr3", "ADDRESS", "Trace only the address space with this root", set_cr3, AT(trace) },
 	{ "providers", "LIST", "Add the events of image or task; no-image and no-kvm leave out",
 	  option_providers, AT(topics) },
+	{ "agent", "CHANNEL",
+	  "Hear guests' agents at [VM=]connect:PATH, listen:PATH or vsock:PORT; may be repeated",
+	  option_agent, AT(guests) },
+	{ "guest-table", "VM=FILE", GUEST_TABLE_HELP, option_guest_table, AT(guests.tables) },
 	{ "sideband-size", "SIZE", "Each CPU's buffer for switches: 4K to 256M (default 2M)",
 	  set_sideband_size, AT(sideband_bytes) },
 	{ "no-sideband", NULL, "Do without BPF, and so without names", set_no_sideband,
@@ -310,6 +315,9 @@ static void warn_of_choices(const struct live_config *config)
 			    config->trace.cyc_threshold, 1u << (config->trace.cyc_threshold - 1));
 	if (!config->topics)
 		cli_warning("with --no-sideband reports show addresses, not processes or VMs");
+	if ((config->guests.channel_count || config->guests.tables.first) &&
+	    !(config->topics & SIDEBAND_VCPUS))
+		cli_warning("--agent and --guest-table have no effect without the sideband of KVM");
 	if (config->history_bytes && !(config->trace.flags & PTWHO_OVERWRITE))
 		cli_warning("--history has no effect without --overwrite");
 }
@@ -345,6 +353,8 @@ static int explain(const struct live_failure *failure, int error)
 {
 	struct diagnosis diagnosis;
 
+	if (failure->channel)
+		return explain_channel_failure(failure->channel, error);
 	diagnose_failure(failure, error, &diagnosis);
 	cli_error("%s; %s", diagnosis.cause, diagnosis.remedy);
 	return diagnosis.status;

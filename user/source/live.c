@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "source/device.h"
+#include "source/guests.h"
 #include "source/host.h"
 #include "source/sideband_history.h"
 
@@ -13,9 +14,14 @@
 #define UNFINISHED_WAIT_US    1000
 #define UNFINISHED_TRIES      5000
 
+/* How long agents may take to answer. While the trace runs, its rings fill meanwhile. */
+#define RUNNING_PATIENCE_NS (50 * NSEC_PER_MSEC)
+#define STOPPED_PATIENCE_NS NSEC_PER_SEC
+
 struct live {
 	struct device *device;
 	struct sideband *sideband; /* NULL without topics */
+	struct hub *hub;
 	/* A flight recorder's sideband. Otherwise, what the next recording begins with. */
 	struct history history;
 	uint64_t history_bytes;
@@ -39,12 +45,28 @@ struct late_start {
 	bool started[PTWHO_MAX_CPUS];
 };
 
+static int drain_guests(struct live *live, struct record_sink *sink)
+{
+	struct host_moment now = host_moment(device_info(live->device)->tsc_khz);
+
+	return hub_drain(live->hub, &now, sink);
+}
+
+/* Guests' names lag behind the trace, so a recording that ends at @time waits for them. */
+static int await_guests(struct live *live, uint64_t time, uint64_t patience,
+			struct record_sink *sink)
+{
+	return guests_settle(live->hub, device_info(live->device)->tsc_khz, time, patience, sink);
+}
+
 static int begin_segment(struct live *live)
 {
 	int err = history_begin(&live->history);
 
 	if (!err && live->sideband)
-		err = sideband_dump(live->sideband, &live->history.sink);
+		err = sideband_dump(live->sideband, hub_watch(live->hub, &live->history.sink));
+	if (!err)
+		err = hub_dump(live->hub, &live->history.sink);
 	if (!err)
 		history_dumped(&live->history, live->sideband ? host_now() : 0);
 	return err;
@@ -98,9 +120,16 @@ static int start(struct live *live, struct live_config *config, struct live_fail
 		return errno_of_obstacle(obstacle->reason);
 	}
 
+	failure->step = LIVE_OPEN_CHANNEL;
+	err = hub_open(&config->guests, &failure->channel, &live->hub);
+	if (err)
+		return err;
+
 	/* Hooks, then the state, then the trace: so the first byte has its owner. */
 	failure->step = LIVE_OPEN_SIDEBAND;
-	err = open_sideband(live, config) ?: begin_segment(live);
+	err = open_sideband(live, config) ?:
+		      begin_segment(live) ?:
+					    drain_guests(live, &live->history.sink);
 	if (err)
 		return err;
 
@@ -142,6 +171,7 @@ void live_close(struct live *live)
 		return;
 	device_close(live->device);
 	sideband_close(live->sideband);
+	hub_close(live->hub);
 	history_clear(&live->history);
 	free(live);
 }
@@ -202,7 +232,10 @@ static int begin_once(struct live *live, struct record_sink *sink)
 
 static int drain_sideband(struct live *live, struct record_sink *sink)
 {
-	return live->sideband ? sideband_drain(live->sideband, sink) : 0;
+	int result =
+		live->sideband ? sideband_drain(live->sideband, hub_watch(live->hub, sink)) : 0;
+
+	return result ?: drain_guests(live, sink);
 }
 
 /* A hook that was preempted in the middle of a record needs a turn on its CPU. */
@@ -275,12 +308,17 @@ int live_flush(struct live *live, struct record_sink *sink)
 int live_finish(struct live *live, struct record_sink *sink)
 {
 	int err = device_stop(live->device);
+	uint64_t end = host_now();
 
 	if (err)
 		return err;
 	if (live->overwrite)
-		return live_snapshot(live, sink);
+		return await_guests(live, end, STOPPED_PATIENCE_NS, &live->history.sink) ?:
+			       live_snapshot(live, sink);
 	err = begin_once(live, sink) ?: drain_all(live, sink, sink);
+	if (!err)
+		err = await_guests(live, end, STOPPED_PATIENCE_NS, sink) ?:
+			      hub_conclude(live->hub, end, sink, NULL);
 	return err ?: send_end(sink);
 }
 
@@ -291,6 +329,16 @@ static int put_in_both(struct record_sink *sink, const struct ptwho_record *reco
 	int err = record_put(overlap->next, record, payload);
 
 	return err ?: record_put(&overlap->history->sink, record, payload);
+}
+
+/* For a recording that ends now, while the trace goes on. */
+static int end_guests(struct live *live, struct record_sink *sink)
+{
+	struct overlap overlap = { { put_in_both }, sink, &live->history };
+	uint64_t end = host_now();
+
+	return await_guests(live, end, RUNNING_PATIENCE_NS, &overlap.sink) ?:
+		       hub_conclude(live->hub, end, sink, &live->history.sink);
 }
 
 /*
@@ -306,7 +354,7 @@ static int drain_to_cut(struct live *live, struct record_sink *sink)
 	live->begun = false;
 	err = begin_segment(live) ?: tick_now(live);
 	if (!err)
-		err = drain_all(live, &overlap.sink, sink);
+		err = drain_all(live, &overlap.sink, sink) ?: end_guests(live, sink);
 	device_restate(live->device);
 	return err;
 }
@@ -375,5 +423,7 @@ int live_snapshot(struct live *live, struct record_sink *sink)
 		return err;
 	}
 	late.since = history_since(&live->history);
-	return device_snapshot(live->device, &late.sink) ?: send_end(sink);
+	return device_snapshot(live->device, &late.sink) ?:
+		       end_guests(live, sink)		 ?:
+							   send_end(sink);
 }

@@ -21,6 +21,7 @@
 
 #include <ptwho/uapi.h>
 
+#include "guest/hub.h"
 #include "source/sideband.h"
 
 #define LIVE_PERIOD_MS	       SIDEBAND_PERIOD_MS
@@ -33,17 +34,20 @@ struct live_config {
 	/* The sideband that a flight recorder keeps. By default as much as its rings hold. */
 	uint64_t history_bytes;
 	struct sideband_observer observer;
+	struct hub_config guests; /* its lists must outlive the source */
 };
 
 enum live_step {
 	LIVE_OPEN_DEVICE,   /* the errors are those of device_open() */
 	LIVE_OPEN_SIDEBAND, /* those of sideband_open() */
+	LIVE_OPEN_CHANNEL,  /* those of a socket */
 	LIVE_START_TRACE,   /* see the refusal, unless its reason is PTWHO_REASON_NONE */
 };
 
 struct live_failure {
 	enum live_step step;
 	struct ptwho_refusal refusal;
+	const struct channel_spec *channel; /* LIVE_OPEN_CHANNEL */
 };
 
 struct device;

@@ -16,6 +16,7 @@ static void choose_programs(struct kvm_bpf *bpf, bool exits, bool has_wakes)
 {
 	bpf->rodata->wants_exits = exits;
 	bpf_program__set_autoload(bpf->progs.on_vm_exit, exits);
+	bpf_program__set_autoload(bpf->progs.on_vcpu_migrate, exits);
 	bpf_program__set_autoload(bpf->progs.on_vcpu_wakeup, exits && !has_wakes);
 }
 

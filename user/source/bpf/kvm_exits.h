@@ -119,6 +119,16 @@ int BPF_PROG(on_vcpu_wakeup, struct task_struct *task)
 	return bpf_map_lookup_elem(&vcpu_threads, &tid) ? send_wake(task, 0) : 0;
 }
 
+SEC("tp_btf/sched_migrate_task")
+int BPF_PROG(on_vcpu_migrate, struct task_struct *task, int cpu)
+{
+	const struct ptwho_wake move = { task->tgid, task->pid, cpu, 0 };
+
+	if (!bpf_map_lookup_elem(&vcpu_threads, &move.tid))
+		return 0;
+	return send_queued(PTWHO_RECORD_MIGRATE, &move, task->thread_info.cpu);
+}
+
 static __always_inline enum ptwho_run_state run_state(const struct task_struct *task,
 						      const struct kvm_vcpu *vcpu)
 {

@@ -5,30 +5,43 @@
 
 #include "source/bpf/emit.h"
 
-/* The caller holds a run queue's lock, so interrupts are off. */
-static __always_inline int send_wake(const struct task_struct *task, __u32 flags)
+static __always_inline bool is_watched(__u32 cpu)
 {
-	const struct ptwho_wake wake = { task->tgid, task->pid, task->thread_info.cpu, flags };
-	struct lane *lane = this_lane(), *target;
+	const struct lane *lane = find_lane(CPU_LANE(cpu));
+
+	return lane && lane->slots;
+}
+
+/*
+ * The caller holds a lock of the scheduler's, so interrupts are off. A CPU that is not watched has
+ * no lane, and sends only what concerns @other_cpu or the queue, if either is watched.
+ */
+static __always_inline int send_queued(__u16 type, const struct ptwho_wake *wake, __u32 other_cpu)
+{
+	struct lane *lane = this_lane();
 	struct ptwho_wake *payload;
 
 	if (lane) {
-		payload = lane_begin(lane, PTWHO_RECORD_WAKE, sizeof(wake));
+		payload = lane_begin(lane, type, sizeof(*wake));
 		if (payload) {
-			*payload = wake;
+			*payload = *wake;
 			lane_end(lane);
 		}
-		return 0;
-	}
-
-	/* A CPU that is not watched may wake a thread on one that is. */
-	target = find_lane(CPU_LANE(wake.cpu));
-	payload = target && target->slots ? ring_begin(PTWHO_RECORD_WAKE, sizeof(wake)) : NULL;
-	if (payload) {
-		*payload = wake;
-		ring_end(payload);
+	} else if (is_watched(wake->cpu) || is_watched(other_cpu)) {
+		payload = ring_begin(type, sizeof(*wake));
+		if (payload) {
+			*payload = *wake;
+			ring_end(payload);
+		}
 	}
 	return 0;
+}
+
+static __always_inline int send_wake(const struct task_struct *task, __u32 flags)
+{
+	const struct ptwho_wake wake = { task->tgid, task->pid, task->thread_info.cpu, flags };
+
+	return send_queued(PTWHO_RECORD_WAKE, &wake, wake.cpu);
 }
 
 #endif /* SOURCE_BPF_WAKE_H */

@@ -1,0 +1,43 @@
+/* SPDX-License-Identifier: MIT */
+/* The host's end of the sockets that agents speak through. Nothing here blocks. */
+#ifndef GUEST_CHANNEL_H
+#define GUEST_CHANNEL_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/un.h>
+
+#include <ptwho/record.h>
+
+enum channel_kind {
+	CHANNEL_CONNECT, /* to a VMM's socket, as QEMU makes for a virtio-serial port */
+	CHANNEL_LISTEN,	 /* for a VMM that connects, as Firecracker does for its guest's vsock */
+	CHANNEL_VSOCK,	 /* listens on a port of vhost-vsock */
+};
+
+struct channel_spec {
+	enum channel_kind kind;
+	uint32_t port;
+	char path[sizeof(((struct sockaddr_un *)0)->sun_path)];
+	/* CHANNEL_CONNECT: whose it is. If empty, the VM of the process that made the socket. */
+	char vm[PTWHO_VM_NAME_BYTES];
+};
+
+/* Who is at the other end, by the kernel's word. One of the two is set. */
+struct channel_peer {
+	int32_t pid;
+	uint32_t cid;
+};
+
+/* "[VM=]connect:PATH", "listen:PATH" or "vsock:PORT" */
+bool channel_parse(const char *text, struct channel_spec *ret);
+
+/* Each returns a descriptor or a negative errno. */
+int channel_listen(const struct channel_spec *spec);
+int channel_connect(const struct channel_spec *spec, struct channel_peer *ret);
+/* -EAGAIN if nobody waits, and -EACCES for a guest's process that is not privileged there. */
+int channel_accept(const struct channel_spec *spec, int listener, struct channel_peer *ret);
+
+void channel_stop_listening(const struct channel_spec *spec, int listener);
+
+#endif /* GUEST_CHANNEL_H */

@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: MIT
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "guest/link.h"
+
+#define BUFFER_BYTES (32u << 10)
+
+/* So that one guest cannot keep the recorder from its rings. */
+#define MOST_READS 8
+
+_Static_assert(BUFFER_BYTES > WIRE_MAX_MESSAGE, "a message must fit");
+
+int link_open(struct link *link, int fd)
+{
+	link->buffer = malloc(BUFFER_BYTES);
+	if (!link->buffer) {
+		close(fd);
+		return -ENOMEM;
+	}
+	link->open = true;
+	link->fd = fd;
+	return 0;
+}
+
+void link_close(struct link *link)
+{
+	if (link->open)
+		close(link->fd);
+	free(link->buffer);
+	*link = (struct link){ .debt = link->debt, .debt_time = link->debt_time };
+}
+
+void link_ask(const struct link *link, char request)
+{
+	if (link->open)
+		(void)send(link->fd, &request, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+/* Returns whether the guest may send so much. What is refused is not charged. */
+static bool charge(struct link *link, size_t bytes, uint64_t now)
+{
+	uint64_t earned =
+		(__uint128_t)(now - link->debt_time) * LINK_BYTES_PER_SECOND / NSEC_PER_SEC;
+
+	link->debt -= min_u64(link->debt, earned);
+	link->debt_time = now;
+	if (link->debt + bytes > LINK_BURST_BYTES)
+		return false;
+	link->debt += bytes;
+	return true;
+}
+
+static int take_messages(struct link *link, struct guest_vm *vm, const struct host_moment *now,
+			 struct record_sink *sink)
+{
+	/* A serial port may still hold the end of what was meant for an earlier reader. */
+	size_t used = link->greeted ? 0 : wire_seek_greeting(link->buffer, link->filled);
+	struct guest_message message;
+	int size;
+
+	while ((size = wire_decode(link->buffer + used, link->filled - used, &message)) > 0) {
+		int err = guest_vm_hear(vm, &message, now, sink);
+
+		if (err)
+			return err;
+		if (!link->greeted) {
+			link->greeted = now->ns;
+			/* Readers wait only so long, so there is no use in older names. */
+			vm->time = max_u64(vm->time, now->ns - min_u64(now->ns, LINK_PATIENCE_NS));
+		}
+		used += size;
+	}
+	link->filled -= used;
+	memmove(link->buffer, link->buffer + used, link->filled);
+	return size < 0 ? GUEST_GARBAGE : GUEST_FINE;
+}
+
+static int read_messages(struct link *link, struct guest_vm *vm, const struct host_moment *now,
+			 struct record_sink *sink)
+{
+	for (int reads = 0; reads < MOST_READS; reads++) {
+		ssize_t got =
+			read(link->fd, link->buffer + link->filled, BUFFER_BYTES - link->filled);
+		int result;
+
+		if (got < 0 && (errno == EAGAIN || errno == EINTR))
+			break;
+		if (got <= 0)
+			return GUEST_GONE;
+		if (!charge(link, got, now->ns))
+			return GUEST_FLOOD;
+		link->filled += got;
+		result = take_messages(link, vm, now, sink);
+		if (result)
+			return result;
+	}
+	if (link->greeted && now->ns > max_u64(link->greeted, vm->time) + LINK_PATIENCE_NS)
+		return GUEST_SILENT;
+	return GUEST_FINE;
+}
+
+int link_read(struct link *link, struct guest_vm *vm, const struct host_moment *now,
+	      struct record_sink *sink)
+{
+	int result = link->open ? read_messages(link, vm, now, sink) : GUEST_FINE;
+
+	if (result == GUEST_FINE)
+		return result;
+	/* After a sink's error too, since the agent's next greeting puts all right again. */
+	link_close(link);
+	return guest_vm_forget(vm, sink) ?: result;
+}

@@ -1,0 +1,51 @@
+/* SPDX-License-Identifier: MIT */
+/* The stream from one VM's agent. The guest is not trusted: each fault ends only this stream. */
+#ifndef GUEST_LINK_H
+#define GUEST_LINK_H
+
+#include "guest/vm.h"
+#include "util/util.h"
+
+#define LINK_BYTES_PER_SECOND (512u << 10)
+#define LINK_BURST_BYTES      (8u << 20) /* a full table, and again */
+#define LINK_PATIENCE_NS      (2 * NSEC_PER_SEC)
+
+enum guest_trouble {
+	GUEST_FINE,
+	GUEST_GARBAGE,
+	GUEST_FLOOD,
+	GUEST_SILENT,	 /* or its times lag */
+	GUEST_GONE,	 /* it closed the stream */
+	GUEST_OVERFULL,	 /* more than GUEST_MAX_SPACES; the stream goes on */
+	GUEST_TWICE,	 /* a second source of names for one VM was refused */
+	GUEST_STRANGER,	 /* the channel's other end is no VM that we know, or could be several */
+	GUEST_NOT_ROOT,	 /* a guest's process without privilege was refused */
+	GUEST_NO_ANSWER, /* at the end: no agent was ever heard on the channel */
+};
+
+/* Zero is closed, and may send a whole burst. */
+struct link {
+	bool open;
+	int fd;
+	uint64_t greeted; /* when, or 0 */
+	uint64_t debt;	  /* the bytes that it is ahead of its rate. They outlive a stream */
+	uint64_t debt_time;
+	size_t filled;
+	uint8_t *buffer;
+};
+
+/* Takes @fd, even on failure. Returns 0 or -ENOMEM. */
+int link_open(struct link *link, int fd);
+void link_close(struct link *link);
+
+/* A request that finds no room is dropped: that agent is not reading. */
+void link_ask(const struct link *link, char request);
+
+/*
+ * Passes on what has come. Returns GUEST_FINE; or the trouble for which it has closed the link and
+ * voided the names; or the sink's error.
+ */
+int link_read(struct link *link, struct guest_vm *vm, const struct host_moment *now,
+	      struct record_sink *sink);
+
+#endif /* GUEST_LINK_H */

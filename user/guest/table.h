@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: MIT */
+/* A guest's names from a file: an agent's, or a CSV table. */
+#ifndef GUEST_TABLE_H
+#define GUEST_TABLE_H
+
+#include "guest/wire.h"
+
+#define GUEST_TABLE_MAX_BYTES (256u << 20)
+
+struct guest_table {
+	char *vm; /* a name, or the VMM's pid */
+	char *path;
+	struct message_list list;
+	uint64_t damaged_at; /* in an agent's file, the offset from which it is unreadable, or 0 */
+	bool matched;	     /* there was such a VM */
+	bool used;	     /* and the table had names for some of its time */
+	struct guest_table *next;
+};
+
+/* Zero is none. */
+struct guest_tables {
+	struct guest_table *first;
+};
+
+struct table_error {
+	unsigned long line; /* or 0 */
+	char text[256];	    /* the cause and the remedy */
+};
+
+/* Returns 0, the error of a read, or -EBADMSG and fills in @error. */
+int guest_tables_load(struct guest_tables *tables, const char *vm, const char *path,
+		      struct table_error *error);
+void guest_tables_done(struct guest_tables *tables);
+
+#endif /* GUEST_TABLE_H */

@@ -1,0 +1,355 @@
+// SPDX-License-Identifier: MIT
+#include <ctype.h>
+#include <errno.h>
+#include <iconv.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <csv.h>
+
+#include "guest/names.h"
+#include "guest/table_csv.h"
+#include "util/parse.h"
+#include "util/util.h"
+
+#define CELL_BYTES 64
+#define SEPARATORS ",;\t"
+#define ROOT_BITS  0x000fffffffffffe0ull
+
+enum column {
+	CR3,
+	PID,
+	NAME,
+	USER_CR3,
+	START,
+	END,
+	COLUMNS
+};
+
+static const char *const column_names[COLUMNS] = {
+	"cr3", "pid", "name", "user_cr3", "start", "end"
+};
+
+struct reader {
+	struct message_list *list;
+	struct table_error *error;
+	int err;
+	unsigned long line;
+
+	size_t width;	       /* of the header, once it is found */
+	size_t place[COLUMNS]; /* each column's, counted from 1; 0 if it is absent */
+	int repeated;	       /* a column that this row names twice, or COLUMNS */
+
+	size_t fields;	    /* of this row, so far */
+	size_t last_filled; /* its last field that is not empty */
+	char cells[COLUMNS][CELL_BYTES];
+};
+
+int table_refuse(struct table_error *error, unsigned long line, const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	error->line = line;
+	vsnprintf(error->text, sizeof(error->text), format, arguments);
+	va_end(arguments);
+	return -EBADMSG;
+}
+
+#define refuse(reader, ...) table_refuse((reader)->error, (reader)->line, __VA_ARGS__)
+
+/* "User CR3" is user_cr3. */
+static void take_heading(struct reader *reader, char *text)
+{
+	for (char *c = text; *c; c++)
+		*c = (char)(*c == ' ' || *c == '-' ? '_' : tolower((unsigned char)*c));
+	for (int column = 0; column < COLUMNS; column++) {
+		if (strcmp(text, column_names[column]) != 0)
+			continue;
+		if (reader->place[column])
+			reader->repeated = column;
+		reader->place[column] = reader->fields;
+	}
+}
+
+static size_t leading_blank(const char *text, size_t size)
+{
+	if (size >= 2 && !memcmp(text, "\u00a0", 2))
+		return 2;
+	return size && isspace((unsigned char)*text);
+}
+
+/* Without the blanks around it, which libcsv keeps inside quotes. */
+static void copy_cell(char cell[CELL_BYTES], const char *text, size_t size)
+{
+	for (size_t blank; (blank = leading_blank(text, size)); size -= blank)
+		text += blank;
+	while (size && (leading_blank(text + size - 1, 1) ||
+			(size >= 2 && leading_blank(text + size - 2, 2) == 2)))
+		size -= leading_blank(text + size - 1, 1) ?: 2;
+	snprintf(cell, CELL_BYTES, "%.*s", (int)min_u64(size, CELL_BYTES), size ? text : "");
+}
+
+static void take_field(void *text, size_t size, void *state)
+{
+	struct reader *reader = state;
+	char cell[CELL_BYTES];
+
+	copy_cell(cell, text, size);
+	reader->fields++;
+	if (*cell)
+		reader->last_filled = reader->fields;
+	if (!reader->width)
+		take_heading(reader, cell);
+	for (int column = 0; reader->width && column < COLUMNS; column++) {
+		if (reader->place[column] == reader->fields)
+			memcpy(reader->cells[column], cell, sizeof(cell));
+	}
+}
+
+/* Rows above the header are a title. */
+static int end_heading(struct reader *reader)
+{
+	if (!reader->place[CR3] || !(reader->place[PID] || reader->place[NAME])) {
+		memset(reader->place, 0, sizeof(reader->place));
+		reader->repeated = COLUMNS;
+		return 0;
+	}
+	reader->width = reader->last_filled;
+	if (reader->repeated != COLUMNS)
+		return refuse(reader, "the header has %s twice; keep one",
+			      column_names[reader->repeated]);
+	if (!reader->place[PID] || !reader->place[NAME])
+		return refuse(reader, "the header has no column %s; add it",
+			      column_names[reader->place[PID] ? NAME : PID]);
+	return 0;
+}
+
+/* An empty cell leaves @value alone. */
+static int take_number(struct reader *reader, enum column column, uint64_t *value)
+{
+	const char *cell = reader->cells[column], *name = column_names[column];
+
+	if (!*cell && column <= PID)
+		return refuse(reader, "%s is empty; fill it in, or remove the row", name);
+	if (!*cell || parse_number(cell, value))
+		return 0;
+	if (isdigit((unsigned char)*cell) && strcasestr(cell, "e+"))
+		return refuse(
+			reader,
+			"%s is '%s', which a spreadsheet has rounded; write it in hexadecimal, after 0x",
+			name, cell);
+	return refuse(
+		reader,
+		"%s is '%s'; write a whole number without separators, with 0x before a hexadecimal one",
+		name, cell);
+}
+
+static int take_root(struct reader *reader, enum column column, __u64 *root)
+{
+	const char *cell = reader->cells[column];
+	uint64_t value = 0;
+	int err = take_number(reader, column, &value);
+
+	if (err)
+		return err;
+	/* Flags and a PCID may be left in a hexadecimal value. In a decimal one they are a slip. */
+	if (value & ~ROOT_BITS && !strpbrk(cell, "xX"))
+		return refuse(reader,
+			      "%s is '%s', which is no root; put 0x before a hexadecimal one",
+			      column_names[column], cell);
+	*root = value & ROOT_BITS;
+	if (!*root && column == CR3)
+		return refuse(reader, "cr3 is '%s'; give the root's physical address", cell);
+	return 0;
+}
+
+/* As the kernel would keep it, but cut at the end of a character. */
+static void take_name(char comm[PTWHO_COMM_BYTES], const char *name)
+{
+	size_t length = strnlen(name, PTWHO_COMM_BYTES - 1);
+
+	while (length && (name[length] & 0xc0) == 0x80)
+		length--;
+	memcpy(comm, name, length);
+}
+
+static int end_data_row(struct reader *reader)
+{
+	struct guest_message begin = { .type = WIRE_SPACE }, end;
+	uint64_t pid = 0, end_tsc = UINT64_MAX;
+	int err;
+
+	if (reader->last_filled > reader->width)
+		return refuse(reader,
+			      "it has %zu fields and the header %zu; put the name in quotes",
+			      reader->last_filled, reader->width);
+	err = take_root(reader, CR3, &begin.space.space.root)		  ?:
+		      take_root(reader, USER_CR3, &begin.space.user_root) ?:
+		      take_number(reader, PID, &pid)			  ?:
+		      take_number(reader, START, &begin.tsc)		  ?:
+		      take_number(reader, END, &end_tsc);
+	if (err)
+		return err;
+	if (pid > INT32_MAX)
+		return refuse(reader, "pid is '%s'; the largest is %d", reader->cells[PID],
+			      INT32_MAX);
+	if (!*reader->cells[NAME])
+		return refuse(reader, "name is empty; fill it in, or remove the row");
+	if (end_tsc <= begin.tsc)
+		return refuse(reader, "end is not after start; leave it empty for no end");
+
+	begin.space.space.id = reader->line;
+	begin.space.pid = (int32_t)pid;
+	take_name(begin.space.comm, reader->cells[NAME]);
+	end = begin;
+	end.type = WIRE_SPACE_END;
+	end.tsc = end_tsc;
+	return message_list_add(reader->list, &begin) ?:
+		       (end_tsc == UINT64_MAX ? 0 : message_list_add(reader->list, &end));
+}
+
+static void end_row(int terminator, void *state)
+{
+	struct reader *reader = state;
+
+	if (!reader->err && reader->last_filled)
+		reader->err = reader->width ? end_data_row(reader) : end_heading(reader);
+	reader->fields = reader->last_filled = 0;
+	memset(reader->cells, 0, sizeof(reader->cells));
+}
+
+static size_t line_length(const char *text, size_t size)
+{
+	size_t length = 0;
+
+	while (length < size && text[length] != '\n' && text[length] != '\r')
+		length++;
+	if (length + 1 < size && text[length] == '\r' && text[length + 1] == '\n')
+		length++;
+	return min_u64(length + 1, size);
+}
+
+/* libcsv counts no lines, so it gets them one at a time. */
+static int read_rows(struct reader *reader, const char *text, size_t size, char separator)
+{
+	struct csv_parser parser;
+	unsigned long row_line = 1;
+	bool sound = true;
+
+	if (csv_init(&parser, CSV_STRICT | CSV_STRICT_FINI))
+		return -ENOMEM;
+	csv_set_delim(&parser, separator);
+	for (size_t length; size && sound && !reader->err; text += length, size -= length) {
+		length = line_length(text, size);
+		reader->line++;
+		if (!parser.quoted)
+			row_line = reader->line;
+		sound = csv_parse(&parser, text, length, take_field, end_row, reader) == length;
+	}
+	if (!reader->err && (!sound || csv_fini(&parser, take_field, end_row, reader)))
+		reader->err = table_refuse(
+			reader->error, row_line,
+			"a quotation mark is out of place; quote the whole field, and double the marks inside it");
+	csv_free(&parser);
+	return reader->err;
+}
+
+/* The separator is the one with which a header is found. */
+static int read_text(const char *text, size_t size, struct message_list *list,
+		     struct table_error *error)
+{
+	for (const char *separator = SEPARATORS; *separator; separator++) {
+		struct reader reader = { list, error, .repeated = COLUMNS };
+		int err = read_rows(&reader, text, size, *separator);
+
+		if (reader.width && !err && !list->count)
+			return table_refuse(error, 0, "it has a header but no rows; add some");
+		if (reader.width)
+			return err;
+	}
+	return table_refuse(
+		error, 1,
+		"it is neither an agent's file nor CSV with a header; begin it with the line cr3,pid,name");
+}
+
+static int check_owner(struct map *owners, const struct guest_message *message,
+		       struct table_error *error)
+{
+	const struct ptwho_guest_space *space = &message->space;
+	struct ptwho_guest_space *owner = map_get(owners, &space->space.root);
+
+	if (!owner)
+		return -ENOMEM;
+	if (message->type == WIRE_SPACE_END) {
+		map_remove(owners, owner);
+		return 0;
+	}
+	if (owner->space.id)
+		return table_refuse(
+			error, max_u64(owner->space.id, space->space.id),
+			"cr3 0x%llx has an owner at that time on line %llu; remove one, or part them with start and end",
+			space->space.root, (__u64)min_u64(owner->space.id, space->space.id));
+	if (map_count(owners) > GUEST_MAX_SPACES)
+		return table_refuse(
+			error, space->space.id,
+			"more than %d address spaces are alive at once; give some an end",
+			GUEST_MAX_SPACES);
+	*owner = *space;
+	return 0;
+}
+
+static int check_owners(const struct message_list *list, struct table_error *error)
+{
+	struct map owners = MAP_OF(uint64_t, struct ptwho_guest_space);
+	int err = 0;
+
+	for (size_t i = 0; i < list->count && !err; i++)
+		err = check_owner(&owners, &list->messages[i], error);
+	map_clear(&owners);
+	return err;
+}
+
+/* Returns -EILSEQ if the bytes are not in that encoding. */
+static int to_utf8(const char *encoding, const char *bytes, size_t size, char *to, size_t *ret_size)
+{
+	iconv_t converter = iconv_open("UTF-8", encoding);
+	size_t room = 3 * size;
+	int err;
+
+	if ((intptr_t)converter == -1)
+		return -EILSEQ;
+	err = iconv(converter, (char **)&bytes, &size, &(char *){ to }, &room) == SIZE_MAX;
+	iconv_close(converter);
+	*ret_size = *ret_size - room;
+	return err ? -EILSEQ : 0;
+}
+
+int table_parse_csv(const char *bytes, size_t size, struct message_list *list,
+		    struct table_error *error)
+{
+	char *converted = NULL;
+	int err = 0;
+
+	if (size >= 2 && (!memcmp(bytes, "\xff\xfe", 2) || !memcmp(bytes, "\xfe\xff", 2))) {
+		size_t length = 3 * size;
+
+		converted = malloc(length);
+		if (!converted)
+			return -ENOMEM;
+		if (to_utf8("UTF-16", bytes, size, converted, &length))
+			err = table_refuse(error, 0, "it is not sound UTF-16; save it as UTF-8");
+		bytes = converted;
+		size = length;
+	} else if (size >= 3 && !memcmp(bytes, "\xef\xbb\xbf", 3)) {
+		bytes += 3;
+		size -= 3;
+	}
+	if (!err)
+		err = read_text(bytes, size, list, error);
+	free(converted);
+	message_list_sort(list);
+	return err ?: check_owners(list, error);
+}

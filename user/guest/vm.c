@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: MIT
+#include <errno.h>
+
+#include "guest/vm.h"
+#include "util/parse.h"
+#include "util/util.h"
+
+/* A root is freed just after its last use, and the clocks may disagree by more than that. */
+#define END_GRACE_NS NSEC_PER_MSEC
+
+/* All that a PIP packet can hold. */
+#define ROOT_BITS 0x000fffffffffffe0ull
+
+void guest_vm_init(struct guest_vm *vm, const struct ptwho_vcpu *vcpu,
+		   const struct vmm_facts *facts, uint64_t time)
+{
+	*vm = (struct guest_vm){ vcpu->vm_id, vcpu->vm_pid, *facts, .time = time };
+	vmm_label(vm->label, facts->name, vcpu);
+	guest_names_init(&vm->names);
+}
+
+void guest_vm_done(struct guest_vm *vm)
+{
+	guest_names_clear(&vm->names);
+}
+
+void guest_vm_note_vcpu(struct guest_vm *vm, const struct ptwho_vcpu *vcpu)
+{
+	if (vcpu->tsc_ratio && !(vcpu->flags & PTWHO_VCPU_NESTED))
+		vm->tsc = (struct guest_tsc){ vcpu->tsc_offset, vcpu->tsc_ratio };
+}
+
+bool guest_vm_is(const struct guest_vm *vm, const char *selector)
+{
+	uint64_t pid;
+
+	return !strcmp(vm->label, selector) ||
+	       (parse_number(selector, &pid) && pid == (uint64_t)vm->pid);
+}
+
+void guest_vm_choose_table(struct guest_vm *vm, const struct guest_tables *tables)
+{
+	for (struct guest_table *table = tables->first; table && !vm->table; table = table->next) {
+		if (guest_vm_is(vm, table->vm)) {
+			vm->table = table;
+			table->matched = true;
+		}
+	}
+}
+
+/* A double is exact to the tick for weeks either side of @near. */
+static uint64_t host_time(const struct guest_vm *vm, uint64_t tsc, const struct host_moment *near)
+{
+	int64_t ticks = (int64_t)(tsc - guest_tsc_from_host(&vm->tsc, near->tsc));
+	double ns;
+
+	if (!tsc || !vm->tsc.ratio || !near->tsc_khz)
+		return tsc ? UINT64_MAX : 0;
+	ns = (double)ticks * (double)(1ull << TSC_RATIO_SHIFT) / (double)vm->tsc.ratio * 1e6 /
+	     near->tsc_khz;
+	if (ns >= 0x1p62)
+		return UINT64_MAX;
+	return -ns >= (double)min_u64(near->ns, 1ull << 62) ? 0 : near->ns + (int64_t)ns;
+}
+
+static int send(struct record_sink *sink, uint16_t type, uint64_t time, const void *payload,
+		uint32_t size)
+{
+	struct ptwho_record record = { size, type, .cpu = PTWHO_NO_CPU, .time = time };
+
+	return record_put(sink, &record, payload);
+}
+
+int guest_vm_send_forget(const struct guest_vm *vm, struct record_sink *sink)
+{
+	const struct ptwho_guest_forget forget = { vm->id };
+
+	if (!map_count(&vm->names.spaces))
+		return 0;
+	return send(sink, PTWHO_RECORD_GUEST_FORGET, vm->time, &forget, sizeof(forget));
+}
+
+int guest_vm_forget(struct guest_vm *vm, struct record_sink *sink)
+{
+	int err = guest_vm_send_forget(vm, sink);
+
+	guest_names_clear(&vm->names);
+	return err;
+}
+
+static int take_space(struct guest_vm *vm, const struct guest_message *message,
+		      struct record_sink *sink)
+{
+	struct ptwho_guest_space space = message->space;
+	int err;
+
+	space.vm_id = vm->id;
+	space.space.root &= ROOT_BITS;
+	space.user_root &= ROOT_BITS;
+	space.reserved = 0;
+	if (!space.space.root || space.pid < 0)
+		return 0;
+
+	if (message->type == WIRE_SPACE_END) {
+		guest_names_end(&vm->names, &space.space);
+		return send(sink, PTWHO_RECORD_GUEST_SPACE_END, vm->time + END_GRACE_NS, &space,
+			    sizeof(space));
+	}
+	err = guest_names_put(&vm->names, &space);
+	if (err == -ENOSPC) {
+		vm->overfull = true;
+		return 0;
+	}
+	return err ?: send(sink, PTWHO_RECORD_GUEST_SPACE, vm->time, &space, sizeof(space));
+}
+
+static int take(struct guest_vm *vm, const struct guest_message *message, uint64_t time,
+		struct record_sink *sink)
+{
+	vm->time = max_u64(vm->time, time);
+	if (message->type == WIRE_HELLO)
+		return guest_vm_forget(vm, sink);
+	if (message->type == WIRE_SPACE || message->type == WIRE_SPACE_END)
+		return take_space(vm, message, sink);
+	return 0;
+}
+
+int guest_vm_hear(struct guest_vm *vm, const struct guest_message *message,
+		  const struct host_moment *now, struct record_sink *sink)
+{
+	return take(vm, message, min_u64(host_time(vm, message->tsc, now), now->ns), sink);
+}
+
+int guest_vm_read_table(struct guest_vm *vm, uint64_t until, const struct host_moment *near,
+			struct record_sink *sink)
+{
+	int err = 0;
+
+	while (!err && vm->table && vm->table_next < vm->table->list.count) {
+		const struct guest_message *message = &vm->table->list.messages[vm->table_next];
+		uint64_t time = host_time(vm, message->tsc, near), before = vm->time;
+
+		if (time > until)
+			break;
+		vm->table_next++;
+		vm->table->used |= time > before && map_count(&vm->names.spaces);
+		err = take(vm, message, time, sink);
+	}
+	if (vm->table && map_count(&vm->names.spaces))
+		vm->table->used = true;
+	return err;
+}
+
+int guest_vm_restate(const struct guest_vm *vm, struct record_sink *sink)
+{
+	struct ptwho_guest_space *space;
+
+	map_for_each(&vm->names.spaces, space) {
+		int err = send(sink, PTWHO_RECORD_GUEST_SPACE, vm->time, space, sizeof(*space));
+
+		if (err)
+			return err;
+	}
+	return 0;
+}

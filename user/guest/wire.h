@@ -1,0 +1,69 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * What an agent sends, on a channel or to a file: a greeting, then messages in time order. Another
+ * greeting voids all before it. Readers step over types they don't know, and payloads may grow.
+ */
+#ifndef GUEST_WIRE_H
+#define GUEST_WIRE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <ptwho/record.h>
+
+#define WIRE_GREETING	 "\0\0ptwho agent 1\n"
+#define WIRE_MAX_PAYLOAD 8192
+
+/* The bytes that the host may send back. An agent ignores others. */
+#define WIRE_ASK_RESTATE 'R' /* greet again, and send the whole table */
+#define WIRE_ASK_FLUSH	 'F' /* send what is waiting, and a clock */
+
+enum wire_type {
+	WIRE_HELLO,	/* stands for the greeting, and is in no header */
+	WIRE_CLOCK,	/* the guest's CLOCK_MONOTONIC in ns. All that is older has been sent */
+	WIRE_SPACE,	/* struct ptwho_guest_space, whose .vm_id is ignored */
+	WIRE_SPACE_END, /* likewise */
+};
+
+struct wire_header {
+	__u32 crc; /* zlib's, of the rest of the header and the payload */
+	__u16 type;
+	__u16 size; /* of the payload */
+	__u64 tsc;  /* the guest's */
+};
+
+#define WIRE_MAX_MESSAGE (sizeof(struct wire_header) + WIRE_MAX_PAYLOAD)
+
+struct guest_message {
+	uint64_t tsc;
+	uint16_t type;
+	union {
+		struct ptwho_guest_space space;
+		uint64_t monotonic;
+	};
+};
+
+/* Zero is an empty list. */
+struct message_list {
+	struct guest_message *messages;
+	size_t count, capacity;
+};
+
+/* Returns 0 or -ENOMEM. */
+int message_list_add(struct message_list *list, const struct guest_message *message);
+/* By time. Of two at one time, an end comes first. */
+void message_list_sort(struct message_list *list);
+void message_list_done(struct message_list *list);
+
+/* Writes at most WIRE_MAX_MESSAGE bytes, and returns how many. */
+size_t wire_encode(const struct guest_message *message, uint8_t *to);
+
+/* Returns the size of the first message, 0 if it is not yet whole, or -EBADMSG. */
+int wire_decode(const uint8_t *bytes, size_t size, struct guest_message *ret);
+
+bool wire_is_greeting(const uint8_t *bytes, size_t size);
+/* How many bytes can be dropped without losing any part of a greeting. */
+size_t wire_seek_greeting(const uint8_t *bytes, size_t size);
+
+#endif /* GUEST_WIRE_H */
