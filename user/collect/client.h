@@ -24,9 +24,9 @@ int client_connect(const char *path);
 int client_view(int fd, struct view *ret);
 
 /*
- * Has the flight recorder written to a file, and gives its path. On failure @ret_text holds the
- * collector's explanation, or is empty if there is none.
+ * Has the flight recorder written to a file, and gives its path. Returns -EOPNOTSUPP if the
+ * recorder is off and -ENODATA while it is empty. If writing fails, the path is the directory's.
  */
-int client_snapshot(int fd, char ret_text[PATH_MAX]);
+int client_snapshot(int fd, char ret_path[PATH_MAX]);
 
 #endif /* COLLECT_CLIENT_H */

@@ -283,6 +283,25 @@ void totals_init(struct totals *totals, enum grouping by)
 	totals->rows = MAP_OF(struct row_key, struct row);
 }
 
+void totals_restart(struct totals *totals)
+{
+	uint64_t order = 0;
+	struct row *row;
+
+	for (size_t cpu = 0; cpu < ARRAY_SIZE(totals->last_rows); cpu++) {
+		if (totals->last_rows[cpu])
+			totals->last_rows[cpu]->order = UINT64_MAX;
+	}
+	map_for_each(&totals->rows, row) {
+		if (row->order == UINT64_MAX)
+			*row = (struct row){ row->who, row->cpu, .context = row->context,
+					     .order = order++ };
+		else
+			map_remove(&totals->rows, row);
+	}
+	memset(totals->remembered, 0, sizeof(totals->remembered));
+}
+
 void totals_done(struct totals *totals)
 {
 	map_clear(&totals->rows);

@@ -56,6 +56,9 @@ struct totals {
 void totals_init(struct totals *totals, enum grouping by);
 void totals_done(struct totals *totals);
 
+/* Begins anew. Only the rows that are on a CPU stay, at zero, so that no switch is made up. */
+void totals_restart(struct totals *totals);
+
 /* The rows, longest first, or by CPU. The caller frees the array. NULL if memory ran out. */
 struct row **totals_sorted(const struct totals *totals, size_t *ret_count);
 

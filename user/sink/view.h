@@ -60,6 +60,8 @@ struct view {
 /* By kind, then by identity. 0 for the same one's rows in two views, whatever its name. */
 int view_row_compare(const struct view_row *a, const struct view_row *b);
 
+void view_row_add(struct view_row *sum, const struct view_row *next);
+
 /* Extends @sum by the interval that follows it. Returns 0 or -ENOMEM. */
 int view_add(struct view *sum, const struct view *next);
 

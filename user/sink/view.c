@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: MIT
+/* Views as values. viewer.c makes them. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "sink/view.h"
+
+#define RETURN_ORDER(a, b)                         \
+	do {                                       \
+		if ((a) != (b))                    \
+			return (a) < (b) ? -1 : 1; \
+	} while (0)
+
+int view_row_compare(const struct view_row *a, const struct view_row *b)
+{
+	const struct identity *x = &a->who, *y = &b->who;
+
+	RETURN_ORDER(a->kind, b->kind);
+	RETURN_ORDER(x->vm_id, y->vm_id);
+	if (!x->vm_id)
+		RETURN_ORDER(x->vmcs, y->vmcs);
+	if (a->kind == VIEW_VCPU)
+		RETURN_ORDER(x->vcpu, y->vcpu);
+	RETURN_ORDER(x->pid, y->pid);
+	RETURN_ORDER(x->process_born, y->process_born);
+	RETURN_ORDER(x->cr3, y->cr3);
+	RETURN_ORDER(x->space_id, y->space_id);
+	RETURN_ORDER(x->flags & IDENTITY_NESTED, y->flags & IDENTITY_NESTED);
+	return 0;
+}
+
+void view_row_add(struct view_row *sum, const struct view_row *next)
+{
+	sum->time += next->time;
+	sum->switches += next->switches;
+	sum->host_time += next->host_time;
+	sum->exits += next->exits;
+	sum->steal += next->steal;
+	if (*next->who.comm || !*sum->who.comm)
+		sum->who = next->who;
+}
+
+static size_t merge_rows(struct view_row *to, const struct view *a, const struct view *b)
+{
+	size_t count = 0;
+
+	for (size_t i = 0, j = 0; i < a->row_count || j < b->row_count; count++) {
+		int order = i == a->row_count ? 1 : -1;
+
+		if (i < a->row_count && j < b->row_count)
+			order = view_row_compare(&a->rows[i], &b->rows[j]);
+		to[count] = order > 0 ? b->rows[j++] : a->rows[i++];
+		if (!order)
+			view_row_add(&to[count], &b->rows[j++]);
+	}
+	return count;
+}
+
+static size_t merge_cpus(struct view_cpu *to, const struct view *a, const struct view *b)
+{
+	size_t count = 0;
+
+	for (size_t i = 0, j = 0; i < a->cpu_count || j < b->cpu_count; count++) {
+		struct view_cpu *cpu = &to[count];
+
+		if (j == b->cpu_count || (i < a->cpu_count && a->cpus[i].cpu <= b->cpus[j].cpu))
+			*cpu = a->cpus[i++];
+		else
+			*cpu = (struct view_cpu){ .cpu = b->cpus[j].cpu };
+		if (j == b->cpu_count || b->cpus[j].cpu != cpu->cpu)
+			continue;
+		cpu->guest += b->cpus[j].guest;
+		cpu->host += b->cpus[j].host;
+		cpu->idle += b->cpus[j].idle;
+		cpu->lost += b->cpus[j].lost;
+		cpu->switches += b->cpus[j++].switches;
+	}
+	return count;
+}
+
+int view_add(struct view *sum, const struct view *next)
+{
+	struct view both = {
+		.host = next->host,
+		.sums = sum->sums,
+		.cpus = calloc(sum->cpu_count + next->cpu_count + 1, sizeof(*both.cpus)),
+		.rows = calloc(sum->row_count + next->row_count + 1, sizeof(*both.rows)),
+	};
+
+	if (!both.cpus || !both.rows) {
+		view_done(&both);
+		return -ENOMEM;
+	}
+	both.cpu_count = merge_cpus(both.cpus, sum, next);
+	both.row_count = merge_rows(both.rows, sum, next);
+
+	if (sum->sums.start == sum->sums.end)
+		both.sums.start = next->sums.start;
+	both.sums.end = next->sums.end;
+	both.sums.total += next->sums.total;
+	both.sums.bytes += next->sums.bytes;
+	for (int cause = 0; cause < PTWHO_GAP_CAUSES; cause++)
+		both.sums.lost[cause] += next->sums.lost[cause];
+
+	view_done(sum);
+	*sum = both;
+	return 0;
+}
+
+void view_done(struct view *view)
+{
+	free(view->cpus);
+	free(view->rows);
+	*view = (struct view){};
+}
