@@ -14,6 +14,7 @@
 	X(packets) \
 	X(info) \
 	X(agent) \
+	X(export) \
 	/* end */
 /* clang-format on */
 

@@ -8,6 +8,7 @@
 #include "capture/format.h"
 #include "capture/rtit.h"
 #include "cli/guest_options.h"
+#include "capture/signature.h"
 #include "cli/reading.h"
 #include "cli/series.h"
 #include "guest/replay.h"
@@ -49,13 +50,12 @@ static const char *set_tsc_khz(void *field, const char *value)
 
 static const char *set_model(void *field, const char *value)
 {
-	uint64_t part[3] = {}, family, model;
+	uint64_t part[3] = {};
 
 	if (parse_numbers(value, "/", 255, part) < 2 || part[2] > 15)
 		return "family/model or family/model/stepping, such as 6/85/4";
-	family = part[0] < 15 ? part[0] << 8 : 15 << 8 | (part[0] - 15) << 20;
-	model = (part[1] & 15) << 4 | (part[1] >> 4) << 16;
-	((struct ptwho_cpu *)field)->signature = family | model | part[2];
+	((struct ptwho_cpu *)field)->signature =
+		signature_of((struct cpu_model){ part[0], part[1], part[2] });
 	return NULL;
 }
 

@@ -2,6 +2,7 @@
 /* What a perf.data says of itself: its events, its machine and its clock. */
 #include <stdio.h>
 
+#include "capture/signature.h"
 #include "perf/recording.h"
 #include "util/array.h"
 #include "util/parse.h"
@@ -60,8 +61,7 @@ static uint32_t parse_signature(char *cpuid)
 		if (!cpuid || !parse_number(strsep(&cpuid, ","), &part[i]) || part[i] > 255)
 			return 0;
 	}
-	return (part[0] < 15 ? part[0] << 8 : 15 << 8 | (part[0] - 15) << 20) |
-	       (part[1] & 15) << 4 | (part[1] >> 4) << 16 | (part[2] & 15);
+	return signature_of((struct cpu_model){ part[0], part[1], part[2] });
 }
 
 void perf_take_feature(struct recording *recording, uint64_t feature, const uint8_t *bytes,
