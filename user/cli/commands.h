@@ -13,8 +13,8 @@
 	X(timeline) \
 	X(packets) \
 	X(info) \
-	X(agent) \
 	X(export) \
+	X(agent) \
 	/* end */
 /* clang-format on */
 

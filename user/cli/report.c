@@ -4,6 +4,7 @@
 #include "capture/names.h"
 #include "cli/commands.h"
 #include "cli/json.h"
+#include "cli/page.h"
 #include "cli/report.h"
 #include "util/util.h"
 
@@ -172,16 +173,30 @@ static const char *set_kind(void *field, const char *value)
 	return KIND_NAMES;
 }
 
+struct choices {
+	const struct report_kind *kind;
+	const char *html;
+};
+
 static int run(int argc, char **argv)
 {
 	static const struct option_spec options[] = {
 		{ "by", "WHAT", "A row for each " KIND_NAMES, .set = set_kind },
+		{ "html", "FILE", "Write one page with the totals and a timeline", option_text,
+		  offsetof(struct choices, html) },
 		{},
 	};
-	const struct report_kind *kind = NULL;
+	struct choices choices = {};
+	const struct report_kind *kind;
 	struct study study;
 
-	study_begin(&study, &report_command, &(struct option_group){ options, &kind }, argc, argv);
+	study_begin(&study, &report_command, &(struct option_group){ options, &choices }, argc,
+		    argv);
+	kind = choices.kind;
+	if (choices.html && (kind || study.format != OUTPUT_TABLE))
+		cli_usage_error(&report_command, "--html goes with none of --by, --json and --csv");
+	if (choices.html)
+		return study_end(&study, report_html(&study, choices.html));
 	if (!kind)
 		kind = study.format == OUTPUT_TABLE ? &tree : &kinds[0];
 	return study_end(&study, kind->run(&study, kind));
@@ -193,7 +208,8 @@ const struct command report_command = {
 	.operands = "[FILE|DIRECTORY]...",
 	.examples = "  ptwho report trace.ptwho                  # a tree of VMs and the host\n"
 		    "  ptwho report --by vcpu trace.ptwho\n"
-		    "  ptwho report --by process --json trace.ptwho\n",
+		    "  ptwho report --by process --json trace.ptwho\n"
+		    "  ptwho report --html page.html trace.ptwho\n",
 	.details = "Without --by, people get a tree, and JSON and CSV get the rows of --by space.\n"
 		   "FILE is trace.ptwho unless named, and - is standard input.\n",
 	.run = run,

@@ -1,16 +1,15 @@
 // SPDX-License-Identifier: MIT
 /* The default report: VMs with their vCPUs and address spaces, the host's processes, and the loss.
  */
-#include <inttypes.h>
 #include <stdio.h>
 
 #include "capture/names.h"
 #include "cli/report.h"
+#include "sink/label.h"
 #include "util/array.h"
 
 /* The rest of a branch is summed in one line, so that the tree fits a screen or two. */
 #define MOST_CHILDREN 15
-#define LABEL_BYTES   160
 
 struct node {
 	char label[LABEL_BYTES];
@@ -44,27 +43,11 @@ static struct node *get_branch(struct node *parent, uint64_t key, const struct r
 	return node;
 }
 
-static void label_leaf(char *label, const struct identity *who)
-{
-	const char *level = who->flags & IDENTITY_NESTED ? "L2 " : "";
-
-	if (who->where == WHERE_HOST && who->vm_id)
-		snprintf(label, LABEL_BYTES, "on the host (tid %d)", who->tid);
-	else if (who->flags & IDENTITY_IDLE)
-		snprintf(label, LABEL_BYTES, "idle");
-	else if (who->pid != NO_ID)
-		snprintf(label, LABEL_BYTES,
-			 who->flags & IDENTITY_KERNEL ? "%s[%s] (pid %d)" : "%s%s (pid %d)", level,
-			 who->comm, who->pid);
-	else
-		snprintf(label, LABEL_BYTES, "%sCR3 0x%" PRIx64, level, who->cr3);
-}
-
 static void add_leaf(struct node *parent, const struct row *row)
 {
 	struct node *leaf = add_child(parent, 0);
 
-	label_leaf(leaf->label, &row->who);
+	memcpy(leaf->label, label_process(&row->who).text, LABEL_BYTES);
 	leaf->time = row->time;
 	leaf->bytes = row->bytes;
 	leaf->switches = row->switches;
@@ -78,16 +61,13 @@ static void add_guest_row(struct node *vms, struct node *unnamed, const struct r
 
 	if (who->vm_id) {
 		vm = get_branch(vms, who->vm_id, row);
-		snprintf(vm->label, LABEL_BYTES, "VM %s (pid %d)", who->vm, who->vm_pid);
+		memcpy(vm->label, label_vm(who).text, LABEL_BYTES);
 		vm->rest = "vcpu";
 		vcpu = get_branch(vm, who->vcpu, row);
 		snprintf(vcpu->label, LABEL_BYTES, "vCPU %d", who->vcpu);
 	} else {
 		vcpu = get_branch(unnamed, who->vmcs, row);
-		if (who->vmcs == NO_ADDRESS)
-			snprintf(vcpu->label, LABEL_BYTES, "guest with no VMCS stated");
-		else
-			snprintf(vcpu->label, LABEL_BYTES, "guest with VMCS 0x%" PRIx64, who->vmcs);
+		memcpy(vcpu->label, label_vm(who).text, LABEL_BYTES);
 	}
 	vcpu->rest = "space";
 	add_leaf(vcpu, row);

@@ -45,8 +45,7 @@ void study_begin(struct study *study, const struct command *command, const struc
 		cli_need(NULL);
 	losses_init(&study->losses);
 	analysis_select(study->analysis, &study->reading.selection);
-	study_listen(study, &study->losses.listener);
-	study->selectors[0].keeps_unknown = true;
+	study_listen_with_gaps(study, &study->losses.listener);
 }
 
 void study_listen(struct study *study, struct listener *listener)
@@ -54,6 +53,12 @@ void study_listen(struct study *study, struct listener *listener)
 	assert(study->selector_count < MOST_SELECTORS);
 	analysis_listen(study->analysis, selector_init(&study->selectors[study->selector_count++],
 						       &study->reading.selection, listener));
+}
+
+void study_listen_with_gaps(struct study *study, struct listener *listener)
+{
+	study_listen(study, listener);
+	study->selectors[study->selector_count - 1].keeps_unknown = true;
 }
 
 int study_run(struct study *study)

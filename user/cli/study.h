@@ -34,6 +34,9 @@ void study_begin(struct study *study, const struct command *command, const struc
  */
 void study_listen(struct study *study, struct listener *listener);
 
+/* The same, but also of all unknown time that might be part of the selection. */
+void study_listen_with_gaps(struct study *study, struct listener *listener);
+
 /* Attributes the whole input. Returns 0, or an exit status after saying what went wrong. */
 int study_run(struct study *study);
 
