@@ -340,6 +340,8 @@ static int put_host(struct analysis *analysis, const struct ptwho_record *record
 
 	if (analysis->first_cpu && record->time > analysis->newest) {
 		err = analysis_finish(analysis);
+		for (struct listener *to = scene->listeners; to && !err; to = to->next)
+			err = to->end ? to->end(to) : 0;
 		owners_forget(&scene->owners);
 		for (struct cpu *cpu = analysis->first_cpu; cpu; cpu = cpu->next)
 			occupant_forget_thread(&cpu->occupant);

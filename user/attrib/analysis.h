@@ -23,6 +23,8 @@ struct listener {
 		      const void *payload);
 	/* Every step, once it has taken effect. */
 	int (*step)(struct listener *listener, uint32_t cpu, const struct step *step);
+	/* The recording has ended, and the next does not go on from it. */
+	int (*end)(struct listener *listener);
 	struct listener *next; /* the analysis's own */
 };
 

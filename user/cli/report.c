@@ -102,7 +102,7 @@ static void row_cells(const struct study *study, struct table *table, enum group
 		study_time_cell(study, table, "host_time", row->host_time);
 		study_time_cell(study, table, "idle_time", row->idle_time);
 		study_time_cell(study, table, "unattributed", row->unattributed);
-	} else if (by == BY_VM || by == BY_VCPU) {
+	} else if (by == BY_VM) {
 		if (row->who.vm_id)
 			study_time_cell(study, table, "host_time", row->host_time);
 		else
@@ -155,12 +155,17 @@ static int run_totals(struct study *study, const struct report_kind *kind)
 static const struct report_kind tree = { "tree", run_totals, BY_LEAF };
 
 static const struct report_kind kinds[] = {
-	{ "space", run_totals, BY_SPACE },   { "process", run_totals, BY_PROCESS },
-	{ "thread", run_totals, BY_THREAD }, { "vm", run_totals, BY_VM },
-	{ "vcpu", run_totals, BY_VCPU },     { "cpu", run_totals, BY_CPU },
+	{ "space", run_totals, BY_SPACE },
+	{ "process", run_totals, BY_PROCESS },
+	{ "thread", run_totals, BY_THREAD },
+	{ "vm", run_totals, BY_VM },
+	{ "vcpu", report_vcpus },
+	{ "cpu", run_totals, BY_CPU },
+	{ "exit", report_exits, BY_VM },
+	{ "exit,process", report_exits, BY_PROCESS },
 };
 
-#define KIND_NAMES "space, process, thread, vm, vcpu or cpu"
+#define KIND_NAMES "space, process, thread, vm, vcpu, cpu, exit or exit,process"
 
 static const char *set_kind(void *field, const char *value)
 {

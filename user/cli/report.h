@@ -22,6 +22,10 @@ void report_close(const struct study *study, struct table *table);
 void report_time_cells(const struct study *study, struct table *table, uint64_t time,
 		       uint64_t bytes);
 
+int report_vcpus(struct study *study, const struct report_kind *kind);
+/* With BY_PROCESS, by the guest's process too. */
+int report_exits(struct study *study, const struct report_kind *kind);
+
 /* Prints the rows of BY_LEAF as a tree. */
 void report_tree(const struct study *study, struct table *table, struct row **rows, size_t count);
 

@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * What each vCPU waits for while it is not running, as intervals. Only live vCPUs are kept.
+ *
+ * Steal is time in PTWHO_RUN_READY, as in the thread's run delay. A vCPU that polls while halted
+ * is running. Time on CPUs that are not traced, and after lost sideband, is in no interval.
+ */
+#ifndef ATTRIB_VCPU_STATES_H
+#define ATTRIB_VCPU_STATES_H
+
+#include "attrib/analysis.h"
+#include "util/map.h"
+
+struct vcpu_interval {
+	const struct identity *vcpu; /* only lent; it has no address space */
+	uint64_t start, end;
+	int32_t tid;  /* of its thread on the host */
+	uint32_t cpu; /* in whose queue it waits, or where it last ran */
+	enum ptwho_run_state state;
+};
+
+struct vcpu_states {
+	struct listener listener;
+	/* Each may be NULL. At the end of a time ready, halted or blocked. */
+	int (*interval)(struct vcpu_states *states, const struct vcpu_interval *interval);
+	/* The same steal again, cut into parts by who had the CPU, when that span ends. */
+	int (*stolen)(struct vcpu_states *states, const struct vcpu_interval *part,
+		      const struct identity *holder);
+
+	struct analysis *analysis;
+	struct map threads;
+	struct wait *waits[PTWHO_MAX_CPUS];
+};
+
+/* Adds itself to @analysis. Set the callbacks afterwards. */
+void vcpu_states_init(struct vcpu_states *states, struct analysis *analysis);
+void vcpu_states_done(struct vcpu_states *states);
+
+/* Ends each open interval at analysis_now(): for live totals, and after analysis_finish(). */
+int vcpu_states_cut(struct vcpu_states *states);
+
+#endif /* ATTRIB_VCPU_STATES_H */

@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: MIT */
+/* Each VM exit, with who caused it and how long it took. Only live vCPUs are kept. */
+#ifndef ATTRIB_VM_EXITS_H
+#define ATTRIB_VM_EXITS_H
+
+#include "attrib/analysis.h"
+#include "util/map.h"
+#include "util/text.h"
+
+struct vm_exit {
+	/* Only lent. Who ran in the guest; just the vCPU, if the trace does not say. */
+	const struct identity *who;
+	uint64_t time;
+	uint64_t resumed; /* the next entry; for .resumed only */
+	uint32_t cpu;
+	int32_t tid;	  /* of the vCPU's thread on the host */
+	uint32_t dropped; /* its exits since the last one that we heard of, of unknown reason */
+	uint16_t reason;
+};
+
+struct vm_exits {
+	struct listener listener;
+	/* Each may be NULL. As it happens. */
+	int (*exit)(struct vm_exits *exits, const struct vm_exit *exit);
+	/* The same exit again, at its vCPU's next: a tick after re-entry at most, if at all. */
+	int (*resumed)(struct vm_exits *exits, const struct vm_exit *exit);
+
+	struct analysis *analysis;
+	struct map last_exits; /* by thread */
+	struct last_guest *last_guests[PTWHO_MAX_CPUS];
+};
+
+/* Adds itself to @analysis. Set the callbacks afterwards. */
+void vm_exits_init(struct vm_exits *exits, struct analysis *analysis);
+void vm_exits_done(struct vm_exits *exits);
+
+/* The kernel's name for a basic exit reason, or as there, its number in hexadecimal. */
+struct short_text vm_exit_name(uint16_t reason);
+
+#endif /* ATTRIB_VM_EXITS_H */
