@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: MIT
 """Holds a capture's timeline against the simulator's own log of what ran."""
+import bisect
 import collections
 import itertools
 
@@ -94,8 +95,9 @@ class Recording:
                                        zero + group[-1][2] * NS_PER_TICK + slack_ns))
             for span in spans:
                 if span["where"] != "unknown":
-                    assert any(start <= span["start"] and span["end"] <= end
-                               for start, end in truth[context_of(span)]), span
+                    stretches = truth[context_of(span)]
+                    nth = bisect.bisect(stretches, (span["start"], float("inf"))) - 1
+                    assert nth >= 0 and span["end"] <= stretches[nth][1], span
 
 
 def announced(text, kind):

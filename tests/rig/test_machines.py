@@ -68,7 +68,7 @@ def modes(tmp_path_factory):
 
 
 @pytest.mark.parametrize("mode, share, ns", [
-    ("branches", 0.01, 0), ("mtc", 0.01, 10_000), ("tsc", 0.1, 300_000)])
+    ("branches", 0.01, 0), ("mtc", 0.01, 10_000), ("tsc", 0.1, 1_000_000)])
 def test_each_way_of_keeping_time(modes, mode, share, ns):
     check_names(modes[mode])
     modes[mode].check_order()

@@ -6,6 +6,7 @@
 #include "attrib/stream.h"
 #include "clock/guest_tsc.h"
 #include "util/heap.h"
+#include "util/pipeline.h"
 #include "util/util.h"
 
 /* When one CPU starts, others may have too. Their first records are awaited for this long. */
@@ -19,6 +20,7 @@
 
 /* Long trace records are taken in slices, so that their steps are still in the cache. */
 #define SLICE_BYTES (16u << 10)
+#define SLICE_MARKS 512
 
 /* Types of our own for the two ends of a loss of sideband. No record has them. */
 #define BLACKOUT_BEGINS 0x10000
@@ -42,6 +44,7 @@ struct held_record {
 
 struct analysis {
 	struct record_sink sink;
+	struct read_ahead ahead;
 	struct scene scene;
 	struct map guest_tscs; /* the latest news, for the clocks, which run ahead of .now */
 	struct selection *selection;
@@ -251,50 +254,82 @@ static bool has_enough(const struct analysis *analysis)
 	return selection && selection->resolved && analysis->now > selection->end;
 }
 
+/* Takes whatever the CPU's latest steps have made due. */
+static int follow_stream(struct analysis *analysis, struct cpu *cpu)
+{
+	int err = review_cpu(analysis, cpu) ?: resolve_selection(analysis);
+
+	analysis->newest = max_u64(analysis->newest, cpu->stream.reached);
+	err = err ?: take_what_is_due(analysis, cpu->stream.reached);
+	return !err && has_enough(analysis) ? SINK_HAS_ENOUGH : err;
+}
+
 static int put_slice(struct analysis *analysis, struct cpu *cpu, const struct ptwho_record *record,
 		     const void *payload)
 {
 	struct stream *stream = &cpu->stream;
 	bool was_active = stream->active;
-	int err = stream_put(stream, record, payload) ?: review_cpu(analysis, cpu);
+	int err = stream_put(stream, record, payload);
 
 	if (err || record->type == PTWHO_RECORD_CPU)
 		return err;
 	cpu->began = cpu->began ?: stream->reached;
-	analysis->newest = max_u64(analysis->newest, stream->reached);
 	if (!was_active && stream->active && analysis->scene.host.flags & PTWHO_HOST_HAS_CLOCK)
 		analysis->grace_until = max_u64(stream->reached, record->time) + START_GRACE_NS;
-	err = resolve_selection(analysis) ?: take_what_is_due(analysis, stream->reached);
-	return !err && has_enough(analysis) ? SINK_HAS_ENOUGH : err;
+	return follow_stream(analysis, cpu);
+}
+
+static int put_bytes(struct analysis *analysis, struct cpu *cpu, const struct ptwho_record *record,
+		     const uint8_t *bytes, size_t from, size_t to)
+{
+	struct ptwho_record slice = *record;
+	int err = 0;
+
+	for (; !err && from < to; from += slice.size) {
+		slice.offset = record->offset + from;
+		slice.size = min_u64(to - from, SLICE_BYTES);
+		err = put_slice(analysis, cpu, &slice, bytes + from);
+	}
+	return err;
+}
+
+static int put_trace(struct analysis *analysis, struct cpu *cpu, const struct ptwho_record *record,
+		     const uint8_t *bytes)
+{
+	const struct prescan *prescan = analysis->ahead.prescan;
+	int err;
+
+	if (!prescan || prescan->bytes != bytes || prescan->offset != record->offset ||
+	    prescan->signature != cpu->stream.signature)
+		return put_bytes(analysis, cpu, record, bytes, 0, record->size);
+
+	err = put_bytes(analysis, cpu, record, bytes, 0, prescan->from) ?:
+		      stream_join(&cpu->stream, prescan);
+	for (size_t done = 1; !err && done < prescan->count; done += SLICE_MARKS)
+		err = stream_put_marks(&cpu->stream, prescan->marks + done, min_u64(prescan->count - done, SLICE_MARKS)) ?:
+			      follow_stream(analysis, cpu);
+	return err ?: put_bytes(analysis, cpu, record, bytes, prescan->to, record->size);
 }
 
 static int put_stream_record(struct analysis *analysis, const struct ptwho_record *record,
 			     const void *payload)
 {
-	struct ptwho_record slice = *record;
 	struct ptwho_cpu setup;
 	struct cpu *cpu;
-	int err = 0;
 
 	if (record->cpu >= PTWHO_MAX_CPUS)
 		return 0;
 	cpu = get_cpu(analysis, record->cpu);
 	if (!cpu)
 		return -ENOMEM;
+	if (record->type == PTWHO_RECORD_TRACE)
+		return put_trace(analysis, cpu, record, payload);
 
 	if (record->type == PTWHO_RECORD_CPU) {
 		record_read(&setup, sizeof(setup), record, payload);
 		occupant_configure(&cpu->occupant, &setup);
 	}
-	if (record->type != PTWHO_RECORD_TRACE)
-		return put_slice(analysis, cpu, record, payload);
-
-	for (size_t done = 0; !err && done < record->size; done += slice.size) {
-		slice.offset = record->offset + done;
-		slice.size = min_u64(record->size - done, SLICE_BYTES);
-		err = put_slice(analysis, cpu, &slice, (const uint8_t *)payload + done);
-	}
-	return err;
+	return put_slice(analysis, cpu, record, payload);
 }
 
 static int hold(struct analysis *analysis, uint32_t type, uint64_t time,
@@ -447,6 +482,12 @@ void analysis_listen(struct analysis *analysis, struct listener *listener)
 void analysis_select(struct analysis *analysis, struct selection *selection)
 {
 	analysis->selection = selection;
+}
+
+void analysis_use_threads(struct analysis *analysis, unsigned int threads)
+{
+	analysis->ahead.threads = threads ?: available_cores();
+	analysis->sink.ahead = &analysis->ahead;
 }
 
 struct record_sink *analysis_sink(struct analysis *analysis)

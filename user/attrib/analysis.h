@@ -54,6 +54,12 @@ void analysis_listen(struct analysis *analysis, struct listener *listener);
  */
 void analysis_select(struct analysis *analysis, struct selection *selection);
 
+/*
+ * Lets a source that reads a file unpack and scan it on up to @threads threads, or with 0, on one
+ * a core. Listeners are still called on the caller's thread alone, with the same results.
+ */
+void analysis_use_threads(struct analysis *analysis, unsigned int threads);
+
 struct record_sink *analysis_sink(struct analysis *analysis);
 
 /* The input has ended: attributes all that was held back. */

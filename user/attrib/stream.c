@@ -34,14 +34,15 @@ static int make_room(struct stream *stream, size_t marks)
 			     queue->count + (marks + 4) * STEPS_PER_MARK);
 }
 
-/* Puts the dated steps on CLOCK_MONOTONIC, by a line through @pair, and no later than @limit. */
-static void convert(struct stream *stream, const struct clock_pair *pair, double ns_per_tick,
-		    uint64_t limit)
+/* Puts the steps before @end on CLOCK_MONOTONIC, by a line through @pair, and no later than @limit.
+ */
+static void convert(struct stream *stream, size_t end, const struct clock_pair *pair,
+		    double ns_per_tick, uint64_t limit)
 {
 	struct step_queue *queue = &stream->queue;
 	uint64_t reached = stream->reached;
 
-	for (; queue->ready < queue->dated; queue->ready++) {
+	for (; queue->ready < end; queue->ready++) {
 		struct step *step = &queue->steps[queue->ready];
 		double distance = (double)(int64_t)(step->time - pair->tsc) * ns_per_tick;
 		uint64_t ns = 0;
@@ -65,7 +66,8 @@ static double nominal_ns_per_tick(const struct stream *stream)
 static void release(struct stream *stream)
 {
 	if (has_clock(stream)) {
-		convert(stream, &stream->pair, nominal_ns_per_tick(stream), INT64_MAX);
+		convert(stream, stream->queue.dated, &stream->pair, nominal_ns_per_tick(stream),
+			INT64_MAX);
 	} else {
 		stream->queue.ready = stream->queue.dated;
 		stream->reached = stream->clock.dating.latest;
@@ -80,25 +82,58 @@ static void release_until(struct stream *stream, const struct clock_pair *pair)
 
 	if (stream->has_pair && pair->tsc > last->tsc && pair->ns > last->ns)
 		ns_per_tick = (double)(pair->ns - last->ns) / (double)(pair->tsc - last->tsc);
-	convert(stream, pair, ns_per_tick, pair->ns);
+	convert(stream, stream->queue.dated, pair, ns_per_tick, pair->ns);
 	stream->reached = max_u64(stream->reached, pair->ns);
 	stream->pair = *pair;
 	stream->has_pair = true;
 }
 
-/* Ends a run of bytes. The next one is read from its first PSB. */
-static int end_run(struct stream *stream)
+int stream_put_marks(struct stream *stream, const struct mark *marks, size_t count)
 {
-	struct mark marks[SCAN_MIN_MARKS], tail;
-	uint64_t offset = stream->scanner.offset;
-	size_t count = scanner_finish(&stream->scanner, marks, &tail);
+	struct step_queue *queue = &stream->queue;
 	int err = make_room(stream, count);
 
 	if (err)
 		return err;
 	clock_take_marks(&stream->clock, marks, count);
-	clock_take_tail(&stream->clock, &tail, offset);
+	if (!has_clock(stream))
+		release(stream);
+	/* By a fixed number, so that no time depends on how the marks came in batches. */
+	while (queue->dated - queue->ready > MOST_UNCONVERTED)
+		convert(stream, queue->ready + MOST_UNCONVERTED, &stream->pair,
+			nominal_ns_per_tick(stream), INT64_MAX);
 	return 0;
+}
+
+static int finish_scan(struct stream *stream, struct mark *ret_tail)
+{
+	struct mark marks[SCAN_MIN_MARKS];
+
+	return stream_put_marks(stream, marks, scanner_finish(&stream->scanner, marks, ret_tail));
+}
+
+/* Ends a run of bytes. The next one is read from its first PSB. */
+static int end_run(struct stream *stream)
+{
+	uint64_t offset = stream->scanner.offset;
+	struct mark tail;
+	int err = finish_scan(stream, &tail) ?: make_room(stream, 0);
+
+	if (!err)
+		clock_take_tail(&stream->clock, &tail, offset);
+	return err;
+}
+
+int stream_join(struct stream *stream, const struct prescan *prescan)
+{
+	struct mark psb;
+	int err = finish_scan(stream, &psb);
+
+	/* The tail's sums are those before the PSB. */
+	psb.kind = prescan->marks->kind;
+	psb.offset = prescan->marks->offset;
+	stream->scanner = prescan->scanner;
+	return err ?: stream_put_marks(stream, &psb, 1);
 }
 
 static int put_gap(struct stream *stream, uint32_t cause)
@@ -114,7 +149,6 @@ static int put_gap(struct stream *stream, uint32_t cause)
 
 static int put_trace(struct stream *stream, uint64_t offset, const uint8_t *bytes, size_t size)
 {
-	struct step_queue *queue = &stream->queue;
 	int err = 0;
 
 	if (offset != stream->scanner.offset) {
@@ -133,12 +167,8 @@ static int put_trace(struct stream *stream, uint64_t offset, const uint8_t *byte
 				     &used);
 		bytes += used;
 		size -= used;
-		err = make_room(stream, count);
-		if (!err)
-			clock_take_marks(&stream->clock, marks, count);
+		err = stream_put_marks(stream, marks, count);
 	}
-	if (!has_clock(stream) || queue->dated - queue->ready > MOST_UNCONVERTED)
-		release(stream);
 	return err;
 }
 
@@ -178,6 +208,7 @@ static int put_cpu(struct stream *stream, const struct ptwho_cpu *cpu)
 	uint64_t offset = stream->scanner.offset;
 	int err = end_run(stream);
 
+	stream->signature = cpu->signature;
 	scanner_init(&stream->scanner, SCAN_BEST, cpu->signature);
 	scanner_restart(&stream->scanner, offset);
 	clock_configure(&stream->clock, cpu,

@@ -5,6 +5,7 @@
 
 #include "capture/sink.h"
 #include "clock/clock.h"
+#include "packet/prescan.h"
 
 struct clock_pair {
 	uint64_t tsc;
@@ -14,6 +15,7 @@ struct clock_pair {
 struct stream {
 	struct step_queue queue;
 	struct scanner scanner;
+	uint32_t signature;
 	struct clock clock;
 	const struct ptwho_host *host;
 	struct clock_pair pair; /* the last one, if .has_pair */
@@ -30,6 +32,13 @@ void stream_done(struct stream *stream);
 
 /* Takes a CPU, trace, gap or clock record. Returns 0 or -ENOMEM. */
 int stream_put(struct stream *stream, const struct ptwho_record *record, const void *payload);
+
+/*
+ * In place of the bytes that @prescan covers, once those before them have been put: takes its first
+ * mark and its scanner. Its other marks follow through stream_put_marks().
+ */
+int stream_join(struct stream *stream, const struct prescan *prescan);
+int stream_put_marks(struct stream *stream, const struct mark *marks, size_t count);
 
 /* The input has ended: makes every step ready. */
 int stream_finish(struct stream *stream);

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: MIT
 #include <errno.h>
 #include <stdlib.h>
-#include <zstd.h>
 
 #include "capture/format.h"
 #include "capture/preamble.h"
 #include "capture/reader.h"
-#include "util/array.h"
+#include "capture/unpack.h"
+#include "util/pipeline.h"
 #include "util/util.h"
 
 /* How far into a file without the magic to look for a chunk. The writer's are smaller. */
@@ -16,13 +16,12 @@ struct reader {
 	struct window *input;
 	struct record_sink *sink;
 	struct capture_state *state;
-	ZSTD_DCtx *zstd;
+	struct pipeline *pipeline;
+	bool reads_ahead;
 	struct map preamble;
 	bool from_middle; /* and no chunk has been read yet */
 	uint64_t next_sequence;
 	uint64_t last_time;
-	uint8_t *plain;
-	size_t plain_capacity;
 };
 
 static bool is_file_header(const struct window *input, struct capture_header *header)
@@ -91,75 +90,94 @@ static int put_loss(struct reader *reader, const struct chunk_header *next)
 	return err;
 }
 
-/* Checked before any is passed on, so that a chunk is taken whole or not at all. */
-static bool records_fit(const uint8_t *bytes, size_t size)
+static int put_records(struct reader *reader, const struct unpacking *chunk)
 {
-	while (size >= sizeof(struct ptwho_record)) {
-		size_t stored = record_stored_bytes(((const struct ptwho_record *)bytes)->size);
-
-		if (stored > size)
-			return false;
-		bytes += stored;
-		size -= stored;
-	}
-	return !size;
-}
-
-static int put_records(struct reader *reader, size_t size)
-{
+	const struct prescan *prescan = chunk->prescans, *end = prescan + chunk->prescan_count;
+	struct read_ahead *ahead = reader->sink->ahead;
 	int err = 0;
 
-	for (size_t at = 0; !err && at < size;) {
-		const struct ptwho_record *record = (const void *)(reader->plain + at);
+	for (size_t at = 0; !err && at < chunk->header.plain_bytes;) {
+		const struct ptwho_record *record = (const void *)(chunk->plain + at);
 
+		if (prescan < end && prescan->bytes == (const uint8_t *)(record + 1))
+			ahead->prescan = prescan++;
 		err = put_record(reader, record, record + 1);
+		if (ahead)
+			ahead->prescan = NULL;
 		at += record_stored_bytes(record->size);
 	}
 	return err;
 }
 
-static bool unpack(struct reader *reader, const struct chunk_header *chunk)
+static int put_chunk(struct reader *reader, const struct unpacking *chunk)
 {
-	size_t size =
-		ZSTD_decompressDCtx(reader->zstd, reader->plain, chunk->plain_bytes,
-				    reader->input->bytes + sizeof(*chunk), chunk->stored_bytes);
+	const struct chunk_header *header = &chunk->header;
+	uint64_t expected = reader->next_sequence;
+	int err = 0;
 
-	return size == chunk->plain_bytes && records_fit(reader->plain, size);
-}
-
-/* Returns 1 if a sound chunk was here and has been read, 0 if not, or a negative errno. */
-static int read_chunk(struct reader *reader)
-{
-	struct window *input = reader->input;
-	struct chunk_header chunk;
-	size_t size;
-	int err;
-
-	if (!chunk_parse(input->bytes, input->size, &chunk))
-		return 0;
-	size = sizeof(chunk) + chunk.stored_bytes;
-	err = window_fill(input, size) ?:
-		      array_reserve(&reader->plain, &reader->plain_capacity, chunk.plain_bytes);
-	if (err)
-		return err;
-	if (input->size < size || (chunk.kind == CHUNK_RECORDS && !unpack(reader, &chunk)))
-		return 0;
-	window_skip(input, size);
-
-	if (chunk.sequence != reader->next_sequence && !reader->from_middle) {
-		reader->state->lost_chunks += chunk.sequence > reader->next_sequence ?
-						      chunk.sequence - reader->next_sequence :
-						      1;
-		err = put_loss(reader, &chunk);
+	if (header->sequence != expected && !reader->from_middle) {
+		reader->state->lost_chunks +=
+			header->sequence > expected ? header->sequence - expected : 1;
+		err = put_loss(reader, header);
 	}
 	reader->from_middle = false;
-	reader->next_sequence = chunk.sequence + 1;
-	reader->last_time = chunk.last_time ?: reader->last_time;
+	reader->next_sequence = header->sequence + 1;
+	reader->last_time = header->last_time ?: reader->last_time;
 	reader->state->chunks++;
+	return err || header->kind != CHUNK_RECORDS ? err : put_records(reader, chunk);
+}
 
-	if (!err && chunk.kind == CHUNK_RECORDS)
-		err = put_records(reader, chunk.plain_bytes);
-	return err ?: 1;
+/* Returns 1 if a whole chunk was next in the input, 0 if not, or a negative errno. */
+static int submit_chunk(struct reader *reader, struct unpacking *chunk)
+{
+	struct window *input = reader->input;
+	int err = window_fill(input, sizeof(chunk->header));
+	size_t size;
+
+	if (err || !chunk_parse(input->bytes, input->size, &chunk->header))
+		return err;
+	size = sizeof(chunk->header) + chunk->header.stored_bytes;
+	err = window_fill(input, size);
+	if (err || input->size < size)
+		return err;
+
+	chunk->offset = input->offset;
+	chunk->stored = input->bytes + sizeof(chunk->header);
+	chunk->wants_prescans = reader->reads_ahead;
+	if (reader->reads_ahead && unpacking_keep(chunk))
+		return -ENOMEM;
+	window_skip(input, size);
+	pipeline_submit(reader->pipeline);
+	return 1;
+}
+
+/* Reads chunks until the input is at something else, or at one that is damaged. */
+static int read_chunks(struct reader *reader)
+{
+	struct unpacking *chunk;
+	int more = 1, err = 0;
+
+	while (!err) {
+		while (more > 0 && (chunk = pipeline_vacancy(reader->pipeline))) {
+			more = submit_chunk(reader, chunk);
+			if (!reader->reads_ahead)
+				break;
+		}
+		chunk = pipeline_take(reader->pipeline);
+		if (!chunk)
+			return more;
+		if (!chunk->result) {
+			err = window_rewind(reader->input, chunk->offset);
+			/* Damage may hold many false headers, and each would cost a full pipeline.
+			 */
+			reader->reads_ahead = false;
+			while (pipeline_take(reader->pipeline))
+				;
+			break;
+		}
+		err = chunk->result < 0 ? chunk->result : put_chunk(reader, chunk);
+	}
+	return err;
 }
 
 static void skip_damage(struct reader *reader)
@@ -179,48 +197,45 @@ static int read_all(struct reader *reader)
 	struct window *input = reader->input;
 
 	for (;;) {
-		int result = window_fill(input, sizeof(struct chunk_header));
+		int err = read_chunks(reader) ?: window_fill(input, sizeof(struct chunk_header));
 		struct capture_header header;
 
-		if (result || !input->size)
-			return result;
-
-		/* Looked for before every chunk, so that files joined by cat(1) read as one. */
-		if (is_file_header(input, &header)) {
-			reader->state->version = header.version;
-			if (header.version > CAPTURE_VERSION)
-				return -EPROTONOSUPPORT;
-			reader->next_sequence = 0;
-			window_skip(input, sizeof(header));
+		if (err || !input->size)
+			return err;
+		if (!is_file_header(input, &header)) {
+			skip_damage(reader);
 			continue;
 		}
 
-		result = read_chunk(reader);
-		if (result < 0)
-			return result;
-		if (!result)
-			skip_damage(reader);
+		/* One may come after any chunk, so that files joined by cat(1) read as one. */
+		reader->state->version = header.version;
+		if (header.version > CAPTURE_VERSION)
+			return -EPROTONOSUPPORT;
+		reader->next_sequence = 0;
+		window_skip(input, sizeof(header));
 	}
 }
 
 int capture_read(struct window *input, struct record_sink *sink, struct capture_state *state)
 {
+	/* On a pipe, reading ahead would keep back what has already come. */
+	unsigned int threads = sink->ahead && window_is_file(input) ? sink->ahead->threads : 1;
 	struct reader reader = {
 		.input = input,
 		.sink = sink,
 		.state = state,
-		.zstd = ZSTD_createDCtx(),
+		.pipeline = pipeline_new(threads, sizeof(struct unpacking), unpacking_run),
+		.reads_ahead = threads > 1,
 		.preamble = PREAMBLE_MAP,
 		.from_middle = input->offset,
 	};
 	int err;
 
 	*state = (struct capture_state){};
-	err = reader.zstd ? read_all(&reader) : -ENOMEM;
+	err = reader.pipeline ? read_all(&reader) : -ENOMEM;
 
-	ZSTD_freeDCtx(reader.zstd);
+	pipeline_free(reader.pipeline, unpacking_done);
 	map_clear(&reader.preamble);
-	free(reader.plain);
 	return err;
 }
 

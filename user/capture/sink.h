@@ -22,6 +22,8 @@ struct record_sink {
 	/* The payload is only lent. A negative errno stops the source, which returns it. */
 	int (*put)(struct record_sink *sink, const struct ptwho_record *record,
 		   const void *payload);
+	/* If set, a source may use several threads, and scan trace records ahead of time. */
+	struct read_ahead *ahead;
 };
 
 static inline int record_put(struct record_sink *sink, const struct ptwho_record *record,

@@ -130,6 +130,7 @@ struct splice *splice_new(struct record_sink *next)
 
 	if (splice) {
 		splice->sink.put = put;
+		splice->sink.ahead = next->ahead;
 		splice->next = next;
 	}
 	return splice;

@@ -20,7 +20,8 @@ static const char *set_threads(void *field, const char *value)
 }
 
 static const struct option_spec study_options[] = {
-	{ "threads", "N", "Use at most N threads", set_threads, offsetof(struct study, threads) },
+	{ "threads", "N", "Use at most N threads (default: one a core)", set_threads,
+	  offsetof(struct study, threads) },
 	{},
 };
 
@@ -43,6 +44,7 @@ void study_begin(struct study *study, const struct command *command, const struc
 
 	if (analysis_new(&study->analysis))
 		cli_need(NULL);
+	analysis_use_threads(study->analysis, study->threads);
 	losses_init(&study->losses);
 	analysis_select(study->analysis, &study->reading.selection);
 	study_listen_with_gaps(study, &study->losses.listener);

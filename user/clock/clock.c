@@ -339,19 +339,22 @@ void clock_take_marks(struct clock *clock, const struct mark *marks, size_t coun
 	const struct step_queue *queue = clock->dating.queue;
 	const struct mark *mark = marks, *end = marks + count;
 
+	/* The bound is met at the same mark however the marks come in batches. */
 	while (mark < end) {
 		if (mark->kind == MARK_PIP && !mark->mtcs && !clock->psb.open) {
-			mark = take_pips(clock, mark, end);
+			size_t room =
+				MOST_UNDATED - min_u64(queue->count - queue->dated, MOST_UNDATED);
+
+			mark = take_pips(clock, mark, mark + min_u64(room, end - mark));
 		} else {
 			advance(clock, mark, mark->offset);
 			take_mark(clock, mark++);
 		}
-	}
-
-	if (queue->count - queue->dated > MOST_UNDATED) {
-		/* A stream with no host TSC this far in counts from 0. */
-		clock->dating.anchored = true;
-		dating_extrapolate(&clock->dating, &clock->at);
+		if (unlikely(queue->count - queue->dated >= MOST_UNDATED)) {
+			/* A stream with no host TSC this far in counts from 0. */
+			clock->dating.anchored = true;
+			dating_extrapolate(&clock->dating, &clock->at);
+		}
 	}
 }
 

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "util/array.h"
@@ -15,7 +16,8 @@
 
 int window_fill(struct window *window, size_t wanted)
 {
-	size_t room = max_u64(wanted, READ_BYTES);
+	/* With some to spare, so that a window that creeps forward is not moved at each step. */
+	size_t room = max_u64(wanted + wanted / 8, READ_BYTES);
 	int err;
 
 	if (window->size >= wanted || window->ended)
@@ -37,6 +39,31 @@ int window_fill(struct window *window, size_t wanted)
 		}
 	}
 	return err;
+}
+
+bool window_is_file(const struct window *window)
+{
+	struct stat status;
+
+	return !fstat(window->fd, &status) && S_ISREG(status.st_mode);
+}
+
+int window_rewind(struct window *window, uint64_t offset)
+{
+	uint64_t count = window->offset - offset;
+
+	if (count <= (size_t)(window->bytes - window->buffer)) {
+		window->bytes -= count;
+		window->size += count;
+	} else if (lseek(window->fd, -(off_t)(count + window->size), SEEK_CUR) < 0) {
+		return -errno;
+	} else {
+		window->bytes = window->buffer;
+		window->size = 0;
+		window->ended = false;
+	}
+	window->offset = offset;
+	return 0;
 }
 
 void window_done(struct window *window)

@@ -28,6 +28,12 @@ static inline void window_skip(struct window *window, size_t count)
 	window->offset += count;
 }
 
+/* Whether the input can be read out of order. */
+bool window_is_file(const struct window *window);
+
+/* Goes back to an earlier offset. On a pipe, only as far as the last window_fill() left it. */
+int window_rewind(struct window *window, uint64_t offset);
+
 /* Leaves the descriptor open. */
 void window_done(struct window *window);
 

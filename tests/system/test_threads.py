@@ -1,0 +1,57 @@
+# SPDX-License-Identifier: MIT
+"""Reading with several threads gives the very output of reading with one."""
+import random
+import subprocess
+
+import pytest
+
+import made
+from harness import BUILD, ptwho, real_trace
+
+
+def synthetic(kind, size):
+    return subprocess.run([BUILD / "tests/bench/synthesize", kind, str(size)], check=True,
+                          capture_output=True).stdout
+
+
+def spoiled(data, seed, places):
+    dice, data = random.Random(seed), bytearray(data)
+    for _ in range(places):
+        at = dice.randrange(len(data))
+        data[at:at + dice.randrange(4)] = dice.choice([b"\x02\x82" * 9, dice.randbytes(3)])
+    return bytes(data)
+
+
+def as_capture(data):
+    """The bytes as the trace of three CPUs, in records of uneven size."""
+    dice, host, at = random.Random(0), made.Recorder(), 0
+    for cpu in range(3):
+        host.start(made.Thread(10 + cpu, "job", 0x104000000), cpu)
+    while at < len(data):
+        cpu, size = dice.randrange(3), dice.randrange(100_000)
+        host.streams[cpu]["bytes"] += data[at:at + size]
+        at += size
+        host.switch(1000 * at, host.threads[cpu], cpu)
+        host.tick(1000 * at, cpu)
+    return host.finish(1000 * at + 1, per_chunk=6)
+
+
+INPUTS = {
+    "context": lambda: synthetic("context", 1 << 20),
+    "dense": lambda: (made.psb(made.tsc(1)) + made.pip(4096) * 399 + made.pip(8192)) * 300,
+    "mixed": lambda: synthetic("mixed", 2 << 20),
+    "spoiled": lambda: spoiled(synthetic("tnt", 3 << 20), 1, 300),
+    "kvm": lambda: real_trace("skl-host-kvm.pt").read_bytes() * 2,
+    "echo": lambda: real_trace("skl-echo-cpu3.pt").read_bytes() * 12,
+    "capture": lambda: as_capture(synthetic("context", 1 << 20)),
+    "spoiled-capture": lambda: spoiled(as_capture(synthetic("tnt", 2 << 20)), 2, 3),
+}
+
+
+@pytest.mark.parametrize("name", INPUTS)
+def test_threads_change_nothing(tmp_path, name):
+    (path := tmp_path / "input").write_bytes(INPUTS[name]())
+    for command in ["timeline", "--csv"], ["report", "--json"]:
+        one, *others = (ptwho(*command, "--threads", count, path) for count in (1, 2, 5))
+        assert len(one.stdout) > 400
+        assert all((other.stdout, other.stderr) == (one.stdout, one.stderr) for other in others)

@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: MIT
+#include <stdlib.h>
+
+#include "capture/sink.h"
+#include "capture/unpack.h"
+#include "util/array.h"
+
+/* Enough for a chunk of nothing but PIPs. What does not fit is scanned later. */
+#define CHUNK_MARKS (100u << 10)
+
+/* A shorter record would be scanned mostly before its first split anyway. */
+#define PRESCAN_BYTES (4u << 10)
+
+/* Checked before any is passed on, so that a chunk is taken whole or not at all. */
+static bool records_fit(const uint8_t *bytes, size_t size)
+{
+	while (size >= sizeof(struct ptwho_record)) {
+		size_t stored = record_stored_bytes(((const struct ptwho_record *)bytes)->size);
+
+		if (stored > size)
+			return false;
+		bytes += stored;
+		size -= stored;
+	}
+	return !size;
+}
+
+/* A host's CPUs nearly always have one signature. The analysis ignores a scan with a wrong one. */
+static void prescan_records(struct unpacking *unpacking)
+{
+	struct ptwho_cpu cpu = {};
+	size_t marks = 0;
+
+	for (size_t at = 0;
+	     at < unpacking->header.plain_bytes && unpacking->prescan_count < CHUNK_PRESCANS;) {
+		const struct ptwho_record *record = (const void *)(unpacking->plain + at);
+		struct prescan *prescan = &unpacking->prescans[unpacking->prescan_count];
+
+		if (record->type == PTWHO_RECORD_CPU)
+			record_read(&cpu, sizeof(cpu), record, record + 1);
+		if (record->type == PTWHO_RECORD_TRACE && record->size >= PRESCAN_BYTES &&
+		    prescan_run(prescan, (const uint8_t *)(record + 1), record->size,
+				record->offset, cpu.signature, unpacking->marks + marks,
+				CHUNK_MARKS - marks)) {
+			marks += prescan->count;
+			unpacking->prescan_count++;
+		}
+		at += record_stored_bytes(record->size);
+	}
+}
+
+static int unpack(struct unpacking *unpacking)
+{
+	const struct chunk_header *header = &unpacking->header;
+	size_t size;
+
+	if (header->kind != CHUNK_RECORDS)
+		return 1;
+	unpacking->zstd = unpacking->zstd ?: ZSTD_createDCtx();
+	if (!unpacking->zstd ||
+	    array_reserve(&unpacking->plain, &unpacking->plain_capacity, header->plain_bytes))
+		return -ENOMEM;
+
+	size = ZSTD_decompressDCtx(unpacking->zstd, unpacking->plain, header->plain_bytes,
+				   unpacking->stored, header->stored_bytes);
+	if (size != header->plain_bytes || !records_fit(unpacking->plain, size))
+		return 0;
+
+	if (unpacking->wants_prescans && !unpacking->marks)
+		unpacking->marks = malloc(CHUNK_MARKS * sizeof(*unpacking->marks));
+	if (unpacking->wants_prescans && unpacking->marks)
+		prescan_records(unpacking);
+	return 1;
+}
+
+void unpacking_run(void *job)
+{
+	struct unpacking *unpacking = job;
+
+	unpacking->prescan_count = 0;
+	unpacking->result = unpack(unpacking);
+}
+
+int unpacking_keep(struct unpacking *unpacking)
+{
+	size_t size = unpacking->header.stored_bytes;
+
+	if (array_reserve(&unpacking->copy, &unpacking->copy_capacity, size + 1))
+		return -ENOMEM;
+	unpacking->stored = memcpy(unpacking->copy, unpacking->stored, size);
+	return 0;
+}
+
+void unpacking_done(void *job)
+{
+	struct unpacking *unpacking = job;
+
+	ZSTD_freeDCtx(unpacking->zstd);
+	free(unpacking->plain);
+	free(unpacking->copy);
+	free(unpacking->marks);
+}
