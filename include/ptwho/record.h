@@ -24,14 +24,23 @@ enum ptwho_record_type {
 	PTWHO_RECORD_SIDEBAND_LOST = 0x0006, /* struct ptwho_sideband_lost */
 	PTWHO_RECORD_END = 0x0007,	     /* no payload: the recording ended in good order */
 
-	PTWHO_RECORD_SCHEMA = 0x0010, /* struct ptwho_schema_record */
+	PTWHO_RECORD_SCHEMA = 0x0010, /* struct ptwho_schema, up to its last field */
 	PTWHO_RECORD_STACK = 0x0011,  /* struct ptwho_stack */
+
+	/* Not stored: the events that a reader finds in the trace. */
+	PTWHO_RECORD_SPACE_SWITCH = 0x0101, /* struct ptwho_root */
+	PTWHO_RECORD_GUEST_ENTRY = 0x0102,  /* struct ptwho_root */
+	PTWHO_RECORD_GUEST_EXIT = 0x0103,   /* struct ptwho_root */
+	PTWHO_RECORD_TRACE_GAP = 0x0104,    /* struct ptwho_gap */
+	PTWHO_RECORD_PTWRITE = 0x0105,	    /* struct ptwho_ptwrite */
+	PTWHO_RECORD_POWER = 0x0106,	    /* struct ptwho_power */
+	PTWHO_RECORD_FREQUENCY = 0x0107,    /* struct ptwho_frequency */
 
 	PTWHO_RECORD_THREAD = 0x0201,	  /* struct ptwho_thread: it is older than the trace */
 	PTWHO_RECORD_FORK = 0x0202,	  /* struct ptwho_thread: the child */
 	PTWHO_RECORD_EXEC_BEGIN = 0x0203, /* struct ptwho_thread, with the space it will load */
-	PTWHO_RECORD_EXEC = 0x0204,	  /* struct ptwho_exec */
-	PTWHO_RECORD_EXIT = 0x0205,	  /* struct ptwho_thread */
+	PTWHO_RECORD_EXEC = 0x0204,	  /* struct ptwho_exec, as part of ptwho_exec_details */
+	PTWHO_RECORD_EXIT = 0x0205,	  /* struct ptwho_exit */
 	PTWHO_RECORD_RENAME = 0x0206,	  /* struct ptwho_thread, under its new name */
 	PTWHO_RECORD_SPACE_END = 0x0207,  /* struct ptwho_space: its root page is free */
 
@@ -46,6 +55,22 @@ enum ptwho_record_type {
 	PTWHO_RECORD_SWITCH = 0x0401,  /* struct ptwho_switch */
 	PTWHO_RECORD_WAKE = 0x0402,    /* struct ptwho_wake */
 	PTWHO_RECORD_MIGRATE = 0x0403, /* struct ptwho_wake: a vCPU's thread changes its queue */
+
+	PTWHO_RECORD_ATTRIBUTES = 0x0410, /* struct ptwho_attributes: unless they are the default */
+	PTWHO_RECORD_CPU_IDLE = 0x0411,	  /* struct ptwho_cpu_idle */
+
+	/* Not stored: the hooks of task.h as events, in its order. struct ptwho_task_step */
+	PTWHO_RECORD_POLL_START = 0x0420,
+	PTWHO_RECORD_EXECUTOR_IDLE,
+	PTWHO_RECORD_IDLE,
+	PTWHO_RECORD_TASK_NEW,
+	PTWHO_RECORD_TASK_END,
+	PTWHO_RECORD_TASK_READY_BEGIN,
+	PTWHO_RECORD_TASK_EXEC_BEGIN,
+	PTWHO_RECORD_TASK_EXEC_END,
+	PTWHO_RECORD_TASK_NAME_SET,
+	PTWHO_RECORD_TASK_PRIORITY_SET,
+	PTWHO_RECORD_TASK_DEADLINE_SET,
 
 	PTWHO_RECORD_VCPU = 0x0501,	/* struct ptwho_vcpu: first seen, or a field changed */
 	PTWHO_RECORD_VCPU_END = 0x0502, /* struct ptwho_vcpu: its VMCS pages are free */
@@ -86,6 +111,7 @@ struct ptwho_record {
 #define PTWHO_HOST_TSC_UNSTABLE (1u << 3)
 #define PTWHO_HOST_HAS_CLOCK	(1u << 4) /* clock records follow */
 #define PTWHO_HOST_EXITS	(1u << 5) /* VM exits, and the wakes of vCPU threads, were asked for */
+#define PTWHO_HOST_TASKS	(1u << 8) /* all wakes, attributes and CPUs' sleeps follow */
 
 /* The first record of every source. Strings are padded with NUL and may fill their field. */
 struct ptwho_host {
@@ -187,6 +213,21 @@ struct ptwho_exec {
 	struct ptwho_thread thread; /* under its new name */
 	__s32 old_tid; /* a thread that was not the leader takes the leader's id; this one ends */
 	__u32 reserved;
+};
+
+/* Both texts are cut to fit. The record ends before the command line unless that was asked for. */
+struct ptwho_exec_details {
+	struct ptwho_exec exec;
+	char image[256];	 /* the path given to execve(), with its NUL */
+	char command_line[1024]; /* words that each end with a NUL, and then zeros */
+};
+
+struct ptwho_exit {
+	struct ptwho_thread thread;
+	__u8 status; /* as given to exit() */
+	__u8 signal; /* that killed it, or 0 */
+	__u8 last;   /* no thread of its process is left */
+	__u8 reserved[5];
 };
 
 /* Page tables of the kernel's own, which any thread may load for a moment. They never end. */
@@ -337,6 +378,129 @@ struct ptwho_guest_space {
 /* All that the guest has said is void from here on. */
 struct ptwho_guest_forget {
 	__u64 vm_id;
+};
+
+#define PTWHO_POLICY_DEADLINE  6
+#define PTWHO_DEFAULT_PRIORITY 120
+
+struct ptwho_attributes {
+	__s32 pid;
+	__s32 tid;
+	__u64 born;
+	__u32 policy;	/* SCHED_* */
+	__s32 priority; /* the kernel's: -1 for a deadline, 99 - real-time priority, 120 + nice */
+	__u64 runtime, deadline, period; /* of SCHED_DEADLINE, in ns */
+};
+
+struct ptwho_cpu_idle {
+	__u32 state; /* the idle driver's index */
+	__u32 reserved;
+};
+
+/* The halves of a host's PTI pair count as one root. */
+struct ptwho_root {
+	__u64 cr3;
+	__u64 previous; /* 0 if it was not known */
+	__u64 vmcs;	/* that is loaded, or 0 */
+	__u32 guest;
+	__u32 reserved;
+};
+
+struct ptwho_ptwrite {
+	__u64 value;
+	__u32 size;
+	__u32 reserved;
+};
+
+enum ptwho_power_kind {
+	PTWHO_POWER_MWAIT, /* with the C-state that it asks for */
+	PTWHO_POWER_ENTRY, /* with the thread's C-state */
+	PTWHO_POWER_STOP,  /* execution has stopped */
+	PTWHO_POWER_EXIT,  /* with the core's deepest C-state */
+};
+
+struct ptwho_power {
+	__u64 payload; /* the packet's bytes after its opcode */
+	__u32 kind;
+	__u16 state, substate; /* as MWAIT encodes them, where 0 is C1 */
+};
+
+struct ptwho_frequency {
+	__u32 ratio; /* of the core's clock to the bus's */
+	__u32 khz;
+};
+
+#define PTWHO_TASK_NAME_BYTES 32
+
+#define PTWHO_TASK_INFERRED  (1u << 0) /* it was not recorded, but must have happened by now */
+#define PTWHO_TASK_LATE	     (1u << 1) /* a deadline was missed; it is told once for each */
+#define PTWHO_TASK_ESTIMATED (1u << 2) /* the time is interpolated */
+
+/* See struct ptwho_task_event. What is not known is -1. */
+struct ptwho_task_step {
+	__u64 serial; /* of the task, or else of the executor */
+	__s64 duration;
+	__u64 deadline;
+	__u32 task;
+	__s32 executor;
+	__s32 priority;
+	__u8 source;
+	__u8 state;
+	__u16 flags;
+	char name[PTWHO_TASK_NAME_BYTES];
+};
+
+struct ptwho_guid {
+	__u8 bytes[16]; /* in the order in which they are written */
+};
+
+enum ptwho_field_type {
+	PTWHO_FIELD_BYTES, /* also what a reader makes of a type that it does not know */
+	PTWHO_FIELD_UNSIGNED,
+	PTWHO_FIELD_SIGNED,
+	PTWHO_FIELD_HEX,
+	PTWHO_FIELD_BOOL,
+	PTWHO_FIELD_TEXT,	   /* up to a NUL, if there is one */
+	PTWHO_FIELD_WORDS,	   /* texts with a NUL between them */
+	PTWHO_FIELD_COUNTED_BYTES, /* in schemas only: a 32-bit count, then the bytes */
+};
+
+/* The sets of words by which a reader may show a number. */
+enum ptwho_labels {
+	PTWHO_LABELS_NONE,
+	PTWHO_LABELS_GAP,
+	PTWHO_LABELS_LEAVE,
+	PTWHO_LABELS_POLICY,
+	PTWHO_LABELS_VM_EXIT,
+	PTWHO_LABELS_RUN_STATE,
+	PTWHO_LABELS_POWER,
+	PTWHO_LABELS_TASK_SOURCE,
+	PTWHO_LABELS_TASK_STATE,
+	PTWHO_LABELS_TASK_FLAGS,
+};
+
+struct ptwho_schema_field {
+	char name[24];
+	__u16 offset;
+	__u16 size; /* 0 for the rest of the payload */
+	__u8 type;
+	__u8 labels;
+	__u16 reserved;
+};
+
+#define PTWHO_SCHEMA_FIELDS 32
+
+/* Describes the records of one type and version. Names are of a-z, 0-9 and _, and end with NUL. */
+struct ptwho_schema {
+	struct ptwho_guid guid;
+	char provider[16];
+	char name[24];
+	__u16 type;
+	__u16 version;
+	__u8 opcode;
+	__u8 level;
+	__u16 field_count;
+	struct ptwho_schema_field fields[PTWHO_SCHEMA_FIELDS];
 };
 
 #endif /* PTWHO_RECORD_H */

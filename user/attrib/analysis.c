@@ -98,6 +98,8 @@ static int take_blackout(struct analysis *analysis, uint64_t time, bool begins)
 	owners_forget_spaces(&analysis->scene.owners);
 	for (struct cpu *cpu = analysis->first_cpu; cpu; cpu = cpu->next)
 		occupant_forget_thread(&cpu->occupant);
+	for (struct listener *to = analysis->scene.listeners; to && !err; to = to->next)
+		err = to->blackout ? to->blackout(to, time, begins) : 0;
 	return err;
 }
 
@@ -465,6 +467,13 @@ bool analysis_clip(const struct analysis *analysis, uint32_t number, uint64_t *s
 	*start = max_u64(*start, cpu->began);
 	*end = min_u64(*end, cpu->stream.reached);
 	return *start <= *end;
+}
+
+void analysis_identify(const struct analysis *analysis, const struct ptwho_thread *thread,
+		       struct identity *who)
+{
+	*who = NOBODY;
+	identify_host(&analysis->scene.owners, thread, thread->space.root, who);
 }
 
 void analysis_listen(struct analysis *analysis, struct listener *listener)

@@ -25,6 +25,8 @@ struct listener {
 	int (*step)(struct listener *listener, uint32_t cpu, const struct step *step);
 	/* The recording has ended, and the next does not go on from it. */
 	int (*end)(struct listener *listener);
+	/* Sideband is missing from @time on, or with @begins false, no longer. These may nest. */
+	int (*blackout)(struct listener *listener, uint64_t time, bool begins);
 	struct listener *next; /* the analysis's own */
 };
 
@@ -82,5 +84,9 @@ const struct owners *analysis_owners(const struct analysis *analysis);
 
 /* Sideband reaches beyond the trace. Cuts a past interval down to the CPU's traced time, if any. */
 bool analysis_clip(const struct analysis *analysis, uint32_t cpu, uint64_t *start, uint64_t *end);
+
+/* For listeners: who @thread is, whether it runs or not. */
+void analysis_identify(const struct analysis *analysis, const struct ptwho_thread *thread,
+		       struct identity *who);
 
 #endif /* ATTRIB_ANALYSIS_H */

@@ -11,7 +11,7 @@ static const struct {
 	{ "pt" },
 	{ "process", SIDEBAND_PROCESSES | SIDEBAND_SWITCHES },
 	{ "image", SIDEBAND_IMAGES },
-	{ "task", SIDEBAND_ATTRIBUTES },
+	{ "task", SIDEBAND_TASKS },
 	{ "kvm", SIDEBAND_VCPUS | SIDEBAND_EXITS },
 	{ "no-image", .remove = SIDEBAND_IMAGES },
 	{ "no-kvm", .remove = SIDEBAND_VCPUS | SIDEBAND_EXITS },

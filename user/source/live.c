@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "capture/schemas.h"
 #include "source/device.h"
 #include "source/guests.h"
 #include "source/host.h"
@@ -197,15 +198,20 @@ static int send_beginning(const struct live *live, struct record_sink *sink)
 		.cpu = PTWHO_NO_CPU,
 		.time = history_since(&live->history) ?: host_now(),
 	};
+	int err;
 
 	host_describe(&host);
 	host.tsc_khz = info->tsc_khz;
 	host.flags = PTWHO_HOST_HAS_CLOCK | (info->flags & PTWHO_INFO_PTI ? PTWHO_HOST_PTI : 0) |
 		     (info->flags & PTWHO_INFO_TSC_UNSTABLE ? PTWHO_HOST_TSC_UNSTABLE : 0) |
+		     ((topics & SIDEBAND_TASKS) == SIDEBAND_TASKS ? PTWHO_HOST_TASKS : 0) |
 		     (topics & SIDEBAND_SWITCHES ? PTWHO_HOST_SIDEBAND : 0) |
 		     (live->topics & SIDEBAND_EXITS ? PTWHO_HOST_EXITS : 0) |
 		     (topics & SIDEBAND_VCPUS ? PTWHO_HOST_KVM : 0);
-	return record_put(sink, &record, &host) ?: history_replay(&live->history, sink);
+	err = record_put(sink, &record, &host);
+	if (!err && topics)
+		err = schemas_send(sink);
+	return err ?: history_replay(&live->history, sink);
 }
 
 static int send_end(struct record_sink *sink)

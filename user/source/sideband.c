@@ -12,6 +12,8 @@
 #define ITERATOR_BUFFER_BYTES (64 << 10)
 
 static const struct sideband_provider *const providers[] = {
+	/* Hooks run in the order of their attachment, and a stack has to precede its record. */
+	&sideband_task_provider,
 	&sideband_process_provider,
 	&sideband_kvm_provider,
 	&sideband_image_provider,

@@ -35,6 +35,8 @@ enum sideband_topic {
 #define SIDEBAND_ATTRIBUTION \
 	(SIDEBAND_PROCESSES | SIDEBAND_SWITCHES | SIDEBAND_VCPUS | SIDEBAND_EXITS)
 
+#define SIDEBAND_TASKS (SIDEBAND_WAKES | SIDEBAND_ATTRIBUTES)
+
 /* Each call is optional. */
 struct sideband_observer {
 	/* Takes libbpf's warnings, the verifier's log among them. */

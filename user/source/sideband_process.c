@@ -24,6 +24,7 @@ static void choose_programs(struct process_bpf *bpf, unsigned int topics)
 	bpf_program__set_autoload(bpf->progs.on_switch, topics & SIDEBAND_SWITCHES);
 	bpf_program__set_autoload(bpf->progs.on_wakeup, topics & SIDEBAND_WAKES);
 	bpf_program__set_autoload(bpf->progs.on_wakeup_new, topics & SIDEBAND_WAKES);
+	bpf->rodata->with_command_lines = topics & SIDEBAND_COMMAND_LINES;
 }
 
 static int survey_kernel(struct process_bpf *bpf, struct kernel_layout *layout)
@@ -122,7 +123,7 @@ static void detach(void *state)
 
 const struct sideband_provider sideband_process_provider = {
 	.name = "process",
-	.topics = SIDEBAND_PROCESSES | SIDEBAND_SWITCHES | SIDEBAND_WAKES,
+	.topics = SIDEBAND_PROCESSES | SIDEBAND_SWITCHES | SIDEBAND_WAKES | SIDEBAND_COMMAND_LINES,
 	.attach = attach,
 	.dump = dump,
 	.detach = detach,

@@ -31,10 +31,11 @@ struct sideband_provider {
 extern const struct sideband_provider sideband_process_provider;
 extern const struct sideband_provider sideband_kvm_provider;
 extern const struct sideband_provider sideband_image_provider;
+extern const struct sideband_provider sideband_task_provider;
 
 /* Loads an opened object, with the shared maps in place of those of bpf/emit.h. */
 int sideband_load(struct sideband *sideband, struct bpf_object_skeleton *skeleton);
-/* For an object's variable of that name. The process provider comes first and completes it. */
+/* For an object's variable of that name. The process provider completes it. */
 struct kernel_layout *sideband_layout(struct sideband *sideband);
 /* Runs an attached iterator and sends what it writes. */
 int sideband_iterate(struct bpf_link *iterator, struct record_sink *sink);

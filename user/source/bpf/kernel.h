@@ -24,6 +24,7 @@
 
 struct mm_struct {
 	void *pgd;
+	unsigned long arg_start, arg_end;
 	struct {
 		__u64 ctx_id;
 	} context;
@@ -37,6 +38,12 @@ struct hlist_node {
 	struct hlist_node *next;
 };
 
+struct signal_struct {
+	struct {
+		int counter;
+	} live;
+};
+
 struct task_struct {
 	struct thread_info thread_info;
 	struct hlist_node pid_links[1];
@@ -44,6 +51,8 @@ struct task_struct {
 	unsigned int __state;
 	unsigned int flags;
 	int exit_state;
+	int exit_code;
+	struct signal_struct *signal;
 	int pid;
 	int tgid;
 	__u64 start_time;
@@ -54,6 +63,7 @@ struct task_struct {
 };
 
 struct linux_binprm {
+	const char *filename;
 	struct mm_struct *mm;
 };
 

@@ -6,6 +6,8 @@
 /* The kernel lends its tracing helpers only to programs that may also be used under the GPL. */
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
+const volatile bool with_command_lines;
+
 /* The results of the programs that user space runs itself, one at a time. */
 struct ptwho_space kernel_spaces[KERNEL_SPACES];
 struct dumped_thread dumped;
@@ -54,24 +56,54 @@ int BPF_PROG(on_begin_new_exec, struct linux_binprm *bprm)
 	return send_exec_begin(bpf_get_current_task_btf(), bprm);
 }
 
-SEC("tp_btf/sched_process_exec")
-int BPF_PROG(on_exec, struct task_struct *task, int old_tid)
+static __always_inline void read_command_line(struct ptwho_exec_details *details,
+					      const struct task_struct *task)
 {
-	struct ptwho_exec *exec = ring_begin(PTWHO_RECORD_EXEC, sizeof(*exec));
+	const struct mm_struct *mm = BPF_CORE_READ(task, mm);
+	unsigned long start = BPF_CORE_READ(mm, arg_start);
+	unsigned long length = BPF_CORE_READ(mm, arg_end) - start;
 
-	if (exec) {
-		describe_thread(&exec->thread, task, SELDOM);
-		exec->old_tid = old_tid;
-		exec->reserved = 0;
-		ring_end(exec);
-	}
+	/* A read that fails fills its buffer with zeros, and clang has no memset() this long. */
+	bpf_probe_read_kernel(details->command_line, sizeof(details->command_line), NULL);
+	if (length > sizeof(details->command_line))
+		length = sizeof(details->command_line);
+	bpf_probe_read_user(details->command_line, length, (void *)start);
+}
+
+SEC("tp_btf/sched_process_exec")
+int BPF_PROG(on_exec, struct task_struct *task, int old_tid, struct linux_binprm *bprm)
+{
+	struct ptwho_exec_details *details = ring_begin(
+		PTWHO_RECORD_EXEC,
+		sizeof(*details) - (with_command_lines ? 0 : sizeof(details->command_line)));
+
+	if (!details)
+		return 0;
+	describe_thread(&details->exec.thread, task, SELDOM);
+	details->exec.old_tid = old_tid;
+	details->exec.reserved = 0;
+	__builtin_memset(details->image, 0, sizeof(details->image));
+	bpf_probe_read_kernel_str(details->image, sizeof(details->image),
+				  BPF_CORE_READ(bprm, filename));
+	if (with_command_lines)
+		read_command_line(details, task);
+	ring_end(details);
 	return 0;
 }
 
 SEC("tp_btf/sched_process_exit")
 int BPF_PROG(on_exit, struct task_struct *task)
 {
-	return send_thread(PTWHO_RECORD_EXIT, task);
+	struct ptwho_exit *end = ring_begin(PTWHO_RECORD_EXIT, sizeof(*end));
+	int code = task->exit_code;
+
+	if (end) {
+		*end = (struct ptwho_exit){ .status = code >> 8, .signal = code & 0x7f };
+		end->last = !BPF_CORE_READ(task, signal, live.counter);
+		describe_thread(&end->thread, task, SELDOM);
+		ring_end(end);
+	}
+	return 0;
 }
 
 SEC("tp_btf/task_rename")
