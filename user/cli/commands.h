@@ -11,6 +11,7 @@
 	X(record) \
 	X(report) \
 	X(timeline) \
+	X(events) \
 	X(packets) \
 	X(info) \
 	X(export) \

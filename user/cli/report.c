@@ -163,9 +163,10 @@ static const struct report_kind kinds[] = {
 	{ "cpu", run_totals, BY_CPU },
 	{ "exit", report_exits, BY_VM },
 	{ "exit,process", report_exits, BY_PROCESS },
+	{ "task", report_tasks },
 };
 
-#define KIND_NAMES "space, process, thread, vm, vcpu, cpu, exit or exit,process"
+#define KIND_NAMES "space, process, thread, vm, vcpu, cpu, task, exit or exit,process"
 
 static const char *set_kind(void *field, const char *value)
 {

@@ -29,4 +29,6 @@ int report_exits(struct study *study, const struct report_kind *kind);
 /* Prints the rows of BY_LEAF as a tree. */
 void report_tree(const struct study *study, struct table *table, struct row **rows, size_t count);
 
+int report_tasks(struct study *study, const struct report_kind *kind);
+
 #endif /* CLI_REPORT_H */

@@ -25,11 +25,18 @@ static const struct option_spec study_options[] = {
 	{},
 };
 
-void study_begin(struct study *study, const struct command *command, const struct option_group *own,
-		 int argc, char **argv)
+static const struct option_spec live_options[] = {
+	{ "live", NULL, "Trace this host now, and read no file", option_flag,
+	  offsetof(struct study, live) },
+	{},
+};
+
+static void begin(struct study *study, const struct command *command,
+		  const struct option_group *own, bool may_be_live, int argc, char **argv)
 {
 	const struct option_group groups[] = {
 		own ? *own : (struct option_group){ (const struct option_spec[]){ {} } },
+		{ may_be_live ? live_options : (const struct option_spec[]){ {} }, study },
 		{ output_options, &study->format },
 		{ select_options, &study->reading.selection },
 		{ study_options, study },
@@ -40,7 +47,10 @@ void study_begin(struct study *study, const struct command *command, const struc
 
 	*study = (struct study){};
 	first = options_parse(command, groups, argc, argv);
-	reading_set_operands(&study->reading, command, argc - first, argv + first);
+	if (!study->live)
+		reading_set_operands(&study->reading, command, argc - first, argv + first);
+	else if (first < argc)
+		cli_usage_error(command, "--live reads no file; leave out one or the other");
 
 	if (analysis_new(&study->analysis))
 		cli_need(NULL);
@@ -48,6 +58,18 @@ void study_begin(struct study *study, const struct command *command, const struc
 	losses_init(&study->losses);
 	analysis_select(study->analysis, &study->reading.selection);
 	study_listen_with_gaps(study, &study->losses.listener);
+}
+
+void study_begin(struct study *study, const struct command *command, const struct option_group *own,
+		 int argc, char **argv)
+{
+	begin(study, command, own, false, argc, argv);
+}
+
+void study_begin_or_live(struct study *study, const struct command *command,
+			 const struct option_group *own, int argc, char **argv)
+{
+	begin(study, command, own, true, argc, argv);
 }
 
 void study_listen(struct study *study, struct listener *listener)

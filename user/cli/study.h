@@ -15,6 +15,7 @@ struct study {
 	struct reading reading;
 	enum output_format format;
 	uint64_t threads; /* the most to use, or 0 for one a core */
+	bool live;
 	struct analysis *analysis;
 	struct losses losses; /* of the selection, with all unknown time that might be part of it */
 	struct selector selectors[MOST_SELECTORS];
@@ -27,6 +28,10 @@ struct study {
  */
 void study_begin(struct study *study, const struct command *command, const struct option_group *own,
 		 int argc, char **argv);
+
+/* The same, with --live in place of a file. Then the command feeds the analysis itself. */
+void study_begin_or_live(struct study *study, const struct command *command,
+			 const struct option_group *own, int argc, char **argv);
 
 /*
  * Adds a listener that hears only the spans, or parts of spans, that the options select. One that

@@ -149,6 +149,14 @@ void table_number(struct table *table, const char *key, uint64_t value)
 		add_numeric(table, key, "%" PRIu64, value);
 }
 
+void table_signed(struct table *table, const char *key, int64_t value)
+{
+	if (is_json_cell(table))
+		json_signed(key, value);
+	else
+		add_numeric(table, key, "%" PRId64, value);
+}
+
 void table_id(struct table *table, const char *key, int64_t value)
 {
 	if (value < 0)

@@ -33,6 +33,7 @@ void table_finish(struct table *table);
 void table_null(struct table *table, const char *key);
 void table_text(struct table *table, const char *key, const char *text); /* any bytes, or NULL */
 void table_number(struct table *table, const char *key, uint64_t value);
+void table_signed(struct table *table, const char *key, int64_t value);
 void table_id(struct table *table, const char *key, int64_t value); /* null if negative */
 void table_hex(struct table *table, const char *key, uint64_t value);
 void table_bool(struct table *table, const char *key, bool value);

@@ -1,0 +1,99 @@
+// SPDX-License-Identifier: MIT
+#include "event/steps.h"
+
+#include "packet/scan.h"
+
+#define BUS_KHZ 100000
+
+/* On the host, bits 11:5 can only be PCID bits, and bit 12 tells the halves of a PTI pair apart. */
+#define HOST_ROOT_MASK(host) ((host)->flags & PTWHO_HOST_PTI ? ~0x1fffull : ~0xfffull)
+
+static bool found(struct ptwho_record *record, unsigned int type, size_t size)
+{
+	record->type = type;
+	record->size = size;
+	return true;
+}
+
+static bool take_root(struct step_state *state, const struct ptwho_host *host, uint64_t value,
+		      struct ptwho_record *record, struct ptwho_root *root)
+{
+	bool guest = value & ROOT_GUEST, crosses = state->has_root && guest != state->in_guest;
+	uint64_t cr3 = value & (guest ? ~ROOT_GUEST : HOST_ROOT_MASK(host));
+	unsigned int type = PTWHO_RECORD_SPACE_SWITCH;
+
+	if (state->has_root && !crosses && cr3 == state->cr3)
+		return false;
+	if (crosses)
+		type = guest ? PTWHO_RECORD_GUEST_ENTRY : PTWHO_RECORD_GUEST_EXIT;
+	*root = (struct ptwho_root){ cr3, state->cr3, guest || crosses ? state->vmcs : 0, guest };
+	state->cr3 = cr3;
+	state->in_guest = guest;
+	state->has_root = true;
+	return found(record, type, sizeof(*root));
+}
+
+/* The fields are those of the manual's packet definitions. */
+static struct ptwho_power read_power(unsigned int kind, uint64_t bytes)
+{
+	switch (kind) {
+	case MARK_MWAIT:
+		return (struct ptwho_power){ bytes, PTWHO_POWER_MWAIT, bytes >> 4 & 0xf,
+					     bytes & 0xf };
+	case MARK_PWRE:
+		return (struct ptwho_power){ bytes, PTWHO_POWER_ENTRY, bytes >> 12 & 0xf,
+					     bytes >> 8 & 0xf };
+	case MARK_PWRX:
+		return (struct ptwho_power){ bytes, PTWHO_POWER_EXIT, bytes & 0xf };
+	default:
+		return (struct ptwho_power){ .kind = PTWHO_POWER_STOP };
+	}
+}
+
+static bool take_packet(struct step_state *state, const struct step *step,
+			struct ptwho_record *record, union step_payload *payload)
+{
+	switch (step->detail) {
+	case MARK_CBR:
+		state->khz = step->value * BUS_KHZ;
+		payload->frequency = (struct ptwho_frequency){ step->value, state->khz };
+		return found(record, PTWHO_RECORD_FREQUENCY, sizeof(payload->frequency));
+	case MARK_PTW:
+		payload->ptwrite = (struct ptwho_ptwrite){ step->value, step->size };
+		return found(record, PTWHO_RECORD_PTWRITE, sizeof(payload->ptwrite));
+	case MARK_EXSTOP:
+	case MARK_MWAIT:
+	case MARK_PWRE:
+	case MARK_PWRX:
+		payload->power = read_power(step->detail, step->value);
+		return found(record, PTWHO_RECORD_POWER, sizeof(payload->power));
+	default:
+		return false;
+	}
+}
+
+bool step_to_record(struct step_state *state, const struct ptwho_host *host,
+		    const struct step *step, struct ptwho_record *record,
+		    union step_payload *payload)
+{
+	switch (step->kind) {
+	case STEP_ROOT:
+		return take_root(state, host, step->value, record, &payload->root);
+	case STEP_VMCS:
+		state->vmcs = step->value;
+		return false;
+	case STEP_PACKET:
+		return take_packet(state, step, record, payload);
+	case STEP_BEGIN:
+	case STEP_END:
+		*state = (struct step_state){ .khz = state->khz };
+		return false;
+	case STEP_LOSS:
+		*state = (struct step_state){ .khz = state->khz };
+		payload->gap = (struct ptwho_gap){ .cause = step->value };
+		return step->value != PTWHO_GAP_UNSTATED &&
+		       found(record, PTWHO_RECORD_TRACE_GAP, sizeof(payload->gap));
+	default:
+		return false;
+	}
+}
