@@ -59,6 +59,14 @@ ptrival task 'ringsteps start' >out/perf-task.json
 modprobe msr
 ptrival msr 'ringsteps ring:65536 start; ptmodel status >out/foreign.status' >out/foreign.json
 ptrival runs 100 >out/perf-runs
+registers() {{
+    for msr in 0x560 0x561 0x570 0x572 0x580 0x581; do
+        dd if=/dev/cpu/0/msr bs=8 count=1 iflag=skip_bytes skip=$((msr)) 2>/dev/null
+    done
+}}
+registers >out/registers.before
+ringsteps {SMALL} flags:{ABI.BRANCHES | ABI.CR3_FILTER} cr3:0x5000 range:1,2 start >out/filters.json
+registers >out/registers.after
 badcalls >out/badcalls
 dd if=/dev/ptwho of=out/cat bs=65536 count=3 2>/dev/null
 
@@ -259,6 +267,13 @@ def test_perf_is_refused_only_while_ptwho_traces(run):
 
 def test_each_later_perf_run_gets_its_own_trace(run):
     assert run.text("perf-runs") == "100\n"
+
+
+def test_the_registers_are_left_as_perf_had_them(run):
+    before, after = ((run.result.out / f"registers.{when}").read_bytes()
+                     for when in ("before", "after"))
+    assert run.refusal("filters")[0] == 0
+    assert len(before) == 6 * 8 and any(before[:8]) and after == before
 
 
 def test_closing_stops_the_trace_although_the_rings_are_mapped(run):

@@ -122,7 +122,13 @@ static int count_runs(int runs)
 	int own = 0;
 
 	for (int i = 0; i < runs; i++) {
+		/*
+		 * Perf's driver leaves OUTPUT_BASE alone if its table is where the last one was.
+		 * That takes the same free page, so ptwho must allocate from another CPU's list.
+		 */
+		pin(0, &(struct list){ 1, { 1 } }, 0);
 		trace_with_ptwho();
+		pin(0, &(struct list){ 1, { 0 } }, 0);
 		own += trace_with_perf();
 	}
 	printf("%d\n", own);
