@@ -117,18 +117,37 @@ static bool trace_with_perf(void)
 	return own;
 }
 
+/* Returns a pipe's end that frees that many kernel pages when it is closed. */
+static int hold_pages(int count)
+{
+	static const char page[PAGE];
+	int ends[2];
+
+	if (pipe(ends))
+		err(EXIT_FAILURE, "pipe");
+	while (count--)
+		if (write(ends[1], page, PAGE) != PAGE)
+			err(EXIT_FAILURE, "pipe");
+	close(ends[1]);
+	return ends[0];
+}
+
+/*
+ * Perf's driver leaves OUTPUT_BASE alone if its table is on the same page as the last one. To make
+ * that happen, ptwho takes its pages from another CPU's list, and this one's is shifted by turns.
+ */
 static int count_runs(int runs)
 {
 	int own = 0;
 
 	for (int i = 0; i < runs; i++) {
-		/*
-		 * Perf's driver leaves OUTPUT_BASE alone if its table is where the last one was.
-		 * That takes the same free page, so ptwho must allocate from another CPU's list.
-		 */
+		int pages;
+
 		pin(0, &(struct list){ 1, { 1 } }, 0);
 		trace_with_ptwho();
+		pages = hold_pages(i % 5);
 		pin(0, &(struct list){ 1, { 0 } }, 0);
+		close(pages);
 		own += trace_with_perf();
 	}
 	printf("%d\n", own);
