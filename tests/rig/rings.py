@@ -145,6 +145,9 @@ class Run:
                 r"^context cpu=(\d+) tsc=(\d+) nr=(\d) vmcs=\w+ cr3=(\w+)", self.text("truth.log"),
                 re.M):
             self._truth[int(cpu)].append((int(tsc), int(cr3, 0), int(guest)))
+        # The reset at the end of S3 is logged at TSC 0.
+        for log in self._truth.values():
+            log.sort(key=lambda entry: entry[0])
 
     def answers(self, name):
         return {line["step"]: line for line in self.result.json_lines(f"{name}.json")}
