@@ -1,0 +1,53 @@
+# SPDX-License-Identifier: MIT
+# `make install` and `make uninstall`. PREFIX and `install-user` are in library.mk.
+
+# The collector reads /etc/ptwho unless told otherwise. Any other prefix keeps to itself.
+SYSCONFDIR ?= $(if $(filter /usr /usr/local,$(PREFIX)),,$(PREFIX))/etc
+DATADIR ?= $(PREFIX)/share
+MANDIR ?= $(DATADIR)/man
+COMPLETIONDIR ?= $(DATADIR)/bash-completion/completions
+UNITDIR ?= $(PREFIX)/lib/systemd/system
+DKMSDIR ?= $(PREFIX)/src/ptwho-$(VERSION)
+
+SETTINGS = $(SYSCONFDIR)/ptwho/ptwho.conf
+SETTINGS_OPTION = $(if $(filter /etc,$(SYSCONFDIR)),, --config $(SETTINGS))
+
+.PHONY: install install-service install-dkms install-kmod uninstall uninstall-kmod
+install: install-user install-service install-dkms
+	@$(if $(DESTDIR),,echo "To trace, add the module: 'dkms install $(DKMSDIR)' or 'make install-kmod'.")
+
+# Settings that are there already stay as they are.
+install-service:
+	sed 's|=/usr/bin/ptwho collect|=$(BINDIR)/ptwho collect$(SETTINGS_OPTION)|' data/ptwho.service | \
+		install -D -m 644 /dev/stdin '$(DESTDIR)$(UNITDIR)/ptwho.service'
+	install -D -m 644 -t '$(DESTDIR)$(DATADIR)/ptwho' data/ptwho.rules.yml
+	test -e '$(DESTDIR)$(SETTINGS)' || install -D -m 644 data/ptwho.conf '$(DESTDIR)$(SETTINGS)'
+
+install-dkms:
+	for file in dkms.conf $(KMOD_SOURCES); do \
+		install -D -m 644 $$file '$(DESTDIR)$(DKMSDIR)'/$$file || exit; \
+	done
+
+uninstall:
+	rm -f '$(DESTDIR)$(BINDIR)/ptwho' '$(DESTDIR)$(UNITDIR)/ptwho.service'
+	rm -f $(foreach file,$(SHARED_LIBRARY) $(SONAME) libptwho.so libptwho.a pkgconfig/libptwho.pc,\
+		'$(DESTDIR)$(LIBDIR)/$(file)')
+	rm -rf '$(DESTDIR)$(INCLUDEDIR)/ptwho' '$(DESTDIR)$(DATADIR)/ptwho' '$(DESTDIR)$(DKMSDIR)'
+	@if cmp -s data/ptwho.conf '$(DESTDIR)$(SETTINGS)'; then \
+		rm '$(DESTDIR)$(SETTINGS)' && \
+		rmdir --ignore-fail-on-non-empty '$(DESTDIR)$(SYSCONFDIR)/ptwho'; \
+	elif test -e '$(DESTDIR)$(SETTINGS)'; then \
+		echo 'Kept $(DESTDIR)$(SETTINGS), since it was edited.'; \
+	fi
+
+# Without DKMS: the module for one kernel, the one that KDIR belongs to.
+set_release = release=$$(PATH=$$PATH:/usr/sbin:/sbin modinfo -F vermagic $(KMOD_OUT)/ptwho.ko) && \
+	release=$${release%% *}
+INSTALLED_KMOD = '$(DESTDIR)/lib/modules/'$$release/updates/ptwho.ko
+depmod = $(if $(DESTDIR),,&& depmod $$release)
+
+install-kmod: kmod
+	$(set_release) && install -D -m 644 $(KMOD_OUT)/ptwho.ko $(INSTALLED_KMOD) $(depmod)
+
+uninstall-kmod: kmod
+	$(set_release) && rm -f $(INSTALLED_KMOD) $(depmod)
