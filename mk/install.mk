@@ -12,8 +12,8 @@ DKMSDIR ?= $(PREFIX)/src/ptwho-$(VERSION)
 SETTINGS = $(SYSCONFDIR)/ptwho/ptwho.conf
 SETTINGS_OPTION = $(if $(filter /etc,$(SYSCONFDIR)),, --config $(SETTINGS))
 
-.PHONY: install install-service install-dkms install-kmod uninstall uninstall-kmod
-install: install-user install-service install-dkms
+.PHONY: install install-service install-manual install-dkms install-kmod uninstall uninstall-kmod
+install: install-user install-service install-manual install-dkms
 	@$(if $(DESTDIR),,echo "To trace, add the module: 'dkms install $(DKMSDIR)' or 'make install-kmod'.")
 
 # Settings that are there already stay as they are.
@@ -22,6 +22,12 @@ install-service:
 		install -D -m 644 /dev/stdin '$(DESTDIR)$(UNITDIR)/ptwho.service'
 	install -D -m 644 -t '$(DESTDIR)$(DATADIR)/ptwho' data/ptwho.rules.yml
 	test -e '$(DESTDIR)$(SETTINGS)' || install -D -m 644 data/ptwho.conf '$(DESTDIR)$(SETTINGS)'
+
+install-manual: manual
+	for page in $(MANUAL_PAGES); do \
+		install -D -m 644 -t '$(DESTDIR)$(MANDIR)'/man$${page##*.} $(O)/man/$$page || exit; \
+	done
+	install -D -m 644 $(O)/man/ptwho.bash '$(DESTDIR)$(COMPLETIONDIR)/ptwho'
 
 install-dkms:
 	for file in dkms.conf $(KMOD_SOURCES); do \
@@ -32,6 +38,8 @@ uninstall:
 	rm -f '$(DESTDIR)$(BINDIR)/ptwho' '$(DESTDIR)$(UNITDIR)/ptwho.service'
 	rm -f $(foreach file,$(SHARED_LIBRARY) $(SONAME) libptwho.so libptwho.a pkgconfig/libptwho.pc,\
 		'$(DESTDIR)$(LIBDIR)/$(file)')
+	rm -f '$(DESTDIR)$(COMPLETIONDIR)/ptwho' \
+		$(foreach page,$(MANUAL_PAGES),'$(DESTDIR)$(MANDIR)/man$(subst .,,$(suffix $(page)))/$(page)')
 	rm -rf '$(DESTDIR)$(INCLUDEDIR)/ptwho' '$(DESTDIR)$(DATADIR)/ptwho' '$(DESTDIR)$(DKMSDIR)'
 	@if cmp -s data/ptwho.conf '$(DESTDIR)$(SETTINGS)'; then \
 		rm '$(DESTDIR)$(SETTINGS)' && \

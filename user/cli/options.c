@@ -20,6 +20,8 @@ struct parser {
 	int count;
 };
 
+void (*options_inspector)(const struct command *command, const struct option_group *groups);
+
 const char *option_flag(void *field, const char *value)
 {
 	return parse_bool(value ?: "yes", field) ? NULL : "yes or no";
@@ -138,6 +140,8 @@ static int parse(const struct command *command, const struct option_group *group
 	struct parser parser = { .letters = "+:h" };
 	int code;
 
+	if (options_inspector)
+		options_inspector(command, groups);
 	for (; groups->specs; groups++)
 		add_group(&parser, groups);
 	parser.longs[parser.count] = (struct option){ .name = "help", .val = 'h' };

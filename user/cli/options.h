@@ -48,4 +48,7 @@ int options_parse(const struct command *command, const struct option_group *grou
 int options_parse_in_order(const struct command *command, const struct option_group *groups,
 			   int argc, char **argv);
 
+/* If set, it is shown a command's tables before they are used. The manual pages are made so. */
+extern void (*options_inspector)(const struct command *command, const struct option_group *groups);
+
 #endif /* CLI_OPTIONS_H */
