@@ -23,19 +23,29 @@ struct last_exit {
 	uint32_t sequence;
 };
 
-struct short_text vm_exit_name(uint16_t reason)
+const char *vm_exit_label(uint16_t reason)
 {
 	static const struct {
 		uint16_t reason;
 		const char *name;
 	} names[] = { VMX_EXIT_REASONS };
-	struct short_text out;
 
-	snprintf(out.text, sizeof(out.text), "0x%x", reason);
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
 		if (names[i].reason == reason)
-			snprintf(out.text, sizeof(out.text), "%s", names[i].name);
+			return names[i].name;
 	}
+	return NULL;
+}
+
+struct short_text vm_exit_name(uint16_t reason)
+{
+	const char *label = vm_exit_label(reason);
+	struct short_text out;
+
+	if (label)
+		snprintf(out.text, sizeof(out.text), "%s", label);
+	else
+		snprintf(out.text, sizeof(out.text), "0x%x", reason);
 	return out;
 }
 

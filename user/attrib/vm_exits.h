@@ -36,5 +36,7 @@ void vm_exits_done(struct vm_exits *exits);
 
 /* The kernel's name for a basic exit reason, or as there, its number in hexadecimal. */
 struct short_text vm_exit_name(uint16_t reason);
+/* Only the name, or NULL. */
+const char *vm_exit_label(uint16_t reason);
 
 #endif /* ATTRIB_VM_EXITS_H */

@@ -4,6 +4,7 @@
 
 #include <ptwho/event.h>
 
+#include "attrib/vm_exits.h"
 #include "capture/names.h"
 #include "util/util.h"
 
@@ -24,6 +25,8 @@ static const char *label_of(unsigned int labels, uint64_t number)
 	case PTWHO_LABELS_POLICY:
 		return PICK(number, "normal", "fifo", "rr", "batch", NULL, "idle", "deadline",
 			    "ext");
+	case PTWHO_LABELS_VM_EXIT:
+		return number <= UINT16_MAX ? vm_exit_label(number) : NULL;
 	case PTWHO_LABELS_RUN_STATE:
 		return PICK(number, "unknown", "running", "ready", "halted", "blocked");
 	case PTWHO_LABELS_POWER:

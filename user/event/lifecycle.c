@@ -141,6 +141,17 @@ static int hear_blackout(struct listener *listener, uint64_t time, bool begins)
 	return lifecycle->tracker.error;
 }
 
+/* Nothing is known of the time until the next recording, so all begins anew there. */
+static int hear_end(struct listener *listener)
+{
+	struct lifecycle *lifecycle = container_of(listener, struct lifecycle, listener);
+	enum phase phase = lifecycle->phase;
+	int err = lifecycle_finish(lifecycle);
+
+	lifecycle->phase = phase;
+	return err;
+}
+
 ptwho_task_hook *task_hook_for(const struct ptwho_task_hooks *hooks, enum ptwho_hook hook)
 {
 	ptwho_task_hook *const list[PTWHO_HOOKS] = {
@@ -171,9 +182,9 @@ int lifecycle_new(struct analysis *analysis, const struct selection *selection,
 	scheduler_init(&lifecycle->scheduler, &lifecycle->tracker, analysis);
 	markers_init(&lifecycle->markers, &lifecycle->tracker, analysis_host(analysis));
 
-	lifecycle->listener = (struct listener){ .record = hear_record,
-						 .step = hear_step,
-						 .blackout = hear_blackout };
+	lifecycle->listener = (struct listener){
+		.record = hear_record, .step = hear_step, .blackout = hear_blackout, .end = hear_end
+	};
 	analysis_listen(analysis, &lifecycle->listener);
 	*ret = lifecycle;
 	return 0;

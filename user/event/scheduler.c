@@ -383,4 +383,5 @@ void scheduler_done(struct scheduler *scheduler)
 	map_for_each(&scheduler->threads, thread)
 		end_thread(scheduler, thread, INFERRED);
 	map_clear(&scheduler->cpus);
+	scheduler->followed = 0;
 }

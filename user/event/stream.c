@@ -40,6 +40,7 @@ struct event_stream {
 	struct map schemas; /* by schema_key() */
 	struct cpu *cpus[PTWHO_MAX_CPUS];
 	struct event_counts counts;
+	bool traced; /* a step has come */
 };
 
 /* An event on its way out. */
@@ -222,6 +223,7 @@ static int hear_step(struct listener *listener, uint32_t number, const struct st
 
 	if (!cpu)
 		return -ENOMEM;
+	stream->traced = true;
 	if (!step_to_record(&cpu->steps, analysis_host(stream->analysis), step, &record, &payload))
 		return 0;
 	stream->counts.gaps += record.type == PTWHO_RECORD_TRACE_GAP;
@@ -274,6 +276,12 @@ static uint32_t copy_frames(uint64_t *to, const __u64 *from)
 	return count;
 }
 
+static bool is_traffic(unsigned int type)
+{
+	return type == PTWHO_RECORD_SWITCH || type == PTWHO_RECORD_WAKE ||
+	       type == PTWHO_RECORD_CPU_IDLE || type == PTWHO_RECORD_VM_EXIT;
+}
+
 static int put_sideband(struct event_stream *stream, const struct ptwho_record *record,
 			const void *payload)
 {
@@ -287,6 +295,9 @@ static int put_sideband(struct event_stream *stream, const struct ptwho_record *
 	if (has_stack)
 		cpu->stack.type = 0;
 	if (!begin_draft(stream, record, payload, &draft))
+		return 0;
+	/* Hooks are attached before the state is dumped and the trace starts. */
+	if (!stream->traced && is_traffic(record->type))
 		return 0;
 	if (has_stack) {
 		stack.kernel_frames = copy_frames(frames, cpu->stack.kernel);

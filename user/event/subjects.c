@@ -3,7 +3,7 @@
 
 #include <errno.h>
 
-#include "capture/schemas.h"
+#include "attrib/guest_owners.h"
 #include "util/text.h"
 
 union payload {
@@ -33,16 +33,16 @@ static int note_thread(struct subjects *subjects, const struct ptwho_thread *new
 	return 0;
 }
 
-static int note_vm(struct subjects *subjects, const struct ptwho_vm *news)
+static int note_vm(struct subjects *subjects, const struct ptwho_vcpu *vcpu, const char *name)
 {
-	struct ptwho_vm *vm = map_get(&subjects->vms, &news->vm_id);
-	uint64_t *vm_id = map_get(&subjects->vmms, &news->vm_pid);
+	struct identity *vm = map_get(&subjects->vms, &vcpu->vm_id);
 
-	if (!vm || !vm_id)
+	if (!vm)
 		return -ENOMEM;
-	if (*news->name || !vm->vm_id)
-		*vm = *news;
-	*vm_id = news->vm_id;
+	*vm = NOBODY;
+	name_vcpu(analysis_owners(subjects->analysis), vcpu, vm);
+	if (*name)
+		text_copy(vm->vm, sizeof(vm->vm), name, PTWHO_VM_NAME_BYTES);
 	return 0;
 }
 
@@ -63,22 +63,20 @@ int subjects_put(struct subjects *subjects, const struct ptwho_record *record, c
 	case PTWHO_RECORD_RENAME:
 		return note_thread(subjects, &as.thread);
 	case PTWHO_RECORD_VCPU:
-		return note_vm(subjects, &(struct ptwho_vm){ as.vcpu.vm_id, as.vcpu.vm_pid });
+		return note_vm(subjects, &as.vcpu, "");
 	case PTWHO_RECORD_VM:
-		return note_vm(subjects, &as.vm);
+		return note_vm(subjects,
+			       &(struct ptwho_vcpu){ .vm_id = as.vm.vm_id, .vm_pid = as.vm.vm_pid },
+			       as.vm.name);
+	case PTWHO_RECORD_VCPU_END:
+		if (as.vcpu.flags & PTWHO_VCPU_NESTED || subjects->ending_vm == as.vcpu.vm_id)
+			return 0;
+		forget(&subjects->vms, &subjects->ending_vm);
+		subjects->ending_vm = as.vcpu.vm_id;
+		return 0;
 	default:
 		return 0;
 	}
-}
-
-static void forget_thread(struct subjects *subjects, int32_t tid)
-{
-	const uint64_t *vm_id = map_find(&subjects->vmms, &tid);
-
-	if (vm_id)
-		forget(&subjects->vms, vm_id);
-	forget(&subjects->vmms, &tid);
-	forget(&subjects->threads, &tid);
 }
 
 void subjects_retire(struct subjects *subjects, const struct ptwho_record *record,
@@ -90,41 +88,57 @@ void subjects_retire(struct subjects *subjects, const struct ptwho_record *recor
 	if (record->version)
 		return;
 	if (record->type == PTWHO_RECORD_SWITCH && as.change.leave == PTWHO_LEAVE_DEAD)
-		forget_thread(subjects, record->tid);
+		forget(&subjects->threads, &record->tid);
 	else if (record->type == PTWHO_RECORD_EXIT && !map_find(&subjects->switching, &record->cpu))
-		forget_thread(subjects, as.thread.tid);
+		forget(&subjects->threads, &as.thread.tid);
 	else if (record->type == PTWHO_RECORD_EXEC && as.exec.old_tid != as.thread.tid)
 		forget(&subjects->threads, &as.exec.old_tid);
 }
 
-static void name_vm(const struct subjects *subjects, const uint64_t *vm_id, struct identity *who)
+static void name_vm(const struct subjects *subjects, uint64_t vm_id, struct identity *who)
 {
-	const struct ptwho_vm *vm = vm_id ? map_find(&subjects->vms, vm_id) : NULL;
+	const struct identity *vm = map_find(&subjects->vms, &vm_id);
 
 	if (!vm)
 		return;
-	who->vm_id = vm->vm_id;
+	who->vm_id = vm_id;
 	who->vm_pid = vm->vm_pid;
-	text_copy(who->vm, sizeof(who->vm), vm->name, sizeof(vm->name));
+	memcpy(who->vm, vm->vm, sizeof(who->vm));
 }
 
-static void identify_in_guest(const struct subjects *subjects, unsigned int type,
-			      struct ptwho_event *event, struct identity *who)
+/* The events of KVM and of guests are their VM's, in whichever thread they happen. */
+static void identify_vm(const struct subjects *subjects, unsigned int type,
+			struct ptwho_event *event, struct identity *who)
 {
-	struct ptwho_guest_space space;
+	union payload as;
 
-	record_read(&space, sizeof(space), &(struct ptwho_record){ .size = event->payload_size },
+	record_read(&as, sizeof(as), &(struct ptwho_record){ .size = event->payload_size },
 		    event->payload);
-	who->where = WHERE_GUEST;
-	name_vm(subjects, (const uint64_t *)&space.vm_id, who);
-	event->pid = who->vm_pid;
-	event->tid = NO_ID;
-	if (type == PTWHO_RECORD_GUEST_FORGET)
-		return;
-	who->cr3 = space.space.root;
-	who->pid = space.pid;
-	text_copy(who->comm, sizeof(who->comm), space.comm, sizeof(space.comm));
-	memcpy(who->process_comm, who->comm, sizeof(who->comm));
+	switch (type) {
+	case PTWHO_RECORD_VCPU:
+	case PTWHO_RECORD_VCPU_END:
+		name_vm(subjects, as.vcpu.vm_id, who);
+		who->vcpu = (int32_t)as.vcpu.vcpu;
+		break;
+	case PTWHO_RECORD_VM:
+		name_vm(subjects, as.vm.vm_id, who);
+		break;
+	case PTWHO_RECORD_GUEST_SPACE:
+	case PTWHO_RECORD_GUEST_SPACE_END:
+	case PTWHO_RECORD_GUEST_FORGET:
+		*who = NOBODY;
+		who->where = WHERE_GUEST;
+		name_vm(subjects, as.guest.vm_id, who);
+		event->pid = who->vm_pid;
+		event->tid = NO_ID;
+		who->cr3 = as.guest.space.root ?: NO_ADDRESS;
+		who->pid = as.guest.pid ?: NO_ID;
+		text_copy(who->comm, sizeof(who->comm), as.guest.comm, sizeof(as.guest.comm));
+		memcpy(who->process_comm, who->comm, sizeof(who->comm));
+		break;
+	default:
+		break;
+	}
 }
 
 void subjects_identify(const struct subjects *subjects, unsigned int type,
@@ -134,10 +148,6 @@ void subjects_identify(const struct subjects *subjects, unsigned int type,
 		map_find(&subjects->threads, event->tid >= 0 ? &event->tid : &event->pid);
 
 	*who = NOBODY;
-	if (provider_of(type) == PROVIDER_GUEST && event->schema && !event->version) {
-		identify_in_guest(subjects, type, event, who);
-		return;
-	}
 	if (thread)
 		analysis_identify(subjects->analysis, thread, who);
 	if (thread && event->pid < 0)
@@ -145,9 +155,8 @@ void subjects_identify(const struct subjects *subjects, unsigned int type,
 	who->where = event->pid >= 0 ? WHERE_HOST : WHERE_UNKNOWN;
 	who->pid = event->pid;
 	who->tid = event->tid;
-	/* KVM's own events are their VM's, in whichever thread they happen. */
-	if (provider_of(type) == PROVIDER_KVM && !who->vm_id)
-		name_vm(subjects, map_find(&subjects->vmms, &event->pid), who);
+	if (!event->version)
+		identify_vm(subjects, type, event, who);
 }
 
 void subjects_init(struct subjects *subjects, const struct analysis *analysis)
@@ -155,8 +164,7 @@ void subjects_init(struct subjects *subjects, const struct analysis *analysis)
 	*subjects = (struct subjects){
 		.analysis = analysis,
 		.threads = MAP_OF(int32_t, struct ptwho_thread),
-		.vms = MAP_OF(uint64_t, struct ptwho_vm),
-		.vmms = MAP_OF(int32_t, uint64_t),
+		.vms = MAP_OF(uint64_t, struct identity),
 		.switching = MAP_OF(uint32_t, char),
 	};
 }
@@ -165,6 +173,5 @@ void subjects_done(struct subjects *subjects)
 {
 	map_clear(&subjects->threads);
 	map_clear(&subjects->vms);
-	map_clear(&subjects->vmms);
 	map_clear(&subjects->switching);
 }

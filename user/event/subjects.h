@@ -11,9 +11,9 @@
 struct subjects {
 	const struct analysis *analysis;
 	struct map threads;   /* tid to struct ptwho_thread */
-	struct map vms;	      /* vm_id to struct ptwho_vm */
-	struct map vmms;      /* pid to vm_id */
+	struct map vms;	      /* vm_id to an identity with the VM's fields */
 	struct map switching; /* the CPUs whose switches are recorded */
+	uint64_t ending_vm;   /* kept until the next ends, since each of its vCPUs has a record */
 };
 
 void subjects_init(struct subjects *subjects, const struct analysis *analysis);
