@@ -11,11 +11,12 @@ struct export_format {
 };
 
 static const struct export_format formats[] = {
+	{ "perfetto", export_perfetto, EXPORT_BINARY, true },
 	{ "perf", export_perf, EXPORT_BINARY | EXPORT_SEEKS, false },
 	{ "raw", export_raw, EXPORT_BINARY, false },
 };
 
-#define FORMAT_NAMES "perf or raw"
+#define FORMAT_NAMES "perfetto, perf or raw"
 
 static const char *set_format(void *field, const char *value)
 {

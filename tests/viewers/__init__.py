@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: MIT
+"""Other people's programs that read our exports."""
