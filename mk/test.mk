@@ -22,8 +22,9 @@ test-programs: user $(UNIT_TESTS)
 
 test: deps
 	@$(MAKE) -j$(JOBS) test-programs
+	@$(MAKE) -j$(JOBS) fuzzers
 	@$(PYTEST) -m 'not slow'
 
 test-slow:
-	@$(MAKE) -j$(JOBS) test-programs
+	@$(MAKE) -j$(JOBS) test-programs tsan
 	@$(PYTEST) -m slow

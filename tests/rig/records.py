@@ -2,10 +2,10 @@
 """A capture's records, read without ptwho's own reader, and the rules that their order keeps."""
 import bisect
 import struct
-import subprocess
 from collections import defaultdict
 from types import SimpleNamespace
 
+import made
 from rig import truth
 
 THREAD = ("iiQQQQ16sIi", "pid tid born process_born root space_id comm flags parent_pid")
@@ -38,29 +38,19 @@ THREAD_RUNNING = 4
 PSB = b"\x02\x82" * 8
 
 
-def _plain_bytes(data):
-    frames, at = [], 16
-    while at < len(data):
-        stored, = struct.unpack_from("<I", data, at + 8)
-        frames.append(data[at + 48:at + 48 + stored])
-        at += 48 + stored
-    return subprocess.run(["zstd", "-dc"], input=b"".join(frames), stdout=subprocess.PIPE,
-                          check=True).stdout
+def _decoded(record):
+    kind, layout, names = LAYOUTS.get(record.type, ("other", "", ""))
+    values = [value.rstrip(b"\0").decode() if isinstance(value, bytes) else value
+              for value in struct.unpack_from("<" + layout, record.payload)]
+    return SimpleNamespace(kind=kind, number=record.type, cpu=record.cpu, time=record.time,
+                           running_tid=record.ids >> 32, payload=record.payload,
+                           **dict(zip(names.split(), values)))
 
 
 class Capture:
     def __init__(self, path):
-        self.records = []
-        data, at = _plain_bytes(path.read_bytes()), 0
-        while at < len(data):
-            size, number, _, cpu, _, time, _, tid = struct.unpack_from("<IHHIIQii", data, at)
-            kind, layout, names = LAYOUTS.get(number, ("other", "", ""))
-            values = [value.rstrip(b"\0").decode() if isinstance(value, bytes) else value
-                      for value in struct.unpack_from("<" + layout, data, at + 32)]
-            self.records.append(SimpleNamespace(
-                kind=kind, number=number, cpu=cpu, time=time, running_tid=tid,
-                payload=data[at + 32:at + 32 + size], **dict(zip(names.split(), values))))
-            at += 32 + (size + 7) // 8 * 8
+        self.records = [_decoded(record) for _, records in made.chunks(path.read_bytes())
+                        for record in records]
 
     def of(self, *kinds, **fields):
         """The records of these kinds whose fields have these values, oldest first."""

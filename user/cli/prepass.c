@@ -22,7 +22,6 @@ static int copy_all(int from, int to)
 /* Makes standard input a file that holds all of the input, if that can be read only once. */
 static int spool(struct reading *reading)
 {
-	const char *folder = getenv("TMPDIR") ?: "/var/tmp";
 	bool is_stdin = !strcmp(reading->path, "-");
 	struct stat status;
 	int from, to, err;
@@ -35,8 +34,8 @@ static int spool(struct reading *reading)
 	from = is_stdin ? STDIN_FILENO : open(reading->path, O_RDONLY | O_CLOEXEC);
 	if (from < 0)
 		return reading_explain(reading, reading->path, -errno);
-	to = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-	err = to < 0 ? -errno : copy_all(from, to);
+	to = open_scratch_file();
+	err = to < 0 ? to : copy_all(from, to);
 	if (!err && (lseek(to, 0, SEEK_SET) || dup2(to, STDIN_FILENO) < 0))
 		err = -errno;
 	if (to >= 0)
@@ -44,10 +43,11 @@ static int spool(struct reading *reading)
 	if (!is_stdin)
 		close(from);
 	reading->path = "-";
-	return err ? cli_error(
-			     "cannot keep the input in %s for a second pass: %s; set TMPDIR, or name a file",
-			     folder, strerror(-err)) :
-		     0;
+	if (err)
+		return cli_error(
+			"cannot keep the input for a second pass: %s; set TMPDIR, or name a file",
+			strerror(-err));
+	return 0;
 }
 
 int prepass_run(struct reading *reading, struct excerpt *excerpt)

@@ -11,6 +11,8 @@
 
 #include <ptwho/uapi_record.h>
 
+#include "util/heap.h"
+
 /* Longer ticks are cut up, so that no sink meets a record the size of a ring. */
 #define MAX_TRACE_RECORD_BYTES (1ULL << 20)
 
@@ -315,31 +317,43 @@ static int introduce(const struct device *device, struct record_sink *sink,
 	return put(sink, stream, mark, PTWHO_RECORD_CLOCK, &clock, sizeof(clock));
 }
 
-static int drain_stream(const struct device *device, struct record_sink *sink,
-			struct stream *stream)
+static int send_mark(const struct device *device, struct record_sink *sink, struct stream *stream)
 {
-	while (stream->tail < stream->noted) {
-		int err = stream->introduced ? 0 : introduce(device, sink, stream);
+	int err = stream->introduced ? 0 : introduce(device, sink, stream);
 
-		if (err)
-			return err;
-		stream->introduced = true;
+	if (err)
+		return err;
+	stream->introduced = true;
 
-		err = put_mark(sink, stream, mark_at(stream, stream->tail));
-		if (err)
-			return err;
-		/* Pairs with the module's acquire: from here on it may overwrite those bytes. */
-		__atomic_store_n(&stream->control->tail, ++stream->tail, __ATOMIC_RELEASE);
-	}
+	err = put_mark(sink, stream, mark_at(stream, stream->tail));
+	if (err)
+		return err;
+	/* Pairs with the module's acquire: from here on it may overwrite those bytes. */
+	__atomic_store_n(&stream->control->tail, ++stream->tail, __ATOMIC_RELEASE);
 	return 0;
 }
 
+static int await_turn(struct heap *turns, struct stream *stream)
+{
+	if (stream->tail >= stream->noted)
+		return 0;
+	return heap_push(turns, mark_at(stream, stream->tail)->time, stream->info.cpu, stream);
+}
+
+/* In time order, or a reader would have to hold one CPU's whole ring until the next one's came. */
 int device_drain(struct device *device, struct record_sink *sink)
 {
+	struct heap turns = {};
 	int err = 0;
 
 	for (unsigned int cpu = 0; !err && cpu < device->info.cpu_limit; cpu++)
-		err = drain_stream(device, sink, &device->streams[cpu]);
+		err = await_turn(&turns, &device->streams[cpu]);
+	while (!err && turns.count) {
+		struct stream *stream = heap_pop(&turns);
+
+		err = send_mark(device, sink, stream) ?: await_turn(&turns, stream);
+	}
+	heap_done(&turns);
 	return err;
 }
 

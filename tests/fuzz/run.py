@@ -1,0 +1,107 @@
+# SPDX-License-Identifier: MIT
+"""`make fuzz`: seeds each target, runs it for a given CPU time, and says what it found."""
+import argparse
+import os
+import struct
+import subprocess
+import sys
+import time
+
+import made
+from harness import BUILD, ROOT, TRACES
+
+KEPT = ROOT / "tests/fuzz/kept"
+TARGETS = sorted(path.name.removesuffix("_fuzz.c") for path in KEPT.parent.glob("*_fuzz.c"))
+CHOICES = 18  # at least the commands that fuzz.c has
+MOST_BYTES = 24 << 10
+LIMITS = ["-close_fd_mask=3", "-timeout=20", "-rss_limit_mb=2048"]
+
+
+def program(target):
+    return BUILD / f"fuzz/tests/fuzz/{target}_fuzz"
+
+
+def excerpts(records):
+    """The first few records of each type, and of each CPU, with the trace cut short."""
+    seen = {}
+    for record in records:
+        seen[record[:2]] = seen.get(record[:2], 0) + 1
+        if seen[record[:2]] <= 4 and (record.type == made.TRACE or len(record.payload) < 2000):
+            yield record._replace(payload=record.payload[:2000])
+
+
+def captures():
+    return [list(excerpts(record for _, records in made.chunks(path.read_bytes())
+                          for record in records))
+            for path in sorted((ROOT / "tests/data").glob("*.ptwho"))]
+
+
+def streams():
+    return [subprocess.check_output([BUILD / "tests/bench/synthesize", kind, "3000"])
+            for kind in ("mixed", "context", "tnt")] + [
+        path.read_bytes()[:6000] for path in sorted(TRACES.glob("*.pt"))]
+
+
+def perf_files():
+    return [subprocess.check_output([BUILD / "ptwho", "export", "--format", "perf", "-o", "-", "-"],
+                                    input=made.pack(records), stderr=subprocess.DEVNULL)
+            for records in captures()] + [
+        path.read_bytes()[:MOST_BYTES] for path in sorted(TRACES.glob("*perf.data"))]
+
+
+def with_choices(files):
+    return [bytes([choice]) + file for file in files for choice in range(CHOICES)]
+
+
+def agent_streams():
+    body = struct.pack("<QQQQ", 7, 0x1000, 1, 0x2000) + bytes(range(48))
+    return [b"\0\0ptwho agent 1\n" + b"".join(
+        struct.pack("<IHHQ", 0, kind, len(body), (3 << 39) - 100 + kind) + body for kind in (2, 1, 3))]
+
+
+SEEDS = {
+    "agent": agent_streams,
+    "files": lambda: with_choices([made.pack(records, 8) for records in captures()] + streams()),
+    "packets": lambda: with_choices(streams()),
+    "perf": lambda: with_choices(perf_files()),
+    "records": lambda: with_choices(b"".join(map(made.Record.pack, records))
+                                    for records in captures()),
+    "table": lambda: [b'cr3,pid,name,start,end\r\n0x1000,1,"a,b",5,9\n0x3000,2,c,,\n'],
+}
+
+
+def cpu_seconds(pid):
+    with open(f"/proc/{pid}/stat") as stat:
+        return sum(map(int, stat.read().rpartition(")")[2].split()[11:13])) / os.sysconf("SC_CLK_TCK")
+
+
+def fuzz(target, seconds):
+    """Returns whether it found nothing. libFuzzer's own limit is by the clock, so it is not used."""
+    corpus = BUILD / "fuzz/corpus" / target
+    corpus.mkdir(parents=True, exist_ok=True)
+    for nth, seed in enumerate(SEEDS[target]()):
+        (corpus / f"seed-{nth}").write_bytes(seed)
+
+    log = corpus.with_suffix(".log")
+    with log.open("w") as output:
+        run = subprocess.Popen([program(target), *LIMITS, f"-max_len={MOST_BYTES}",
+                                f"-artifact_prefix={corpus}-", corpus, *KEPT.glob(target)],
+                               stderr=output)
+    while run.poll() is None and cpu_seconds(run.pid) < seconds:
+        time.sleep(1)
+    clean = run.poll() is None
+    run.kill()
+    run.wait()
+    lines = log.read_text(errors="replace").splitlines()
+    progress = [line for line in lines if line.startswith("#") and "cov:" in line] or ["no run"]
+    print(f"{target}: {'nothing found' if clean else f'FAILED, see {log}'}:",
+          *progress[-1].split()[:6], flush=True)
+    return clean
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=int, default=300)
+    parser.add_argument("targets", nargs="*", default=TARGETS)
+    arguments = parser.parse_args()
+    sys.exit(not all([fuzz(target, arguments.seconds) for target in arguments.targets]))
