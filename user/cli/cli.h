@@ -37,6 +37,9 @@ int cli_error(const char *format, ...) printf_like(1);
 void cli_warning(const char *format, ...) printf_like(1);
 void cli_note(const char *format, ...) printf_like(1);
 
+/* If standard error is the journal, later lines carry its priorities instead of our name. */
+void cli_detect_journal(void);
+
 /* Points to the command's --help, and exits with EXIT_USAGE. */
 _Noreturn void cli_usage_error(const struct command *command, const char *format, ...)
 	printf_like(2);

@@ -9,6 +9,8 @@
 #define FOR_EACH_COMMAND(X) \
 	X(check) \
 	X(record) \
+	X(collect) \
+	X(snapshot) \
 	X(report) \
 	X(timeline) \
 	X(events) \

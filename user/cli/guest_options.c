@@ -46,7 +46,7 @@ const char *option_agent(void *field, const char *value)
 	return NULL;
 }
 
-static _Noreturn void refuse_table(const char *path, int err, const struct table_error *error)
+static int refuse_table(const char *path, int err, const struct table_error *error)
 {
 	if (err != -EBADMSG)
 		cli_error("%s: %s; check the path after VM= in --guest-table", path,
@@ -55,10 +55,10 @@ static _Noreturn void refuse_table(const char *path, int err, const struct table
 		cli_error("%s, line %lu: %s", path, error->line, error->text);
 	else
 		cli_error("%s: %s", path, error->text);
-	exit(err == -EACCES ? EXIT_NO_PERMISSION : EXIT_FAILURE);
+	return err == -EACCES ? EXIT_NO_PERMISSION : EXIT_FAILURE;
 }
 
-const char *option_guest_table(void *field, const char *value)
+static const char *load_table(void *field, const char *value, int *ret_status)
 {
 	const char *equals = value ? strchr(value, '=') : NULL;
 	struct table_error error;
@@ -71,8 +71,25 @@ const char *option_guest_table(void *field, const char *value)
 	err = guest_tables_load(field, vm, equals + 1, &error);
 	free(vm);
 	if (err)
-		refuse_table(equals + 1, err, &error);
-	return NULL;
+		*ret_status = refuse_table(equals + 1, err, &error);
+	return err ? "a table that can be read" : NULL;
+}
+
+const char *option_guest_table(void *field, const char *value)
+{
+	int status = EXIT_SUCCESS;
+	const char *expected = load_table(field, value, &status);
+
+	if (status)
+		exit(status);
+	return expected;
+}
+
+const char *try_guest_table(void *field, const char *value)
+{
+	int status;
+
+	return load_table(field, value, &status);
 }
 
 int explain_channel_failure(const struct channel_spec *channel, int error)

@@ -9,6 +9,8 @@
 option_setter option_agent; /* struct hub_config */
 /* struct guest_tables. It reads the file at once, and exits if that fails. */
 option_setter option_guest_table;
+/* The same for a service, which must outlive a bad file. */
+option_setter try_guest_table;
 
 #define GUEST_TABLE_HELP "Name a VM's processes from an agent's file or a CSV; may be repeated"
 

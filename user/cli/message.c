@@ -1,13 +1,32 @@
 // SPDX-License-Identifier: MIT
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <syslog.h>
+#include <unistd.h>
 
 #include "cli/cli.h"
 #include "util/text.h"
 
 #define MESSAGE_BYTES 2048
 
-__attribute__((format(printf, 2, 0))) static void say(const char *level, const char *format,
+static bool to_journal;
+
+/* The variable is inherited, so it counts only if it names this very stream. */
+void cli_detect_journal(void)
+{
+	const char *stream = getenv("JOURNAL_STREAM");
+	struct stat status;
+	char ours[48];
+
+	if (!stream || fstat(STDERR_FILENO, &status))
+		return;
+	snprintf(ours, sizeof(ours), "%lu:%lu", status.st_dev, status.st_ino);
+	to_journal = !strcmp(stream, ours);
+}
+
+__attribute__((format(printf, 2, 0))) static void say(int priority, const char *format,
 						      va_list arguments)
 {
 	char text[MESSAGE_BYTES], clean[TEXT_CLEAN_BYTES(MESSAGE_BYTES)];
@@ -15,37 +34,40 @@ __attribute__((format(printf, 2, 0))) static void say(const char *level, const c
 	vsnprintf(text, sizeof(text), format, arguments);
 	/* Keeps the order of results and messages where both go to one place. */
 	fflush(stdout);
-	fprintf(stderr, "ptwho: %s%s\n", level,
-		text_clean(clean, sizeof(clean), text, sizeof(text), true));
+	text_clean(clean, sizeof(clean), text, sizeof(text), true);
+	if (to_journal)
+		fprintf(stderr, "<%d>%s\n", priority, clean);
+	else
+		fprintf(stderr, "ptwho: %s%s\n", priority == LOG_WARNING ? "warning: " : "", clean);
 }
 
-#define SAY(level, format)                     \
-	do {                                   \
-		va_list arguments;             \
-		va_start(arguments, format);   \
-		say(level, format, arguments); \
-		va_end(arguments);             \
+#define SAY(priority, format)                     \
+	do {                                      \
+		va_list arguments;                \
+		va_start(arguments, format);      \
+		say(priority, format, arguments); \
+		va_end(arguments);                \
 	} while (0)
 
 int cli_error(const char *format, ...)
 {
-	SAY("", format);
+	SAY(LOG_ERR, format);
 	return EXIT_FAILURE;
 }
 
 void cli_warning(const char *format, ...)
 {
-	SAY("warning: ", format);
+	SAY(LOG_WARNING, format);
 }
 
 void cli_note(const char *format, ...)
 {
-	SAY("", format);
+	SAY(LOG_INFO, format);
 }
 
 void cli_usage_error(const struct command *command, const char *format, ...)
 {
-	SAY("", format);
+	SAY(LOG_ERR, format);
 	fprintf(stderr, "Try 'ptwho %s%s--help'.\n", command ? command->name : "",
 		command ? " " : "");
 	exit(EXIT_USAGE);

@@ -40,6 +40,26 @@ void view_row_add(struct view_row *sum, const struct view_row *next)
 		sum->who = next->who;
 }
 
+void view_cpu_add(struct view_cpu *sum, const struct view_cpu *next)
+{
+	sum->guest += next->guest;
+	sum->host += next->host;
+	sum->idle += next->idle;
+	sum->lost += next->lost;
+	sum->switches += next->switches;
+}
+
+void view_sums_add(struct view_sums *sum, const struct view_sums *next)
+{
+	if (sum->start == sum->end)
+		sum->start = next->start;
+	sum->end = next->end;
+	sum->total += next->total;
+	sum->bytes += next->bytes;
+	for (int cause = 0; cause < PTWHO_GAP_CAUSES; cause++)
+		sum->lost[cause] += next->lost[cause];
+}
+
 static size_t merge_rows(struct view_row *to, const struct view *a, const struct view *b)
 {
 	size_t count = 0;
@@ -67,13 +87,8 @@ static size_t merge_cpus(struct view_cpu *to, const struct view *a, const struct
 			*cpu = a->cpus[i++];
 		else
 			*cpu = (struct view_cpu){ .cpu = b->cpus[j].cpu };
-		if (j == b->cpu_count || b->cpus[j].cpu != cpu->cpu)
-			continue;
-		cpu->guest += b->cpus[j].guest;
-		cpu->host += b->cpus[j].host;
-		cpu->idle += b->cpus[j].idle;
-		cpu->lost += b->cpus[j].lost;
-		cpu->switches += b->cpus[j++].switches;
+		if (j < b->cpu_count && b->cpus[j].cpu == cpu->cpu)
+			view_cpu_add(cpu, &b->cpus[j++]);
 	}
 	return count;
 }
@@ -93,15 +108,7 @@ int view_add(struct view *sum, const struct view *next)
 	}
 	both.cpu_count = merge_cpus(both.cpus, sum, next);
 	both.row_count = merge_rows(both.rows, sum, next);
-
-	if (sum->sums.start == sum->sums.end)
-		both.sums.start = next->sums.start;
-	both.sums.end = next->sums.end;
-	both.sums.total += next->sums.total;
-	both.sums.bytes += next->sums.bytes;
-	for (int cause = 0; cause < PTWHO_GAP_CAUSES; cause++)
-		both.sums.lost[cause] += next->sums.lost[cause];
-
+	view_sums_add(&both.sums, &next->sums);
 	view_done(sum);
 	*sum = both;
 	return 0;

@@ -61,6 +61,8 @@ struct view {
 int view_row_compare(const struct view_row *a, const struct view_row *b);
 
 void view_row_add(struct view_row *sum, const struct view_row *next);
+void view_cpu_add(struct view_cpu *sum, const struct view_cpu *next);
+void view_sums_add(struct view_sums *sum, const struct view_sums *next);
 
 /* Extends @sum by the interval that follows it. Returns 0 or -ENOMEM. */
 int view_add(struct view *sum, const struct view *next);

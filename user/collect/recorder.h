@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The flight recorder: the latest parts, in memory. Unlike the module's overwrite mode it can stand
+ * beside continuous capture and live analysis, which need every byte drained anyway.
+ */
+#ifndef COLLECT_RECORDER_H
+#define COLLECT_RECORDER_H
+
+#include <pthread.h>
+
+#include "collect/batch.h"
+
+/* Parts should be no larger than this fraction of either limit. */
+#define RECORDER_PARTS 8
+
+struct recorder {
+	pthread_mutex_t lock; /* never held across I/O */
+	pthread_cond_t part_ended;
+	struct recorder_config config;
+	struct batch *first, *last;
+	struct batch *second_part; /* its first batch, or NULL */
+	uint64_t bytes, count;
+	uint64_t parts; /* that are kept, the unfinished one too */
+	uint64_t ends;	/* of parts, ever */
+};
+
+void recorder_init(struct recorder *recorder, const struct recorder_config *config);
+void recorder_done(struct recorder *recorder);
+void recorder_configure(struct recorder *recorder, const struct recorder_config *config);
+
+void recorder_keep(struct recorder *recorder, struct batch *batch);
+
+/* A count to pass to recorder_await_end(), which returns when another part has ended. */
+uint64_t recorder_ends(struct recorder *recorder);
+void recorder_await_end(struct recorder *recorder, uint64_t ends, uint64_t deadline);
+
+/* Writes all that it holds to a new file, while it takes more. As client_snapshot(). */
+int recorder_dump(struct recorder *recorder, char ret_path[PATH_MAX]);
+
+#endif /* COLLECT_RECORDER_H */
