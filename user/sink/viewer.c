@@ -3,19 +3,69 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "attrib/vcpu_states.h"
+#include "attrib/vm_exits.h"
 #include "sink/losses.h"
 #include "sink/totals.h"
 #include "sink/view.h"
 #include "util/array.h"
 #include "util/util.h"
 
+struct vcpu_key {
+	uint64_t vm_id;
+	int64_t vcpu;
+};
+
 struct viewer {
 	struct analysis *analysis;
 	struct totals cpus, vms, vcpus, processes;
 	struct losses losses;
-	uint64_t taken_until; /* 0 before the first span */
-	size_t row_capacity;  /* of the view being made */
+	struct vcpu_states states;
+	struct vm_exits exits;
+	struct map interruptions; /* each vCPU's exits and steal, as a struct view_row */
+	uint64_t taken_until;	  /* 0 before the first span */
+	size_t row_capacity;	  /* of the view being made */
 };
+
+static struct view_row *get_interruptions(struct viewer *viewer, const struct identity *who)
+{
+	struct vcpu_key key = { who->vm_id, who->vcpu };
+	struct view_row *row = map_get(&viewer->interruptions, &key);
+
+	if (row && !row->who.where) {
+		*row = (struct view_row){ NOBODY, VIEW_VCPU };
+		row->who.where = WHERE_GUEST;
+		row->who.vm_id = who->vm_id;
+		row->who.vm_pid = who->vm_pid;
+		row->who.vcpu = who->vcpu;
+		memcpy(row->who.vm, who->vm, sizeof(row->who.vm));
+	}
+	return row;
+}
+
+static int add_steal(struct vcpu_states *states, const struct vcpu_interval *interval)
+{
+	struct view_row *row;
+
+	if (interval->state != PTWHO_RUN_READY)
+		return 0;
+	row = get_interruptions(container_of(states, struct viewer, states), interval->vcpu);
+	if (!row)
+		return -ENOMEM;
+	row->steal += interval->end - interval->start;
+	return 0;
+}
+
+static int add_exit(struct vm_exits *exits, const struct vm_exit *exit)
+{
+	struct view_row *row =
+		get_interruptions(container_of(exits, struct viewer, exits), exit->who);
+
+	if (!row)
+		return -ENOMEM;
+	row->exits += 1 + (uint64_t)exit->dropped;
+	return 0;
+}
 
 static int compare_cpus(const void *left, const void *right)
 {
@@ -69,6 +119,22 @@ static int take_rows(struct viewer *viewer, const struct totals *totals, enum vi
 	return err;
 }
 
+static int take_interruptions(struct viewer *viewer, struct view *view)
+{
+	const struct view_row *vcpu;
+	int err = vcpu_states_cut(&viewer->states);
+
+	map_for_each(&viewer->interruptions, vcpu) {
+		struct view_row vm = *vcpu;
+
+		vm.kind = VIEW_VM;
+		vm.who.vcpu = NO_ID;
+		err = err ?: append(viewer, view, vcpu) ?: append(viewer, view, &vm);
+	}
+	map_clear(&viewer->interruptions);
+	return err;
+}
+
 static int compare_rows(const void *left, const void *right)
 {
 	return view_row_compare(left, right);
@@ -112,6 +178,7 @@ int viewer_take(struct viewer *viewer, struct view *ret)
 	err = err ?: take_rows(viewer, &viewer->vms, VIEW_VM, &view);
 	err = err ?: take_rows(viewer, &viewer->vcpus, VIEW_VCPU, &view);
 	err = err ?: take_rows(viewer, &viewer->processes, VIEW_GUEST_PROCESS, &view);
+	err = err ?: take_interruptions(viewer, &view);
 	if (err) {
 		view_done(&view);
 		return err;
@@ -145,6 +212,11 @@ int viewer_new(struct analysis *analysis, struct viewer **ret)
 	add_totals(viewer, &viewer->processes, BY_PROCESS);
 	losses_init(&viewer->losses);
 	analysis_listen(analysis, &viewer->losses.listener);
+	vcpu_states_init(&viewer->states, analysis);
+	viewer->states.interval = add_steal;
+	vm_exits_init(&viewer->exits, analysis);
+	viewer->exits.exit = add_exit;
+	viewer->interruptions = MAP_OF(struct vcpu_key, struct view_row);
 	*ret = viewer;
 	return 0;
 }
@@ -157,5 +229,8 @@ void viewer_free(struct viewer *viewer)
 	totals_done(&viewer->vms);
 	totals_done(&viewer->vcpus);
 	totals_done(&viewer->processes);
+	vcpu_states_done(&viewer->states);
+	vm_exits_done(&viewer->exits);
+	map_clear(&viewer->interruptions);
 	free(viewer);
 }
