@@ -179,6 +179,7 @@ def test_a_spreadsheets_csv_reads_as_a_clean_one(report, form):
     ("cr3;pid;name\n0x1000;1.412;a\n", "line 2: pid is '1.412'"),
     ("cr3,pid,name\n0x1000,4294967296,a\n", "line 2: pid is '4294967296'"),
     ("cr3,pid,name\n0x1000,1,a,b\n", "line 2: it has 4 fields"),
+    ("cr3,pid,name\n0x1000,1,café\n", "line 2: name is 'caf\\xe9', which is not UTF-8"),
     ("cr3,pid,name\n0x1000,1\n", "line 2: name is empty"),
     ('cr3,pid,name\n0x1000,1,"a\n0x2000,2,b\n', "line 2: a quotation mark"),
     ("cr3,pid,name,start,end\n0x1000,1,a,9,9\n", "line 2: end is not after start"),
@@ -187,7 +188,7 @@ def test_a_spreadsheets_csv_reads_as_a_clean_one(report, form):
     ("cr3,pid,name\n" + "".join(f"{n << 12},1,a\n" for n in range(1, 32770)), "more than 32768"),
 ], ids=lambda value: value[:40])
 def test_a_bad_table_is_refused_by_line(tmp_path, table, words):
-    (tmp_path / "t.csv").write_bytes(table.encode())
+    (tmp_path / "t.csv").write_bytes(table.encode("cp1252"))
     done = ptwho("report", "--guest-table", f"web01={tmp_path}/t.csv", "-", status=1)
     assert words in done.stderr and "t.csv" in done.stderr
 

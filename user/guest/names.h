@@ -11,6 +11,9 @@
 
 #define GUEST_MAX_SPACES 32768
 
+/* All of a CR3 that a PIP packet can hold. */
+#define GUEST_ROOT_BITS 0x000fffffffffffe0ull
+
 struct guest_names {
 	struct map spaces;     /* root to struct ptwho_guest_space */
 	struct map user_roots; /* the user half of a PTI pair to its root */

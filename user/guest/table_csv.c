@@ -12,11 +12,11 @@
 #include "guest/names.h"
 #include "guest/table_csv.h"
 #include "util/parse.h"
+#include "util/text.h"
 #include "util/util.h"
 
 #define CELL_BYTES 64
 #define SEPARATORS ",;\t"
-#define ROOT_BITS  0x000fffffffffffe0ull
 
 enum column {
 	CR3,
@@ -156,29 +156,36 @@ static int take_root(struct reader *reader, enum column column, __u64 *root)
 	if (err)
 		return err;
 	/* Flags and a PCID may be left in a hexadecimal value. In a decimal one they are a slip. */
-	if (value & ~ROOT_BITS && !strpbrk(cell, "xX"))
+	if (value & ~GUEST_ROOT_BITS && !strpbrk(cell, "xX"))
 		return refuse(reader,
 			      "%s is '%s', which is no root; put 0x before a hexadecimal one",
 			      column_names[column], cell);
-	*root = value & ROOT_BITS;
+	*root = value & GUEST_ROOT_BITS;
 	if (!*root && column == CR3)
 		return refuse(reader, "cr3 is '%s'; give the root's physical address", cell);
 	return 0;
 }
 
-/* As the kernel would keep it, but cut at the end of a character. */
-static void take_name(char comm[PTWHO_COMM_BYTES], const char *name)
+/* As much as the kernel would keep, but cut at the end of a character. */
+static int take_name(struct reader *reader, char comm[PTWHO_COMM_BYTES])
 {
-	size_t length = strnlen(name, PTWHO_COMM_BYTES - 1);
+	const char *name = reader->cells[NAME];
+	char clean[TEXT_CLEAN_BYTES(CELL_BYTES)];
 
-	while (length && (name[length] & 0xc0) == 0x80)
-		length--;
-	memcpy(comm, name, length);
+	if (!*name)
+		return refuse(reader, "name is empty; fill it in, or remove the row");
+	if (strncmp(text_clean(clean, sizeof(clean), name, CELL_BYTES, false), name,
+		    PTWHO_COMM_BYTES) != 0)
+		return refuse(reader, "name is '%s', which is not UTF-8; save the file as CSV UTF-8",
+			      name);
+	text_clean(comm, PTWHO_COMM_BYTES, name, CELL_BYTES, false);
+	return 0;
 }
 
 static int end_data_row(struct reader *reader)
 {
 	struct guest_message begin = { .type = WIRE_SPACE }, end;
+	struct ptwho_guest_space *space = &begin.space;
 	uint64_t pid = 0, end_tsc = UINT64_MAX;
 	int err;
 
@@ -186,24 +193,22 @@ static int end_data_row(struct reader *reader)
 		return refuse(reader,
 			      "it has %zu fields and the header %zu; put the name in quotes",
 			      reader->last_filled, reader->width);
-	err = take_root(reader, CR3, &begin.space.space.root)		  ?:
-		      take_root(reader, USER_CR3, &begin.space.user_root) ?:
-		      take_number(reader, PID, &pid)			  ?:
-		      take_number(reader, START, &begin.tsc)		  ?:
-		      take_number(reader, END, &end_tsc);
+	err = take_root(reader, CR3, &space->space.root);
+	err = err ?: take_root(reader, USER_CR3, &space->user_root);
+	err = err ?: take_number(reader, PID, &pid);
+	err = err ?: take_name(reader, space->comm);
+	err = err ?: take_number(reader, START, &begin.tsc);
+	err = err ?: take_number(reader, END, &end_tsc);
 	if (err)
 		return err;
 	if (pid > INT32_MAX)
 		return refuse(reader, "pid is '%s'; the largest is %d", reader->cells[PID],
 			      INT32_MAX);
-	if (!*reader->cells[NAME])
-		return refuse(reader, "name is empty; fill it in, or remove the row");
 	if (end_tsc <= begin.tsc)
 		return refuse(reader, "end is not after start; leave it empty for no end");
 
-	begin.space.space.id = reader->line;
-	begin.space.pid = (int32_t)pid;
-	take_name(begin.space.comm, reader->cells[NAME]);
+	space->space.id = reader->line;
+	space->pid = (int32_t)pid;
 	end = begin;
 	end.type = WIRE_SPACE_END;
 	end.tsc = end_tsc;
@@ -312,19 +317,17 @@ static int check_owners(const struct message_list *list, struct table_error *err
 	return err;
 }
 
-/* Returns -EILSEQ if the bytes are not in that encoding. */
-static int to_utf8(const char *encoding, const char *bytes, size_t size, char *to, size_t *ret_size)
+/* Returns the bytes written, or SIZE_MAX if it is not sound UTF-16. */
+static size_t from_utf16(const char *bytes, size_t size, char *to, size_t room)
 {
-	iconv_t converter = iconv_open("UTF-8", encoding);
-	size_t room = 3 * size;
-	int err;
+	iconv_t converter = iconv_open("UTF-8", "UTF-16");
+	size_t left = room, result;
 
 	if ((intptr_t)converter == -1)
-		return -EILSEQ;
-	err = iconv(converter, (char **)&bytes, &size, &(char *){ to }, &room) == SIZE_MAX;
+		return SIZE_MAX;
+	result = iconv(converter, (char **)&bytes, &size, &to, &left);
 	iconv_close(converter);
-	*ret_size = *ret_size - room;
-	return err ? -EILSEQ : 0;
+	return result == SIZE_MAX ? SIZE_MAX : room - left;
 }
 
 int table_parse_csv(const char *bytes, size_t size, struct message_list *list,
@@ -334,15 +337,13 @@ int table_parse_csv(const char *bytes, size_t size, struct message_list *list,
 	int err = 0;
 
 	if (size >= 2 && (!memcmp(bytes, "\xff\xfe", 2) || !memcmp(bytes, "\xfe\xff", 2))) {
-		size_t length = 3 * size;
-
-		converted = malloc(length);
+		converted = malloc(2 * size);
 		if (!converted)
 			return -ENOMEM;
-		if (to_utf8("UTF-16", bytes, size, converted, &length))
+		size = from_utf16(bytes, size, converted, 2 * size);
+		if (size == SIZE_MAX)
 			err = table_refuse(error, 0, "it is not sound UTF-16; save it as UTF-8");
 		bytes = converted;
-		size = length;
 	} else if (size >= 3 && !memcmp(bytes, "\xef\xbb\xbf", 3)) {
 		bytes += 3;
 		size -= 3;

@@ -8,9 +8,6 @@
 /* A root is freed just after its last use, and the clocks may disagree by more than that. */
 #define END_GRACE_NS NSEC_PER_MSEC
 
-/* All that a PIP packet can hold. */
-#define ROOT_BITS 0x000fffffffffffe0ull
-
 void guest_vm_init(struct guest_vm *vm, const struct ptwho_vcpu *vcpu,
 		   const struct vmm_facts *facts, uint64_t time)
 {
@@ -95,8 +92,8 @@ static int take_space(struct guest_vm *vm, const struct guest_message *message,
 	int err;
 
 	space.vm_id = vm->id;
-	space.space.root &= ROOT_BITS;
-	space.user_root &= ROOT_BITS;
+	space.space.root &= GUEST_ROOT_BITS;
+	space.user_root &= GUEST_ROOT_BITS;
 	space.reserved = 0;
 	if (!space.space.root || space.pid < 0)
 		return 0;

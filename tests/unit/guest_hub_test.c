@@ -1,0 +1,325 @@
+// SPDX-License-Identifier: MIT
+/* The host's end of agents' channels, on real sockets and a made-up clock. We play the VMM. */
+#include <errno.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include <cmocka.h>
+
+#include "attrib/owners.h"
+#include "guest/hub.h"
+#include "guest/uplink.h"
+#include "support/dice.h"
+
+#define VM_ID  5
+#define VMCS   0x7000
+#define ROOT   0x100000
+#define OFFSET (1ull << 60)
+#define START  (100 * NSEC_PER_SEC)
+
+static struct {
+	char folder[32];
+	struct channel_spec spec;
+	struct hub *hub;
+	struct record_sink sink;
+	struct owners owners;
+	uint64_t now, last_time;
+	unsigned int troubles;
+	int agent;
+} host;
+
+static int take(struct record_sink *sink, const struct ptwho_record *record, const void *payload)
+{
+	assert_in_range(record->time, START, host.now + NSEC_PER_MSEC);
+	if (record->type != PTWHO_RECORD_GUEST_HORIZON)
+		host.last_time = record->time;
+	return owners_put(&host.owners, record, payload);
+}
+
+static void warn(enum guest_trouble trouble, const char *name)
+{
+	host.troubles |= 1u << trouble;
+}
+
+static void tell_vcpu(uint16_t type, uint64_t vm_id, int32_t pid)
+{
+	const struct ptwho_vcpu vcpu = { VMCS + vm_id - VM_ID, vm_id, OFFSET, 1ull << 48, pid };
+	const struct ptwho_record record = { sizeof(vcpu), type, .time = host.now };
+
+	assert_int_equal(record_put(hub_watch(host.hub, &host.sink), &record, &vcpu), 0);
+}
+
+static void drain(uint64_t after_ms)
+{
+	host.now += after_ms * NSEC_PER_MSEC;
+	assert_int_equal(hub_drain(host.hub, &(struct host_moment){ host.now, host.now, 1000000 },
+				   &host.sink),
+			 0);
+}
+
+static void say(struct guest_message message)
+{
+	assert_int_equal(uplink_send(host.agent, &(struct message_list){ &message, 1 }), 0);
+}
+
+static void name(uint64_t root, int32_t pid)
+{
+	say((struct guest_message){ host.now + OFFSET, WIRE_SPACE,
+				    .space = { 99, { root, pid }, .pid = pid } });
+}
+
+static int32_t owner(uint64_t root)
+{
+	struct identity who = NOBODY;
+
+	identify_guest(&host.owners, VMCS, root, &who);
+	return who.pid;
+}
+
+static void connect_agent(void)
+{
+	struct channel_peer peer;
+
+	if (host.agent >= 0)
+		close(host.agent);
+	host.agent = channel_connect(&host.spec, &peer);
+	assert_true(host.agent >= 0);
+}
+
+static void greet(void)
+{
+	connect_agent();
+	say((struct guest_message){ .type = WIRE_HELLO });
+	name(ROOT, 7);
+	drain(1);
+}
+
+static int set_up(void **state)
+{
+	const struct hub_config config = { &host.spec, 1, .warn = warn };
+	const struct channel_spec *failed;
+
+	host = (typeof(host)){ "/tmp/hub.XXXXXX", { CHANNEL_LISTEN }, .sink = { take },
+			       .now = START, .agent = -1 };
+	assert_non_null(mkdtemp(host.folder));
+	snprintf(host.spec.path, sizeof(host.spec.path), "%s/socket", host.folder);
+	owners_init(&host.owners);
+	assert_int_equal(hub_open(&config, &failed, &host.hub), 0);
+	tell_vcpu(PTWHO_RECORD_VCPU, VM_ID, getpid());
+	return 0;
+}
+
+static int tear_down(void **state)
+{
+	close(host.agent);
+	hub_close(host.hub);
+	owners_done(&host.owners);
+	return rmdir(host.folder);
+}
+
+static void the_channel_decides_whose_names_they_are(void **state)
+{
+	greet();
+	assert_int_equal(owner(ROOT), 7);
+	assert_null(map_find(&host.owners.vms, &(uint64_t){ 99 }));
+	assert_int_equal(host.last_time, START);
+	assert_int_equal(host.troubles, 0);
+}
+
+static void a_peer_that_is_not_one_vm_is_refused(void **state)
+{
+	tell_vcpu(PTWHO_RECORD_VCPU, VM_ID + 1, getpid());
+	greet();
+	tell_vcpu(PTWHO_RECORD_VCPU_END, VM_ID + 1, getpid());
+	tell_vcpu(PTWHO_RECORD_VCPU_END, VM_ID, getpid());
+	tell_vcpu(PTWHO_RECORD_VCPU, VM_ID, getppid());
+	greet();
+	assert_int_equal(owner(ROOT), NO_ID);
+	assert_int_equal(host.troubles, 1u << GUEST_STRANGER);
+}
+
+static void a_second_agent_does_not_displace_the_first(void **state)
+{
+	int first;
+
+	greet();
+	first = dup(host.agent);
+	connect_agent();
+	say((struct guest_message){ .type = WIRE_HELLO });
+	drain(1);
+	assert_int_equal(owner(ROOT), 7);
+	assert_int_equal(host.troubles, 1u << GUEST_TWICE);
+	close(first);
+}
+
+static void a_stream_may_begin_with_leftovers_and_come_in_bytes(void **state)
+{
+	const struct guest_message space = { host.now + OFFSET, WIRE_SPACE,
+					     .space = { .space.root = ROOT, .pid = 8 } };
+	uint8_t bytes[2 * WIRE_MAX_MESSAGE] = "the end of an older message";
+	size_t size = 27;
+
+	size += wire_encode(&(struct guest_message){ .type = WIRE_HELLO }, bytes + size);
+	size += wire_encode(&space, bytes + size);
+	connect_agent();
+	for (size_t i = 0; i < size; i++) {
+		assert_int_equal(owner(ROOT), NO_ID);
+		assert_int_equal(write(host.agent, bytes + i, 1), 1);
+		drain(0);
+	}
+	assert_int_equal(owner(ROOT), 8);
+}
+
+static void any_flipped_bit_costs_the_names_until_the_agent_is_back(void **state)
+{
+	const struct guest_message space = { .type = WIRE_SPACE,
+					     .space = { .space.root = ROOT, .pid = 8 } };
+	uint8_t bytes[WIRE_MAX_MESSAGE] = {};
+
+	for (size_t bit = 0; bit < 8 * wire_encode(&space, bytes); bit++) {
+		greet();
+		assert_int_equal(owner(ROOT), 7);
+		bytes[bit / 8] ^= 1 << bit % 8;
+		assert_int_equal(write(host.agent, bytes, sizeof(bytes)), sizeof(bytes));
+		drain(20);
+		assert_int_equal(owner(ROOT), NO_ID);
+	}
+	assert_int_equal(host.troubles, 1u << GUEST_GARBAGE);
+}
+
+static void times_stay_in_the_recording_whatever_the_guest_says(void **state)
+{
+	struct dice dice = { 1 };
+
+	greet();
+	for (int i = 0; i < 2000; i++) {
+		uint64_t before = host.last_time;
+
+		say((struct guest_message){ dice_roll(&dice), WIRE_SPACE,
+					    .space = { .space.root = ROOT, .pid = i } });
+		drain(1);
+		assert_in_range(host.last_time, before, host.now);
+		assert_int_equal(owner(ROOT), i);
+	}
+}
+
+static void a_silent_agent_holds_the_horizon_only_so_long(void **state)
+{
+	greet();
+	drain(1900);
+	assert_int_equal(hub_horizon(host.hub), START);
+	drain(200);
+	assert_int_equal(hub_horizon(host.hub), host.now);
+	assert_int_equal(owner(ROOT), NO_ID);
+	assert_int_equal(host.last_time, START);
+	assert_int_equal(host.troubles, 1u << GUEST_SILENT);
+}
+
+static void the_table_is_bounded(void **state)
+{
+	greet();
+	for (int i = 1; i <= GUEST_MAX_SPACES; i++) {
+		name(ROOT + i * 0x1000ull, i);
+		if (i % 64 == 0)
+			drain(1);
+	}
+	assert_int_equal(owner(ROOT + (GUEST_MAX_SPACES - 1) * 0x1000ull), GUEST_MAX_SPACES - 1);
+	assert_int_equal(owner(ROOT + GUEST_MAX_SPACES * 0x1000ull), NO_ID);
+	name(ROOT, 9);
+	drain(1);
+	assert_int_equal(owner(ROOT), 9);
+	assert_int_equal(host.troubles, 1u << GUEST_OVERFULL);
+}
+
+static void connecting_again_does_not_renew_the_allowance(void **state)
+{
+	static const char filler[32 << 10];
+	size_t sent;
+
+	for (sent = 0; !(host.troubles & 1u << GUEST_FLOOD); sent += sizeof(filler)) {
+		assert_true(sent <= LINK_BURST_BYTES);
+		connect_agent();
+		assert_int_equal(write(host.agent, filler, sizeof(filler)), sizeof(filler));
+		close(host.agent);
+		host.agent = -1;
+		drain(0);
+	}
+	assert_true(sent > LINK_BURST_BYTES);
+	drain(1000);
+	greet();
+	assert_int_equal(owner(ROOT), 7);
+}
+
+static void a_dump_stands_alone(void **state)
+{
+	greet();
+	owners_forget(&host.owners);
+	tell_vcpu(PTWHO_RECORD_VCPU, VM_ID, getpid());
+	assert_int_equal(owner(ROOT), NO_ID);
+	assert_int_equal(hub_dump(host.hub, &host.sink), 0);
+	assert_int_equal(owner(ROOT), 7);
+
+	assert_int_equal(hub_conclude(host.hub, host.now, &host.sink, &host.sink), 0);
+	assert_int_equal(owner(ROOT), 7);
+	assert_int_equal(hub_conclude(host.hub, host.now, &host.sink, NULL), 0);
+	assert_int_equal(owner(ROOT), NO_ID);
+}
+
+static void nothing_is_kept_of_a_vm_that_has_ended(void **state)
+{
+	greet();
+	tell_vcpu(PTWHO_RECORD_VCPU_END, VM_ID, getpid());
+	assert_int_equal(map_count(&host.owners.vms), 0);
+	assert_int_equal(uplink_wait(host.agent, 0), -ENOTCONN);
+}
+
+#define CHECK_COMMAND(text, want_name, want_cid)              \
+	do {                                                  \
+		struct vmm_facts facts;                       \
+                                                              \
+		vmm_parse(text, sizeof(text), &facts);        \
+		assert_string_equal(facts.name, (want_name)); \
+		assert_int_equal(facts.cid, (want_cid));      \
+	} while (0)
+
+static void command_lines_name_their_vms(void **state)
+{
+	CHECK_COMMAND("qemu\0-name\0guest=web01,debug-threads=on\0-device\0"
+		      "{\"driver\":\"vhost-vsock-pci\",\"id\":\"vsock0\",\"guest-cid\":42}",
+		      "web01", 42);
+	CHECK_COMMAND("kvm\0-id\0"
+		      "100\0-name\0db,debug-threads=on",
+		      "db", 0);
+	CHECK_COMMAND("qemu\0--name\0process=p,guest=a,,b=c\0-device\0vhost-vsock-pci,guest-cid=3",
+		      "a,b=c", 3);
+	CHECK_COMMAND("firecracker\0--id\0i-1\0--api-sock\0/s", "i-1", 0);
+	CHECK_COMMAND("firecracker\0--id=i-2", "i-2", 0);
+	CHECK_COMMAND("qemu\0-name\0debug-threads=on", "", 0);
+	CHECK_COMMAND("qemu\0-name", "", 0);
+}
+
+#define HUB_TEST(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		HUB_TEST(the_channel_decides_whose_names_they_are),
+		HUB_TEST(a_peer_that_is_not_one_vm_is_refused),
+		HUB_TEST(a_second_agent_does_not_displace_the_first),
+		HUB_TEST(a_stream_may_begin_with_leftovers_and_come_in_bytes),
+		HUB_TEST(any_flipped_bit_costs_the_names_until_the_agent_is_back),
+		HUB_TEST(times_stay_in_the_recording_whatever_the_guest_says),
+		HUB_TEST(a_silent_agent_holds_the_horizon_only_so_long),
+		HUB_TEST(the_table_is_bounded),
+		HUB_TEST(connecting_again_does_not_renew_the_allowance),
+		HUB_TEST(a_dump_stands_alone),
+		HUB_TEST(nothing_is_kept_of_a_vm_that_has_ended),
+		cmocka_unit_test(command_lines_name_their_vms),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
