@@ -286,12 +286,18 @@ enum ptwho_leave {
  * thread's tid is -1, it is neither known nor traced.
  */
 #define PTWHO_SWITCH_UNSEEN (1u << 0)
+#define PTWHO_SWITCH_DELAY  (1u << 1) /* .delay is known */
 
 /* The record's pid and tid are those of the thread that leaves. */
 struct ptwho_switch {
 	struct ptwho_thread next;
 	__u32 leave;
 	__u32 flags;
+	/*
+	 * What this wait adds to the next thread's run delay. The scheduler's clock stands still
+	 * from a wake that preempts until its switch, so records' times would not tell.
+	 */
+	__u64 delay;
 };
 
 #define PTWHO_WAKE_NEW (1u << 0) /* for the first time, after its fork */

@@ -96,6 +96,26 @@ def test_people_and_spreadsheets_get_the_holder(story):
         (row["vm"], row["steal"], row["held_by"], row["held_time"]) for row in rows]
 
 
+def test_waits_are_as_long_as_the_scheduler_says(tmp_path):
+    def switch(time, thread, leave, delay):
+        host.add(SWITCH, time, thread.pack() + struct.pack("<IIQ", leave, 2, delay), 0,
+                 host.threads[0].ids)
+        host.threads[0] = thread
+        host.load(time, thread.root)
+
+    host = recorder(BATCH)
+    web, batch = Vm(host, WEB, "web01"), Vm(host, BATCH, "batch")
+    host.add(VCPU_STATE, -1, struct.pack("<iIII", WEB.pid, HALTED, 0, 0))
+    web.queue(1000)
+    batch.run(100, 1100, A, IO)
+    switch(1300, WEB, leave=0, delay=20)
+    switch(5000, BATCH, leave=1, delay=3980)
+    rows = vcpus(save(host, tmp_path))
+    assert parts(rows["web01"]) == [0, 3700, 6280, 0, 20]
+    assert holders(rows["web01"]) == [("batch", 20)]
+    assert (rows["batch"]["steal"], holders(rows["batch"])) == (3980, [("web01", 3980)])
+
+
 def test_a_vcpu_that_sleeps_throughout_has_a_row(tmp_path):
     host = recorder(MAKE)
     Vm(host, WEB, "web01")

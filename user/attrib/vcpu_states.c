@@ -1,114 +1,26 @@
 // SPDX-License-Identifier: MIT
 #include <errno.h>
-#include <stdlib.h>
 
 #include <asm/vmx.h>
 
 #include "attrib/owners.h"
-#include "attrib/vcpu_states.h"
+#include "attrib/queue_waits.h"
 #include "util/util.h"
 
-#define STILL_WAITING UINT64_MAX
-
-/* Waits that are over pile up while a CPU's trace is lost. Past this many, one span covers them. */
-#define MOST_ENDED_WAITS 64
-
-/* A time in a CPU's queue. It is kept until the CPU's spans have passed its end. */
-struct wait {
-	struct identity vcpu;
-	struct vcpu_interval interval;
-	struct wait *next;
-};
+/* The scheduler's account of a wait and ours differ by one way through schedule(), at most. */
+#define MOST_CORRECTION_NS NSEC_PER_MSEC
 
 struct vcpu_thread {
 	struct identity vcpu;
 	struct vcpu_interval open;
 	struct wait *wait;
-	bool halting; /* its last exit asked for sleep */
+	uint64_t ready_since;	     /* 0 if we did not see it become ready */
+	enum ptwho_run_state before; /* the state before the open one */
+	bool halting;		     /* its last exit asked for sleep */
 };
 
-static int tell_part(struct vcpu_states *states, struct wait *wait, uint64_t start, uint64_t end,
-		     const struct identity *holder)
+static int tell(struct vcpu_states *states, struct vcpu_interval interval)
 {
-	struct vcpu_interval part = wait->interval;
-
-	part.start = max_u64(part.start, start);
-	part.end = min_u64(part.end, end);
-	if (part.start >= part.end)
-		return 0;
-	wait->interval.start = part.end;
-	return states->stolen(states, &part, holder);
-}
-
-static int settle_waits(struct vcpu_states *states, uint32_t cpu, uint64_t start, uint64_t end,
-			const struct identity *holder)
-{
-	struct wait **link = &states->waits[cpu];
-	int err = 0;
-
-	while (*link && !err) {
-		struct wait *wait = *link;
-
-		err = holder ? tell_part(states, wait, start, end, holder) : 0;
-		if (wait->interval.end <= end) {
-			*link = wait->next;
-			free(wait);
-		} else {
-			link = &wait->next;
-		}
-	}
-	return err;
-}
-
-static int take_spans(struct listener *listener, const struct span *spans, size_t count)
-{
-	struct vcpu_states *states = container_of(listener, struct vcpu_states, listener);
-	int err = 0;
-
-	for (size_t i = 0; i < count && states->waits[spans[i].cpu] && !err; i++)
-		err = settle_waits(states, spans[i].cpu, spans[i].start, spans[i].end,
-				   spans[i].who);
-	return err;
-}
-
-static int limit_waits(struct vcpu_states *states, uint32_t cpu, uint64_t now)
-{
-	uint64_t start = 0, end = now;
-	size_t ended = 0;
-
-	for (const struct wait *wait = states->waits[cpu]; wait; wait = wait->next)
-		ended += wait->interval.end != STILL_WAITING;
-	if (ended <= MOST_ENDED_WAITS)
-		return 0;
-	if (analysis_clip(states->analysis, cpu, &start, &end) && end == now)
-		return settle_waits(states, cpu, start, end,
-				    analysis_running(states->analysis, cpu));
-	return settle_waits(states, cpu, 0, now, NULL);
-}
-
-static int begin_wait(struct vcpu_states *states, struct vcpu_thread *thread)
-{
-	uint32_t cpu = thread->open.cpu;
-	struct wait *wait;
-
-	if (!states->stolen || cpu >= PTWHO_MAX_CPUS)
-		return 0;
-	wait = malloc(sizeof(*wait));
-	if (!wait)
-		return -ENOMEM;
-	*wait = (struct wait){ thread->vcpu, thread->open, states->waits[cpu] };
-	wait->interval.vcpu = &wait->vcpu;
-	wait->interval.end = STILL_WAITING;
-	states->waits[cpu] = thread->wait = wait;
-	return limit_waits(states, cpu, thread->open.start);
-}
-
-static int cut(struct vcpu_states *states, struct vcpu_thread *thread, uint64_t time)
-{
-	struct vcpu_interval interval = thread->open;
-
-	interval.end = time;
-	thread->open.start = max_u64(thread->open.start, time);
 	if (!states->interval || interval.state == PTWHO_RUN_UNKNOWN ||
 	    interval.state == PTWHO_RUN_RUNNING ||
 	    !analysis_clip(states->analysis, interval.cpu, &interval.start, &interval.end) ||
@@ -117,17 +29,54 @@ static int cut(struct vcpu_states *states, struct vcpu_thread *thread, uint64_t 
 	return states->interval(states, &interval);
 }
 
+static int cut(struct vcpu_states *states, struct vcpu_thread *thread, uint64_t time)
+{
+	struct vcpu_interval interval = thread->open;
+
+	interval.end = time;
+	thread->open.start = max_u64(thread->open.start, time);
+	return tell(states, interval);
+}
+
 static int change(struct vcpu_states *states, struct vcpu_thread *thread, uint64_t time,
 		  enum ptwho_run_state state, uint32_t cpu)
 {
 	int err = cut(states, thread, time);
 
 	if (thread->wait)
-		thread->wait->interval.end = time;
+		wait_end(thread->wait, time);
 	thread->wait = NULL;
+	thread->ready_since = state == PTWHO_RUN_READY ? time : 0;
+	if (state != thread->open.state)
+		thread->before = thread->open.state;
 	thread->open.state = state;
 	thread->open.cpu = cpu;
-	return err ?: (state == PTWHO_RUN_READY ? begin_wait(states, thread) : 0);
+	if (err || state != PTWHO_RUN_READY || !states->stolen || cpu >= PTWHO_MAX_CPUS)
+		return err;
+	return wait_begin(states, &thread->open, &thread->wait);
+}
+
+/*
+ * Makes a wait as long as the scheduler says, which is also what the guest sees as steal. It counts
+ * the way from a wake to its switch not against the woken thread, but against the one it preempts.
+ */
+static int correct_wait(struct vcpu_states *states, struct vcpu_thread *thread, uint64_t time,
+			uint64_t delay)
+{
+	uint64_t since = thread->ready_since, seen = time - since;
+	struct vcpu_interval early = thread->open;
+
+	if (!since || time < since || delay == seen || delay > seen + MOST_CORRECTION_NS)
+		return 0;
+	if (delay < seen)
+		return change(states, thread, max_u64(since + delay, thread->open.start),
+			      thread->before, thread->open.cpu);
+
+	early.start = since - min_u64(since, delay - seen);
+	early.end = since;
+	if (thread->wait && analysis_clip(states->analysis, early.cpu, &early.start, &early.end))
+		wait_add_lead(thread->wait, early.start, early.end);
+	return tell(states, early);
 }
 
 static int drop(struct vcpu_states *states, struct vcpu_thread *thread, uint64_t time)
@@ -187,8 +136,11 @@ static int take_switch(struct vcpu_states *states, const struct ptwho_record *re
 			     leaving->halting ? PTWHO_RUN_HALTED : PTWHO_RUN_BLOCKED, record->cpu);
 
 	next = map_find(&states->threads, &news->next.tid);
-	return err || !next ? err :
-			      change(states, next, record->time, PTWHO_RUN_RUNNING, record->cpu);
+	if (!err && next && news->flags & PTWHO_SWITCH_DELAY)
+		err = correct_wait(states, next, record->time, news->delay);
+	if (!err && next)
+		err = change(states, next, record->time, PTWHO_RUN_RUNNING, record->cpu);
+	return err;
 }
 
 /* A thread may be woken before it has left its CPU, but it is moved only when it is ready. */
@@ -208,11 +160,14 @@ static int take_state(struct vcpu_states *states, uint64_t time,
 		      const struct ptwho_vcpu_state *news)
 {
 	struct vcpu_thread *thread = map_find(&states->threads, &news->tid);
+	int err;
 
 	if (!thread || thread->open.state != PTWHO_RUN_UNKNOWN || news->state > PTWHO_RUN_BLOCKED)
 		return 0;
 	thread->halting = news->state == PTWHO_RUN_HALTED;
-	return change(states, thread, time, news->state, news->cpu);
+	err = change(states, thread, time, news->state, news->cpu);
+	thread->ready_since = 0;
+	return err;
 }
 
 static void take_exit(struct vcpu_states *states, int32_t tid, const struct ptwho_vm_exit *exit)
@@ -291,15 +246,18 @@ int vcpu_states_cut(struct vcpu_states *states)
 	struct vcpu_thread *thread;
 	int err = 0;
 
-	map_for_each(&states->threads, thread)
+	map_for_each(&states->threads, thread) {
 		err = err ?: cut(states, thread, analysis_now(states->analysis));
+		if (!err && thread->wait)
+			err = wait_flush(states, thread->wait);
+	}
 	return err;
 }
 
 void vcpu_states_init(struct vcpu_states *states, struct analysis *analysis)
 {
 	memset(states, 0, sizeof(*states));
-	states->listener.spans = take_spans;
+	states->listener.spans = waits_take_spans;
 	states->listener.record = take_record;
 	states->listener.end = take_break;
 	states->analysis = analysis;
@@ -309,7 +267,6 @@ void vcpu_states_init(struct vcpu_states *states, struct analysis *analysis)
 
 void vcpu_states_done(struct vcpu_states *states)
 {
-	for (uint32_t cpu = 0; cpu < PTWHO_MAX_CPUS; cpu++)
-		settle_waits(states, cpu, 0, STILL_WAITING, NULL);
+	waits_clear(states);
 	map_clear(&states->threads);
 }

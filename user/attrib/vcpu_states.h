@@ -2,8 +2,9 @@
 /*
  * What each vCPU waits for while it is not running, as intervals. Only live vCPUs are kept.
  *
- * Steal is time in PTWHO_RUN_READY, as in the thread's run delay. A vCPU that polls while halted
- * is running. Time on CPUs that are not traced, and after lost sideband, is in no interval.
+ * Steal is time in PTWHO_RUN_READY, fitted to the thread's run delay: a preemption may add a short
+ * interval before the one that it began. A vCPU that polls while halted is running.
+ * Time on CPUs that are not traced, and after lost sideband, is in no interval.
  */
 #ifndef ATTRIB_VCPU_STATES_H
 #define ATTRIB_VCPU_STATES_H

@@ -44,7 +44,21 @@ struct signal_struct {
 	} live;
 };
 
+struct rq {
+	__u64 clock;
+};
+
+struct cfs_rq {
+	struct rq *rq;
+};
+
 struct task_struct {
+	struct {
+		struct cfs_rq *cfs_rq; /* with CONFIG_FAIR_GROUP_SCHED, for a thread of any class */
+	} se;
+	struct {
+		__u64 last_queued;
+	} sched_info;
 	struct thread_info thread_info;
 	struct hlist_node pid_links[1];
 	int on_cpu;

@@ -140,6 +140,18 @@ static __always_inline enum ptwho_leave why_it_leaves(bool preempted, unsigned i
 	return state & TASK_DEAD ? PTWHO_LEAVE_DEAD : PTWHO_LEAVE_BLOCKED;
 }
 
+/* The sum that sched_info_arrive() is about to do. */
+static __always_inline void note_delay(struct ptwho_switch *change, const struct task_struct *next)
+{
+	change->flags = 0;
+	change->delay = 0;
+	if (!bpf_core_field_exists(next->se.cfs_rq) ||
+	    !bpf_core_field_exists(next->sched_info.last_queued) || !next->sched_info.last_queued)
+		return;
+	change->flags = PTWHO_SWITCH_DELAY;
+	change->delay = BPF_CORE_READ(next, se.cfs_rq, rq, clock) - next->sched_info.last_queued;
+}
+
 SEC("tp_btf/sched_switch")
 int BPF_PROG(on_switch, bool preempted, struct task_struct *prev, struct task_struct *next)
 {
@@ -154,7 +166,7 @@ int BPF_PROG(on_switch, bool preempted, struct task_struct *prev, struct task_st
 		return 0;
 	describe_thread(&change->next, next, HOT);
 	change->leave = why_it_leaves(preempted, prev->__state);
-	change->flags = 0;
+	note_delay(change, next);
 	lane_end(lane);
 	return 0;
 }
