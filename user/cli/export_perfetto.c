@@ -18,7 +18,8 @@ static void warn(const struct study *study, uint64_t slices)
 			" slices may be more than Perfetto's viewer can load, which is about %d million; export less with --from, --to, --vm or --cpus, or open it through 'trace_processor --httpd'",
 			slices, MOST_VIEWABLE_SLICES / 1000000);
 	if (!(host->flags & PTWHO_HOST_HAS_CLOCK) && !host->tsc_khz)
-		cli_warning("the TSC's frequency is not known, so each tick is shown as 1 ns; give --tsc-khz");
+		cli_warning(
+			"the TSC's frequency is not known, so each tick is shown as 1 ns; give --tsc-khz");
 }
 
 int export_perfetto(struct export *export)

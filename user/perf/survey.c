@@ -191,12 +191,14 @@ static int take_step(struct lane_visitor *visitor, const struct step *step)
 static int poll_lane(struct survey *survey, struct lane *lane)
 {
 	const struct runs *runs = map_find(&survey->runs, &lane->cpu);
+	int err;
 
 	survey->run = runs ? runs->runs : NULL;
 	survey->last_run = runs ? runs->runs + runs->count - 1 : NULL;
 	survey->time = survey->root = survey->vmcs = 0;
 	survey->visitor = (struct lane_visitor){ .step = take_step };
-	return perf_date_lane(survey->recording, lane, &survey->visitor);
+	err = perf_date_lane(survey->recording, lane, &survey->visitor);
+	return err ?: vote_until(survey, lane->end);
 }
 
 /* Adds each user half's votes to its kernel half's. */

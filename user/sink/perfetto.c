@@ -12,7 +12,9 @@
 #define OUR_SEQUENCE 1
 
 /* Field numbers and values from Perfetto's perfetto_trace.proto. */
-enum { TRACE_PACKET = 1 };
+enum {
+	TRACE_PACKET = 1
+};
 enum {
 	PACKET_CLOCK_SNAPSHOT = 6,
 	PACKET_TIMESTAMP = 8,
@@ -23,22 +25,70 @@ enum {
 	PACKET_DEFAULTS = 59,
 	PACKET_TRACK_DESCRIPTOR = 60,
 };
-enum { STATE_CLEARED = 1, NEEDS_STATE = 2 };
-enum { DEFAULT_CLOCK_ID = 58 };
-enum { SNAPSHOT_CLOCKS = 1, SNAPSHOT_PRIMARY = 2 };
-enum { CLOCK_ID = 1, CLOCK_TIMESTAMP = 2 };
-enum { BUILTIN_REALTIME = 1, BUILTIN_MONOTONIC = 3 };
-enum { TRACK_UUID = 1, TRACK_NAME = 2, TRACK_PARENT = 5, TRACK_ORDERING = 11, TRACK_RANK = 12 };
-enum { ORDER_EXPLICIT = 3 };
-enum { EVENT_CATEGORY = 3, EVENT_ARG = 4, EVENT_TYPE = 9, EVENT_NAME = 10, EVENT_TRACK = 11 };
-enum { SLICE_BEGIN = 1, SLICE_END = 2 };
-enum { ARG_NAME = 1, ARG_BOOL = 2, ARG_INT = 4, ARG_POINTER = 7 };
-enum { INTERNED_CATEGORY = 1, INTERNED_NAME = 2, INTERNED_ARG_NAME = 3 };
-enum { WORD_ID = 1, WORD_TEXT = 2 };
+enum {
+	STATE_CLEARED = 1,
+	NEEDS_STATE = 2
+};
+enum {
+	DEFAULT_CLOCK_ID = 58
+};
+enum {
+	SNAPSHOT_CLOCKS = 1,
+	SNAPSHOT_PRIMARY = 2
+};
+enum {
+	CLOCK_ID = 1,
+	CLOCK_TIMESTAMP = 2
+};
+enum {
+	BUILTIN_REALTIME = 1,
+	BUILTIN_MONOTONIC = 3
+};
+enum {
+	TRACK_UUID = 1,
+	TRACK_NAME = 2,
+	TRACK_PARENT = 5,
+	TRACK_ORDERING = 11,
+	TRACK_RANK = 12
+};
+enum {
+	ORDER_EXPLICIT = 3
+};
+enum {
+	EVENT_CATEGORY = 3,
+	EVENT_ARG = 4,
+	EVENT_TYPE = 9,
+	EVENT_NAME = 10,
+	EVENT_TRACK = 11
+};
+enum {
+	SLICE_BEGIN = 1,
+	SLICE_END = 2
+};
+enum {
+	ARG_NAME = 1,
+	ARG_BOOL = 2,
+	ARG_INT = 4,
+	ARG_POINTER = 7
+};
+enum {
+	INTERNED_CATEGORY = 1,
+	INTERNED_NAME = 2,
+	INTERNED_ARG_NAME = 3
+};
+enum {
+	WORD_ID = 1,
+	WORD_TEXT = 2
+};
 
 struct key {
 	uint64_t scope, id;
 	struct label name;
+};
+
+struct literal {
+	uint64_t table;
+	const char *address;
 };
 
 static struct key make_key(uint64_t scope, uint64_t id, const char *name)
@@ -101,21 +151,26 @@ static void clear_words(struct perfetto *writer)
 		message_nest(&packet, PACKET_DEFAULTS, &defaults);
 	}
 	write_packet(writer, &packet, STATE_CLEARED);
-	map_clear(&writer->words);
+	map_clear(&writer->names);
+	map_clear(&writer->literals);
 }
 
 /* The number that stands for @text from now on, or 0 if memory ran out. */
 static uint64_t intern(struct perfetto *writer, unsigned int table, const char *text)
 {
-	struct key key = make_key(table, 0, text);
-	uint64_t *id = map_get(&writer->words, &key);
+	uint64_t *id;
+
+	if (table == INTERNED_NAME)
+		id = map_get(&writer->names, make_key(0, 0, text).name.text);
+	else
+		id = map_get(&writer->literals, &(struct literal){ table, text });
 
 	if (id && !*id) {
 		MESSAGE(packet);
 		MESSAGE(interned);
 		MESSAGE(word);
 
-		*id = map_count(&writer->words);
+		*id = map_count(&writer->names) + map_count(&writer->literals);
 		message_number(&word, WORD_ID, *id);
 		add_name(&word, WORD_TEXT, text);
 		message_nest(&interned, table, &word);
@@ -232,7 +287,7 @@ int perfetto_begin(struct perfetto *writer, struct perfetto_track *track, uint64
 		return -ENOMEM;
 	if (!writer->slices && has_clock(writer))
 		write_clocks(writer, time);
-	if (!writer->slices++ || map_count(&writer->words) >= MOST_REMEMBERED)
+	if (!writer->slices++ || map_count(&writer->names) >= MOST_REMEMBERED)
 		clear_words(writer);
 
 	err = add_word(writer, &event, EVENT_CATEGORY, INTERNED_CATEGORY, slice->category);
@@ -273,7 +328,8 @@ void perfetto_init(struct perfetto *writer, FILE *file, const struct ptwho_host 
 		.host = host,
 		.groups = MAP_OF(struct key, struct perfetto_track),
 		.tracks = MAP_OF(struct key, struct perfetto_track),
-		.words = MAP_OF(struct key, uint64_t),
+		.names = MAP_OF(struct label, uint64_t),
+		.literals = MAP_OF(struct literal, uint64_t),
 	};
 }
 
@@ -291,5 +347,6 @@ void perfetto_done(struct perfetto *writer)
 {
 	map_clear(&writer->groups);
 	map_clear(&writer->tracks);
-	map_clear(&writer->words);
+	map_clear(&writer->names);
+	map_clear(&writer->literals);
 }

@@ -19,19 +19,19 @@ struct perfetto_track {
 };
 
 enum perfetto_arg_kind {
-	ARG_ID, /* left out if it is NO_ID */
+	ARG_ID,	     /* left out if it is NO_ID */
 	ARG_ADDRESS, /* left out if it is NO_ADDRESS */
-	ARG_FLAG, /* left out if it is 0 */
+	ARG_FLAG,    /* left out if it is 0 */
 };
 
 struct perfetto_arg {
-	const char *name;
+	const char *name; /* a string literal */
 	enum perfetto_arg_kind kind;
 	int64_t value;
 };
 
 struct perfetto_slice {
-	const char *category;
+	const char *category; /* a string literal */
 	const char *name;
 	struct perfetto_arg args[PERFETTO_MOST_ARGS]; /* up to the first without a name */
 };
@@ -40,7 +40,7 @@ struct perfetto_slice {
 struct perfetto {
 	FILE *file;
 	const struct ptwho_host *host;
-	struct map groups, tracks, words;
+	struct map groups, tracks, names, literals;
 	uint64_t last_uuid, next_sweep;
 	uint64_t slices;
 };
@@ -53,8 +53,8 @@ void perfetto_finish(struct perfetto *writer);
 void perfetto_done(struct perfetto *writer);
 
 /*
- * Finds or adds a group of tracks. Those of one name and parent differ by @id, which also sorts them.
- * Returns its uuid, or 0 if memory ran out. A @parent of 0 is the top.
+ * Finds or adds a group of tracks. Those of one name and parent differ by @id, which also sorts
+ * them. Returns its uuid, or 0 if memory ran out. A @parent of 0 is the top.
  */
 uint64_t perfetto_group(struct perfetto *writer, uint64_t parent, const char *name, uint64_t id);
 

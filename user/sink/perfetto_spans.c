@@ -4,7 +4,12 @@
 #include "util/util.h"
 
 /* In the order in which they are shown. The guest's processes come after all vCPUs. */
-enum vcpu_track { VCPU_RUNS, VCPU_WAITS, VCPU_EXITS, VCPU_TRACKS };
+enum vcpu_track {
+	VCPU_RUNS,
+	VCPU_WAITS,
+	VCPU_EXITS,
+	VCPU_TRACKS
+};
 
 #define FIRST_PROCESS_TRACK (1ull << 32)
 
@@ -122,7 +127,8 @@ static int draw_wait(struct vcpu_states *states, const struct vcpu_interval *int
 		return 0;
 	return perfetto_slice(
 		spans->writer, vcpu_track(spans->writer, interval->vcpu, VCPU_WAITS), start, end,
-		&(struct perfetto_slice){ "wait", name, { { "cpu", ARG_ID, (int32_t)interval->cpu } } });
+		&(struct perfetto_slice){
+			"wait", name, { { "cpu", ARG_ID, (int32_t)interval->cpu } } });
 }
 
 static bool is_selected(const struct selection *selection, const struct vm_exit *exit)
