@@ -40,6 +40,12 @@ void cli_note(const char *format, ...) printf_like(1);
 /* If standard error is the journal, later lines carry its priorities instead of our name. */
 void cli_detect_journal(void);
 
+/*
+ * Shows @text on the terminal until the next call, message or result takes its place; NULL only
+ * wipes it. Nothing is shown once results have begun to appear, or from the background.
+ */
+void cli_status(const char *text);
+
 /* Points to the command's --help, and exits with EXIT_USAGE. */
 _Noreturn void cli_usage_error(const struct command *command, const char *format, ...)
 	printf_like(2);

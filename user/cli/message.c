@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: MIT
 #include <stdarg.h>
+#include <stdbool.h>
 #include <stdio.h>
+#include <stdio_ext.h>
+#include <sys/stat.h>
+#include <unistd.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <syslog.h>
@@ -10,6 +14,39 @@
 #include "util/text.h"
 
 #define MESSAGE_BYTES 2048
+#define WIPE_LINE     "\r\033[K"
+
+static bool status_shown;
+
+/*
+ * Where standard output is the terminal too, a wipe is left waiting in its buffer, so that
+ * whatever is printed next clears the status first.
+ */
+static bool wipe_queued;
+
+/* stdio allocates a stream's buffer at its first use. Results that go to a file disturb nobody. */
+static bool results_are_showing(void)
+{
+	struct stat status;
+
+	if (wipe_queued)
+		return __fpending(stdout) != sizeof(WIPE_LINE) - 1;
+	return __fbufsize(stdout) && !fstat(STDOUT_FILENO, &status) &&
+	       (S_ISFIFO(status.st_mode) || isatty(STDOUT_FILENO));
+}
+
+void cli_status(const char *text)
+{
+	bool was_shown = status_shown, overtaken = results_are_showing();
+
+	status_shown = text && !overtaken && tcgetpgrp(STDERR_FILENO) == getpgrp();
+	if (status_shown)
+		fprintf(stderr, WIPE_LINE "ptwho: %s", text);
+	else if (was_shown && !(wipe_queued && overtaken))
+		fputs(WIPE_LINE, stderr);
+	if (status_shown && !wipe_queued && isatty(STDOUT_FILENO))
+		wipe_queued = fputs(WIPE_LINE, stdout) >= 0;
+}
 
 static bool to_journal;
 
@@ -32,6 +69,8 @@ __attribute__((format(printf, 2, 0))) static void say(int priority, const char *
 	char text[MESSAGE_BYTES], clean[TEXT_CLEAN_BYTES(MESSAGE_BYTES)];
 
 	vsnprintf(text, sizeof(text), format, arguments);
+	if (status_shown)
+		cli_status(NULL);
 	/* Keeps the order of results and messages where both go to one place. */
 	fflush(stdout);
 	text_clean(clean, sizeof(clean), text, sizeof(text), true);

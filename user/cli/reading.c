@@ -220,6 +220,7 @@ static int read_one(struct reading *reading, struct record_sink *sink)
 
 	if (fd < 0)
 		return reading_explain(reading, reading->path, -errno);
+	progress_follow(&reading->progress, fd);
 	err = input_read(fd, &reading->raw, sink, &reading->input);
 	if (!is_stdin(reading))
 		close(fd);
@@ -238,9 +239,11 @@ int reading_run(struct reading *reading, struct record_sink *sink)
 	struct guest_replay guests;
 	int status;
 
-	guest_replay_init(&guests, &reading->guest_tables, sink);
+	guest_replay_init(&guests, &reading->guest_tables,
+			  progress_begin(&reading->progress, &reading->input, sink));
 	status = series_is_needed(reading) ? series_run(reading, &guests.sink) :
 					     read_one(reading, &guests.sink);
+	progress_end(&reading->progress);
 	if (!status)
 		warn_of_unused_tables(&reading->guest_tables);
 	if (!status && guests.last_vm.flags & PTWHO_VM_SHADOW_PAGING)

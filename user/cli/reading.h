@@ -3,6 +3,7 @@
 #ifndef CLI_READING_H
 #define CLI_READING_H
 
+#include "cli/progress.h"
 #include "cli/select_options.h"
 #include "guest/table.h"
 #include "source/input.h"
@@ -19,6 +20,7 @@ struct reading {
 	struct guest_tables guest_tables;
 	struct raw_options raw;
 	struct input_state input;
+	struct progress progress;
 	bool quiet; /* another pass will give the warnings */
 	bool lossy; /* part of the input was lost, and a warning has said so */
 };

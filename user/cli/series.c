@@ -22,6 +22,7 @@ struct member {
 	struct capture_extent extent;
 	bool listed; /* found in a directory, so a collector may be writing or deleting it */
 	time_t changed;
+	uint64_t size;
 };
 
 struct series {
@@ -51,6 +52,7 @@ static int measure(const char *path, struct member *member)
 	if (!err)
 		err = S_ISREG(status.st_mode) ? capture_extent(fd, &member->extent) : -EBADMSG;
 	member->changed = status.st_mtime;
+	member->size = status.st_size;
 	if (fd >= 0)
 		close(fd);
 	return err;
@@ -176,6 +178,7 @@ static int read_member(struct series *series, const struct member *member, uint6
 	if (input.fd < 0)
 		return reading_explain(reading, member->path, -errno);
 
+	progress_follow(&reading->progress, input.fd);
 	if (from > to_date(member, member->extent.first))
 		input.offset = capture_find(input.fd, from - member->extent.host.realtime_offset);
 	err = lseek(input.fd, (off_t)input.offset, SEEK_SET) < 0 ?
@@ -195,6 +198,12 @@ static int read_member(struct series *series, const struct member *member, uint6
 	return 0;
 }
 
+static bool overlaps(const struct member *member, uint64_t from, uint64_t to)
+{
+	return to_date(member, member->extent.last) >= from &&
+	       to_date(member, member->extent.first) < to;
+}
+
 static int read_members(struct series *series, struct record_sink *sink)
 {
 	struct reading *reading = series->reading;
@@ -205,12 +214,15 @@ static int read_members(struct series *series, struct record_sink *sink)
 
 	if (status)
 		return status;
+	for (size_t i = 0; i < series->count; i++) {
+		if (overlaps(&series->members[i], from, to))
+			reading->progress.total += series->members[i].size;
+	}
 	splice = cli_need(splice_new(sink));
 	for (size_t i = 0; i < series->count && !status && !enough; i++) {
 		const struct member *member = &series->members[i];
 
-		if (to_date(member, member->extent.last) < from ||
-		    to_date(member, member->extent.first) >= to)
+		if (!overlaps(member, from, to))
 			continue;
 		if (!begun)
 			move_selection(&reading->selection, &series->members[0], member);
