@@ -9,7 +9,7 @@ ALL_CPPFLAGS = -D_GNU_SOURCE -DPTWHO_VERSION='"$(VERSION)"' -Iinclude -Iuser -is
 	$(CPPFLAGS)
 ALL_CFLAGS = -std=gnu11 -fPIC -fno-semantic-interposition -pthread $(WARNINGS) $(CFLAGS)
 LIB_LIBS := -lbpf -lelf -lzstd -lz -lcsv
-CLI_LIBS := -linih -lsystemd
+CLI_LIBS := -lncursesw -ltinfo -linih -lsystemd
 
 BPF_SOURCES := $(wildcard user/*/bpf/*.bpf.c)
 LIB_SOURCES := $(filter-out user/cli/%,$(wildcard user/*/*.c))

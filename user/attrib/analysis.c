@@ -48,6 +48,7 @@ struct analysis {
 	struct scene scene;
 	struct map guest_tscs; /* the latest news, for the clocks, which run ahead of .now */
 	struct selection *selection;
+	struct analysis_alarm *alarm;
 	struct cpu *cpus[PTWHO_MAX_CPUS];
 	struct cpu *first_cpu;
 
@@ -189,7 +190,7 @@ static int take_next_steps(struct analysis *analysis, uint64_t limit)
 }
 
 /* Takes everything up to and including @limit. */
-static int take_until(struct analysis *analysis, uint64_t limit)
+static int take_through(struct analysis *analysis, uint64_t limit)
 {
 	const struct heap *sideband = &analysis->sideband, *cpus = &analysis->cpus_with_steps;
 	int err = 0;
@@ -205,6 +206,19 @@ static int take_until(struct analysis *analysis, uint64_t limit)
 	}
 	analysis->now = max_u64(analysis->now, min_u64(limit, analysis->newest));
 	return err;
+}
+
+/* The same, with a stop at each alarm on the way. */
+static int take_until(struct analysis *analysis, uint64_t limit)
+{
+	struct analysis_alarm *alarm = analysis->alarm;
+	int err = 0;
+
+	while (!err && alarm && alarm->time <= limit && alarm->time < analysis->newest)
+		err = take_through(analysis, alarm->time) ?:
+			      alarm->ring(alarm, min_u64(heap_time(&analysis->sideband),
+							 heap_time(&analysis->cpus_with_steps)));
+	return err ?: take_through(analysis, limit);
 }
 
 /* The time that every traced CPU has reached, or UINT64_MAX if none is traced. */
@@ -432,6 +446,11 @@ int analysis_finish(struct analysis *analysis)
 int analysis_cut(struct analysis *analysis)
 {
 	return cut_all(analysis, analysis->now);
+}
+
+void analysis_set_alarm(struct analysis *analysis, struct analysis_alarm *alarm)
+{
+	analysis->alarm = alarm;
 }
 
 uint64_t analysis_now(const struct analysis *analysis)

@@ -70,6 +70,17 @@ int analysis_finish(struct analysis *analysis);
 /* For live totals: ends each CPU's open span at analysis_now(), and opens the next. */
 int analysis_cut(struct analysis *analysis);
 
+/*
+ * For totals of exact intervals: stops when analysis_now() is .time. The call is no listener's, so
+ * it may cut. It must move .time on, or fail. Nothing that is held happens before @next.
+ */
+struct analysis_alarm {
+	uint64_t time; /* UINT64_MAX for never */
+	int (*ring)(struct analysis_alarm *alarm, uint64_t next);
+};
+
+void analysis_set_alarm(struct analysis *analysis, struct analysis_alarm *alarm);
+
 /* The time up to which everything has been taken. */
 uint64_t analysis_now(const struct analysis *analysis);
 

@@ -11,6 +11,7 @@
 	X(record) \
 	X(collect) \
 	X(snapshot) \
+	X(top) \
 	X(report) \
 	X(timeline) \
 	X(events) \
