@@ -19,7 +19,7 @@ static struct ptwho_reader *reader;
 static void on_interrupt(int number)
 {
 	(void)number;
-	ptwho_reader_stop(reader);
+	ptwho_reader_stop(reader); /* NOLINT(bugprone-signal-handler): it only sets a flag */
 }
 
 static int on_event(void *user, const struct ptwho_event *event)

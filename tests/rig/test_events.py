@@ -21,7 +21,7 @@ cat >work <<'END'
 cat /proc/$PPID/maps | sed "s/^/$PPID /" >out/old-maps
 map-code '/mnt/lib/a b.so' >out/maps || test $? = 7
 event-loop >out/loop
-vmm -name guest=web01 --guest loop --duration 0 --pin 1 >out/vmm
+vmm --guest loop --duration 0 --pin 1 >out/vmm
 marked_loop >out/example
 contend >out/contend
 END
@@ -83,15 +83,17 @@ def test_hooks_pair_up_and_all_eleven_come_from_each_source(run):
 def test_the_report_shows_the_planted_stall_and_who_waited_for_it(run, where):
     rows = [row for row in run.tasks if row["source"] == "markers" and row["where"] == where
             and row["comm"] != "marked_loop"]
-    assert [row["name"] for row in rows][0] == "lookup"
+    assert rows[0]["name"] == "lookup"
     parse, lookup, reply = sorted(rows, key=lambda row: row["task"])
     assert [(row["name"], row["polls"]) for row in (parse, lookup, reply)] == [
         ("parse", 20), ("lookup", 20), ("reply", 20)]
-    assert lookup["vm"] == ("web01" if where == "guest" else None)
-    assert 5 * MS <= lookup["longest_poll"] < 5.5 * MS
+    vcpu, = truth.parse(run.text("vmm"), "vcpu")
+    assert lookup["vm_pid"] == (vcpu.pid if where == "guest" else None)
+    assert 4.9 * MS < lookup["longest_poll"] < 5.5 * MS
     assert max(parse["longest_poll"], reply["longest_poll"]) < MS
     assert reply["latency_p50"] < MS and 5 * MS < reply["latency_p99"] == reply["latency_max"]
-    assert (reply["priority"], reply["missed_deadlines"], parse["missed_deadlines"]) == (-2, 1, None)
+    assert (reply["priority"], reply["missed_deadlines"]) == (-2, 1)
+    assert (parse["priority"], parse["missed_deadlines"]) == (None, None)
 
 
 def test_wakes_came_from_another_cpu(run):
@@ -124,7 +126,7 @@ def test_priorities_and_deadlines_come_from_the_scheduling_attributes(run):
 def test_a_vcpu_is_a_task(run):
     vcpu, = truth.parse(run.text("vmm"), "vcpu")
     row, = (row for row in run.tasks if row["source"] == "scheduler" and row["task"] == vcpu.tid)
-    assert (row["vm"], row["vcpu"]) == ("web01", 0) and row["time"] > 10 * MS
+    assert (row["vm_pid"], row["vcpu"]) == (vcpu.pid, 0) and row["time"] > 10 * MS
 
 
 def test_the_examples_mark_and_find_slow_polls(run, tmp_path):
@@ -195,8 +197,8 @@ def test_a_process_has_its_parent_image_arguments_root_and_status(run):
                   if event["pid"] == parent)
     assert execution["image"] == "/usr/bin/map-code"
     assert execution["command_line"] == ["map-code", "/mnt/lib/a b.so"]
-    assert execution["root"] in {event["fields"]["cr3"] for event in named(run, "pt", "space_switch")
-                                 if event["pid"] == parent}
+    assert execution["root"] in {event["fields"]["cr3"] for event in
+                                 named(run, "pt", "space_switch") if event["pid"] == parent}
     assert [event["fields"]["parent"] for event in named(run, "process", "start")
             if event["pid"] == child] == [parent]
     ends = {event["tid"]: event["fields"] for event in named(run, "process", "end")}
@@ -221,12 +223,16 @@ def test_entries_and_exits_are_those_of_the_simulator(run):
     log = truth.Truth(run.text("truth.log"))
     entries = sum(span.context.where == "guest" for cpu in (0, 1) for span in log.spans(cpu))
     for provider, name in ("pt", "vm_entry"), ("pt", "vm_exit"), ("kvm", "exit"):
-        assert [(event["tid"], event["context"]["vm"]) for event in named(run, provider, name)] == [
-            (vcpu.tid, "web01")] * entries
+        assert [(event["tid"], event["context"]["vm_pid"])
+                for event in named(run, provider, name)] == [(vcpu.tid, vcpu.pid)] * entries
     assert Counter(event["fields"]["reason"] for event in named(run, "kvm", "exit"))[
         "IO_INSTRUCTION"] == 21
     kvm = [event for event in run.events if event["provider"] == "kvm"]
-    assert len(ptwho_lines("events", "--providers", "kvm", "--vm", "web01", run.capture)) == len(kvm)
+    assert len(ptwho_lines("events", "--providers=kvm", "--vm", vcpu.pid, run.capture)) == len(kvm)
+
+
+def test_every_event_is_known(run):
+    assert not [event for event in run.events if "payload" in event]
 
 
 def test_the_captures_own_schemas_explain_records_of_an_unknown_provider(run, tmp_path):

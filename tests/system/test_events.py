@@ -56,8 +56,8 @@ def test_the_trace_and_the_sideband_of_all_cpus_come_in_time_order():
 
 
 def test_fields_and_additions():
-    listed = {event["time"] - 10**9: event for event in events(busy_host(), "--context", "--samples",
-                                                               "--providers=pt")}
+    listed = {event["time"] - 10**9: event
+              for event in events(busy_host(), "--context", "--samples", "--providers=pt")}
     assert listed[30]["fields"] == {"value": "0x12345678", "size": 4}
     assert listed[70]["fields"] == {"kind": "entry", "state": 5, "substate": 1, "payload": "0x5100"}
     switch = listed[40]

@@ -92,6 +92,7 @@ static const struct ptwho_schema stored[] = {
 	       NAMED("next_comm", ptwho_switch, next.comm, TEXT)),
 	SCHEMA(WAKE, "task", "wake", INFO, VERBOSE, NAMED("queue", ptwho_wake, cpu, UNSIGNED),
 	       FIELD(ptwho_wake, flags, HEX)),
+	SCHEMA(MIGRATE, "task", "migrate", INFO, VERBOSE, NAMED("queue", ptwho_wake, cpu, UNSIGNED)),
 	SCHEMA(ATTRIBUTES, "task", "attributes", INFO, INFO,
 	       CHOICE(ptwho_attributes, policy, POLICY), FIELD(ptwho_attributes, priority, SIGNED),
 	       FIELD(ptwho_attributes, runtime, UNSIGNED),

@@ -37,6 +37,7 @@ static void find_subject(struct ptwho_event *event, const struct ptwho_record *r
 	case PTWHO_RECORD_FORK:
 	case PTWHO_RECORD_RENAME:
 	case PTWHO_RECORD_WAKE:
+	case PTWHO_RECORD_MIGRATE:
 	case PTWHO_RECORD_ATTRIBUTES:
 		pid = data.as.thread.pid; /* each of these begins with the two */
 		tid = data.as.thread.tid;

@@ -279,7 +279,8 @@ static uint32_t copy_frames(uint64_t *to, const __u64 *from)
 static bool is_traffic(unsigned int type)
 {
 	return type == PTWHO_RECORD_SWITCH || type == PTWHO_RECORD_WAKE ||
-	       type == PTWHO_RECORD_CPU_IDLE || type == PTWHO_RECORD_VM_EXIT;
+	       type == PTWHO_RECORD_MIGRATE || type == PTWHO_RECORD_CPU_IDLE ||
+	       type == PTWHO_RECORD_VM_EXIT;
 }
 
 static int put_sideband(struct event_stream *stream, const struct ptwho_record *record,

@@ -35,6 +35,17 @@ struct mount {
 	struct vfsmount mnt;
 };
 
+/* It counts the times that mmap_lock was held for writing. Its type changed in 6.14. */
+struct mm_struct___counted {
+	int mm_lock_seq;
+};
+
+struct mm_struct___sequenced {
+	struct seqcount {
+		unsigned int sequence;
+	} mm_lock_seq;
+};
+
 #pragma clang attribute pop
 
 struct bpf_iter__task_vma {
@@ -49,6 +60,19 @@ struct {
 	struct ptwho_record record;
 	struct draft_image draft;
 } dumped;
+
+struct load {
+	__u64 start, end;
+	__s64 lock_round;
+};
+
+/* Each address space's latest, by its id. */
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, 16384);
+	__uint(key_size, sizeof(__u64));
+	__uint(value_size, sizeof(struct load));
+} loads SEC(".maps");
 
 struct walk {
 	struct draft_image *draft;
@@ -147,14 +171,52 @@ static __always_inline __s32 current_pid(void)
 	return (__s32)(bpf_get_current_pid_tgid() >> 32);
 }
 
+/* -1 on a kernel that does not count. */
+static __always_inline __s64 lock_round(const void *mm)
+{
+	const struct mm_struct___sequenced *sequenced = mm;
+	const struct mm_struct___counted *counted = mm;
+
+	if (bpf_core_field_exists(sequenced->mm_lock_seq.sequence))
+		return BPF_CORE_READ(sequenced, mm_lock_seq.sequence);
+	if (bpf_core_field_exists(counted->mm_lock_seq))
+		return (__u32)BPF_CORE_READ(counted, mm_lock_seq);
+	return -1;
+}
+
+static __always_inline __u64 describe_load(struct load *load, const struct vm_area_struct *vma)
+{
+	const struct mm_struct *mm = BPF_CORE_READ(vma, vm_mm);
+
+	load->start = BPF_CORE_READ(vma, vm_start);
+	load->end = BPF_CORE_READ(vma, vm_end);
+	load->lock_round = lock_round(mm);
+	return BPF_CORE_READ(mm, context.ctx_id);
+}
+
+/* Since 6.12, MAP_FIXED frees what it has replaced only after it has told of the new mapping. */
+static __always_inline bool is_replaced(const struct vm_area_struct *vma)
+{
+	struct load old;
+	__u64 space = describe_load(&old, vma);
+	const struct load *latest = bpf_map_lookup_elem(&loads, &space);
+
+	return latest && latest->lock_round >= 0 && latest->lock_round == old.lock_round &&
+	       latest->start <= old.start && old.end <= latest->end;
+}
+
 /* The kernel calls this for perf, listening or not, at every mmap, mprotect and exec. */
 SEC("fentry/perf_event_mmap")
 int BPF_PROG(on_map, struct vm_area_struct *vma)
 {
 	struct draft_image *draft;
+	struct load load;
+	__u64 space;
 
 	if (!is_code(vma))
 		return 0;
+	space = describe_load(&load, vma);
+	bpf_map_update_elem(&loads, &space, &load, BPF_ANY);
 	if (with_stacks)
 		send_stack(ctx, PTWHO_RECORD_IMAGE_LOAD);
 	draft = ring_begin(PTWHO_RECORD_IMAGE_LOAD, sizeof(*draft));
@@ -176,7 +238,8 @@ int BPF_PROG(on_unmap, struct vm_area_struct *vma)
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct ptwho_image *image;
 
-	if (!is_code(vma) || BPF_CORE_READ(vma, vm_mm) != BPF_CORE_READ(task, mm))
+	if (!is_code(vma) || BPF_CORE_READ(vma, vm_mm) != BPF_CORE_READ(task, mm) ||
+	    is_replaced(vma))
 		return 0;
 	if (with_stacks)
 		send_stack(ctx, PTWHO_RECORD_IMAGE_UNLOAD);
