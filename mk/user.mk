@@ -8,7 +8,7 @@ WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wundef -Wvla -Wstrict-prototypes 
 ALL_CPPFLAGS = -D_GNU_SOURCE -DPTWHO_VERSION='"$(VERSION)"' -Iinclude -Iuser -isystem $(O)/skel \
 	$(CPPFLAGS)
 ALL_CFLAGS = -std=gnu11 -fPIC -fno-semantic-interposition -pthread $(WARNINGS) $(CFLAGS)
-LIB_LIBS := -lbpf -lelf -lzstd -lz -lcsv
+LIB_LIBS := -lipt -ldw -lsupc++ -lbpf -lelf -lzstd -lz -lcsv
 CLI_LIBS := -lncursesw -ltinfo -linih -lsystemd
 
 BPF_SOURCES := $(wildcard user/*/bpf/*.bpf.c)

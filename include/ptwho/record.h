@@ -87,6 +87,8 @@ enum ptwho_record_type {
 	 * one have all been sent, so a reader should not attribute beyond it until the next.
 	 */
 	PTWHO_RECORD_GUEST_HORIZON = 0x0604,
+
+	PTWHO_RECORD_CODE = 0x0701, /* struct ptwho_code */
 };
 
 struct ptwho_record {
@@ -507,6 +509,39 @@ struct ptwho_schema {
 	__u8 level;
 	__u16 field_count;
 	struct ptwho_schema_field fields[PTWHO_SCHEMA_FIELDS];
+};
+
+/* A part of a binary follows. The parts come in order, at the end of the trace that they serve. */
+struct ptwho_code {
+	__u64 size; /* of the whole binary */
+	__u64 offset;
+};
+
+#define PTWHO_BINARY_KERNEL   (1u << 0) /* it is at .address in every space of the host */
+#define PTWHO_BINARY_STRIPPED (1u << 1) /* a debug file may have more symbols */
+
+/*
+ * A run of code: a file's executable segment, the kernel's text, or a module's. Its symbols, their
+ * names and the code follow, in that order. The first name is the binary's own.
+ */
+struct ptwho_binary {
+	__u64 address; /* as linked */
+	__u64 offset;  /* in the file */
+	__u64 inode;   /* this and the next four are those of the file's image records */
+	__u32 major, minor;
+	__u32 build_id_size;
+	__u8 build_id[PTWHO_BUILD_ID_BYTES];
+	__u32 flags;
+	__u32 symbols;
+	__u32 name_bytes;
+	__u32 code_bytes;
+};
+
+/* Symbols are in the order of the code, and do not overlap. A name may be empty. */
+struct ptwho_symbol {
+	__u32 offset; /* in the code */
+	__u32 size;
+	__u32 name; /* an offset in the names */
 };
 
 #endif /* PTWHO_RECORD_H */

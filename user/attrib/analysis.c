@@ -410,6 +410,7 @@ static int put(struct record_sink *sink, const struct ptwho_record *record, cons
 	case PTWHO_RECORD_HOST:
 		return put_host(analysis, record, payload);
 	case PTWHO_RECORD_END:
+	case PTWHO_RECORD_CODE:
 		return 0;
 	case PTWHO_RECORD_GUEST_HORIZON:
 		analysis->horizon = record->time;

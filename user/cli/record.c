@@ -7,6 +7,7 @@
 
 #include "cli/commands.h"
 #include "cli/guest_options.h"
+#include "cli/record_code.h"
 #include "cli/record_control.h"
 #include "cli/record_output.h"
 #include "cli/record_summary.h"
@@ -26,12 +27,14 @@ struct settings {
 	bool strict;
 	char **command; /* or NULL */
 	struct live_config live;
+	struct saver_config code;
 };
 
 struct recording {
 	const struct settings *settings;
 	struct live *live;
 	struct record_output output;
+	struct saver *saver;
 	struct tally *tally;
 	struct workload workload;
 	struct ptwho_refusal refusal; /* the last that we told of */
@@ -84,17 +87,23 @@ static int cannot_go_on(const struct record_output *output, int error)
 			 output_name(output->path), strerror(-error));
 }
 
-static int write_snapshot(struct live *live, struct record_output *output)
+static int write_snapshot(const struct recording *recording, struct record_output *output)
 {
+	struct saver *saver =
+		record_code_saver(recording->settings->code, &recording->settings->live,
+				  capture_writer_sink(output->writer));
 	struct tally *tally = cli_need(malloc(sizeof(*tally)));
 	int err;
 
-	tally_init(tally, capture_writer_sink(output->writer));
-	err = live_snapshot(live, &tally->sink) ?: capture_writer_flush(output->writer);
+	tally_init(tally, saver_sink(saver));
+	saver_expect_end(saver);
+	err = live_snapshot(recording->live, &tally->sink) ?: capture_writer_flush(output->writer);
 	if (!err)
 		err = record_output_commit(output);
 	if (!err)
 		record_summary(tally, output->path, capture_writer_bytes(output->writer));
+	record_code_summary(saver);
+	saver_free(saver);
 	free(tally);
 	return err;
 }
@@ -120,7 +129,7 @@ static void take_snapshot(struct recording *recording)
 
 	err = record_output_open(&output, path);
 	if (!err) {
-		int written = write_snapshot(recording->live, &output);
+		int written = write_snapshot(recording, &output);
 
 		err = record_output_close(&output);
 		err = written ?: err;
@@ -191,6 +200,7 @@ static int stream(struct recording *recording)
 			take_snapshot(recording);
 	} while (wait_for_more(recording, began));
 
+	saver_expect_end(recording->saver);
 	return live_finish(recording->live, sink) ?: capture_writer_flush(writer);
 }
 
@@ -201,6 +211,7 @@ static int conclude(const struct recording *recording)
 				   capture_writer_bytes(recording->output.writer));
 	struct ptwho_counters counters;
 
+	record_code_summary(recording->saver);
 	if (!recording->tally->trace_bytes)
 		return cli_error(
 			"the capture holds no trace; 'ptwho check --selftest' may tell why");
@@ -248,7 +259,9 @@ static int record(struct settings *settings)
 	}
 	control_catch_signals();
 	recording.tally = cli_need(malloc(sizeof(*recording.tally)));
-	tally_init(recording.tally, capture_writer_sink(recording.output.writer));
+	recording.saver = record_code_saver(settings->code, &settings->live,
+					    capture_writer_sink(recording.output.writer));
+	tally_init(recording.tally, saver_sink(recording.saver));
 
 	status = trace_start(&settings->live, &recording.live);
 	if (!status) {
@@ -256,6 +269,7 @@ static int record(struct settings *settings)
 		live_close(recording.live);
 		warn_of_unused_tables(&settings->live.guests.tables);
 	}
+	saver_free(recording.saver);
 	free(recording.tally);
 	err = record_output_close(&recording.output);
 	if (err && !status)
@@ -268,10 +282,11 @@ static int record(struct settings *settings)
 
 static int run(int argc, char **argv)
 {
-	struct settings settings = { .path = "trace.ptwho" };
+	struct settings settings = { .path = "trace.ptwho", .code = DEFAULT_CODE };
 	const struct option_group groups[] = {
 		{ record_options, &settings },
 		{ trace_options, &settings.live },
+		{ code_options, &settings.code },
 		{},
 	};
 	int first;

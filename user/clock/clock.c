@@ -168,6 +168,10 @@ static void take_tsc_mark(struct clock *clock, const struct mark *mark)
 	/* Outside a PSB+, a TSC packet says that the clocks had stopped. */
 	if (!clock->psb.open) {
 		clock->tma_expected = take_tsc(clock, stamp, clock->root, clock->vmcs);
+		if (clock->tma_expected && clock->begun) {
+			add_step(clock, STEP_WAKE, mark->offset, 0);
+			date_at_anchor(clock);
+		}
 		return;
 	}
 	/* So does a PSB+ that no CYC leads up to: tracing has just been turned on. */

@@ -14,6 +14,7 @@ enum step_kind {
 	STEP_BEGIN, /* tracing began */
 	STEP_END,
 	STEP_PSB,    /* nothing changes, but this ties an offset to a time */
+	STEP_WAKE,   /* the same, where the clocks had stopped */
 	STEP_PACKET, /* detail: the enum mark_kind of a CBR, PTW or power packet; value: its mark's
 		      */
 	STEP_GUEST_TSC, /* the clock's own note */

@@ -13,6 +13,7 @@
 
 #include "source/bpf/image.h"
 #include "source/host.h"
+#include "source/sideband_image.h"
 #include "source/sideband_provider.h"
 #include "util/map.h"
 #include "util/util.h"
@@ -99,9 +100,8 @@ static int open_if_same(const char *path, const struct ptwho_image *image)
 }
 
 /* While it is mapped, /proc reaches a file that is deleted or in a container. */
-static int open_image(const struct named_image *named)
+int sideband_image_open(const struct ptwho_image *image, const char *path)
 {
-	const struct ptwho_image *image = &named->image;
 	char mapping[80];
 	int fd;
 
@@ -109,7 +109,7 @@ static int open_image(const struct named_image *named)
 		 image->address, image->address + image->length);
 	fd = open_if_same(mapping, image);
 	if (fd < 0 && !(image->flags & PTWHO_IMAGE_PARTIAL_PATH))
-		fd = open_if_same(named->path, image);
+		fd = open_if_same(path, image);
 	return fd;
 }
 
@@ -120,7 +120,7 @@ static int add_build_id(struct images *images, struct named_image *named)
 	struct build_id *id = map_find(&images->build_ids, &key);
 
 	if (!id) {
-		int fd = open_image(named);
+		int fd = sideband_image_open(image, named->path);
 
 		if (fd < 0)
 			return 0;

@@ -1,0 +1,18 @@
+# SPDX-License-Identifier: MIT
+# `stacks`, the one dynamic program of the rig, and its libraries. Tests put those in /work.
+
+STACKS_DIR := tests/rig/programs/stacks
+STACKS_LIB := $(O)/rig/lib
+STACKS_FLAGS := -fomit-frame-pointer -fcf-protection=none -fno-ipa-cp -fno-ipa-sra -Wl,--build-id
+
+$(STACKS_LIB)/%: RIG_FLAGS = -shared -fPIC $(STACKS_FLAGS)
+
+$(STACKS_LIB)/libstacks.so: $(STACKS_DIR)/lib/library.c $(STACKS_DIR)/stacks.h
+	$(call rig_program) && $(OBJCOPY) --only-keep-debug $@ $@.debug && $(OBJCOPY) -S $@
+
+$(STACKS_LIB)/libstacks-%.so: $(STACKS_DIR)/lib/plugin.c $(STACKS_DIR)/stacks.h
+	$(call rig_program,-DNAME='"_ZN3$*4stepEPFvvE"')
+
+$(O)/rig/bin/stacks: $(addprefix $(STACKS_LIB)/libstacks,.so -one.so -two.so)
+$(O)/rig/bin/stacks: private RIG_FLAGS = -fPIE -pie -pthread $(STACKS_FLAGS)
+$(O)/rig/bin/stacks: private RIG_LIBS = -L$(STACKS_LIB) -lstacks -Wl,-rpath,'$$ORIGIN/../lib:/work'

@@ -1,0 +1,41 @@
+/* SPDX-License-Identifier: MIT */
+/* What tells one file of code from another: its build id, or for want of one its inode. */
+#ifndef FLOW_FILE_KEY_H
+#define FLOW_FILE_KEY_H
+
+#include <string.h>
+
+#include "capture/sink.h"
+#include "util/util.h"
+
+struct file_key {
+	uint64_t vm_id; /* with an inode */
+	uint64_t inode;
+	uint32_t major, minor;
+	uint32_t build_id_size;
+	uint8_t build_id[PTWHO_BUILD_ID_BYTES];
+};
+
+static inline struct file_key file_key_of(const struct ptwho_image *image, uint64_t vm_id)
+{
+	struct file_key key = { .build_id_size =
+					min_u64(image->build_id_size, PTWHO_BUILD_ID_BYTES) };
+
+	if (!key.build_id_size)
+		return (struct file_key){ vm_id, image->inode, image->major, image->minor };
+	memcpy(key.build_id, image->build_id, key.build_id_size);
+	return key;
+}
+
+/* The path that ends a payload, from @offset on. "" if it is missing or has no end. */
+static inline const char *record_path(const struct ptwho_record *record, const void *payload,
+				      size_t offset)
+{
+	const char *bytes = payload;
+
+	return record->size > offset && memchr(bytes + offset, 0, record->size - offset) ?
+		       bytes + offset :
+		       "";
+}
+
+#endif /* FLOW_FILE_KEY_H */
