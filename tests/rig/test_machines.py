@@ -53,7 +53,7 @@ def test_broadwell_has_the_order_and_estimates_the_times(tmp_path):
 
 
 def test_sapphire_rapids_with_and_without_its_corrupt_guest_tmas(tmp_path):
-    for recording in record(tmp_path, "", "--mtc-period 6 --psb-period 0 --mode branches",
+    for recording in record(tmp_path, "", "--mtc-period 6 --psb-period 0 --mode branches --code none",
                             cpu="sapphire-rapids"):
         check_names(recording)
         recording.check_order()
@@ -62,8 +62,9 @@ def test_sapphire_rapids_with_and_without_its_corrupt_guest_tmas(tmp_path):
 
 @pytest.fixture(scope="module")
 def modes(tmp_path_factory):
-    options = {"branches": "--mode branches", "mtc": "--no-cyc --mtc-period 3",
-               "tsc": "--no-cyc --mode branches --psb-period 0", "user": "--user-only"}
+    options = {"branches": "--mode branches --code none",
+               "mtc": "--no-cyc --mtc-period 3",
+               "tsc": "--no-cyc --mode branches --code none --psb-period 0", "user": "--user-only"}
     return dict(zip(options, record(tmp_path_factory.mktemp("modes"), *options.values())))
 
 

@@ -61,7 +61,7 @@ kill -KILL $!
 wait $!
 
 step error $record -o out/x -- sh -c 'ptmodel error 0; sleep 0.03; ptmodel lose 1; sleep 0.03'
-step stalled $record --mode branches --ring-size 64K --strict -o out/stalled -- \\
+step stalled $record --mode branches --code none --ring-size 64K --strict -o out/stalled -- \\
     sh -c 'kill -STOP $PPID; spin --duration 30; kill -CONT $PPID'
 
 try() {
@@ -73,7 +73,8 @@ try one-cpu --cpus 1
 try user --user-only
 try kernel --kernel-only --no-cyc
 try timing --cyc-threshold 4 --mtc-period 9 --psb-period 5
-try branches --mode branches --no-ret-compression --range 0x1000-0x1fff --range 0x4000-0x4fff
+try branches --mode branches --code none --no-ret-compression \
+    --range 0x1000-0x1fff --range 0x4000-0x4fff
 try cr3 --cr3 0x5000
 for option in ptwrite power-events event-trace; do try $option --$option; done
 try no-tnt --mode branches --no-tnt
