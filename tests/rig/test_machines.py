@@ -53,7 +53,8 @@ def test_broadwell_has_the_order_and_estimates_the_times(tmp_path):
 
 
 def test_sapphire_rapids_with_and_without_its_corrupt_guest_tmas(tmp_path):
-    for recording in record(tmp_path, "", "--mtc-period 6 --psb-period 0 --mode branches --code none",
+    for recording in record(tmp_path, "",
+                            "--mtc-period 6 --psb-period 0 --mode branches --code none",
                             cpu="sapphire-rapids"):
         check_names(recording)
         recording.check_order()
