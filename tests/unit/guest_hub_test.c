@@ -103,8 +103,9 @@ static int set_up(void **state)
 	const struct hub_config config = { &host.spec, 1, .warn = warn };
 	const struct channel_spec *failed;
 
-	host = (typeof(host)){ "/tmp/hub.XXXXXX", { CHANNEL_LISTEN }, .sink = { take },
-			       .now = START, .agent = -1 };
+	host = (typeof(host)){
+		"/tmp/hub.XXXXXX", { CHANNEL_LISTEN }, .sink = { take }, .now = START, .agent = -1
+	};
 	assert_non_null(mkdtemp(host.folder));
 	snprintf(host.spec.path, sizeof(host.spec.path), "%s/socket", host.folder);
 	owners_init(&host.owners);

@@ -176,8 +176,8 @@ static int take_name(struct reader *reader, char comm[PTWHO_COMM_BYTES])
 		return refuse(reader, "name is empty; fill it in, or remove the row");
 	if (strncmp(text_clean(clean, sizeof(clean), name, CELL_BYTES, false), name,
 		    PTWHO_COMM_BYTES) != 0)
-		return refuse(reader, "name is '%s', which is not UTF-8; save the file as CSV UTF-8",
-			      name);
+		return refuse(reader,
+			      "name is '%s', which is not UTF-8; save the file as CSV UTF-8", name);
 	text_clean(comm, PTWHO_COMM_BYTES, name, CELL_BYTES, false);
 	return 0;
 }

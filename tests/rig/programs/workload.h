@@ -19,6 +19,13 @@ struct list {
 	unsigned int at[MAX_LIST];
 };
 
+static inline int checked(int result, const char *what)
+{
+	if (result < 0)
+		err(EXIT_FAILURE, "%s", what);
+	return result;
+}
+
 static inline long long parse_number(const char *text, long long low, long long high)
 {
 	long long value;

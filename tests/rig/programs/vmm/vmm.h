@@ -52,13 +52,6 @@ struct vcpu {
 	atomic_llong tsc_jump; /* for the thread to apply */
 };
 
-static inline int checked(int result, const char *what)
-{
-	if (result < 0)
-		err(EXIT_FAILURE, "%s", what);
-	return result;
-}
-
 /* options.c */
 void parse_arguments(int argc, char **argv, struct settings *settings);
 
