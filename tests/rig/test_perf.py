@@ -82,8 +82,9 @@ def test_guest_times_are_the_simulators(run):
 def test_each_vmcs_finds_its_thread(run):
     stated = re.findall(r"vcpu pid=(\d+) index=(\d+) tid=(\d+)", run.text("file.txt"))
     rows = ptwho_json("report", "--by", "thread", run.out / "file.data")["rows"]
-    assert {(row["vm_pid"], row["vcpu"], row["tid"]) for row in rows
-            if row["where"] == "host" and row["vm"]} == {tuple(map(int, s)) for s in stated} != set()
+    found = {(row["vm_pid"], row["vcpu"], row["tid"]) for row in rows
+             if row["where"] == "host" and row["vm"]}
+    assert found == {tuple(map(int, ids)) for ids in stated} and len(found) == 3
 
 
 def test_the_pipe_form_reads_the_same_from_a_pipe_and_as_a_file(run, tmp_path):

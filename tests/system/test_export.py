@@ -136,3 +136,5 @@ def test_no_recording_is_overwritten(writer, capture, tmp_path):
         assert "is a recording" in ptwho(*writer, tmp_path / output, tmp_path / "b.pt",
                                          status=1).stderr
     assert [(tmp_path / name).read_bytes() for name in ("a.ptwho", "b.pt")] == [capture, raw]
+    (tmp_path / "perf.data").write_bytes(b"PERFILE2")
+    ptwho(*writer, tmp_path / "perf.data", tmp_path / "b.pt", status=int("perf" not in writer))

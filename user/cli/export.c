@@ -12,7 +12,7 @@ struct export_format {
 
 static const struct export_format formats[] = {
 	{ "perfetto", export_perfetto, EXPORT_BINARY, true },
-	{ "perf", export_perf, EXPORT_BINARY | EXPORT_SEEKS, false },
+	{ "perf", export_perf, EXPORT_BINARY | EXPORT_SEEKS | EXPORT_PERF, false },
 	{ "raw", export_raw, EXPORT_BINARY, false },
 };
 

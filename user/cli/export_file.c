@@ -6,6 +6,7 @@
 
 #include "capture/format.h"
 #include "cli/export_file.h"
+#include "perf/format.h"
 #include "util/util.h"
 
 #define EXPORT_MODE 0600
@@ -69,11 +70,10 @@ static int open_in_place(struct export_file *file, unsigned int flags)
 }
 
 /* With the two file names swapped, or one left out, the output would land on a recording. */
-static bool is_recording(const char *path, const struct reading *input)
+static bool is_recording(const char *path, unsigned int flags, const struct reading *input)
 {
-	char magic[sizeof(CAPTURE_MAGIC) - 1];
+	char magic[sizeof(CAPTURE_MAGIC) - 1] = "";
 	struct stat output, other;
-	bool is_capture;
 	int fd;
 
 	if (stat(path, &output) || !S_ISREG(output.st_mode))
@@ -88,10 +88,11 @@ static bool is_recording(const char *path, const struct reading *input)
 	fd = open(path, O_RDONLY | O_CLOEXEC);
 	if (fd < 0)
 		return false;
-	is_capture = read(fd, magic, sizeof(magic)) == sizeof(magic) &&
-		     !memcmp(magic, CAPTURE_MAGIC, sizeof(magic));
+	if (read(fd, magic, sizeof(magic)) < 0)
+		*magic = 0;
 	close(fd);
-	return is_capture;
+	return !memcmp(magic, CAPTURE_MAGIC, sizeof(magic)) ||
+	       (!(flags & EXPORT_PERF) && !memcmp(magic, PERF_MAGIC, sizeof(magic)));
 }
 
 static ssize_t write_bytes(void *cookie, const char *bytes, size_t size)
@@ -151,7 +152,7 @@ int export_file_open(struct export_file *file, const char *path, unsigned int fl
 		.fd = -1,
 		.target = -1,
 	};
-	if (!is_stdout && is_recording(path, input))
+	if (!is_stdout && is_recording(path, flags, input))
 		return cli_error(
 			"%s is a recording, and would be lost; name another file for the output",
 			path);

@@ -10,6 +10,7 @@
 
 #define EXPORT_SEEKS  (1u << 0)
 #define EXPORT_BINARY (1u << 1)
+#define EXPORT_PERF   (1u << 2) /* so it may replace another perf.data */
 
 struct export_file {
 	FILE *stream;

@@ -167,7 +167,8 @@ static int take_name(struct tasks *tasks, const struct subject *subject)
 	subject->thread->named = true;
 	if (!note->time) {
 		/* In a pid namespace, any process may have that pid. */
-		if (note->ids.pid == KTHREADD_PID && !strncmp(note->comm, "kthreadd", 9))
+		if (note->ids.pid == KTHREADD_PID &&
+		    !strncmp(note->comm, "kthreadd", sizeof(note->comm)))
 			subject->process->is_kernel = true;
 		return put_thread(tasks, subject, PTWHO_RECORD_THREAD);
 	}
