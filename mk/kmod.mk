@@ -6,8 +6,12 @@ KDIR ?= $(or $(RUNNING_KDIR),$$(tests/rig/run --kdir))
 KMOD_OUT ?= $(O)/kmod
 KMOD_SOURCES := Kbuild $(wildcard kmod/*.[ch]) $(addprefix include/ptwho/,record.h uapi.h uapi_record.h)
 
+# Copies to the folder $(1) what differs, and dates it now: a source that changed may be the older.
+copy-kmod = for file in $(KMOD_SOURCES); do \
+	cmp -s $$file $(1)/$$file || install -D -m 644 $$file $(1)/$$file || exit; done
+
 # Runs Kbuild in the folder $(1) with the arguments $(2).
-kbuild = mkdir -p $(1) && cp -pu --parents $(KMOD_SOURCES) $(1) && kdir="$(KDIR)" && \
+kbuild = $(call copy-kmod,$(1)) && kdir="$(KDIR)" && \
 	$(MAKE) $(if $(V),,-s) -C "$${kdir:?no kernel headers; set KDIR}" M=$(abspath $(1)) \
 	KCFLAGS=$(WERROR) $(2) modules
 
