@@ -19,13 +19,16 @@
 		for ((stream) = (session)->streams[cpu_]; (stream); (stream) = NULL)
 
 /*
- * Guards these variables and every change to a session. It nests inside the hotplug lock, which the
- * hotplug callbacks hold already. User memory is never touched under either.
+ * Guards these variables and every change to a started session. It nests inside the hotplug lock,
+ * which the hotplug callbacks hold already. User memory is never touched under either.
  */
 static DEFINE_MUTEX(session_lock);
 static struct session *active;
 static bool suspended;
 static bool shutting_down;
+
+/* Taken before both, for the whole of a start. It guards the streams of a new session. */
+static DEFINE_MUTEX(start_lock);
 
 static void lock_all(void)
 {
@@ -166,11 +169,76 @@ static int for_all_streams(struct session *session, struct ptwho_refusal *refusa
 	return 0;
 }
 
-/* The cheap checks come first, and no CPU starts until all have their memory. */
-static int start_streams(struct session *session, struct ptwho_refusal *refusal)
+static int add_late_cpu(struct session *session, unsigned int cpu, struct ptwho_refusal *refusal)
 {
-	int err = check_cpu_list(session, refusal);
+	struct stream *stream = stream_create(cpu, &session->config, &session->readers, refusal);
+	int err;
 
+	if (IS_ERR(stream))
+		return PTR_ERR(stream);
+	err = check_memory(session->config.ring_bytes, 1, refusal);
+	if (!err)
+		err = alloc_stream(session, stream, refusal);
+	if (err)
+		stream_destroy(stream);
+	else
+		add_stream(session, stream);
+	return err;
+}
+
+static void join(struct session *session, unsigned int cpu)
+{
+	struct ptwho_refusal refusal = { .cpu = (s32)cpu };
+	int err = session->streams[cpu] ? 0 : add_late_cpu(session, cpu, &refusal);
+
+	if (!err)
+		err = claim_stream(session, session->streams[cpu], &refusal);
+	if (err) {
+		pr_notice("cpu %u is online but not traced: %pe\n", cpu, ERR_PTR(err));
+		session->late_refusal = refusal;
+	} else if (!suspended) {
+		stream_start(session->streams[cpu]);
+	}
+}
+
+static void drop_claims(struct session *session)
+{
+	struct stream *stream;
+
+	for_each_stream(stream, session) claim_drop(&stream->claim);
+}
+
+static void stop_streams(struct session *session)
+{
+	struct stream *stream;
+
+	for_each_stream(stream, session) stream_stop(stream);
+	drop_claims(session);
+}
+
+static void destroy_stream(struct session *session, struct stream *stream)
+{
+	session->streams[stream->cpu.cpu] = NULL;
+	session->stream_count--;
+	stream_destroy(stream);
+}
+
+static void destroy_streams(struct session *session)
+{
+	struct stream *stream;
+
+	for_each_stream(stream, session) destroy_stream(session, stream);
+}
+
+/* The checks that are cheap next to allocating. The claims are a trial: hotplug would void them. */
+static int prepare(struct session *session, struct ptwho_refusal *refusal)
+{
+	int err;
+
+	lock_all();
+	err = check_host_is_free(refusal);
+	if (!err)
+		err = check_cpu_list(session, refusal);
 	if (!err)
 		err = create_streams(session, refusal);
 	if (!err)
@@ -179,60 +247,81 @@ static int start_streams(struct session *session, struct ptwho_refusal *refusal)
 		err = for_all_streams(session, refusal, claim_stream);
 	if (!err)
 		err = check_memory(session->config.ring_bytes, session->stream_count, refusal);
-	if (!err)
-		err = for_all_streams(session, refusal, alloc_stream);
-	if (!err)
-		err = for_all_streams(session, refusal, start_stream);
+	drop_claims(session);
+	unlock_all();
 	return err;
 }
 
-static void stop_streams(struct session *session)
+static int start_streams(struct session *session, struct ptwho_refusal *refusal)
 {
 	struct stream *stream;
+	unsigned int cpu;
+	int err;
 
-	for_each_stream(stream, session) stream_stop(stream);
-	for_each_stream(stream, session) claim_drop(&stream->claim);
-}
-
-static void destroy_streams(struct session *session)
-{
-	struct stream *stream;
-
+	/* CPUs may have gone and come since prepare(). */
 	for_each_stream(stream, session)
 	{
-		session->streams[stream->cpu.cpu] = NULL;
-		stream_destroy(stream);
+		if (!cpu_online(stream->cpu.cpu))
+			destroy_stream(session, stream);
 	}
-	session->stream_count = 0;
+	err = for_all_streams(session, refusal, claim_stream);
+	if (!err)
+		err = for_all_streams(session, refusal, start_stream);
+	if (err) {
+		stop_streams(session);
+		return err;
+	}
+	for_each_online_cpu(cpu) {
+		if (wants_cpu(session, cpu) && !session->streams[cpu])
+			join(session, cpu);
+	}
+	return 0;
 }
 
+static int activate(struct session *session, struct ptwho_refusal *refusal)
+{
+	int err;
+
+	lock_all();
+	err = check_host_is_free(refusal);
+	if (!err)
+		err = check_cpu_list(session, refusal);
+	if (!err)
+		err = start_streams(session, refusal);
+	if (!err) {
+		session->owner = get_task_pid(current, PIDTYPE_TGID);
+		active = session;
+		set_state(session, PTWHO_STATE_TRACING);
+		/* A stream may have come due while poll() still saw a new session. */
+		wake_up_interruptible(&session->readers);
+	}
+	unlock_all();
+	return err;
+}
+
+/*
+ * Allocating can take minutes on a large host, so it is done without the hotplug lock: behind one
+ * waiting writer, all who want that lock would wait too. No CPU starts until all have their memory.
+ */
 static int start_locked(struct session *session, struct ptwho_config *config,
 			struct claim_terms terms)
 {
 	struct ptwho_refusal *refusal = &config->refusal;
 	int err;
 
-	if (session->state != PTWHO_STATE_NEW)
+	if (session_state(session) != PTWHO_STATE_NEW)
 		return -EALREADY;
-	err = check_host_is_free(refusal);
-	if (err)
-		return err;
-
 	session->config = *config;
 	session->terms = terms;
-	err = start_streams(session, refusal);
-	if (err) {
-		stop_streams(session);
-		destroy_streams(session);
-		return err;
-	}
 
-	session->owner = get_task_pid(current, PIDTYPE_TGID);
-	active = session;
-	set_state(session, PTWHO_STATE_TRACING);
-	/* A stream may have come due while poll() still saw a new session. */
-	wake_up_interruptible(&session->readers);
-	return 0;
+	err = prepare(session, refusal);
+	if (!err)
+		err = for_all_streams(session, refusal, alloc_stream);
+	if (!err)
+		err = activate(session, refusal);
+	if (err)
+		destroy_streams(session);
+	return err;
 }
 
 int session_start(struct session *session, struct ptwho_config *config)
@@ -245,9 +334,10 @@ int session_start(struct session *session, struct ptwho_config *config)
 	if (err)
 		return err;
 
-	lock_all();
+	if (mutex_lock_killable(&start_lock))
+		return -EINTR;
 	err = start_locked(session, config, terms);
-	unlock_all();
+	mutex_unlock(&start_lock);
 	return err;
 }
 
@@ -289,7 +379,7 @@ void session_status(struct session *session, struct ptwho_status *status)
 	mutex_lock(&session_lock);
 	*status = (struct ptwho_status){
 		.state = session->state,
-		.streams = session->stream_count,
+		.streams = session->state == PTWHO_STATE_NEW ? 0 : session->stream_count,
 		.refusal = session->late_refusal,
 	};
 	mutex_unlock(&session_lock);
@@ -340,38 +430,6 @@ void session_destroy(struct session *session)
 	put_pid(session->owner);
 	mutex_destroy(&session->read_lock);
 	kvfree(session);
-}
-
-static int add_late_cpu(struct session *session, unsigned int cpu, struct ptwho_refusal *refusal)
-{
-	struct stream *stream = stream_create(cpu, &session->config, &session->readers, refusal);
-	int err;
-
-	if (IS_ERR(stream))
-		return PTR_ERR(stream);
-	err = check_memory(session->config.ring_bytes, 1, refusal);
-	if (!err)
-		err = alloc_stream(session, stream, refusal);
-	if (err)
-		stream_destroy(stream);
-	else
-		add_stream(session, stream);
-	return err;
-}
-
-static void join(struct session *session, unsigned int cpu)
-{
-	struct ptwho_refusal refusal = { .cpu = (s32)cpu };
-	int err = session->streams[cpu] ? 0 : add_late_cpu(session, cpu, &refusal);
-
-	if (!err)
-		err = claim_stream(session, session->streams[cpu], &refusal);
-	if (err) {
-		pr_notice("cpu %u is online but not traced: %pe\n", cpu, ERR_PTR(err));
-		session->late_refusal = refusal;
-	} else if (!suspended) {
-		stream_start(session->streams[cpu]);
-	}
 }
 
 /* A CPU that cannot be traced must still come online, so this never fails. */

@@ -3,7 +3,7 @@
  * One CPU's trace: its rings, its registers and the timer that publishes what it wrote.
  *
  * While a stream runs, its state changes only on its own CPU with interrupts off, so the tick takes
- * no lock. Callers keep the CPU online, and hold the session lock for all that changes a stream.
+ * no lock. Callers keep the CPU of a running stream online, and make one change at a time.
  */
 #ifndef PTWHO_STREAM_H
 #define PTWHO_STREAM_H

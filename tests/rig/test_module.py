@@ -6,10 +6,19 @@ import re
 import pytest
 
 from harness import ROOT
-from rig.rings import (ABI, KIB, MEDIUM, MIB, MS, OFFLINE, ONLINE, SMALL, START, STOP, Run, packets,
-                       parse, tracing)
+from rig.rings import (ABI, CPU1, KIB, MEDIUM, MIB, MS, OFFLINE, ONLINE, SMALL, START, STOP, Run,
+                       packets, parse, tracing)
 
 PARAMETERS = "/sys/module/kvm_intel/parameters"
+SLOW_START = f"pin:0 ring:{128 * MIB}"
+
+
+def once_allocating(online):
+    """A step that turns CPU 1 on or off in the background, as soon as 8 MiB have been taken."""
+    free = "{ read _; read _ free _; } </proc/meminfo"
+    return (f"'sh:{free}; low=$((free - 8192)); "
+            f"(while [ $free -gt $low ]; do {free}; done; echo {online} >{CPU1}) &'")
+
 
 SCENARIOS = {
     "defaults": "info pin:0 start work:25 stop report",
@@ -51,6 +60,8 @@ SCENARIOS = {
     "late-tick": f"pin:0 ring:{MIB} tick:100000 start {OFFLINE} stop report {ONLINE}",
     "latecomer": f"{MEDIUM} {OFFLINE} start work:3 {ONLINE} 'sh:ptrival try 1 >@.perf' work:5 "
                  f"{OFFLINE} stop {ONLINE}",
+    "leaves-early": f"{SLOW_START} {once_allocating(0)} start work:2 stop",
+    "comes-early": f"{SLOW_START} {once_allocating(1)} start work:2 stop",
 }
 
 AFTER = f"""
@@ -309,3 +320,9 @@ def test_a_cpu_that_comes_online_later_is_claimed_and_traced(run):
     assert streams[1].edges == [START, STOP] and streams[1].size and not streams[1].gaps
     assert streams[1].ticks[0].time > streams[0].ticks[1].time
     assert run.text("latecomer.perf").split()[0] == str(errno.EBUSY)
+
+
+def test_hotplug_does_not_wait_while_a_start_allocates(run):
+    assert list(run.verified("leaves-early")) == [0]
+    streams = run.verified("comes-early")
+    assert streams[1].edges == [START, STOP] and streams[1].size
