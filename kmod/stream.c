@@ -17,6 +17,8 @@
 #include "options.h"
 #include "refusal.h"
 
+#define CLOCK_READS 2
+
 /* Stops the CPU. Returns how many bytes it wrote, and sets the gap that follows them. */
 static u32 collect(struct stream *stream)
 {
@@ -50,12 +52,22 @@ static u32 collect(struct stream *stream)
 	return size;
 }
 
+/* An SMI or NMI between the reads would skew the pair by half its length: keep the tighter. */
 static void read_clocks(struct ptwho_mark *mark)
 {
-	u64 before = rdtsc_ordered();
+	u64 least = U64_MAX;
 
-	mark->time = ktime_get_mono_fast_ns();
-	mark->tsc = before + (rdtsc_ordered() - before) / 2;
+	for (int i = 0; i < CLOCK_READS; i++) {
+		u64 before = rdtsc_ordered();
+		u64 time = ktime_get_mono_fast_ns();
+		u64 width = rdtsc_ordered() - before;
+
+		if (width <= least) {
+			least = width;
+			mark->time = time;
+			mark->tsc = before + width / 2;
+		}
+	}
 	mark->realtime_offset = ktime_mono_to_real(0);
 }
 
