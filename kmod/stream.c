@@ -131,6 +131,14 @@ static int restart(struct stream *stream)
 	return err;
 }
 
+static void wake(struct stream *stream)
+{
+	WRITE_ONCE(stream->due, stream->ring.head);
+	stream->counters.wakeups++;
+	/* On PREEMPT_RT a hard timer must not take the lock of a wait queue. */
+	irq_work_queue(&stream->wakeup);
+}
+
 /*
  * A reader drains every CPU when it wakes, so on an idle host it wakes about once per latency,
  * however many CPUs there are. One that stalls is not woken again.
@@ -139,12 +147,8 @@ static void wake_if_due(struct stream *stream, u64 now)
 {
 	u64 stale_time = now - min(now, stream->config->latency_ns);
 
-	if (stream->ring.tail < stream->due || !ring_is_due(&stream->ring, stale_time))
-		return;
-	WRITE_ONCE(stream->due, stream->ring.head);
-	stream->counters.wakeups++;
-	/* On PREEMPT_RT a hard timer must not take the lock of a wait queue. */
-	irq_work_queue(&stream->wakeup);
+	if (stream->ring.tail >= stream->due && ring_is_due(&stream->ring, stale_time))
+		wake(stream);
 }
 
 static void wake_readers(struct irq_work *work)
@@ -228,8 +232,9 @@ static int stop_here(struct stream *stream)
 	if (stream->next_kind != PTWHO_CLOCK_START) {
 		stream->next_kind = PTWHO_CLOCK_STOP;
 		publish(stream, &mark);
-		/* No later tick will tell the reader of these marks. */
-		wake_if_due(stream, U64_MAX);
+		/* No later tick will tell of these marks, even to a reader that is draining now. */
+		if (ring_is_due(&stream->ring, U64_MAX))
+			wake(stream);
 	}
 	rtit_restore(&stream->rtit);
 	return 0;

@@ -60,6 +60,8 @@ SCENARIOS = {
     "late-tick": f"pin:0 ring:{MIB} tick:100000 start {OFFLINE} stop report {ONLINE}",
     "latecomer": f"{MEDIUM} {OFFLINE} start work:3 {ONLINE} 'sh:ptrival try 1 >@.perf' work:5 "
                  f"{OFFLINE} stop {ONLINE}",
+    "last-marks": f"{MEDIUM} cpus:1 latency:{MS} start sleep:10 note {OFFLINE} send idle:10 "
+                  f"{ONLINE}",
     "leaves-early": f"{SLOW_START} {once_allocating(0)} start work:2 stop",
     "comes-early": f"{SLOW_START} {once_allocating(1)} start work:2 stop",
 }
@@ -326,3 +328,7 @@ def test_hotplug_does_not_wait_while_a_start_allocates(run):
     assert list(run.verified("leaves-early")) == [0]
     streams = run.verified("comes-early")
     assert streams[1].edges == [START, STOP] and streams[1].size
+
+
+def test_a_reader_hears_of_a_stop_that_came_while_it_drained(run):
+    assert run.verified("last-marks")[1].edges == [START, STOP]

@@ -22,6 +22,7 @@ static const char usage[] =
 	"  idle:MS        sleep in poll(), drain, and print how often that happened\n"
 	"  sleep:MS       sleep, and do not drain\n"
 	"  drain          drain now\n"
+	"  note, send     its two halves: see how far the rings are, and send that much\n"
 	"  read:BYTES     stop, and take all records through read() with a buffer of that size\n"
 	"  snapshot:MS    hold, make system calls for that long, and send what was held\n"
 	"  tail:N         write N to the mapped tail of CPU 0\n"
@@ -225,6 +226,10 @@ static bool act(const char *name, const char *text, uint64_t number)
 		usleep(number * 1000);
 	} else if (!strcmp(name, "drain")) {
 		drain();
+	} else if (!strcmp(name, "note")) {
+		check(device_note(device), "note");
+	} else if (!strcmp(name, "send")) {
+		check(device_drain(device, &sink), "drain");
 	} else if (!strcmp(name, "read") && file) {
 		read_all(number);
 	} else if (!strcmp(name, "snapshot")) {
