@@ -65,6 +65,7 @@ static int put_trace(struct output *output, struct stream *stream, const struct 
 		if (err)
 			return err;
 		cursor->bytes += record.size;
+		cond_resched();
 	}
 	return 0;
 }
