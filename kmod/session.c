@@ -55,6 +55,14 @@ static void add_stream(struct session *session, struct stream *stream)
 	session->stream_count++;
 }
 
+static struct stream *first_stream(const struct session *session)
+{
+	struct stream *stream;
+
+	for_each_stream(stream, session) return stream;
+	return NULL;
+}
+
 static const unsigned long *cpu_list(const struct session *session)
 {
 	return (const unsigned long *)session->config.cpus;
@@ -93,15 +101,15 @@ static int check_host_is_free(struct ptwho_refusal *refusal)
 }
 
 /* Rings cannot be reclaimed. Leave the host a quarter of what it has, lest its guests pay. */
-static int check_memory(u64 ring_bytes, unsigned int rings, struct ptwho_refusal *refusal)
+static int check_memory(const struct stream *like, unsigned int rings,
+			struct ptwho_refusal *refusal)
 {
 	u64 share = (u64)si_mem_available() * PAGE_SIZE / 4 * 3 / rings;
-	u64 fits = ring_bytes;
+	u64 fits = like->ring.bytes;
 
-	while (fits >= PTWHO_MIN_RING_BYTES &&
-	       fits + ring_mark_count(fits) * sizeof(struct ptwho_mark) > share)
+	while (fits >= PTWHO_MIN_RING_BYTES && stream_most_memory(like, fits) > share)
 		fits /= 2;
-	if (fits == ring_bytes)
+	if (fits == like->ring.bytes)
 		return 0;
 
 	refusal->option = PTWHO_OPTION_RING_BYTES;
@@ -176,7 +184,7 @@ static int add_late_cpu(struct session *session, unsigned int cpu, struct ptwho_
 
 	if (IS_ERR(stream))
 		return PTR_ERR(stream);
-	err = check_memory(session->config.ring_bytes, 1, refusal);
+	err = check_memory(stream, 1, refusal);
 	if (!err)
 		err = alloc_stream(session, stream, refusal);
 	if (err)
@@ -246,7 +254,7 @@ static int prepare(struct session *session, struct ptwho_refusal *refusal)
 	if (!err)
 		err = for_all_streams(session, refusal, claim_stream);
 	if (!err)
-		err = check_memory(session->config.ring_bytes, session->stream_count, refusal);
+		err = check_memory(first_stream(session), session->stream_count, refusal);
 	drop_claims(session);
 	unlock_all();
 	return err;

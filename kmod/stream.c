@@ -321,6 +321,15 @@ static int alloc_tables(struct stream *stream, int node)
 	return 0;
 }
 
+u64 stream_most_memory(const struct stream *stream, u64 ring_bytes)
+{
+	struct topa topa;
+
+	topa_init(&topa, ring_bytes, PAGE_SHIFT, stream->ring.single_entry);
+	return ring_bytes + ring_mark_count(ring_bytes) * sizeof(struct ptwho_mark) +
+	       topa.tables * PAGE_SIZE;
+}
+
 int stream_alloc_rings(struct stream *stream)
 {
 	struct ring *ring = &stream->ring;

@@ -54,6 +54,8 @@ struct stream {
 /* Checks @config against @cpu. The stream has no memory and no claim yet. */
 struct stream *stream_create(unsigned int cpu, const struct ptwho_config *config,
 			     wait_queue_head_t *readers, struct ptwho_refusal *refusal);
+/* What it could take with a ring of @ring_bytes, should memory be found in single pages only. */
+u64 stream_most_memory(const struct stream *stream, u64 ring_bytes);
 int stream_alloc_rings(struct stream *stream);
 /* The stream must not be running. */
 void stream_destroy(struct stream *stream);

@@ -8,7 +8,7 @@ import pytest
 
 from harness import ROOT
 from rig import rig
-from rig.rings import ABI, MEDIUM, MIB, OFFLINE, ONLINE, SMALL, START, STOP, Run, tracing
+from rig.rings import ABI, KIB, MEDIUM, MIB, OFFLINE, ONLINE, SMALL, START, STOP, Run, tracing
 
 SUSPEND = "'sh:echo +2 >/sys/class/rtc/rtc0/wakealarm; echo mem >/sys/power/state'"
 
@@ -22,6 +22,7 @@ def broadwell(tmp_path_factory):
         "overrun": f"{SMALL} start work:5 stop",
         "recorder": f"ring:{MIB} tick:500000 pin:0 flags:{ABI.OVERWRITE} start stall:36 snapshot:1",
         "mtc": f"flags:{ABI.MTC} start",
+        "too-large": f"ring:{1 << 30} 'sh:grep MemAvailable /proc/meminfo >@.free' start",
         "vmx": f"ring:{4 * MIB} cpus:1 pin:0 start 'sh:{guest}' sleep:10 stop report",
     }, after=beside_guest, cpu="broadwell")
 
@@ -47,6 +48,12 @@ def test_broadwell_refuses_by_name(broadwell):
         errno.EOPNOTSUPP, ABI.REASON_UNSUPPORTED, ABI.OPTION_MTC_PERIOD, 0)
     assert broadwell.refusal("vmx-on") == (errno.EBUSY, ABI.REASON_VMX_ON, 0, 0)
     assert broadwell.answers("vmx-on")["info"]["reason"] == ABI.REASON_VMX_ON
+
+
+def test_broadwell_leaves_room_for_a_table_for_each_page(broadwell):
+    available = int(broadwell.text("too-large.free").split()[1]) * KIB
+    rings_and_tables = 2 * 2 * broadwell.answers("too-large")["start"]["max"]
+    assert available / 3 < rings_and_tables < available * 3 / 4
 
 
 def test_broadwell_waits_out_a_guest(broadwell):
