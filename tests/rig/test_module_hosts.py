@@ -8,7 +8,7 @@ import pytest
 
 from harness import ROOT
 from rig import rig
-from rig.rings import ABI, KIB, MEDIUM, MIB, OFFLINE, ONLINE, SMALL, START, STOP, Run, tracing
+from rig.rings import ABI, KIB, MEDIUM, MIB, MS, OFFLINE, ONLINE, SMALL, START, STOP, Run, tracing
 
 SUSPEND = "'sh:echo +2 >/sys/class/rtc/rtc0/wakealarm; echo mem >/sys/power/state'"
 
@@ -119,6 +119,24 @@ def test_newer_kernels(tmp_path, kernel):
     assert run.verified("stall")[0].gaps == {ABI.GAP_RING_FULL}
     assert run.text("trace.perf").split() == [str(errno.EBUSY)] * 2
     assert run.text("badcalls").startswith("0 of ") and run.text("perf-runs") == "10\n"
+
+
+@pytest.mark.slow
+def test_four_cpus_go_and_come_under_load(tmp_path):
+    def flip(cpus):
+        return (f"for state in 0 1; do for n in {cpus}; do "
+                "echo $state >/sys/devices/system/cpu/cpu$n/online; done; done")
+
+    load = f"({flip('3 1 2')}; touch flipped) & until [ -e flipped ]; do vmm --duration 10; done"
+    calls = (f"(until [ -s out/badcalls ]; do {flip('2 3')}; done) & "
+             "badcalls >out/badcalls; wait")
+    run = Run(tmp_path, {
+        "steady": f"ring:{8 * MIB} tick:{2 * MS} start 'sh:{load} >/dev/null' work:3 stop report",
+    }, after=calls, cpus=4)
+    streams = run.verified("steady")
+    assert [streams[cpu].edges for cpu in range(4)] == [[START, STOP]] + 3 * [[START, STOP] * 2]
+    assert [streams[cpu].gaps for cpu in range(4)] == [set()] + 3 * [{ABI.GAP_OFFLINE}]
+    assert run.text("badcalls").startswith("0 of ")
 
 
 def test_suspend_to_ram(tmp_path):
