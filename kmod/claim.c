@@ -48,7 +48,9 @@ static enum ptwho_reason find_obstacle(u32 *pmu_type)
 	err = read_number(PMU_TYPE_PATH, pmu_type);
 	if (err)
 		return err == -ENOMEM ? PTWHO_REASON_NO_MEMORY : PTWHO_REASON_NO_PMU;
-	return PTWHO_REASON_NONE;
+
+	/* Never a fixed type: a tracepoint would take event_mutex inside the hotplug lock. */
+	return *pmu_type < PERF_TYPE_MAX ? PTWHO_REASON_NO_PMU : PTWHO_REASON_NONE;
 }
 
 struct claim_terms claim_find_terms(void)
