@@ -32,7 +32,7 @@ def _through(function, *arguments, source, room):
     return out.raw[:size]
 
 
-def _with_crc(header):
+def with_crc(header):
     return header + struct.pack("<I", zlib.crc32(header))
 
 
@@ -51,14 +51,14 @@ class Record(NamedTuple):
 
 
 def file_header(version=1):
-    return _with_crc(b"PTWHO\r\n\x1a" + struct.pack("<I", version))
+    return with_crc(b"PTWHO\r\n\x1a" + struct.pack("<I", version))
 
 
 def chunk(records, sequence=0, kind=0, stands_alone=False):
     plain = b"".join(record.pack() for record in records)
     stored = _through(_zstd.ZSTD_compress2, _compressor, source=plain, room=2 * len(plain) + 512)
     times = [record.time for record in records if record.time and record.type > CPU] or [0]
-    return _with_crc(CHUNK.pack(CHUNK_MAGIC, kind, len(stored), len(plain), sequence, min(times),
+    return with_crc(CHUNK.pack(CHUNK_MAGIC, kind, len(stored), len(plain), sequence, min(times),
                                 max(times), stands_alone)) + stored
 
 
@@ -84,7 +84,7 @@ def chunks(data):
     while at < len(data):
         _, _, stored, size, *_ = CHUNK.unpack_from(data, at)
         body = at + CHUNK.size + 4
-        assert data[at:body] == _with_crc(data[at:body - 4])
+        assert data[at:body] == with_crc(data[at:body - 4])
         plain = _through(_zstd.ZSTD_decompress, source=data[body:body + stored], room=size)
         records, inside = [], 0
         while inside < size:

@@ -31,16 +31,24 @@ class Case:
     input: str = ""  # cases with the same input run together, so that it is made once
 
 
-def cpu_seconds(*command):
-    """User and system time of a command that must succeed."""
-    with subprocess.Popen([str(word) for word in command], stdout=subprocess.DEVNULL,
+def usage_of(*command, stdin=None):
+    """The resources used by a command that must succeed."""
+    with subprocess.Popen([str(word) for word in command], stdin=stdin, stdout=subprocess.DEVNULL,
                           stderr=subprocess.PIPE, text=True) as child:
         complaints = child.stderr.read()
         _, status, usage = os.wait4(child.pid, 0)
         child.returncode = os.waitstatus_to_exitcode(status)
     if child.returncode:
         raise subprocess.CalledProcessError(child.returncode, child.args, stderr=complaints)
+    return usage
+
+
+def cpu_time(usage):
     return usage.ru_utime + usage.ru_stime
+
+
+def cpu_seconds(*command):
+    return cpu_time(usage_of(*command))
 
 
 def loop(name, path):

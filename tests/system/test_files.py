@@ -1,9 +1,12 @@
 # SPDX-License-Identifier: MIT
 """Captures that are cut, damaged, joined or from the future, and files that are no captures."""
 import gzip
+import json
 import os
 import random
+import resource
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
@@ -200,3 +203,22 @@ def test_what_cannot_be_joined_or_selected_is_refused(folder, tmp_path_factory):
     assert "no capture" in ptwho("report", tmp_path_factory.mktemp("empty"), status=1).stderr
     (folder / "d.ptwho").write_bytes(rotated(40 * SECOND, 42 * SECOND, name="other"))
     assert "another host" in ptwho("report", folder, status=1).stderr
+
+
+def cap_address_space():
+    resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
+
+
+@pytest.mark.parametrize("stored, plain, record_size", [
+    (2**32 - 1, 64, 0), (None, 2**32 - 1, 0), (None, 2**22 + 1, 0), (None, None, 2**32 - 1)])
+def test_sizes_past_the_limits_are_refused_within_a_cap(capture, tmp_path, stored, plain, record_size):
+    """Their checksums are right. The sound chunks after them are still read."""
+    liar = SimpleNamespace(time=0, type=0, pack=lambda: made.RECORD.pack(record_size, 3, 0, 0, 0, 0, 0))
+    chunk = made.chunk([liar])
+    fields = list(made.CHUNK.unpack_from(chunk))
+    fields[2:4] = stored or fields[2], plain or fields[3]
+    (path := tmp_path / "liar.ptwho").write_bytes(
+        capture[:16] + made.with_crc(made.CHUNK.pack(*fields)) + chunk[48:] + capture[16:])
+    done = subprocess.run([BUILD / "ptwho", "report", "--json", path], capture_output=True,
+                          check=True, preexec_fn=cap_address_space)
+    assert b"is damaged" in done.stderr and json.loads(done.stdout)["total"] == 40 * MS

@@ -1,0 +1,38 @@
+# SPDX-License-Identifier: MIT
+"""What tracing adds on the traced CPU, in simulated instructions. It says nothing of hardware."""
+import functools
+
+from bench.measure import Case, Result, Skip
+from rig import rig, truth
+
+TICK = truth.TSC_HZ // 100
+
+# The recorders run on CPU 0 and the workload on CPU 1. An empty kallsyms only makes perf start sooner.
+SCRIPT = """
+set -e
+modprobe ptwho
+taskset 2 costs
+taskset 1 ptwho record -o /tmp/trace.ptwho -- taskset 2 costs
+mount --bind /dev/null /proc/kallsyms
+taskset 1 perf record -q -B -N -a -e intel_pt/branch=0/ -o /tmp/perf.data -- taskset 2 costs
+"""
+
+
+@functools.cache
+def measure(bench):
+    if bench.size < 16 << 20:
+        raise Skip("the rig is left out of runs under 16 MiB")
+    costs = truth.parse(rig.run(SCRIPT, bench.folder, programs=["perf"]).stdout, "cost")
+    for cost in costs:
+        cost.tick = TICK * (1 - cost.loops / costs[0].loops)
+    return costs
+
+
+def added(what):
+    def run(bench):
+        plain, ours, perf = (getattr(cost, what) for cost in measure(bench))
+        return Result(ours - plain, f"perf adds {perf - plain:.0f}" + f", to {plain}" * bool(plain))
+    return Case(f"rig/{what}", run, unit="instr.", input="rig")
+
+
+CASES = [added("tick"), added("switch"), added("exit")]

@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Times an undisturbed loop, context switches and VM exits, for `make bench` to compare with and
+ * without a tracer. In the rig, the TSC counts instructions. Pin it to one CPU.
+ */
+#include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#include <x86intrin.h>
+
+#include "workload.h"
+
+#define WATCHED_TICKS 40000000ull
+#define ROUND_TRIPS   1000
+
+/* What interrupts take shows as fewer loops in a given time. */
+static unsigned long long loops(void)
+{
+	unsigned long long end = __rdtsc() + WATCHED_TICKS, count = 0;
+
+	while (__rdtsc() < end)
+		count++;
+	return count;
+}
+
+static unsigned long long one_switch(void)
+{
+	unsigned long long start = 0;
+	int there[2], back[2];
+	char token = 0;
+	pid_t child;
+
+	checked(pipe(there) || pipe(back) ? -1 : 0, "pipe");
+	child = checked(fork(), "fork");
+	for (int trip = -1; trip < ROUND_TRIPS; trip++) {
+		start = trip ? start : __rdtsc();
+		if (child)
+			checked(write(there[1], &token, 1), "write");
+		checked(read(child ? back[0] : there[0], &token, 1), "read");
+		if (!child)
+			checked(write(back[1], &token, 1), "write");
+	}
+	if (!child)
+		_exit(0);
+	start = __rdtsc() - start;
+	wait(NULL);
+	return start / (2 * ROUND_TRIPS);
+}
+
+static long long run_guest(char *exits)
+{
+	unsigned long long start = __rdtsc();
+
+	if (!checked(fork(), "fork")) {
+		close(STDOUT_FILENO);
+		execlp("vmm", "vmm", "--rounds", "1", "--cpuid", exits, NULL);
+		_exit(1);
+	}
+	wait(NULL);
+	return (long long)(__rdtsc() - start);
+}
+
+int main(void)
+{
+	long long few;
+
+	printf("cost loops=%llu", loops());
+	printf(" switch=%llu", one_switch());
+	fflush(stdout);
+	run_guest("1");
+	few = run_guest("1");
+	printf(" exit=%lld\n", (run_guest("10001") - few) / 10000);
+	return 0;
+}
