@@ -260,3 +260,28 @@ def test_live_events_and_markers_on_a_cpu_without_ptwrite(tmp_path):
     assert ["/usr/bin/true"] in [event["fields"].get("command_line")
                                  for event in result.json_lines("live")]
     assert 'image="/usr/bin/true"' in result.text("log")
+
+
+LINUX_GUEST = """
+modprobe ptwho
+ptwho record --ptwrite -o out/capture -- qemu-system-x86_64 -enable-kvm -cpu host -m 256 \\
+    -nodefaults -display none -no-reboot -serial file:out/console -name web01 \\
+    -kernel /boot/vmlinux -initrd initrd \\
+    -append 'console=ttyS0 quiet panic=-1 cryptomgr.notests idle=halt'
+"""
+
+
+@pytest.mark.slow
+def test_a_process_in_a_linux_guest_finds_the_hidden_instruction(tmp_path):
+    subprocess.run(["cc", "-static", f"-I{ROOT}/include", ROOT / "examples/marked_loop.c", "-o",
+                    tmp_path / "init"], check=True)
+    initrd = subprocess.check_output(["cpio", "-o", "-H", "newc"], input=b"init", cwd=tmp_path)
+    result = rig.run(LINUX_GUEST, tmp_path, cpu="sapphire-rapids", files={"initrd": initrd},
+                     boot_files=True, programs=["qemu-system-x86_64"],
+                     copy=["/usr/share/qemu", "/usr/share/seabios"])
+    assert "markers are on" in result.text("console")
+    report = ptwho_json("report", "--by=task", result.out / "capture")
+    blocking, quick = (row for row in report["rows"] if row["source"] == "markers")
+    for row, name in (blocking, "blocking"), (quick, "quick"):
+        assert (row["name"], row["where"], row["vm"], row["polls"]) == (name, "guest", "web01", 10)
+    assert blocking["time"] > 20 * MS > 10 * quick["time"]

@@ -176,7 +176,7 @@ const struct command events_command = {
 		    "  ptwho events --providers pt,kvm --context --json trace.ptwho\n"
 		    "  ptwho events --live --duration 1s --providers process --command-lines\n",
 	.details =
-		"Events come in time order across CPUs. Images, the wakes of all threads and stacks\n"
-		"are there only if asked for: of 'ptwho record', or by name with --live.\n",
+		"Events come in time order across CPUs. Images, stacks and the wakes of all\n"
+		"threads are there only if they were asked for, of 'ptwho record' or with --live.\n",
 	.run = run,
 };
