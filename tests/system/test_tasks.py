@@ -187,6 +187,16 @@ def test_a_selection_cuts_runs_as_an_edge_does():
     assert (row["name"], row["time"]) == ("other", 460)
 
 
+def test_a_run_on_a_cpu_that_is_left_out_is_no_wait():
+    host = Host(LOOP, IDLE)
+    host.leave(100, PREEMPTED, OTHER)
+    host.leave(110, PREEMPTED, LOOP, cpu=1)
+    host.leave(800, PREEMPTED, IDLE, cpu=1)
+    host.leave(810, BLOCKED, LOOP)
+    assert rows(host.finish(1000), "scheduler", "name", "time", "wait_time",
+                options=["--cpus=0"]) == [("other", 710, 0), ("loop", 290, 0)]
+
+
 def test_lost_sideband_is_nobodys_run_time():
     host = Host()
     host.add(made.SIDEBAND_LOST, 700, struct.pack("<QQ", host.zero + 100, 42), cpu=0)

@@ -154,6 +154,7 @@ static void take_switch(struct scheduler *scheduler, const struct ptwho_record *
 			const struct ptwho_switch *change)
 {
 	struct cpu *cpu = get_cpu(scheduler, record->cpu);
+	struct thread *next;
 
 	if (!cpu)
 		return;
@@ -161,10 +162,13 @@ static void take_switch(struct scheduler *scheduler, const struct ptwho_record *
 		end_run(scheduler, cpu, record->tid, change->leave);
 	if (change->leave == PTWHO_LEAVE_DEAD)
 		end_thread(scheduler, find_thread(scheduler, record->tid), 0);
-	note_thread(scheduler, &change->next);
+	next = note_thread(scheduler, &change->next);
 	cpu->tid = change->next.tid;
-	if (!cpu->followed)
+	if (!cpu->followed) {
+		if (next && next->task)
+			task_lose_track(next->task);
 		return;
+	}
 	if (cpu->tid != IDLE_TID) {
 		begin_run(scheduler, cpu, 0);
 		return;

@@ -134,10 +134,8 @@ static void refresh(struct tracker *tracker, struct task *task)
 	uint64_t losses = tracker->losses[task->public.source];
 
 	/* A run that has stayed on a CPU without a loss is still the same run. */
-	if (task->losses != losses && !(task->executor && task->executor->cpu == tracker->cpu)) {
-		task->since = PTWHO_UNKNOWN;
-		task->public.deadline = 0;
-	}
+	if (task->losses != losses && !(task->executor && task->executor->cpu == tracker->cpu))
+		task_lose_track(task);
 	task->losses = losses;
 	introduce(tracker, task, INFERRED);
 }

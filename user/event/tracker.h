@@ -63,6 +63,13 @@ struct task *task_alloc(struct tracker *tracker, enum ptwho_task_source source, 
 			const struct identity *who);
 void task_identify(struct task *task, const struct identity *who);
 
+/* It runs where it is not followed, so its wait and its deadline end unseen. */
+static inline void task_lose_track(struct task *task)
+{
+	task->since = PTWHO_UNKNOWN;
+	task->public.deadline = 0;
+}
+
 void executor_init(struct tracker *tracker, struct executor *executor,
 		   enum ptwho_task_source source, uint32_t id, const struct identity *who);
 
