@@ -56,13 +56,6 @@ static inline struct list parse_list(const char *text, long long low, long long 
 }
 
 /* Pins a thread (0 for the caller) to the nth of `cpus`, counting round. No CPUs, no pinning. */
-static inline int checked(int result, const char *what)
-{
-	if (result < 0)
-		err(EXIT_FAILURE, "%s", what);
-	return result;
-}
-
 static inline void pin(pid_t tid, const struct list *cpus, unsigned int nth)
 {
 	cpu_set_t set;
