@@ -64,7 +64,7 @@ static bool matches_comm(const char *pattern, const char *comm)
 					  !strncmp(pattern, comm, PTWHO_COMM_BYTES - 1));
 }
 
-static bool has_vm(const struct name_list *vms, const struct identity *who)
+bool selection_has_vm(const struct name_list *vms, const struct identity *who)
 {
 	for (unsigned int i = 0; i < vms->count; i++) {
 		uint64_t pid;
@@ -98,7 +98,7 @@ static bool has_pid(const struct pid_list *pids, const struct identity *who)
 
 bool selection_has_identity(const struct selection *selection, const struct identity *who)
 {
-	return has_pid(&selection->pids, who) && has_vm(&selection->vms, who) &&
+	return has_pid(&selection->pids, who) && selection_has_vm(&selection->vms, who) &&
 	       has_comm(&selection->comms, who);
 }
 

@@ -75,6 +75,7 @@ static inline bool selection_has_time(const struct selection *selection, uint64_
 	return !selection->resolved || (time >= selection->start && time < selection->end);
 }
 
+bool selection_has_vm(const struct name_list *vms, const struct identity *who);
 bool selection_has_identity(const struct selection *selection, const struct identity *who);
 
 /* Cuts an interval down to the selected time. Returns false if nothing is left of it. */

@@ -14,5 +14,6 @@
 #define RTIT_MTC_FREQ_SHIFT  14
 #define RTIT_MTC_FREQ(ctl)   ((ctl) >> RTIT_MTC_FREQ_SHIFT & 15)
 #define RTIT_CYC_THRESH(ctl) ((ctl) >> 19 & 15)
+#define RTIT_DIS_TNT	     (1ull << 55)
 
 #endif /* CAPTURE_RTIT_H */

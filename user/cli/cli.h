@@ -6,6 +6,7 @@
 #ifndef CLI_CLI_H
 #define CLI_CLI_H
 
+#include <stdbool.h>
 #include <stdlib.h>
 
 /* After EXIT_SUCCESS and EXIT_FAILURE. Scripts depend on the numbers. */
@@ -23,6 +24,7 @@ struct command {
 	const char *operands; /* what follows "[options]" in the usage line */
 	const char *examples; /* whole lines, each indented by two spaces */
 	const char *details;  /* whole lines to follow the options, or NULL */
+	bool follows_flow;    /* it takes the options that say where code is */
 	/* argv[0] is the command's name. Returns the exit status. */
 	int (*run)(int argc, char **argv);
 };

@@ -14,9 +14,10 @@ static const struct export_format formats[] = {
 	{ "perfetto", export_perfetto, EXPORT_BINARY, true },
 	{ "perf", export_perf, EXPORT_BINARY | EXPORT_SEEKS | EXPORT_PERF, false },
 	{ "raw", export_raw, EXPORT_BINARY, false },
+	{ "folded", export_folded, 0, true },
 };
 
-#define FORMAT_NAMES "perfetto, perf or raw"
+#define FORMAT_NAMES "perfetto, perf, raw or folded"
 
 static const char *set_format(void *field, const char *value)
 {
@@ -88,13 +89,15 @@ static int run(int argc, char **argv)
 
 const struct command export_command = {
 	.name = "export",
-	.summary = "Write a recording for Perfetto, perf or libipt",
+	.summary = "Write a recording for Perfetto, perf, libipt or flame graphs",
 	.operands = "[FILE|DIRECTORY]...",
 	.examples = "  ptwho export --format perfetto -o trace.pftrace trace.ptwho\n"
 		    "  ptwho export --format perf -o perf.data trace.ptwho\n"
-		    "  ptwho export --format raw --cpus 0 -o cpu0.pt trace.ptwho\n",
+		    "  ptwho export --format raw --cpus 0 -o cpu0.pt trace.ptwho\n"
+		    "  ptwho export --format folded -o stacks.folded trace.ptwho\n",
 	.details =
 		"raw writes one CPU's packets, and prints the options that ptdump and ptxed need.\n"
 		"The output is private (0600), and replaces an older file only once it is whole.\n",
+	.follows_flow = true,
 	.run = run,
 };

@@ -19,5 +19,6 @@ struct export
 int export_perfetto(struct export *export);
 int export_perf(struct export *export);
 int export_raw(struct export *export);
+int export_folded(struct export *export);
 
 #endif /* CLI_EXPORT_H */

@@ -53,7 +53,8 @@ static void print_summary(const struct study *study, const char *host)
 	puts("\n");
 }
 
-struct table *report_open(const struct study *study, const char *by)
+struct table *report_open_with(const struct study *study, const char *by,
+			       void (*summarize)(const void *argument), const void *argument)
 {
 	const struct ptwho_host *host = analysis_host(study->analysis);
 	char name[sizeof(host->name) + 1];
@@ -62,11 +63,18 @@ struct table *report_open(const struct study *study, const char *by)
 	if (study->format == OUTPUT_JSON) {
 		json_open(NULL, '{');
 		print_json_summary(study, name, by);
+		if (summarize)
+			summarize(argument);
 		json_open("rows", '[');
 	} else if (study->format == OUTPUT_TABLE) {
 		print_summary(study, name);
 	}
 	return table_new(study->format);
+}
+
+struct table *report_open(const struct study *study, const char *by)
+{
+	return report_open_with(study, by, NULL, NULL);
 }
 
 void report_close(const struct study *study, struct table *table)
@@ -164,9 +172,10 @@ static const struct report_kind kinds[] = {
 	{ "exit", report_exits, BY_VM },
 	{ "exit,process", report_exits, BY_PROCESS },
 	{ "task", report_tasks },
+	{ "function", report_functions },
 };
 
-#define KIND_NAMES "space, process, thread, vm, vcpu, cpu, task, exit or exit,process"
+#define KIND_NAMES "space, process, thread, vm, vcpu, cpu, task, function, exit or exit,process"
 
 static const char *set_kind(void *field, const char *value)
 {
@@ -215,8 +224,10 @@ const struct command report_command = {
 	.examples = "  ptwho report trace.ptwho                  # a tree of VMs and the host\n"
 		    "  ptwho report --by vcpu trace.ptwho\n"
 		    "  ptwho report --by process --json trace.ptwho\n"
+		    "  ptwho report --by function trace.ptwho    # after record --mode branches\n"
 		    "  ptwho report --html page.html trace.ptwho\n",
 	.details = "Without --by, people get a tree, and JSON and CSV get the rows of --by space.\n"
 		   "FILE is trace.ptwho unless named, and - is standard input.\n",
+	.follows_flow = true,
 	.run = run,
 };

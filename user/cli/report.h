@@ -16,6 +16,9 @@ struct report_kind {
 
 /* Prints the totals, and returns the table for the rows. */
 struct table *report_open(const struct study *study, const char *by);
+/* The same, and in JSON @summarize adds members to the totals. */
+struct table *report_open_with(const struct study *study, const char *by,
+			       void (*summarize)(const void *argument), const void *argument);
 void report_close(const struct study *study, struct table *table);
 
 /* The cells "time" and "share". Where a trace has no time, the share is of its bytes. */
@@ -30,5 +33,6 @@ int report_exits(struct study *study, const struct report_kind *kind);
 void report_tree(const struct study *study, struct table *table, struct row **rows, size_t count);
 
 int report_tasks(struct study *study, const struct report_kind *kind);
+int report_functions(struct study *study, const struct report_kind *kind);
 
 #endif /* CLI_REPORT_H */

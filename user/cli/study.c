@@ -40,6 +40,8 @@ static void begin(struct study *study, const struct command *command,
 		{ output_options, &study->format },
 		{ select_options, &study->reading.selection },
 		{ study_options, study },
+		{ command->follows_flow ? flow_options : (const struct option_spec[]){ {} },
+		  &study->code },
 		{ reading_options, &study->reading },
 		{},
 	};
@@ -55,6 +57,7 @@ static void begin(struct study *study, const struct command *command,
 	if (analysis_new(&study->analysis))
 		cli_need(NULL);
 	analysis_use_threads(study->analysis, study->threads);
+	study->sink = analysis_sink(study->analysis);
 	losses_init(&study->losses);
 	analysis_select(study->analysis, &study->reading.selection);
 	study_listen_with_gaps(study, &study->losses.listener);
@@ -88,7 +91,7 @@ void study_listen_with_gaps(struct study *study, struct listener *listener)
 int study_run(struct study *study)
 {
 	const char *name = reading_name(&study->reading);
-	int status = reading_run(&study->reading, analysis_sink(study->analysis));
+	int status = reading_run(&study->reading, study->sink);
 	int err;
 
 	if (status)

@@ -4,6 +4,7 @@
 #define CLI_STUDY_H
 
 #include "attrib/selector.h"
+#include "cli/flow_options.h"
 #include "cli/reading.h"
 #include "cli/table.h"
 #include "sink/losses.h"
@@ -16,7 +17,9 @@ struct study {
 	enum output_format format;
 	uint64_t threads; /* the most to use, or 0 for one a core */
 	bool live;
+	struct flow_settings code;
 	struct analysis *analysis;
+	struct record_sink *sink; /* the analysis's, unless the command puts one before it */
 	struct losses losses; /* of the selection, with all unknown time that might be part of it */
 	struct selector selectors[MOST_SELECTORS];
 	unsigned int selector_count;

@@ -9,9 +9,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <elfutils/libdwfl.h>
+#include <linux/openat2.h>
 
 enum rank {
 	RANK_FUNCTION,
@@ -41,6 +43,25 @@ int open_regular_file(const char *path)
 		return -ENOEXEC;
 	fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC | O_NOCTTY);
 	return fd < 0 ? -errno : fd;
+}
+
+int open_in_root(const char *root, const char *path)
+{
+	struct open_how how = { .flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT };
+	int folder = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC), place, fd;
+	char link[32];
+
+	if (folder < 0)
+		return -errno;
+	place = (int)syscall(SYS_openat2, folder, path, &how, sizeof(how));
+	if (place < 0 && errno == ENOSYS)
+		place = openat(folder, path + strspn(path, "/"), O_PATH | O_CLOEXEC);
+	snprintf(link, sizeof(link), "/proc/self/fd/%d", place);
+	fd = place < 0 ? -errno : open_regular_file(link);
+	if (place >= 0)
+		close(place);
+	close(folder);
+	return fd;
 }
 
 static void close_file(struct elf_file *file)

@@ -23,4 +23,7 @@ struct ptwho_binary *elf_file_add_symbols(const struct ptwho_binary *binary,
 /* Opens @path unless it is a device or a pipe. Returns the descriptor or a negative errno. */
 int open_regular_file(const char *path);
 
+/* The same for a path that a recording gives, which no link or .. leads out of @root. */
+int open_in_root(const char *root, const char *path);
+
 #endif /* FLOW_ELF_FILE_H */

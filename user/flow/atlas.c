@@ -1,0 +1,465 @@
+// SPDX-License-Identifier: MIT
+#include "flow/atlas.h"
+
+#include <limits.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "attrib/selection.h"
+#include "flow/elf_file.h"
+#include "flow/file_key.h"
+#include "flow/kcore.h"
+#include "util/array.h"
+#include "util/io.h"
+#include "util/map.h"
+
+#define VDSO_NAME "[vdso]"
+
+/* Something that the user gave for the host or for some VMs. */
+struct given {
+	struct given *next;
+	const char *vm;
+	const char *root;
+	struct code *kernel;
+};
+
+struct file {
+	struct ptwho_image image;
+	char *path;
+	struct code *code;
+	struct function missing;
+	bool sought, stale;
+};
+
+/* None is ever removed: code runs only where something is mapped, and that is the latest. */
+struct mapping {
+	uint64_t since;
+	uint64_t start, length, offset;
+	struct file *file; /* NULL for anonymous memory */
+};
+
+struct space_key {
+	uint64_t vm_id, space_id;
+};
+
+struct space {
+	struct mapping *mappings;
+	size_t count, capacity;
+};
+
+struct atlas {
+	pthread_mutex_t lock; /* for the loading of code */
+	struct map files;     /* by struct file_key */
+	struct map spaces;    /* by struct space_key */
+	struct file vdso;
+	struct code *kernel;
+	struct given *given;
+	const char *debug_dirs;
+
+	uint8_t *parts; /* of the binary that is being read */
+	size_t part_bytes, part_capacity;
+};
+
+struct list_sink {
+	struct binary_sink sink;
+	struct code **list;
+};
+
+static int take_binary(struct binary_sink *sink, struct ptwho_binary *binary)
+{
+	return code_append(container_of(sink, struct list_sink, sink)->list, binary, UINT64_MAX);
+}
+
+static int read_elf(const struct atlas *atlas, int fd, const char *name,
+		    const struct ptwho_image *image, struct code **list)
+{
+	struct list_sink sink = { { take_binary }, list };
+	int err;
+
+	if (fd < 0)
+		return fd;
+	err = elf_file_read(fd, name, image, atlas->debug_dirs, &sink.sink);
+	close(fd);
+	return err;
+}
+
+static struct given *add_given(struct atlas *atlas, const char *vm, const char *root)
+{
+	struct given *given = malloc(sizeof(*given));
+
+	if (given) {
+		*given = (struct given){ atlas->given, vm, root };
+		atlas->given = given;
+	}
+	return given;
+}
+
+int atlas_add_root(struct atlas *atlas, const char *vm, const char *folder)
+{
+	struct stat status;
+
+	if (stat(folder, &status))
+		return -errno;
+	if (!S_ISDIR(status.st_mode))
+		return -ENOTDIR;
+	return add_given(atlas, vm, folder) ? 0 : -ENOMEM;
+}
+
+int atlas_add_kernel(struct atlas *atlas, const char *vm, const char *path)
+{
+	struct given *given = add_given(atlas, vm, NULL);
+	struct stat status;
+
+	if (!given)
+		return -ENOMEM;
+	if (!stat(path, &status) && S_ISDIR(status.st_mode))
+		return kcore_read(path,
+				  &(struct list_sink){ { take_binary }, &given->kernel }.sink);
+	return read_elf(atlas, open_regular_file(path), path, NULL, &given->kernel);
+}
+
+void atlas_set_debug_dirs(struct atlas *atlas, const char *dirs)
+{
+	atlas->debug_dirs = dirs;
+}
+
+static int add_saved(struct atlas *atlas, struct ptwho_binary *binary, uint64_t time)
+{
+	struct ptwho_image image = { .inode = binary->inode,
+				     .major = binary->major,
+				     .minor = binary->minor,
+				     .build_id_size = binary->build_id_size };
+	struct file_key key;
+	struct file *file;
+
+	if (binary->flags & PTWHO_BINARY_KERNEL)
+		return code_append(&atlas->kernel, binary, time);
+	memcpy(image.build_id, binary->build_id, sizeof(image.build_id));
+	key = file_key_of(&image, 0);
+	file = map_get(&atlas->files, &key);
+	if (file)
+		return code_append(&file->code, binary, UINT64_MAX);
+	free(binary);
+	return -ENOMEM;
+}
+
+/* A binary that has lost a part to damage is dropped. */
+static int put_code(struct atlas *atlas, const struct ptwho_record *record, const void *payload)
+{
+	size_t size = record->size - sizeof(struct ptwho_code);
+	struct ptwho_binary *binary;
+	struct ptwho_code part;
+
+	record_read(&part, sizeof(part), record, payload);
+	if (!part.offset)
+		atlas->part_bytes = 0;
+	if (record->size <= sizeof(part) || part.offset != atlas->part_bytes ||
+	    part.size > MOST_BINARY_BYTES || part.offset + size > part.size)
+		return 0;
+	if (array_reserve(&atlas->parts, &atlas->part_capacity, part.offset + size))
+		return -ENOMEM;
+	memcpy(atlas->parts + part.offset, (const char *)payload + sizeof(part), size);
+	atlas->part_bytes += size;
+
+	binary = (void *)atlas->parts;
+	if (atlas->part_bytes < part.size || !binary_is_sound(binary, part.size))
+		return 0;
+	atlas->parts = NULL;
+	atlas->part_bytes = atlas->part_capacity = 0;
+	return add_saved(atlas, binary, record->time);
+}
+
+static int put_vdso(struct atlas *atlas, const struct ptwho_record *record, const void *payload)
+{
+	int fd;
+
+	if (atlas->vdso.code)
+		return 0;
+	fd = memfd_create(VDSO_NAME, MFD_CLOEXEC);
+	if (fd < 0)
+		return -errno;
+	(void)write_all(fd, payload, record->size);
+	return read_elf(atlas, fd, VDSO_NAME, NULL, &atlas->vdso.code) == -ENOMEM ? -ENOMEM : 0;
+}
+
+static struct file *get_file(struct atlas *atlas, uint64_t vm_id, const struct ptwho_image *image,
+			     const char *path)
+{
+	struct file_key key = file_key_of(image, vm_id);
+	struct file *file;
+
+	/* Only the host's, and of those only the 64-bit one, is in the capture. */
+	if (!strcmp(path, VDSO_NAME) && !vm_id && image->address > UINT32_MAX)
+		return &atlas->vdso;
+	file = map_get(&atlas->files, &key);
+	if (!file || file->path)
+		return file;
+	file->image = *image;
+	file->path = strdup(path);
+	file->missing = function_no_image;
+	file->missing.file = file->path;
+	return file->path ? file : NULL;
+}
+
+static int add_mapping(struct space *space, struct mapping mapping)
+{
+	if (!space || array_reserve(&space->mappings, &space->capacity, space->count + 1))
+		return -ENOMEM;
+	space->mappings[space->count++] = mapping;
+	return 0;
+}
+
+static int put_image(struct atlas *atlas, uint64_t vm_id, uint64_t time,
+		     const struct ptwho_image *image, const char *path)
+{
+	struct space_key key = { vm_id, image->space.id };
+	struct file *file = *path ? get_file(atlas, vm_id, image, path) : NULL;
+
+	if (*path && !file)
+		return -ENOMEM;
+	if (image->address + image->length <= image->address)
+		return 0;
+	return add_mapping(
+		map_get(&atlas->spaces, &key),
+		(struct mapping){ time, image->address, image->length, image->offset, file });
+}
+
+static int put_copy(struct atlas *atlas, uint64_t vm_id, const struct ptwho_image_copy *copy)
+{
+	const struct space *from =
+		map_find(&atlas->spaces, &(struct space_key){ vm_id, copy->from.id });
+	struct space *to = map_get(&atlas->spaces, &(struct space_key){ vm_id, copy->to.id });
+	int err = 0;
+
+	/* Where two parts of a capture meet, a record may be in both. */
+	if (!from || (to && to->count))
+		return 0;
+	for (size_t i = 0; i < from->count && !err; i++)
+		err = add_mapping(to, from->mappings[i]);
+	return err;
+}
+
+int atlas_put(struct atlas *atlas, const struct ptwho_record *record, const void *payload)
+{
+	union {
+		struct ptwho_image image;
+		struct ptwho_image_copy copy;
+	} body;
+
+	record_read(&body, sizeof(body), record, payload);
+	switch (record->type) {
+	case PTWHO_RECORD_CODE:
+		return put_code(atlas, record, payload);
+	case PTWHO_RECORD_VDSO:
+		return put_vdso(atlas, record, payload);
+	case PTWHO_RECORD_IMAGE:
+	case PTWHO_RECORD_IMAGE_LOAD:
+		return put_image(atlas, 0, record->time, &body.image,
+				 record_path(record, payload, sizeof(body.image)));
+	case PTWHO_RECORD_IMAGE_COPY:
+		return put_copy(atlas, 0, &body.copy);
+	default:
+		return 0;
+	}
+}
+
+static bool is_for(const struct given *given, const struct identity *who)
+{
+	const struct name_list vms = { { given->vm }, 1 };
+
+	if (who->where != WHERE_GUEST)
+		return !given->vm;
+	return given->vm && (!strcmp(given->vm, "*") || selection_has_vm(&vms, who));
+}
+
+static int seek_under(struct atlas *atlas, struct file *file, const char *root)
+{
+	int fd = open_in_root(root ?: "/", file->path), err;
+	struct stat status;
+
+	/* Without a build id, only the inode can vouch for a file that the user did not name. */
+	if (fd >= 0 && !root && !file->image.build_id_size &&
+	    (fstat(fd, &status) || status.st_ino != file->image.inode)) {
+		close(fd);
+		return 0;
+	}
+	err = read_elf(atlas, fd, file->path, &file->image, &file->code);
+	file->stale |= err == -ESTALE;
+	return err == -ENOMEM || err == -EMFILE ? err : 0;
+}
+
+static int seek_file(struct atlas *atlas, struct file *file, const struct identity *who)
+{
+	int err = 0;
+
+	for (struct given *given = atlas->given; given && !err && !file->code; given = given->next)
+		if (given->root && is_for(given, who))
+			err = seek_under(atlas, file, given->root);
+	if (!err && !file->code && who->where == WHERE_HOST)
+		err = seek_under(atlas, file, NULL);
+	return err;
+}
+
+/* Narrows @region to the part that holds @address, in or out of @size bytes from @start on. */
+static bool narrow(struct region *region, uint64_t address, uint64_t start, uint64_t size)
+{
+	if (address < start) {
+		region->last = min_u64(region->last, start - 1);
+		return false;
+	}
+	if (address - start >= size) {
+		region->start = max_u64(region->start, start + size);
+		return false;
+	}
+	region->start = max_u64(region->start, start);
+	region->last = min_u64(region->last, start + size - 1);
+	return true;
+}
+
+static bool find_in_kernel(struct code *list, uint64_t time, uint64_t address,
+			   struct region *region)
+{
+	for (struct code *code = list; code; code = code->next) {
+		if (code->saved < time)
+			continue;
+		region->until = min_u64(region->until, code->saved);
+		if (narrow(region, address, code->binary->address, code->binary->code_bytes)) {
+			region->code = code;
+			region->base = code->binary->address;
+			return true;
+		}
+	}
+	return false;
+}
+
+static const struct mapping *find_mapping(const struct space *space, uint64_t time,
+					  uint64_t address, struct region *region)
+{
+	for (size_t i = space ? space->count : 0; i--;) {
+		const struct mapping *mapping = &space->mappings[i];
+
+		if (mapping->since > time)
+			region->until = min_u64(region->until, mapping->since - 1);
+		else if (narrow(region, address, mapping->start, mapping->length))
+			return mapping;
+	}
+	return NULL;
+}
+
+static int find_in_space(struct atlas *atlas, const struct identity *who, uint64_t time,
+			 uint64_t address, struct region *region)
+{
+	struct space_key key = { who->where == WHERE_GUEST ? who->vm_id : 0, who->space_id };
+	const struct mapping *mapping =
+		find_mapping(map_find(&atlas->spaces, &key), time, address, region);
+	struct file *file = mapping ? mapping->file : NULL;
+	int err = 0;
+
+	if (!file) {
+		region->blind = mapping ? &function_anonymous : &function_no_image;
+		return 0;
+	}
+	if (!file->code && !file->sought)
+		err = seek_file(atlas, file, who);
+	file->sought = true;
+	region->blind = &file->missing;
+	for (struct code *code = file->code; code && !region->code; code = code->next) {
+		region->base = mapping->start - mapping->offset + code->binary->offset;
+		if (narrow(region, address, region->base, code->binary->code_bytes))
+			region->code = code;
+	}
+	return err;
+}
+
+static int find(struct atlas *atlas, const struct identity *who, uint64_t time, uint64_t address,
+		struct region *region)
+{
+	for (struct given *given = atlas->given; given; given = given->next)
+		if (is_for(given, who) && find_in_kernel(given->kernel, time, address, region))
+			return 0;
+	if (!narrow(region, address, 1ull << 63, 1ull << 63))
+		return find_in_space(atlas, who, time, address, region);
+	if (who->where == WHERE_HOST)
+		find_in_kernel(atlas->kernel, time, address, region);
+	return 0;
+}
+
+int atlas_find(struct atlas *atlas, const struct identity *who, uint64_t time, uint64_t address,
+	       struct region *ret)
+{
+	int err;
+
+	*ret = (struct region){ 0, UINT64_MAX, UINT64_MAX, .blind = &function_no_kernel };
+	pthread_mutex_lock(&atlas->lock);
+	err = find(atlas, who, time, address, ret);
+	if (!err && ret->code)
+		err = code_prepare(ret->code, atlas->debug_dirs);
+	pthread_mutex_unlock(&atlas->lock);
+	return err;
+}
+
+bool atlas_has_host_kernel(const struct atlas *atlas)
+{
+	for (const struct given *given = atlas->given; given; given = given->next)
+		if (given->kernel && !given->vm)
+			return true;
+	return atlas->kernel;
+}
+
+unsigned int atlas_stale_files(const struct atlas *atlas, const char **ret_example)
+{
+	unsigned int count = 0;
+	struct file *file;
+
+	map_for_each(&atlas->files, file) {
+		if (file->stale && !file->code && !count++)
+			*ret_example = file->path;
+	}
+	return count;
+}
+
+struct atlas *atlas_new(void)
+{
+	struct atlas *atlas = calloc(1, sizeof(*atlas));
+
+	if (!atlas)
+		return NULL;
+	pthread_mutex_init(&atlas->lock, NULL);
+	atlas->files = MAP_OF(struct file_key, struct file);
+	atlas->spaces = MAP_OF(struct space_key, struct space);
+	atlas->debug_dirs = SYSTEM_DEBUG_DIR;
+	atlas->vdso = (struct file){ .missing = function_no_image, .sought = true };
+	atlas->vdso.missing.file = VDSO_NAME;
+	return atlas;
+}
+
+void atlas_free(struct atlas *atlas)
+{
+	struct space *space;
+	struct file *file;
+
+	if (!atlas)
+		return;
+	map_for_each(&atlas->files, file) {
+		code_free_list(file->code);
+		free(file->path);
+	}
+	map_for_each(&atlas->spaces, space)
+		free(space->mappings);
+	for (struct given *given = atlas->given, *next; given; given = next) {
+		next = given->next;
+		code_free_list(given->kernel);
+		free(given);
+	}
+	map_clear(&atlas->files);
+	map_clear(&atlas->spaces);
+	code_free_list(atlas->vdso.code);
+	code_free_list(atlas->kernel);
+	pthread_mutex_destroy(&atlas->lock);
+	free(atlas->parts);
+	free(atlas);
+}

@@ -1,0 +1,236 @@
+// SPDX-License-Identifier: MIT
+#include "flow/flow.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "util/pipeline.h"
+#include "util/util.h"
+
+/* Its moves stay in the cache until they are replayed. */
+#define PIECE_BYTES (24u << 10)
+
+/* From the scheduler's record of a switch to the change of stacks, on the slowest machine. */
+#define SWITCH_NS 200000
+
+/* Ticks per ns, for a trace that does not say. */
+#define ASSUMED_GHZ 3
+
+struct flow {
+	struct itinerary itinerary;
+	struct tree tree;
+	struct flow_totals totals;
+	LIST_OF(struct piece) pieces;
+
+	struct walk_options walk;
+	pthread_mutex_t lock;		  /* for .walkers */
+	LIST_OF(struct walker *) walkers; /* the idle ones; the last has the warmest caches */
+};
+
+struct job {
+	struct flow *flow;
+	struct piece *piece;
+};
+
+static uint64_t switch_time(const struct flow *flow)
+{
+	bool in_ns = analysis_host(flow->itinerary.analysis)->flags & PTWHO_HOST_HAS_CLOCK;
+
+	return in_ns ? SWITCH_NS : SWITCH_NS * ASSUMED_GHZ;
+}
+
+/* The margin holds the switches to and from a selected thread. */
+static bool is_wanted(const struct flow *flow, const struct lane *lane, uint64_t start,
+		      uint64_t end)
+{
+	const struct selection *selection = flow->itinerary.selection;
+	uint64_t margin = switch_time(flow);
+
+	if (selection->resolved && (end < selection->start || start >= selection->end))
+		return false;
+	if (!selection_names_someone(selection))
+		return true;
+	for (size_t at = lane_stint_at(lane, start - min_u64(start, margin));
+	     at < lane->stints.count && lane->stints.at[at].start <= end + margin; at++) {
+		if (lane->stints.at[at].owner->selected)
+			return true;
+	}
+	return false;
+}
+
+static int cut_lane(struct flow *flow, const struct lane *lane)
+{
+	const struct waypoint *points = lane->waypoints.at;
+	struct piece *open = NULL;
+
+	for (size_t first = 0, last = 1; last < lane->waypoints.count; last++) {
+		uint64_t bytes = points[last].offset - points[first].offset;
+
+		if (!points[last].is_psb && last + 1 < lane->waypoints.count)
+			continue;
+		if (!points[first].is_psb ||
+		    !is_wanted(flow, lane, points[first].time, points[last].time)) {
+			open = NULL;
+			bytes = 0;
+		} else if (open &&
+			   points[first].offset - points[open->first].offset < PIECE_BYTES) {
+			open->last = last;
+		} else {
+			if (list_append(&flow->pieces, (struct piece){ lane, first, last }))
+				return -ENOMEM;
+			open = &flow->pieces.at[flow->pieces.count - 1];
+		}
+		flow->totals.decoded_bytes += bytes;
+		first = last;
+	}
+	return 0;
+}
+
+static int compare_pieces(const void *left, const void *right)
+{
+	const struct piece *a = left, *b = right;
+	uint64_t first = a->lane->waypoints.at[a->first].time;
+	uint64_t second = b->lane->waypoints.at[b->first].time;
+
+	if (first != second)
+		return first < second ? -1 : 1;
+	if (a->lane != b->lane)
+		return a->lane->cpu < b->lane->cpu ? -1 : 1;
+	return a->first < b->first ? -1 : 1;
+}
+
+static int cut_pieces(struct flow *flow)
+{
+	const struct lane *lane;
+	bool has_branches = false;
+	int err = 0;
+
+	map_for_each(&flow->itinerary.lanes, lane) {
+		has_branches |= lane->reached && lane_has_branches(lane);
+		for (size_t i = 0; i < lane->extents.count; i++)
+			flow->totals.trace_bytes += lane->extents.at[i].size;
+		if (!err && lane->stints.count)
+			err = cut_lane(flow, lane);
+	}
+	if (flow->pieces.count)
+		qsort(flow->pieces.at, flow->pieces.count, sizeof(struct piece), compare_pieces);
+	return err ?: has_branches ? 0 : -ENODATA;
+}
+
+static void walk_piece(void *argument)
+{
+	struct job *job = argument;
+	struct flow *flow = job->flow;
+	struct walker *walker;
+
+	pthread_mutex_lock(&flow->lock);
+	walker = flow->walkers.count ? flow->walkers.at[--flow->walkers.count] :
+				       walker_new(&flow->itinerary, &flow->walk);
+	pthread_mutex_unlock(&flow->lock);
+	if (!walker) {
+		job->piece->error = -ENOMEM;
+		return;
+	}
+	walker_walk(walker, job->piece);
+	pthread_mutex_lock(&flow->lock);
+	if (list_append(&flow->walkers, walker))
+		walker_free(walker);
+	pthread_mutex_unlock(&flow->lock);
+}
+
+static void release_job(void *job)
+{
+}
+
+static int play(struct flow *flow, struct pipeline *pipeline, struct replay *replay)
+{
+	size_t submitted = 0;
+	struct job *job;
+	int err = 0;
+
+	while (!err) {
+		while (submitted < flow->pieces.count && (job = pipeline_vacancy(pipeline))) {
+			*job = (struct job){ flow, &flow->pieces.at[submitted++] };
+			pipeline_submit(pipeline);
+		}
+		job = pipeline_take(pipeline);
+		if (!job)
+			return replay_finish(replay);
+		flow->totals.mismatches += job->piece->mismatches;
+		err = job->piece->error ?: replay_take(replay, job->piece);
+	}
+	return err;
+}
+
+int flow_decode(struct flow *flow, const struct flow_options *options)
+{
+	struct replay_config config = { &flow->itinerary, &flow->tree, &flow->totals,
+					options->observer, switch_time(flow) };
+	struct pipeline *pipeline;
+	struct replay *replay;
+	int err = cut_pieces(flow);
+
+	if (err)
+		return err;
+	flow->walk = options->walk;
+	replay = replay_new(&config);
+	pipeline = pipeline_new(options->threads, sizeof(struct job), walk_piece);
+	err = replay && pipeline ? play(flow, pipeline, replay) : -ENOMEM;
+	pipeline_free(pipeline, release_job);
+	replay_free(replay);
+	return err && flow->tree.node_count == MOST_NODES ? -E2BIG : err;
+}
+
+const struct flow_totals *flow_totals(const struct flow *flow)
+{
+	return &flow->totals;
+}
+
+const struct owner *flow_next_owner(const struct flow *flow, const struct owner *owner)
+{
+	do
+		owner = map_next(&flow->itinerary.owners, owner);
+	while (owner && !(owner->selected && owner->root));
+	return owner;
+}
+
+struct atlas *flow_atlas(struct flow *flow)
+{
+	return flow->itinerary.atlas;
+}
+
+struct record_sink *flow_sink(struct flow *flow)
+{
+	return &flow->itinerary.sink;
+}
+
+struct flow *flow_new(struct analysis *analysis, const struct selection *selection)
+{
+	struct flow *flow = calloc(1, sizeof(*flow));
+	struct atlas *atlas = flow ? atlas_new() : NULL;
+
+	if (!atlas) {
+		free(flow);
+		return NULL;
+	}
+	pthread_mutex_init(&flow->lock, NULL);
+	itinerary_init(&flow->itinerary, analysis, selection, atlas);
+	return flow;
+}
+
+void flow_free(struct flow *flow)
+{
+	if (!flow)
+		return;
+	for (size_t i = 0; i < flow->walkers.count; i++)
+		walker_free(flow->walkers.at[i]);
+	for (size_t i = 0; i < flow->pieces.count; i++)
+		free(flow->pieces.at[i].moves.at);
+	free(flow->walkers.at);
+	free(flow->pieces.at);
+	tree_done(&flow->tree);
+	itinerary_done(&flow->itinerary);
+	atlas_free(flow->itinerary.atlas);
+	pthread_mutex_destroy(&flow->lock);
+	free(flow);
+}

@@ -1,0 +1,45 @@
+/* SPDX-License-Identifier: MIT */
+/* What a stack frame can stand for: a function, or a stretch in which the flow is not known. */
+#ifndef FLOW_FUNCTION_H
+#define FLOW_FUNCTION_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum function_kind {
+	FUNCTION_PLAIN,
+	FUNCTION_SWITCH,     /* where Linux changes from one thread's stack to the next one's */
+	FUNCTION_REST,	     /* all of a file's code that no symbol covers */
+	FUNCTION_INCOMPLETE, /* frames that are not known */
+
+	/* The blind ones: time passes in them, but no instruction is decoded. */
+	FUNCTION_NO_IMAGE,
+	FUNCTION_UNTRACED, /* a filter, or a pause of the trace */
+	FUNCTION_MISMATCH, /* the code is not what ran */
+	FUNCTION_LOST,
+};
+
+struct function {
+	const char *symbol; /* as in the file; "" if only its start is known */
+	const char *file;   /* or NULL */
+	uint64_t address;   /* as linked */
+	enum function_kind kind;
+};
+
+extern const struct function function_incomplete, function_no_image, function_no_kernel,
+	function_anonymous, function_untraced, function_mismatch, function_lost;
+
+static inline bool function_is_blind(const struct function *function)
+{
+	return function->kind >= FUNCTION_NO_IMAGE;
+}
+
+/* Its name for people, demangled, to be freed. It may hold any bytes. NULL if memory ran out. */
+char *function_name(const struct function *function);
+
+static inline bool is_kernel_address(uint64_t address)
+{
+	return address >> 63;
+}
+
+#endif /* FLOW_FUNCTION_H */

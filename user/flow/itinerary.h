@@ -1,0 +1,104 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * What attribution finds out for the decoding of the flow: each CPU's bytes, the places in them
+ * whose time is known, and who ran when. The bytes wait in a scratch file, since the code to
+ * decode them with comes last in a capture.
+ */
+#ifndef FLOW_ITINERARY_H
+#define FLOW_ITINERARY_H
+
+#include "attrib/analysis.h"
+#include "capture/rtit.h"
+#include "flow/atlas.h"
+#include "util/array.h"
+#include "util/map.h"
+
+/* A thread under one name in one space; or a guest's space on one vCPU. */
+struct owner {
+	struct identity who;
+	bool selected;
+	struct node *root; /* of its stacks, once it has any */
+};
+
+/* It lasts until the next one. */
+struct stint {
+	uint64_t start;
+	struct owner *owner;
+	bool unseen; /* the thread has just run where nothing is decoded */
+};
+
+struct waypoint {
+	uint64_t offset, time;
+	bool is_psb;
+};
+
+/* A fork, an exec or an exit by the thread that runs. */
+struct cue {
+	uint64_t time;
+	int32_t tid; /* for a fork, the child's */
+	uint16_t type;
+	bool is_thread;
+};
+
+struct extent {
+	uint64_t offset, size;
+	uint64_t position; /* in the scratch file */
+};
+
+#define LIST_OF(type)                   \
+	struct {                        \
+		type *at;               \
+		size_t count, capacity; \
+	}
+
+#define list_append(list, ...)                                               \
+	(array_reserve(&(list)->at, &(list)->capacity, (list)->count + 1) ?: \
+		 ((list)->at[(list)->count++] = (__VA_ARGS__), 0))
+
+struct lane {
+	uint32_t cpu;
+	struct ptwho_cpu setup;
+	/* Our offsets are the stream's plus .shift. They only grow, and skip one at each gap. */
+	uint64_t shift, reached;
+	bool broken;
+	LIST_OF(struct extent) extents;
+	LIST_OF(struct waypoint) waypoints;
+	LIST_OF(struct stint) stints;
+	LIST_OF(struct cue) cues;
+};
+
+struct itinerary {
+	struct record_sink sink;
+	struct listener listener;
+	struct analysis *analysis;
+	const struct selection *selection;
+	struct atlas *atlas;
+	struct map lanes;  /* by CPU */
+	struct map owners; /* by identity */
+	struct map unseen; /* the tids whose last span was not selected */
+	int fd;
+	uint64_t spooled;
+	bool has_enough;
+};
+
+/* Then give the input to .sink, which passes it on to @analysis. */
+void itinerary_init(struct itinerary *itinerary, struct analysis *analysis,
+		    const struct selection *selection, struct atlas *atlas);
+void itinerary_done(struct itinerary *itinerary);
+
+/* Reads up to @size bytes, as far as they have no gap. Returns their number or a negative errno. */
+long itinerary_read(const struct itinerary *itinerary, const struct lane *lane, uint64_t offset,
+		    uint8_t *to, size_t size);
+
+/* A stream whose settings are not known is given a try. */
+static inline bool lane_has_branches(const struct lane *lane)
+{
+	uint64_t ctl = lane->setup.rtit_ctl;
+
+	return !(ctl & (RTIT_OS | RTIT_USER)) || (ctl & RTIT_BRANCH_EN && !(ctl & RTIT_DIS_TNT));
+}
+
+/* The index of the stint that holds @time, or of the first. */
+size_t lane_stint_at(const struct lane *lane, uint64_t time);
+
+#endif /* FLOW_ITINERARY_H */

@@ -1,0 +1,419 @@
+// SPDX-License-Identifier: MIT
+#include "flow/replay.h"
+
+#include <stdlib.h>
+
+#include "flow/stack.h"
+#include "util/heap.h"
+#include "util/util.h"
+
+#define LONGEST_INSTRUCTION 15
+
+/* What a CPU's turn gives when it has to wait for the others. */
+#define YIELD 1
+
+/* Threads without an id of their own go by their CPU, and in a guest by their vCPU. */
+struct thread_key {
+	uint64_t vmcs;
+	int32_t tid;
+	uint32_t cpu;
+};
+
+struct thread {
+	struct stack stack;
+	const struct owner *owner;
+	uint64_t left; /* when it last ran */
+	bool exits;
+};
+
+struct player {
+	const struct lane *lane;
+	struct move *moves;
+	const struct move *move, *end;
+	size_t next_waypoint; /* at which the last piece ended */
+	uint64_t now;
+	uint64_t move_start;
+	uint32_t counted; /* of the move's instructions */
+	bool moved;	  /* the move has been played on the stack */
+	bool in_guest;
+	size_t stint, cue;
+	uint64_t attention; /* until then, the threads are right and no cue is due */
+	struct thread *threads[2];
+};
+
+struct replay {
+	struct replay_config config;
+	struct map players; /* by CPU */
+	struct map threads;
+	struct heap waiting;
+	uint64_t limit;	   /* other CPUs have come only this far */
+	uint64_t gap_end;  /* any thread may have run unseen until then */
+	uint64_t from, to; /* the selected time */
+	bool sees_switches;
+};
+
+static struct thread_key key_of(const struct identity *who, uint32_t cpu)
+{
+	if (who->where == WHERE_GUEST)
+		return (struct thread_key){ who->vmcs, NO_ID, PTWHO_NO_CPU };
+	if (who->tid <= 0)
+		return (struct thread_key){ 0, who->tid, cpu };
+	return (struct thread_key){ 0, who->tid, PTWHO_NO_CPU };
+}
+
+static void release(struct replay *replay, struct player *player, bool guest)
+{
+	struct thread *thread = player->threads[guest];
+
+	player->threads[guest] = NULL;
+	if (!thread)
+		return;
+	thread->left = player->now;
+	thread->owner = NULL;
+	if (thread->exits) {
+		stack_done(&thread->stack);
+		*thread = (struct thread){};
+	}
+}
+
+static void forget_threads(struct replay *replay, struct player *player)
+{
+	for (int guest = 0; guest < 2; guest++) {
+		if (player->threads[guest])
+			stack_forget(&player->threads[guest]->stack);
+		release(replay, player, guest);
+	}
+	player->attention = 0;
+}
+
+static int take_cue(struct replay *replay, struct player *player, const struct cue *cue)
+{
+	struct thread *thread = player->threads[false], *child;
+
+	if (cue->type == PTWHO_RECORD_FORK) {
+		child = map_get(&replay->threads,
+				&(struct thread_key){ 0, cue->tid, PTWHO_NO_CPU });
+		if (!child)
+			return -ENOMEM;
+		if (child->owner)
+			return 0;
+		child->left = player->now;
+		stack_forget(&child->stack);
+		if (!thread || !thread->owner || !thread->owner->selected)
+			return 0;
+		return stack_fork(&child->stack, &thread->stack, replay->config.tree,
+				  cue->is_thread);
+	}
+	if (thread && thread->owner && thread->owner->who.tid == cue->tid) {
+		thread->exits |= cue->type == PTWHO_RECORD_EXIT;
+		thread->stack.fresh |= cue->type == PTWHO_RECORD_EXEC && thread->stack.kernel_base;
+	}
+	return 0;
+}
+
+static int take_cues(struct replay *replay, struct player *player)
+{
+	const struct lane *lane = player->lane;
+	int err = 0;
+
+	for (; !err && player->cue < lane->cues.count; player->cue++) {
+		const struct cue *cue = &lane->cues.at[player->cue];
+
+		if (cue->time > player->now) {
+			player->attention = min_u64(player->attention, cue->time);
+			break;
+		}
+		err = take_cue(replay, player, cue);
+	}
+	return err;
+}
+
+static bool may_switch_here(const struct replay *replay, const struct player *player)
+{
+	const struct move *move = player->move;
+
+	return move->function->kind == FUNCTION_SWITCH || !is_kernel_address(move->first_ip) ||
+	       move->function->kind == FUNCTION_UNTRACED ||
+	       (function_is_blind(move->function) && !replay->sees_switches);
+}
+
+/* Puts the stint's thread on the CPU, if its time has come. Returns 0, YIELD or an errno. */
+static int seat(struct replay *replay, struct player *player, const struct stint *stint)
+{
+	bool guest = player->move->guest;
+	struct thread_key key = key_of(&stint->owner->who, player->lane->cpu);
+	struct thread *old = player->threads[guest], *thread = map_get(&replay->threads, &key);
+
+	if (!thread)
+		return -ENOMEM;
+	if (thread != old && old && !guest && !may_switch_here(replay, player)) {
+		player->attention = 0;
+		if (player->now - stint->start < replay->config.switch_time)
+			return 0;
+		stack_forget(&old->stack);
+		stack_forget(&thread->stack);
+	}
+	if (thread != old) {
+		release(replay, player, guest);
+		if (player->now > replay->limit)
+			return YIELD;
+		if (thread->left < replay->gap_end || stint->unseen)
+			stack_forget(&thread->stack);
+		player->threads[guest] = thread;
+	} else if (thread->owner == stint->owner) {
+		return 0;
+	} else if (thread->owner && thread->owner->who.tid == NO_ID &&
+		   function_is_blind(player->move->function)) {
+		/* Its threads have changed, in code that we cannot see. */
+		stack_forget(&thread->stack);
+	}
+	thread->owner = stint->owner;
+	return stack_set_owner(&thread->stack, replay->config.tree, stint->owner);
+}
+
+static const struct stint *stint_of(const struct player *player)
+{
+	return &player->lane->stints.at[player->stint];
+}
+
+static uint64_t stint_end(const struct player *player)
+{
+	return player->stint + 1 < player->lane->stints.count ? stint_of(player)[1].start :
+								UINT64_MAX;
+}
+
+static int attend(struct replay *replay, struct player *player)
+{
+	enum where where = player->move->guest ? WHERE_GUEST : WHERE_HOST;
+	const struct stint *stint;
+	int err = 0;
+
+	while (stint_end(player) <= player->now && stint_end(player) != UINT64_MAX)
+		player->stint++;
+	player->attention = stint_end(player);
+	stint = stint_of(player);
+
+	if (stint->owner->who.where == where) {
+		err = seat(replay, player, stint);
+	} else if (stint->owner->who.where == WHERE_UNKNOWN) {
+		forget_threads(replay, player);
+		if (stint->owner->who.cause == PTWHO_GAP_SIDEBAND)
+			replay->gap_end = max_u64(replay->gap_end, player->now);
+	}
+	if (err == YIELD)
+		player->attention = 0;
+	return err ?: take_cues(replay, player);
+}
+
+/* A guest goes on where it left off, or past an emulated instruction, or takes an interrupt. */
+static enum move_kind kind_of_entry(const struct stack *stack, const struct move *move)
+{
+	if (function_is_blind(move->function) ||
+	    move->first_ip - stack->last_ip <= LONGEST_INSTRUCTION)
+		return MOVE_ON;
+	return move->at_entry ? MOVE_INTERRUPT : MOVE_INDIRECT_JUMP;
+}
+
+static inline bool is_selected(const struct replay *replay, const struct thread *thread,
+			       uint64_t time)
+{
+	return thread->owner->selected && time >= replay->from && time < replay->to;
+}
+
+static inline int play_move(struct replay *replay, struct player *player, struct thread *thread)
+{
+	const struct move *move = player->move;
+	struct stack *stack = &thread->stack;
+	enum move_kind kind = move->kind;
+	size_t depth = stack->frames.count;
+	int result;
+
+	if (unlikely(player->moved))
+		kind = MOVE_ON;
+	else if (unlikely(move->guest != player->in_guest))
+		kind = move->guest ? kind_of_entry(stack, move) : MOVE_ON;
+	else if (unlikely(move->function->kind == FUNCTION_SWITCH) && move->at_entry &&
+		 thread->owner->who.tid == NO_ID)
+		stack_forget(stack);
+
+	result = stack_move(stack, replay->config.tree, move, kind);
+	if (unlikely(result < 0))
+		return result;
+	stack->last_ip = move->last_ip;
+	if ((result || (kind == MOVE_CALL && stack->frames.count > depth)) &&
+	    is_selected(replay, thread, player->now)) {
+		stack_top(stack)->counts.calls++;
+		stack_top(stack)->counts.tail_calls += result;
+	}
+	return 0;
+}
+
+/* Counts the move up to @end. Where it is cut, its instructions are shared out by time. */
+static inline int charge(struct replay *replay, struct player *player, struct thread *thread,
+			 uint64_t end)
+{
+	const struct move *move = player->move;
+	struct stay_observer *observer = replay->config.observer;
+	struct flow_totals *totals = replay->config.totals;
+	uint32_t counted = move->instructions, instructions;
+	struct node *node;
+
+	if (unlikely(end < move->end))
+		counted = (__uint128_t)counted * (end - player->move_start) /
+			  (move->end - player->move_start);
+	instructions = counted - player->counted;
+	player->counted = counted;
+	if (unlikely(!thread || !is_selected(replay, thread, player->now)))
+		return 0;
+
+	node = stack_top(&thread->stack);
+	node->counts.self += end - player->now;
+	node->counts.instructions += instructions;
+	totals->time_by_kind[move->function->kind] += end - player->now;
+	totals->instructions += instructions;
+	if (!observer)
+		return 0;
+	return observer->stay(observer,
+			      &(struct stay){ node, move, player->now, end, player->lane->cpu });
+}
+
+static int take_gap(struct replay *replay, struct player *player)
+{
+	forget_threads(replay, player);
+	if (player->now > replay->limit)
+		return YIELD;
+	replay->gap_end = max_u64(replay->gap_end, player->move->end);
+	return 0;
+}
+
+/* Where the stint or the selection may change. */
+static inline uint64_t next_edge(const struct replay *replay, const struct player *player)
+{
+	uint64_t edge = player->now < replay->from ? replay->from :
+			player->now < replay->to   ? replay->to :
+						     UINT64_MAX;
+
+	return min_u64(edge, stint_end(player));
+}
+
+/* Plays the current move up to its end, or to the next edge before that. */
+static inline int advance(struct replay *replay, struct player *player)
+{
+	const struct move *move = player->move;
+	struct thread *thread;
+	uint64_t end;
+	int err = 0;
+
+	if (unlikely(move->function->kind == FUNCTION_LOST))
+		err = take_gap(replay, player);
+	if (unlikely(player->now >= player->attention || move->guest != player->in_guest) && !err)
+		err = attend(replay, player);
+	thread = player->threads[move->guest];
+	if (unlikely(thread && !thread->owner))
+		thread = NULL;
+	if (likely(!err && thread))
+		err = play_move(replay, player, thread);
+	if (unlikely(err))
+		return err;
+	player->in_guest = move->guest;
+
+	end = max_u64(min_u64(move->end, next_edge(replay, player)), player->now);
+	err = charge(replay, player, thread, end);
+	player->now = end;
+	player->moved = end < move->end;
+	if (!player->moved) {
+		if (unlikely(move->function->kind == FUNCTION_LOST))
+			forget_threads(replay, player);
+		player->move++;
+		player->move_start = end;
+		player->counted = 0;
+	}
+	return err;
+}
+
+/* Lets the CPUs take turns until all of them have come to @time, or to the end of their moves. */
+static int play_until(struct replay *replay, uint64_t time)
+{
+	int err = 0;
+
+	while (!err && replay->waiting.count && heap_time(&replay->waiting) <= time) {
+		struct player *player = heap_pop(&replay->waiting);
+
+		replay->limit = min_u64(heap_time(&replay->waiting), time);
+		while (!err && player->move < player->end)
+			err = advance(replay, player);
+		if (err == YIELD)
+			err = heap_push(&replay->waiting, player->now, player->lane->cpu, player);
+	}
+	return err;
+}
+
+/* What lies between two pieces was not selected. */
+static void skip_to(struct replay *replay, struct player *player, uint64_t time)
+{
+	const struct lane *lane = player->lane;
+
+	forget_threads(replay, player);
+	player->now = time;
+	while (player->cue < lane->cues.count && lane->cues.at[player->cue].time < time)
+		player->cue++;
+}
+
+int replay_take(struct replay *replay, struct piece *piece)
+{
+	uint64_t start = piece->lane->waypoints.at[piece->first].time;
+	struct player *player = map_get(&replay->players, &piece->lane->cpu);
+	int err = player ? play_until(replay, start) : -ENOMEM;
+
+	if (err)
+		return err;
+	player->lane = piece->lane;
+	if (!player->moves || player->next_waypoint != piece->first)
+		skip_to(replay, player, start);
+	free(player->moves);
+	player->move = player->moves = piece->moves.at;
+	player->end = player->move + piece->moves.count;
+	player->next_waypoint = piece->last;
+	player->move_start = player->now;
+	piece->moves.at = NULL;
+	return heap_push(&replay->waiting, player->now, player->lane->cpu, player);
+}
+
+int replay_finish(struct replay *replay)
+{
+	return play_until(replay, UINT64_MAX);
+}
+
+struct replay *replay_new(const struct replay_config *config)
+{
+	const struct selection *selection = config->itinerary->selection;
+	struct replay *replay = malloc(sizeof(*replay));
+
+	if (replay)
+		*replay = (struct replay){
+			.config = *config,
+			.players = MAP_OF(uint32_t, struct player),
+			.threads = MAP_OF(struct thread_key, struct thread),
+			.from = selection->resolved ? selection->start : 0,
+			.to = selection->resolved ? selection->end : UINT64_MAX,
+			.sees_switches = atlas_has_host_kernel(config->itinerary->atlas),
+		};
+	return replay;
+}
+
+void replay_free(struct replay *replay)
+{
+	struct player *player;
+	struct thread *thread;
+
+	if (!replay)
+		return;
+	map_for_each(&replay->players, player)
+		free(player->moves);
+	map_for_each(&replay->threads, thread)
+		stack_done(&thread->stack);
+	map_clear(&replay->players);
+	map_clear(&replay->threads);
+	heap_done(&replay->waiting);
+	free(replay);
+}

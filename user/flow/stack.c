@@ -1,0 +1,297 @@
+// SPDX-License-Identifier: MIT
+#include "flow/stack.h"
+
+#include <stdlib.h>
+
+#include "util/util.h"
+
+/* A stack that grows beyond this has lost its returns. */
+#define MOST_FRAMES (1u << 18)
+
+#define LONGEST_INSTRUCTION 15
+#define SYSCALL_BYTES	    2
+
+#define TAIL_CALL 1
+
+static inline struct call_frame *top_of(const struct stack *stack)
+{
+	return &stack->frames.at[stack->frames.count - 1];
+}
+
+/* The first frame of the part that runs. */
+static inline size_t base_of(const struct stack *stack)
+{
+	return stack->kernel_base ?: 1;
+}
+
+static inline int set_function(struct stack *stack, struct tree *tree, size_t at,
+			       const struct function *function)
+{
+	struct call_frame *frames = stack->frames.at;
+
+	frames[at].node =
+		tree_child(tree, frames[min_u64(at, MOST_SHOWN_FRAMES) - 1].node, function);
+	return frames[at].node ? 0 : -ENOMEM;
+}
+
+/* Keeps @count frames, of which the last is in @function. */
+static inline int unwind(struct stack *stack, struct tree *tree, size_t count,
+			 const struct function *function)
+{
+	stack->frames.count = count;
+	if (likely(stack_top(stack)->function == function))
+		return 0;
+	return set_function(stack, tree, count - 1, function);
+}
+
+static inline int push(struct stack *stack, struct tree *tree, const struct function *function,
+		       uint64_t site, bool interrupt)
+{
+	return list_append(&stack->frames, (struct call_frame){ NULL, site, interrupt }) ?:
+		       set_function(stack, tree, stack->frames.count - 1, function);
+}
+
+/* The first kernel frame still says where user mode left off. */
+static int lose_frames(struct stack *stack, struct tree *tree, const struct function *function)
+{
+	size_t base = base_of(stack);
+	int err = base < stack->frames.count ? unwind(stack, tree, base + 1, &function_incomplete) :
+					       push(stack, tree, &function_incomplete, 0, false);
+
+	if (!stack->kernel_base && !err)
+		*top_of(stack) = (struct call_frame){ stack_top(stack) };
+	return err ?: push(stack, tree, function, 0, false);
+}
+
+static inline bool follows(uint64_t ip, uint64_t site, uint64_t most)
+{
+	return site && ip - site <= most;
+}
+
+/* These two give the number of frames that are left if the flow goes back to @move's, or 0. */
+static size_t find_site(const struct stack *stack, const struct move *move, bool only_interrupts)
+{
+	for (size_t at = stack->frames.count - 1; at > base_of(stack); at--) {
+		const struct call_frame *frame = &stack->frames.at[at];
+
+		if ((frame->interrupt || !only_interrupts) &&
+		    follows(move->first_ip, frame->site,
+			    frame->interrupt ? SYSCALL_BYTES : LONGEST_INSTRUCTION) &&
+		    frame[-1].node->function == move->function)
+			return at;
+	}
+	return 0;
+}
+
+static size_t find_function(const struct stack *stack, const struct move *move)
+{
+	for (size_t count = stack->frames.count; count > base_of(stack); count--) {
+		if (stack->frames.at[count - 1].node->function == move->function)
+			return count;
+	}
+	return 0;
+}
+
+static int replace_top(struct stack *stack, struct tree *tree, const struct move *move)
+{
+	bool is_call = move->at_entry && stack_top(stack)->function != move->function;
+
+	return unwind(stack, tree, stack->frames.count, move->function) ?: is_call ? TAIL_CALL : 0;
+}
+
+/* The flow goes on in the middle of a function, and not where a frame left off. */
+static int land(struct stack *stack, struct tree *tree, const struct move *move)
+{
+	size_t count = find_site(stack, move, false) ?: find_function(stack, move);
+
+	if (count) {
+		stack->paused &= count == stack->frames.count;
+		return unwind(stack, tree, count, move->function);
+	}
+	if (stack->paused)
+		return unwind(stack, tree, stack->frames.count, move->function);
+	return lose_frames(stack, tree, move->function);
+}
+
+static inline int take_return(struct stack *stack, struct tree *tree, const struct move *move)
+{
+	const struct call_frame *top = top_of(stack);
+
+	if (likely(follows(move->first_ip, top->site, LONGEST_INSTRUCTION) && !top->interrupt))
+		return unwind(stack, tree, stack->frames.count - 1, move->function);
+
+	/* A retpoline returns into its target, and a signal handler into sigreturn. */
+	if (move->at_entry || (top->interrupt && !stack->kernel_base))
+		return replace_top(stack, tree, move);
+	return land(stack, tree, move);
+}
+
+static inline int take_call(struct stack *stack, struct tree *tree, const struct move *move)
+{
+	/* A thunk calls into itself only to steer the CPU's predictions. */
+	if (unlikely(!move->at_entry && move->function->kind <= FUNCTION_SWITCH &&
+		     move->function == stack_top(stack)->function))
+		return 0;
+	if (unlikely(stack->frames.count >= MOST_FRAMES))
+		return lose_frames(stack, tree, move->function);
+	return push(stack, tree, move->function, stack->last_ip, false);
+}
+
+/* Into the middle of a function that is on the stack, it is longjmp or an exception. */
+static int take_indirect_jump(struct stack *stack, struct tree *tree, const struct move *move)
+{
+	size_t count = move->at_entry || move->function->kind > FUNCTION_SWITCH ?
+			       0 :
+			       find_function(stack, move);
+
+	return count ? unwind(stack, tree, count, move->function) : replace_top(stack, tree, move);
+}
+
+static int take_far_return(struct stack *stack, struct tree *tree, const struct move *move)
+{
+	/* IRET to the next instruction only serializes. */
+	if (follows(move->first_ip, stack->last_ip, SYSCALL_BYTES))
+		return 0;
+	for (size_t at = stack->frames.count - 1; at > base_of(stack); at--) {
+		if (stack->frames.at[at].interrupt) {
+			stack->paused = false;
+			return unwind(stack, tree, at, move->function);
+		}
+	}
+	return land(stack, tree, move);
+}
+
+static int emerge(struct stack *stack, struct tree *tree, const struct move *move)
+{
+	const struct call_frame *top = top_of(stack);
+	enum function_kind from = top->node->function->kind;
+	size_t count = find_site(stack, move, false);
+
+	if (from == FUNCTION_UNTRACED && top->interrupt &&
+	    stack->frames.count > base_of(stack) + 1 && !move->at_entry) {
+		stack->paused = true;
+		return unwind(stack, tree, stack->frames.count - 1, move->function);
+	}
+	if (count)
+		return unwind(stack, tree, count, move->function);
+	if (from == FUNCTION_MISMATCH || stack->frames.count >= MOST_FRAMES)
+		return lose_frames(stack, tree, move->function);
+	if (move->at_entry || (function_is_blind(move->function) && !find_function(stack, move)))
+		return push(stack, tree, move->function, 0, false);
+	return land(stack, tree, move);
+}
+
+static int leave_kernel(struct stack *stack, struct tree *tree, const struct move *move)
+{
+	uint64_t site = stack->frames.at[stack->kernel_base].site;
+	size_t count = stack->kernel_base;
+
+	stack->frames.count = stack->fresh ? 1 : count;
+	stack->kernel_base = 0;
+	stack->paused = false;
+	if (stack->fresh) {
+		stack->fresh = false;
+		return push(stack, tree, move->function, 0, false);
+	}
+	if (count == 1)
+		return lose_frames(stack, tree, move->function);
+	if (follows(move->first_ip, site, SYSCALL_BYTES))
+		return unwind(stack, tree, count, move->function);
+
+	/* Else it is sigreturn, or a signal, or a restartable sequence that was cut short. */
+	count = find_site(stack, move, true);
+	if (count)
+		return unwind(stack, tree, count, move->function);
+	if (move->at_entry && stack->frames.count < MOST_FRAMES)
+		return push(stack, tree, move->function, site, true);
+	if (move->function == stack_top(stack)->function)
+		return 0;
+	return lose_frames(stack, tree, move->function);
+}
+
+int stack_move(struct stack *stack, struct tree *tree, const struct move *move, enum move_kind kind)
+{
+	bool kernel = is_kernel_address(move->first_ip);
+
+	if (unlikely(stack->frames.count == 1)) {
+		stack->kernel_base = kernel;
+		return lose_frames(stack, tree, move->function);
+	}
+	if (unlikely(kernel != !!stack->kernel_base)) {
+		if (!kernel)
+			return leave_kernel(stack, tree, move);
+		stack->kernel_base = stack->frames.count;
+		return push(stack, tree, move->function, stack->last_ip, true);
+	}
+	if (unlikely(move->function->kind == FUNCTION_MISMATCH))
+		return lose_frames(stack, tree, move->function);
+
+	switch (kind) {
+	case MOVE_CALL:
+		return take_call(stack, tree, move);
+	case MOVE_RETURN:
+		return take_return(stack, tree, move);
+	case MOVE_JUMP:
+		return replace_top(stack, tree, move);
+	case MOVE_INDIRECT_JUMP:
+		return take_indirect_jump(stack, tree, move);
+	case MOVE_INTERRUPT:
+		if (stack->frames.count >= MOST_FRAMES)
+			return lose_frames(stack, tree, move->function);
+		return push(stack, tree, move->function, stack->last_ip, true);
+	case MOVE_FAR_RETURN:
+		return take_far_return(stack, tree, move);
+	default:
+		if (move->function != stack_top(stack)->function &&
+		    function_is_blind(stack_top(stack)->function))
+			return emerge(stack, tree, move);
+		return unwind(stack, tree, stack->frames.count, move->function);
+	}
+}
+
+int stack_set_owner(struct stack *stack, struct tree *tree, struct owner *owner)
+{
+	struct node *root = tree_root(tree, owner);
+	int err = 0;
+
+	if (!root)
+		return -ENOMEM;
+	if (!stack->frames.count)
+		return list_append(&stack->frames, (struct call_frame){ root });
+	if (stack->frames.at[0].node == root)
+		return 0;
+	stack->frames.at[0].node = root;
+	for (size_t at = 1; at < stack->frames.count && !err; at++)
+		err = set_function(stack, tree, at, stack->frames.at[at].node->function);
+	return err;
+}
+
+void stack_forget(struct stack *stack)
+{
+	*stack = (struct stack){ .frames = stack->frames };
+	stack->frames.count = !!stack->frames.count;
+}
+
+int stack_fork(struct stack *child, const struct stack *parent, struct tree *tree, bool is_thread)
+{
+	const struct call_frame *frames = parent->frames.at;
+	size_t base = parent->kernel_base;
+	int err;
+
+	stack_forget(child);
+	child->frames.count = 0;
+	if (!base)
+		return 0;
+	err = list_append(&child->frames, frames[0]);
+	for (size_t at = is_thread && base > 1 ? base - 1 : 1; at <= base && !err; at++) {
+		err = push(child, tree, frames[at].node->function,
+			   is_thread && at < base ? 0 : frames[at].site, frames[at].interrupt);
+	}
+	child->kernel_base = child->frames.count - 1;
+	return err;
+}
+
+void stack_done(struct stack *stack)
+{
+	free(stack->frames.at);
+}

@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Follows a piece of one CPU's trace through the code, with libipt's block decoder. It knows no
+ * stacks, so pieces can be walked in any order, each thread with a walker of its own.
+ */
+#ifndef FLOW_WALKER_H
+#define FLOW_WALKER_H
+
+#include "flow/itinerary.h"
+#include "flow/move.h"
+
+struct walk_options {
+	bool every_branch; /* each taken branch begins a move, within a function too */
+	uint64_t period;   /* if not 0, a move ends soon after each multiple of this time */
+};
+
+struct piece {
+	const struct lane *lane;
+	size_t first, last; /* waypoints: a PSB, and the next piece's or the lane's last */
+
+	LIST_OF(struct move) moves;
+	uint64_t mismatches;
+	int error;
+};
+
+struct walker;
+
+struct walker *walker_new(const struct itinerary *itinerary, const struct walk_options *options);
+void walker_free(struct walker *walker);
+
+/* Fills in the rest of @piece. The caller frees the moves. */
+void walker_walk(struct walker *walker, struct piece *piece);
+
+#endif /* FLOW_WALKER_H */
