@@ -1,0 +1,135 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Times the collector's whole path, on all its threads, and zstd -1 alone on the same records.
+ *
+ *	ring CAPTURE DIRECTORY
+ *
+ * The capture is first unpacked into memory. Its records are then lent to the collector as the
+ * device lends them from its rings. The settings are the service's defaults.
+ */
+#include <err.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <time.h>
+#include <zstd.h>
+
+#include "capture/format.h"
+#include "capture/reader.h"
+#include "collect/collector.h"
+#include "util/array.h"
+#include "util/util.h"
+
+#define MIB (1ull << 20)
+
+static struct {
+	uint8_t *bytes;
+	size_t size, capacity;
+} ring;
+
+static int keep(struct record_sink *sink, const struct ptwho_record *record, const void *payload)
+{
+	size_t size = record_stored_bytes(record->size);
+
+	if (array_reserve(&ring.bytes, &ring.capacity, ring.size + size))
+		return -ENOMEM;
+	memcpy(ring.bytes + ring.size, record, sizeof(*record));
+	record_read(ring.bytes + ring.size + sizeof(*record), size - sizeof(*record), record,
+		    payload);
+	ring.size += size;
+	return 0;
+}
+
+static double seconds(clockid_t clock)
+{
+	struct timespec time;
+
+	clock_gettime(clock, &time);
+	return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
+}
+
+static long peak_kib(void)
+{
+	struct rusage usage;
+
+	getrusage(RUSAGE_SELF, &usage);
+	return usage.ru_maxrss;
+}
+
+/* In the capture's own pieces. */
+static double zstd_seconds(void)
+{
+	static uint8_t packed[ZSTD_COMPRESSBOUND(MIB)];
+	double began = seconds(CLOCK_PROCESS_CPUTIME_ID);
+	ZSTD_CCtx *zstd = ZSTD_createCCtx();
+
+	for (size_t at = 0; at < ring.size; at += MIB) {
+		if (ZSTD_isError(ZSTD_compressCCtx(zstd, packed, sizeof(packed), ring.bytes + at,
+						   min_u64(MIB, ring.size - at), 1)))
+			errx(EXIT_FAILURE, "zstd failed");
+	}
+	ZSTD_freeCCtx(zstd);
+	return seconds(CLOCK_PROCESS_CPUTIME_ID) - began;
+}
+
+static void give_up(const struct notice *notice)
+{
+	errx(EXIT_FAILURE, "the collector has trouble: %s", strerror(-notice->error));
+}
+
+static struct health collect(const char *directory)
+{
+	struct collector_config config = {
+		.archive = { true, "", 256 * MIB, 3600 * NSEC_PER_SEC, 10240 * MIB },
+		.recorder = { 64 * MIB, 60 * NSEC_PER_SEC },
+		.metrics = { "", false, 15 * NSEC_PER_SEC, 1000, 200 },
+		.backlog_bytes = 64 * MIB,
+	};
+	struct collector *collector;
+	struct health health;
+	int error;
+
+	snprintf(config.archive.directory, CONFIG_PATH_BYTES, "%s", directory);
+	snprintf(config.metrics.file, CONFIG_PATH_BYTES, "%s/ptwho.prom", directory);
+	error = collector_new(&config, COLLECTOR_PATIENT, give_up, &collector);
+	for (size_t at = 0; at < ring.size && !error;) {
+		const struct ptwho_record *record = (const void *)(ring.bytes + at);
+
+		error = record_put(collector_sink(collector), record, record + 1);
+		at += record_stored_bytes(record->size);
+	}
+	error = error ?: collector_finish(collector, INT64_MAX);
+	if (error)
+		errx(EXIT_FAILURE, "the collector failed: %s", strerror(-error));
+	health = collector_health(collector);
+	collector_free(collector);
+	return health;
+}
+
+int main(int argc, char **argv)
+{
+	struct window input = { .fd = argc == 3 ? open(argv[1], O_RDONLY) : -1 };
+	struct capture_state state;
+	struct health health;
+	double all, drain;
+	long kib;
+
+	if (input.fd < 0 || capture_read(&input, &(struct record_sink){ keep }, &state))
+		errx(EXIT_FAILURE, "usage: ring CAPTURE DIRECTORY");
+	window_done(&input);
+
+	kib = peak_kib();
+	all = seconds(CLOCK_PROCESS_CPUTIME_ID);
+	drain = seconds(CLOCK_THREAD_CPUTIME_ID);
+	health = collect(argv[2]);
+	drain = seconds(CLOCK_THREAD_CPUTIME_ID) - drain;
+	all = seconds(CLOCK_PROCESS_CPUTIME_ID) - all;
+	kib = peak_kib() - kib;
+
+	printf("{\"seconds\": %f, \"drain\": %f, \"zstd\": %f, \"records\": %zu, \"trace\": %" PRIu64
+	       ", \"written\": %" PRIu64 ", \"memory\": %ld}\n",
+	       all, drain, zstd_seconds(), ring.size, health.trace_bytes, health.archive.written,
+	       kib << 10);
+	return EXIT_SUCCESS;
+}
