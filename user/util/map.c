@@ -2,8 +2,13 @@
 #include <stdalign.h>
 #include <stdlib.h>
 
-#define HASH_NONFATAL_OOM 1
+#define HASH_NONFATAL_OOM	       1
+#define HASH_FUNCTION(key, size, hash) ((hash) = hash_bytes((const char *)(key), size))
 #include <uthash.h>
+
+/* Each step along a chain misses the cache, so the table grows sooner than uthash's 10. */
+#undef HASH_BKT_CAPACITY_THRESH
+#define HASH_BKT_CAPACITY_THRESH 6U
 
 #include "util/map.h"
 #include "util/util.h"
@@ -12,6 +17,27 @@ struct map_entry {
 	UT_hash_handle hh;
 	alignas(8) char value[]; /* and then the key */
 };
+
+static uint64_t mix(uint64_t value)
+{
+	unsigned __int128 product = (unsigned __int128)value * 0x9e3779b97f4a7c15;
+
+	return (uint64_t)product ^ (uint64_t)(product >> 64);
+}
+
+/* A word at a time, where uthash's own takes a byte. */
+static unsigned int hash_bytes(const char *bytes, size_t size)
+{
+	uint64_t hash = size, word;
+
+	for (; size >= sizeof(word); size -= sizeof(word), bytes += sizeof(word)) {
+		memcpy(&word, bytes, sizeof(word));
+		hash = mix(hash ^ word);
+	}
+	for (word = 0; size; size--)
+		word = word << 8 | (uint8_t)bytes[size - 1];
+	return (unsigned int)mix(mix(hash ^ word));
+}
 
 static struct map_entry *entry_of(const void *value)
 {
