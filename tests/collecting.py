@@ -43,7 +43,7 @@ def eventually(condition, seconds=90):
 class Collector:
     """`ptwho collect --replay`, with all its files in `folder`. Use it in a with statement."""
 
-    def __init__(self, folder, capture, *options, env=None, **settings):
+    def __init__(self, folder, replay, *options, env=None, **settings):
         self.folder, self.config, self.log = folder, folder / "ptwho.conf", folder / "log"
         self.captures, self.socket = folder / "captures", folder / "socket"
         self.metrics_file = folder / "ptwho.prom"
@@ -55,7 +55,7 @@ class Collector:
         self.configure(**settings)
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                [BUILD / "ptwho", "collect", "--config", self.config, "--replay", capture,
+                [BUILD / "ptwho", "collect", "--config", self.config, "--replay", replay,
                  *map(str, options)], stderr=log, env=env)
 
     def __enter__(self):

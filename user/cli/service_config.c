@@ -168,12 +168,13 @@ __attribute__((format(printf, 3, 4))) static void complain(struct loader *loader
 	loader->failed = true;
 }
 
-/* "File_Size" is "file-size". */
+/* " File_Size " is "file-size". */
 static bool is_named(const char *text, const char *name)
 {
+	text += strspn(text, " ");
 	while (*name && (*text == '_' ? '-' : tolower((unsigned char)*text)) == *name)
 		text++, name++;
-	return !*text && !*name;
+	return !text[strspn(text, " ")] && !*name;
 }
 
 static const struct option_spec *find_spec(const struct section *section, const char *name)

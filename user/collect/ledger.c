@@ -92,6 +92,8 @@ int ledger_settle(struct ledger *ledger, size_t places, uint64_t now)
 		}
 	}
 	settle(others, others);
+	if (!memcmp(others->counters, others->unsettled, sizeof(others->counters)))
+		map_remove(&ledger->entries, others); /* it has never counted anything */
 	free(ranking);
 	return 0;
 }

@@ -18,7 +18,7 @@ struct vcpu_key {
 
 struct viewer {
 	struct analysis *analysis;
-	struct totals cpus, vms, vcpus, processes;
+	struct totals cpus, vcpus, processes;
 	struct losses losses;
 	struct vcpu_states states;
 	struct vm_exits exits;
@@ -124,14 +124,27 @@ static int take_interruptions(struct viewer *viewer, struct view *view)
 	const struct view_row *vcpu;
 	int err = vcpu_states_cut(&viewer->states);
 
-	map_for_each(&viewer->interruptions, vcpu) {
-		struct view_row vm = *vcpu;
+	map_for_each(&viewer->interruptions, vcpu)
+		err = err ?: append(viewer, view, vcpu);
+	map_clear(&viewer->interruptions);
+	return err;
+}
 
+/* Each vCPU's row again, for fold_rows() to sum: that spares a listener a look-up for each span. */
+static int add_vm_rows(struct viewer *viewer, struct view *view)
+{
+	int err = 0;
+
+	for (size_t i = 0, count = view->row_count; i < count && !err; i++) {
+		struct view_row vm = view->rows[i];
+
+		if (vm.kind != VIEW_VCPU)
+			continue;
 		vm.kind = VIEW_VM;
 		vm.who.vcpu = NO_ID;
-		err = err ?: append(viewer, view, vcpu) ?: append(viewer, view, &vm);
+		vm.who.vmcs = vm.who.vm_id ? NO_ADDRESS : vm.who.vmcs;
+		err = append(viewer, view, &vm);
 	}
-	map_clear(&viewer->interruptions);
 	return err;
 }
 
@@ -175,10 +188,9 @@ int viewer_take(struct viewer *viewer, struct view *ret)
 	int err = analysis_cut(viewer->analysis) ?: take_cpus(&viewer->cpus, &view);
 
 	viewer->row_capacity = 0;
-	err = err ?: take_rows(viewer, &viewer->vms, VIEW_VM, &view);
 	err = err ?: take_rows(viewer, &viewer->vcpus, VIEW_VCPU, &view);
 	err = err ?: take_rows(viewer, &viewer->processes, VIEW_GUEST_PROCESS, &view);
-	err = err ?: take_interruptions(viewer, &view);
+	err = err ?: take_interruptions(viewer, &view) ?: add_vm_rows(viewer, &view);
 	if (err) {
 		view_done(&view);
 		return err;
@@ -186,7 +198,6 @@ int viewer_take(struct viewer *viewer, struct view *ret)
 	fold_rows(&view);
 	take_sums(viewer, &view.sums);
 	totals_restart(&viewer->cpus);
-	totals_restart(&viewer->vms);
 	totals_restart(&viewer->vcpus);
 	totals_restart(&viewer->processes);
 	*ret = view;
@@ -207,7 +218,6 @@ int viewer_new(struct analysis *analysis, struct viewer **ret)
 		return -ENOMEM;
 	viewer->analysis = analysis;
 	add_totals(viewer, &viewer->cpus, BY_CPU);
-	add_totals(viewer, &viewer->vms, BY_VM);
 	add_totals(viewer, &viewer->vcpus, BY_VCPU);
 	add_totals(viewer, &viewer->processes, BY_PROCESS);
 	losses_init(&viewer->losses);
@@ -226,7 +236,6 @@ void viewer_free(struct viewer *viewer)
 	if (!viewer)
 		return;
 	totals_done(&viewer->cpus);
-	totals_done(&viewer->vms);
 	totals_done(&viewer->vcpus);
 	totals_done(&viewer->processes);
 	vcpu_states_done(&viewer->states);
