@@ -171,6 +171,7 @@ void identify_host(const struct owners *owners, const struct ptwho_thread *threa
 		   struct identity *who)
 {
 	const struct space_owner *owner = map_find(&owners->spaces, &root);
+	bool has_own_space;
 
 	who->where = WHERE_HOST;
 	who->cr3 = root ?: NO_ADDRESS;
@@ -188,11 +189,10 @@ void identify_host(const struct owners *owners, const struct ptwho_thread *threa
 		return;
 
 	name_thread(owners, thread, who);
-	if (thread->flags & PTWHO_THREAD_KERNEL)
-		who->flags |= IDENTITY_LAZY;
-	else if (thread->space.root == root)
+	has_own_space = !(thread->flags & PTWHO_THREAD_KERNEL);
+	if (has_own_space && thread->space.root == root)
 		who->space_id = thread->space.id;
-	else if (owner && is_process_of(owner, thread))
+	else if (has_own_space && owner && is_process_of(owner, thread))
 		who->space_id = owner->id; /* in the middle of exec, or of exit */
 	else
 		who->flags |= IDENTITY_LAZY; /* also the kernel's own roots, such as for patching */
