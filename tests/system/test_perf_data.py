@@ -111,6 +111,19 @@ def test_a_vmcs_goes_to_the_thread_that_entered_it_each_time():
     assert guests == [("qemu-30", 30, 7), ("lkvm-40", 40, 1), ("lkvm-40", 40, 0)]
 
 
+def test_a_kernel_thread_never_gets_a_vmcs():
+    host = Perf()
+    host.name(None, 2, "kthreadd")
+    host.start(0, 30, 0x30000)
+    host.put(100, vmcs(0x1000) + pip(0x5000, guest=True))
+    host.put(900, pip(0x30000))
+    host.run(1000, 2)
+    host.put(1900, pip(0x5000, guest=True))  # dated too early, as interpolated times may be
+    host.put(2000, pip(0x30000))
+    rows = ptwho_json("report", "--by", "vm", "-", stdin=host.finish(3000).file())["rows"]
+    assert [(row["vm_pid"], row["time"]) for row in rows if row["where"] == "guest"] == [(30, 900)]
+
+
 @pytest.mark.parametrize("pti", [False, True])
 def test_pti_is_told_from_two_processes_on_adjacent_pages(pti):
     host = Perf()

@@ -112,8 +112,8 @@ static int vote(struct survey *survey, uint64_t until)
 	struct votes *votes;
 
 	if (in_guest)
-		ballot = (struct ballot){ run->ids.tid > 0 ? run->ids.tid : 0, survey->vmcs };
-	if (!ballot.voter || !ballot.address || survey->time < run->start)
+		ballot = (struct ballot){ run->ids.tid, survey->vmcs };
+	if (!run->space_id || !ballot.address || survey->time < run->start)
 		return 0;
 	votes = map_get(in_guest ? &survey->vmcs_votes : &survey->root_votes, &ballot);
 	if (!votes)
@@ -328,14 +328,19 @@ static int compare_by_thread(const void *left, const void *right)
 	return a.tid < b.tid ? -1 : a.tid > b.tid;
 }
 
-/* A page may serve one vCPU after another, but of two threads at one time only one is right. */
-static void beat_rivals(struct candidate *list, size_t count)
+/*
+ * A page may serve one vCPU after another, but of two threads at one time only one is right. With
+ * @coarse times, a guest's entries stray into its neighbours' runs, and those are not worth telling
+ * from a later use of the page.
+ */
+static void beat_rivals(struct candidate *list, size_t count, bool coarse)
 {
 	struct candidate *leader = list;
 
 	qsort(list, count, sizeof(*list), compare_by_vmcs);
 	for (struct candidate *next = list + 1; next < list + count; next++) {
-		if (next->vmcs == leader->vmcs && next->votes->first <= leader->votes->last) {
+		if (next->vmcs == leader->vmcs &&
+		    (coarse || next->votes->first <= leader->votes->last)) {
 			next->votes->beaten = next->votes->weight <= leader->votes->weight;
 			if (next->votes->beaten)
 				continue;
@@ -386,7 +391,8 @@ static int elect_vcpus(struct survey *survey)
 
 		list[filled++] = (struct candidate){ ballot->address, votes };
 	}
-	beat_rivals(list, filled);
+	beat_rivals(list, filled,
+		    !(survey->recording->setup.rtit_ctl & (RTIT_CYC_EN | RTIT_MTC_EN)));
 	err = publish_vcpus(survey->recording, list, filled);
 	free(list);
 	return err;
