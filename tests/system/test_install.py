@@ -1,0 +1,163 @@
+# SPDX-License-Identifier: MIT
+"""`make install` and `make deb` from a copy of the checkout, which is then removed.
+
+Nothing is installed on this machine: files go to scratch roots, and modules are loaded in the rig.
+"""
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from examples import COMMANDS
+from harness import BUILD, ROOT, ptwho, ptwho_json
+from rig import rig
+
+CAPTURE = ROOT / "tests/data/format-1.ptwho"
+PACKAGES = ["ptwho", "ptwho-dkms", "libptwho0", "libptwho-dev"]
+# What `make test` was told must not reach the builds here.
+PLAIN = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "LC_ALL": "C.UTF-8"}
+
+
+def run(*command, **options):
+    done = subprocess.run([str(word) for word in command], text=True, errors="replace", env=PLAIN,
+                          stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options)
+    assert done.returncode == 0, done.stdout[-6000:]
+    return done.stdout
+
+
+def files_in(root):
+    return {str(path.relative_to(root)) for path in root.rglob("*") if not path.is_dir()}
+
+
+@pytest.fixture(scope="module")
+def version():
+    return ptwho("--version").stdout.split()[1]
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory, version):
+    """Has the packages, `unpacked` with their files, and `prefix` from `make install`."""
+    folder = tmp_path_factory.mktemp("made")
+    clone = folder / "clone"
+    shutil.copytree(ROOT, clone, ignore=shutil.ignore_patterns(".git", "build", BUILD.name))
+    sources = files_in(clone)
+    run("make", "deb", cwd=clone)
+    # The packages' objects spare a second compilation.
+    run("make", "install", f"O=build/deb/ptwho-{version}/build", f"PREFIX={folder}/prefix",
+        cwd=clone)
+    for path in (clone / "build/deb").glob("*_*"):
+        shutil.move(path, folder)
+    shutil.rmtree(clone / "build")
+    assert files_in(clone) == sources
+    shutil.rmtree(clone)
+    for name in PACKAGES:
+        run("dpkg-deb", "--extract", *folder.glob(f"{name}_*.deb"), folder / "unpacked")
+    return folder
+
+
+@pytest.mark.parametrize("prefix", ["prefix", "unpacked/usr"])
+def test_report_and_man_work_with_the_checkout_gone(made, prefix):
+    report = json.loads(run(made / prefix / "bin/ptwho", "report", "--json", CAPTURE, cwd=made))
+    assert report["rows"] and report == ptwho_json("report", CAPTURE)
+    pages = ["ptwho", "ptwho.conf", "libptwho", *(f"ptwho-{name}" for name in COMMANDS)]
+    assert len(run("man", "-M", made / prefix / "share/man", "-w", *pages).split()) == len(pages)
+    assert (made / prefix / "share/bash-completion/completions/ptwho").is_file()
+
+
+def test_a_private_prefix_has_a_unit_that_finds_its_command_and_settings(made):
+    unit = (made / "prefix/lib/systemd/system/ptwho.service").read_text()
+    start = re.search(r"^ExecStart=(.*)", unit, re.M)[1].split()
+    assert start == [f"{made}/prefix/bin/ptwho", "collect", "--config",
+                     f"{made}/prefix/etc/ptwho/ptwho.conf"]
+    run(*start, "--check")
+
+
+def test_lintian_finds_nothing(made):
+    said = run("lintian", "--fail-on", "error,warning", *made.glob("*.changes"))
+    assert not re.search(r"^[EWO]:", said, re.M)
+
+
+def test_a_program_builds_against_the_library_packages(made):
+    lib = made / "unpacked/usr/lib/x86_64-linux-gnu"
+    flags = run("env", f"PKG_CONFIG_PATH={lib}/pkgconfig", f"PKG_CONFIG_SYSROOT_DIR={made}/unpacked",
+                "pkg-config", "--cflags", "--libs", "libptwho").split()
+    run("cc", made / "unpacked/usr/share/doc/libptwho-dev/examples/guest_entries.c", *flags,
+        f"-Wl,-rpath,{lib}", "-o", made / "example")
+    (made / "raw").write_bytes(bytes.fromhex("0282" * 8 + "0243 010500000000"))
+    with open(made / "raw") as trace:
+        assert "cr3 0x5000" in run(made / "example", stdin=trace)
+
+
+def test_the_settings_survive_upgrades_and_the_module_registers_itself(made):
+    def control(name, file):
+        return run("dpkg-deb", "--info", *made.glob(f"{name}_*.deb"), file)
+
+    assert control("ptwho", "conffiles") == "/etc/ptwho/ptwho.conf\n"
+    assert "dkms/common.postinst" in control("ptwho-dkms", "postinst")
+    assert "dkms remove" in control("ptwho-dkms", "prerm")
+
+
+@pytest.mark.parametrize("kernel, prefix", [("6.1", "unpacked/usr"), ("6.12", "prefix")])
+def test_dkms_builds_a_module_that_traces(made, version, tmp_path, kernel, prefix):
+    headers = Path(subprocess.check_output([rig.RUN, "--kdir", "--kernel", kernel], text=True).strip())
+    release = headers.name.removeprefix("linux-headers-")
+    (tmp_path / "dkms").mkdir()
+    run("dkms", "build", f"ptwho/{version}", "-k", release, "--kernelsourcedir", headers,
+        "--sourcetree", made / prefix / "src", "--dkmstree", tmp_path / "dkms",
+        "--installtree", tmp_path / "modules")
+    module, = (tmp_path / "dkms").glob(f"ptwho/{version}/{release}/*/module/ptwho.ko*")
+    program = made / prefix / "bin/ptwho"
+    result = rig.run(f"insmod {module.name} && ptwho record -o trace.ptwho -- sleep 0.05 && "
+                     "ptwho report --by process --json >out/report", tmp_path, bare=True,
+                     kernel=kernel, programs=[program], files={module.name: module})
+    assert "sleep" in {row["comm"] for row in result.json("report")["rows"]}
+
+
+def test_versions_and_build_dependencies_agree(version):
+    assert f'PACKAGE_VERSION="{version}"' in (ROOT / "dkms.conf").read_text()
+    assert run("dpkg-parsechangelog", "-SVersion", cwd=ROOT).strip() == version
+    to_build = (ROOT / "scripts/packages.txt").read_text().split("# To build")[1].split("#")[0]
+    declared = re.findall(r"^ (\S+),$", (ROOT / "debian/control").read_text(), re.M)
+    assert set(to_build.split()) - set(declared) == {"build-essential"}, "add to debian/control"
+
+
+def make(*words):
+    return subprocess.run(["make", "-s", f"O={os.path.relpath(BUILD, ROOT)}", *words], cwd=ROOT,
+                          check=True, text=True, stdout=subprocess.PIPE).stdout
+
+
+@pytest.mark.parametrize("prefix, settings", [
+    ("/usr", "etc"), ("/usr/local", "etc"), ("/opt/ptwho", "opt/ptwho/etc")])
+def test_uninstall_takes_back_what_install_put_and_no_more(tmp_path, prefix, settings):
+    root = tmp_path / "a root"
+    neighbour = f"{prefix[1:]}/share/man/man1/other.1"
+    (root / neighbour).parent.mkdir(parents=True)
+    (root / neighbour).touch()
+    make("install", f"DESTDIR={root}", f"PREFIX={prefix}")
+    assert {name for name in files_in(root) if not f"/{name}".startswith(prefix + "/")} | {
+        f"{settings}/ptwho/ptwho.conf"} == {f"{settings}/ptwho/ptwho.conf"} <= files_in(root)
+    unit = (root / prefix[1:] / "lib/systemd/system/ptwho.service").read_text()
+    assert f"ExecStart={prefix}/bin/ptwho collect" in unit and str(root) not in unit
+    make("uninstall", f"DESTDIR={root}", f"PREFIX={prefix}")
+    assert files_in(root) == {neighbour}
+
+
+def test_edited_settings_outlive_install_and_uninstall(tmp_path):
+    settings = tmp_path / "etc/ptwho/ptwho.conf"
+    settings.parent.mkdir(parents=True)
+    settings.write_text("[capture]\nbudget = 1T\n")
+    make("install", f"DESTDIR={tmp_path}")
+    assert "Kept" in make("uninstall", f"DESTDIR={tmp_path}")
+    assert settings.read_text() == "[capture]\nbudget = 1T\n"
+
+
+def test_the_module_installs_without_dkms(tmp_path):
+    make("install-kmod", f"DESTDIR={tmp_path}")
+    module, = tmp_path.glob("lib/modules/*/updates/ptwho.ko")
+    assert run("modinfo", "-F", "vermagic", module).split()[0] == module.parent.parent.name
+    make("uninstall-kmod", f"DESTDIR={tmp_path}")
+    assert not files_in(tmp_path)
