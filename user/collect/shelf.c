@@ -65,10 +65,11 @@ int open_own_directory(const char *path)
 
 static int consider(const struct shelf *shelf, const char *name, struct listing *listing)
 {
+	size_t length = strlen(name);
 	struct old_file file = {};
 	struct stat status;
 
-	if (strlen(name) >= sizeof(file.name) || fnmatch(PATTERN, name, FNM_EXTMATCH))
+	if (length >= sizeof(file.name) || fnmatch(PATTERN, name, FNM_EXTMATCH))
 		return 0;
 	file.number = strtoull(name + strlen(PREFIX), NULL, 10);
 	listing->last_number = max_u64(listing->last_number, file.number);
@@ -79,7 +80,7 @@ static int consider(const struct shelf *shelf, const char *name, struct listing 
 
 	if (array_reserve(&listing->files, &listing->capacity, listing->count + 1))
 		return -ENOMEM;
-	snprintf(file.name, sizeof(file.name), "%s", name);
+	memcpy(file.name, name, length);
 	file.bytes = status.st_size;
 	listing->files[listing->count++] = file;
 	listing->bytes += file.bytes;
