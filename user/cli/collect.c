@@ -37,6 +37,7 @@ struct service {
 	struct service_config *tracing; /* whose lists the live source has borrowed */
 	struct collector *collector;
 	struct server *server; /* or NULL */
+	bool client_left;      /* of an earlier socket, whose thread may still run */
 	struct feed feed;
 	int signals;
 
@@ -144,8 +145,10 @@ static int change_trace(struct service *service, struct service_config *config)
 static void adopt(struct service *service, struct service_config *config, struct server *server)
 {
 	/* A snapshot that the disk holds would hold us too. */
-	if (server != service->server && server_close(service->server, host_now() + NSEC_PER_SEC))
+	if (server != service->server && server_close(service->server, host_now() + NSEC_PER_SEC)) {
 		cli_warning("a snapshot is still being written for a client of the old socket");
+		service->client_left = true;
+	}
 	service->server = server;
 	collector_configure(service->collector, &config->collector);
 	if (service->config != service->tracing)
@@ -294,7 +297,8 @@ static int finish(struct service *service)
 		_exit(cli_error("the disk has not answered for %s; %s of trace is not stored",
 				format_duration(STOP_PATIENCE_NS).text,
 				format_size(health.stages[STAGE_CAPTURE].backlog).text));
-	collector_free(service->collector);
+	if (!service->client_left)
+		collector_free(service->collector);
 	if (err)
 		return cli_error("cannot finish: %s", strerror(-err));
 	describe_health(&health, text, sizeof(text));
