@@ -6,10 +6,9 @@
 
 #include "capture/format.h"
 #include "cli/export_file.h"
+#include "cli/output_path.h"
 #include "perf/format.h"
 #include "util/util.h"
-
-#define EXPORT_MODE 0600
 
 static const char *volatile open_draft_path;
 
@@ -34,35 +33,21 @@ static void watch_signals(void)
 	}
 }
 
-static int open_draft(struct export_file *file)
+static int open_output(struct export_file *file, unsigned int flags)
 {
-	const char *slash = strrchr(file->path, '/');
-	int folder_length = slash ? (int)(slash + 1 - file->path) : 0;
+	int fd = output_open(file->path, &file->draft);
 
-	if (asprintf(&file->draft, "%.*s.ptwho-XXXXXX", folder_length, file->path) < 0)
-		cli_need(NULL);
-	watch_signals();
-	file->fd = mkostemp(file->draft, O_CLOEXEC);
-	if (file->fd < 0)
-		return -errno;
-	open_draft_path = file->draft;
-	return 0;
-}
-
-/* Pipes, devices and links such as /dev/stdout are written to, not replaced. */
-static int open_in_place(struct export_file *file, unsigned int flags)
-{
-	struct stat target;
-	int fd = file->is_stdout ?
-			 fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1) :
-			 open(file->path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOCTTY, EXPORT_MODE);
-
+	if (fd < 0)
+		return fd;
 	file->fd = fd;
-	if (fd < 0 || fstat(fd, &target))
-		return -errno;
+	if (file->draft) {
+		open_draft_path = file->draft;
+		watch_signals();
+		return 0;
+	}
 	if (flags & EXPORT_BINARY && isatty(fd))
 		return -ENOTTY;
-	if (flags & EXPORT_SEEKS || (S_ISREG(target.st_mode) && !file->is_stdout)) {
+	if (flags & EXPORT_SEEKS || output_is_linked_file(file->path, fd)) {
 		file->target = fd;
 		file->fd = open_scratch_file();
 	}
@@ -141,8 +126,7 @@ int export_file_open(struct export_file *file, const char *path, unsigned int fl
 		     const struct reading *input)
 {
 	const cookie_io_functions_t calls = { .write = write_bytes, .seek = seek_to };
-	bool is_stdout = !strcmp(path, "-");
-	struct stat old;
+	bool is_stdout = output_is_stdout(path);
 	int err;
 
 	*file = (struct export_file){
@@ -157,10 +141,7 @@ int export_file_open(struct export_file *file, const char *path, unsigned int fl
 			"%s is a recording, and would be lost; name another file for the output",
 			path);
 
-	if (is_stdout || (!lstat(path, &old) && !S_ISREG(old.st_mode)))
-		err = open_in_place(file, flags);
-	else
-		err = *path ? open_draft(file) : -ENOENT;
+	err = open_output(file, flags);
 	if (err) {
 		release(file);
 		return explain(file, err);
@@ -172,14 +153,8 @@ int export_file_open(struct export_file *file, const char *path, unsigned int fl
 static int copy_to_target(struct export_file *file)
 {
 	struct window scratch = { .fd = file->fd };
-	struct stat target;
-	int err = 0;
+	int err = lseek(file->fd, 0, SEEK_SET) ? -errno : output_clear(file->path, file->target);
 
-	if (lseek(file->fd, 0, SEEK_SET) || fstat(file->target, &target))
-		return -errno;
-	if (S_ISREG(target.st_mode) && !file->is_stdout &&
-	    (fchmod(file->target, EXPORT_MODE) || ftruncate(file->target, 0)))
-		return -errno;
 	while (!err && !(err = window_fill(&scratch, 1)) && scratch.size) {
 		err = write_all(file->target, scratch.bytes, scratch.size);
 		window_skip(&scratch, scratch.size);

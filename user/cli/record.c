@@ -69,7 +69,7 @@ static bool is_flight_recorder(const struct settings *settings)
 
 static const char *output_name(const char *path)
 {
-	return record_output_is_stdout(path) ? "standard output" : path;
+	return output_is_stdout(path) ? "standard output" : path;
 }
 
 static int cannot_write(const char *path, int error)
@@ -117,7 +117,7 @@ static void take_snapshot(struct recording *recording)
 	char *path = NULL;
 	int err;
 
-	if (!is_flight_recorder(settings) || record_output_is_stdout(settings->path)) {
+	if (!is_flight_recorder(settings) || output_is_stdout(settings->path)) {
 		cli_warning("a snapshot needs --overwrite, and a file's name for -o");
 		return;
 	}
@@ -232,7 +232,7 @@ static int record_live(struct recording *recording)
 		return cli_error("interrupted before the recording began");
 	if (settings->command) {
 		int status = workload_start(&recording->workload, settings->command,
-					    !record_output_is_stdout(settings->path));
+					    !output_is_stdout(settings->path));
 
 		if (status)
 			return status;
@@ -295,7 +295,7 @@ static int run(int argc, char **argv)
 	first = options_parse_in_order(&record_command, groups, argc, argv);
 	if (first < argc)
 		settings.command = argv + first;
-	if (record_output_is_stdout(settings.path) && isatty(STDOUT_FILENO))
+	if (output_is_stdout(settings.path) && isatty(STDOUT_FILENO))
 		cli_usage_error(&record_command, "a capture is binary; redirect it or use -o FILE");
 	return record(&settings);
 }

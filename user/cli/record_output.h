@@ -3,9 +3,8 @@
 #ifndef CLI_RECORD_OUTPUT_H
 #define CLI_RECORD_OUTPUT_H
 
-#include <stdbool.h>
-
 #include "capture/writer.h"
+#include "cli/output_path.h"
 
 struct record_output {
 	const char *path; /* the caller's; "-" is standard output */
@@ -20,10 +19,5 @@ int record_output_open(struct record_output *output, const char *path);
 int record_output_commit(struct record_output *output);
 /* Writes nothing more. Without a commit it leaves no trace. */
 int record_output_close(struct record_output *output);
-
-static inline bool record_output_is_stdout(const char *path)
-{
-	return !strcmp(path, "-");
-}
 
 #endif /* CLI_RECORD_OUTPUT_H */
