@@ -1,0 +1,226 @@
+# SPDX-License-Identifier: MIT
+"""The service under real systemd, from the files that `make install` gives, tracing live."""
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import made
+from collecting import read_metrics
+from harness import BUILD, ROOT, ptwho_json, ptwho_lines
+from rig import rig
+
+SYSTEMD = Path("/lib/systemd")
+# Enough to reach multi-user.target with a journal. The rest would only fail slowly.
+UNITS = ["basic.target", "sysinit.target", "multi-user.target", "shutdown.target",
+         "sockets.target", "modprobe@.service", "systemd-journald.service",
+         "systemd-journald.socket", "systemd-journald-dev-log.socket"]
+
+BOOT = """
+until [ -S /run/systemd/private ]; do sleep 0.1; done
+systemctl start systemd-journald
+show() { systemctl show --value -p "$1" ptwho; }
+state() { systemctl show -p ActiveState,MainPID,NRestarts,Result,ExecMainStatus,StatusText \\
+    -p WatchdogTimestampMonotonic,ExecMainStartTimestampMonotonic ptwho >out/$1.state; }
+journalctl -f -u ptwho -o json --output-fields PRIORITY,MESSAGE >out/journal &
+logged() {
+    for _ in $(seq 100); do grep -q "$1" out/journal && return; sleep 0.1; done
+    cat out/journal
+    return 1
+}
+"""
+
+SCRIPT = BOOT + """
+set -e
+conf=/etc/ptwho/ptwho.conf
+home=/var/lib/ptwho
+metrics=/var/lib/prometheus/node-exporter/ptwho.prom
+mkdir -p $home ${metrics%/*}
+mount -t tmpfs -o size=2G tmpfs $home
+
+systemctl enable --now ptwho
+state started
+grep CapEff /proc/$(show MainPID)/status >out/capabilities
+stat -c '%a %U' /run/ptwho/socket >out/socket
+vmm -name guest=web01 --duration 30 --cpuid 1 >/dev/null
+
+echo 'budget = plenty' >>$conf
+systemctl reload ptwho || echo refused >out/bad-reload
+printf '[capture]\\nfile-age = 1s\\nkeep-free = 0\\n' >$conf
+systemctl reload ptwho
+logged 'new settings'
+snapshot=$(ptwho snapshot)
+echo $snapshot >out/snapshot-path
+cp $snapshot out/snapshot.ptwho
+sleep 1.5
+state reloaded
+
+mount -o remount,size=1M $home
+logged 'cannot store'
+sleep 0.5
+mount -o remount,size=2G $home
+logged 'storing captures'
+state recovered
+
+sleep 0.7
+cut -d' ' -f1 /proc/uptime >out/killed-at
+kill -KILL $(show MainPID)
+mv $home/captures out/killed
+logged 'Scheduled restart'
+systemctl start ptwho
+state returned
+
+vmm -name guest=db01 --vcpus 2 --pin 1 --duration 40 --cpuid 1 >/dev/null
+sleep 0.5
+systemctl stop ptwho
+state stopped
+cp -r $home/captures out/whole
+cp $metrics out/ptwho.prom
+"""
+
+RETRACE = BOOT + """
+set -e
+conf=/etc/ptwho/ptwho.conf
+settle() { printf '[capture]\\nkeep-free = 0\\n[trace]\\nno-sideband = yes\\n%s\\n' "$1" >$conf; }
+settle 'ring-size = 256K'
+systemctl start ptwho
+settle 'ptwrite = yes'
+systemctl reload ptwho
+logged 'old settings'
+settle 'ring-size = 512K'
+systemctl reload ptwho
+logged 'new settings'
+state reloaded
+systemctl stop ptwho
+logged 'stopped after'
+cp -r /var/lib/ptwho/captures out
+"""
+
+NO_PT = BOOT + """
+systemctl start ptwho
+sleep 1.5
+state refused
+logged 'Failed to start'
+"""
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    if not (SYSTEMD / "systemd").exists():
+        pytest.skip("systemd is not installed")
+    root = tmp_path_factory.mktemp("root")
+    subprocess.run(["make", "-s", "install", f"O={BUILD}", f"DESTDIR={root}", "PREFIX=/usr"],
+                   cwd=ROOT, check=True)
+    units = root / "usr/lib/systemd/system"
+    for name in UNITS:
+        (units / name).write_bytes((SYSTEMD / "system" / name).read_bytes())
+    (units / "default.target").symlink_to("multi-user.target")
+    (root / "etc/machine-id").write_text("1" * 32 + "\n")
+
+    def in_rig(script, **options):
+        return rig.run(script, tmp_path_factory.mktemp("service"), root=root,
+                       copy=[SYSTEMD / "systemd", SYSTEMD / "systemd-journald"],
+                       programs=["systemctl", "journalctl"], init=SYSTEMD / "systemd", **options)
+    return in_rig
+
+
+@pytest.fixture(scope="module")
+def life(run):
+    return run(SCRIPT)
+
+
+def state(result, name):
+    return dict(line.split("=", 1) for line in result.text(f"{name}.state").splitlines())
+
+
+def priorities(result, words):
+    return [int(entry["PRIORITY"]) for entry in map(json.loads, result.text("journal").splitlines())
+            if words in entry["MESSAGE"]]
+
+
+def test_it_starts_from_the_installed_files_and_feeds_the_watchdog(life):
+    assert state(life, "started")["ActiveState"] == "active"
+    early, late = (int(state(life, name)["WatchdogTimestampMonotonic"])
+                   for name in ("reloaded", "recovered"))
+    assert late > early
+    assert "of trace" in state(life, "reloaded")["StatusText"]
+    assert life.text("socket") == "600 root\n"
+    assert bin(int(life.text("capabilities").split()[1], 16)).count("1") <= 4
+
+
+def test_reloads_keep_the_process_and_a_bad_one_names_its_line(life):
+    lines = len((ROOT / "data/ptwho.conf").read_text().splitlines())
+    assert life.text("bad-reload") == "refused\n"
+    assert priorities(life, f"/etc/ptwho/ptwho.conf:{lines + 1}: budget") == [3]
+    assert priorities(life, "the new settings are in force") == [6]
+    assert state(life, "reloaded")["MainPID"] == state(life, "started")["MainPID"]
+
+
+def test_a_snapshot_holds_the_guest_that_ran(life):
+    assert life.text("snapshot-path").startswith("/var/lib/ptwho/snapshots/snapshot-")
+    report = ptwho_json("report", "--by", "vm", "--strict", life.out / "snapshot.ptwho")
+    assert [row["vm"] for row in report["rows"] if row["where"] == "guest"] == ["web01"]
+
+
+def test_a_full_disk_is_logged_counted_and_outlived(life):
+    assert priorities(life, "cannot store captures") == [3]
+    assert state(life, "recovered")["MainPID"] == state(life, "started")["MainPID"]
+    spans = ptwho_lines("timeline", life.out / "killed")
+    gaps = [span for span in spans if span.get("cause") == "slow_writer"]
+    for cpu in (0, 1):
+        lost = [span for span in gaps if span["cpu"] == cpu]
+        assert 0.5e9 < sum(span["end"] - span["start"] for span in lost) < 4e9
+        assert any(span["cpu"] == cpu and span["start"] > lost[-1]["end"] and span["comm"]
+                   for span in spans)
+
+
+def test_each_rotated_file_stands_alone(life):
+    files = sorted((life.out / "killed").iterdir())
+    assert len(files) >= 3
+    for file in files:
+        report = ptwho_json("report", "--by", "process", file)
+        assert report["rows"] and all(row["comm"] for row in report["rows"] if row["pid"])
+        assert report["losses"].get("sideband", {"time": 0})["time"] < 1e6
+
+
+def test_sigkill_costs_less_than_a_second_and_the_service_returns(life):
+    spans = ptwho_lines("timeline", life.out / "killed")
+    for cpu in (0, 1):
+        last = max(span["end"] for span in spans if span["cpu"] == cpu)
+        assert float(life.text("killed-at")) - last / 1e9 < 1
+    returned = state(life, "returned")
+    assert returned["ActiveState"] == "active"
+    assert returned["MainPID"] != state(life, "started")["MainPID"]
+
+
+def test_a_stop_flushes_and_live_totals_equal_the_report(life):
+    assert state(life, "stopped")["Result"] == "success"
+    metrics = read_metrics(life.out / "ptwho.prom")
+    report = ptwho_json("report", "--by", "vcpu", "--strict", life.out / "whole")
+    vcpus = [row for row in report["rows"] if row["vm"] == "db01"]
+    exits = ptwho_json("report", "--by", "exit", life.out / "whole")["rows"]
+    assert len(vcpus) == 2
+    assert metrics["traced_seconds_total"] == report["total"]
+    assert metrics["vm_guest_seconds_total", "db01"] == sum(row["time"] for row in vcpus) > 0
+    assert metrics["vm_steal_seconds_total", "db01"] == sum(row["steal"] for row in vcpus) > 0
+    assert metrics["vm_exits_total", "db01"] == sum(row["count"] for row in exits) > 0
+
+
+def test_a_reload_changes_the_trace_or_goes_back_to_the_old_one(run):
+    result = run(RETRACE)
+    assert priorities(result, "ptwrite") == [3]
+    assert state(result, "reloaded")["NRestarts"] == "0"
+    file, = (result.out / "captures").iterdir()
+    rings = [int.from_bytes(record.payload[8:16], "little")
+             for _, records in made.chunks(file.read_bytes())
+             for record in records if record.type == made.CPU]
+    assert list(dict.fromkeys(rings)) == [256 << 10, 512 << 10]
+
+
+def test_it_does_not_restart_in_a_loop_without_pt(run):
+    result = run(NO_PT, cpu="no-pt")
+    refused = state(result, "refused")
+    assert (refused["ActiveState"], refused["ExecMainStatus"], refused["NRestarts"]) == (
+        "failed", "3", "0")
+    assert priorities(result, "Intel PT") == [3]

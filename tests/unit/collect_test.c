@@ -1,0 +1,135 @@
+// SPDX-License-Identifier: MIT
+/* What a replay cannot show: when the collector asks for a cut, and which names keep a series. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "collect/collector.h"
+#include "util/util.h"
+
+#define KIB 1024ull
+
+static void put(struct collector *collector, uint16_t type, uint64_t time, size_t size)
+{
+	static const uint8_t zeros[64 * KIB];
+	struct ptwho_record record = { size, type, .time = time };
+
+	assert_int_equal(record_put(collector_sink(collector), &record, zeros), 0);
+}
+
+static void refuse_notice(const struct notice *notice)
+{
+	fail_msg("notice %d", notice->kind);
+}
+
+/* Parts of 64 KiB or 2 s. */
+static int set_up(void **state)
+{
+	const struct collector_config config = {
+		.recorder = { 512 * KIB, 16 * NSEC_PER_SEC },
+		.metrics.interval_ns = NSEC_PER_SEC,
+		.backlog_bytes = 4096 * KIB,
+	};
+
+	return collector_new(&config, COLLECTOR_PATIENT, refuse_notice, (struct collector **)state);
+}
+
+static int tear_down(void **state)
+{
+	int err = collector_finish(*state, INT64_MAX);
+
+	collector_free(*state);
+	return err;
+}
+
+static void begin_part(struct collector *collector, uint64_t time, size_t state_bytes)
+{
+	put(collector, PTWHO_RECORD_HOST, time, 0);
+	put(collector, PTWHO_RECORD_VDSO, time, state_bytes);
+	put(collector, PTWHO_RECORD_CLOCK, time, 0);
+	assert_false(collector_wants_cut(collector));
+}
+
+static void a_part_ends_at_an_eighth_of_the_recorders_time(void **state)
+{
+	begin_part(*state, NSEC_PER_SEC, 0);
+	put(*state, PTWHO_RECORD_CLOCK, 3 * NSEC_PER_SEC - 1, 0);
+	assert_false(collector_wants_cut(*state));
+	put(*state, PTWHO_RECORD_CLOCK, 3 * NSEC_PER_SEC, 0);
+	assert_true(collector_wants_cut(*state));
+	begin_part(*state, 3 * NSEC_PER_SEC, 0);
+}
+
+static void or_of_its_size_unless_that_is_mostly_restating(void **state)
+{
+	begin_part(*state, 1, 0);
+	put(*state, PTWHO_RECORD_TRACE, 1, 63 * KIB);
+	assert_false(collector_wants_cut(*state));
+	put(*state, PTWHO_RECORD_TRACE, 1, KIB);
+	assert_true(collector_wants_cut(*state));
+
+	begin_part(*state, 2, 60 * KIB);
+	put(*state, PTWHO_RECORD_TRACE, 2, 59 * KIB);
+	assert_false(collector_wants_cut(*state));
+	put(*state, PTWHO_RECORD_TRACE, 2, 2 * KIB);
+	assert_true(collector_wants_cut(*state));
+}
+
+static void run_for(struct ledger *ledger, const char *vm, uint64_t time, uint64_t now)
+{
+	const uint64_t amounts[LEDGER_COUNTERS] = { [LEDGER_TIME] = time };
+
+	assert_int_equal(ledger_add(ledger, vm, "", amounts, now), 0);
+}
+
+/* -1 if it has no series. */
+static int64_t shown(const struct ledger *ledger, struct ledger_key key)
+{
+	const struct ledger_entry *entry = map_find(&ledger->entries, &key);
+
+	return entry ? (int64_t)entry->counters[LEDGER_TIME] : -1;
+}
+
+#define SHOWN(vm) shown(&ledger, (struct ledger_key){ vm })
+
+static void only_a_much_busier_name_takes_a_place(void **state)
+{
+	struct ledger ledger;
+
+	ledger_init(&ledger, false);
+	for (int period = 0; period < 50; period++) {
+		run_for(&ledger, "old", 1000, 0);
+		run_for(&ledger, "rival", period < 25 ? 0 : 4000, 0);
+		assert_int_equal(ledger_settle(&ledger, 1, 0), 0);
+	}
+	assert_int_equal(SHOWN("old"), 50000);
+	assert_int_equal(SHOWN("rival"), -1);
+	assert_int_equal(SHOWN(LEDGER_OTHERS), 100000);
+
+	run_for(&ledger, "old", 1000, 0);
+	run_for(&ledger, "rival", 9000, 0);
+	assert_int_equal(ledger_settle(&ledger, 1, 0), 0);
+	assert_int_equal(SHOWN("old"), -1);
+	assert_int_equal(SHOWN("rival"), 9000);
+	assert_int_equal(SHOWN(LEDGER_OTHERS), 101000);
+
+	assert_int_equal(ledger_settle(&ledger, 1, 3600 * NSEC_PER_SEC), 0);
+	assert_int_equal(SHOWN("rival"), -1);
+	ledger_done(&ledger);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test_setup_teardown(a_part_ends_at_an_eighth_of_the_recorders_time,
+						set_up, tear_down),
+		cmocka_unit_test_setup_teardown(or_of_its_size_unless_that_is_mostly_restating,
+						set_up, tear_down),
+		cmocka_unit_test(only_a_much_busier_name_takes_a_place),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
