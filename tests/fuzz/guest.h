@@ -24,7 +24,9 @@ static inline void fuzz_vm_init(struct guest_vm *vm)
 	struct ptwho_vcpu vcpu = { .vm_id = FUZZ_VM_ID, .tsc_ratio = 3ull << 47, .vm_pid = 7 };
 
 	guest_vm_init(vm, &vcpu, &(struct vmm_facts){}, 1);
-	guest_vm_note_vcpu(vm, &vcpu);
+	guest_vm_note_vcpu(vm, &vcpu, 1);
+	vcpu.tsc_offset = 1000;
+	guest_vm_note_vcpu(vm, &vcpu, fuzz_now.ns - 5000);
 }
 
 #endif /* FUZZ_GUEST_H */

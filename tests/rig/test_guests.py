@@ -8,16 +8,21 @@ import pytest
 from harness import ptwho, ptwho_json
 from made_guests import GREETING
 from rig import truth
+from rig.oracle import NS_PER_TICK
 from rig.steps import Steps
 
 MS = 10**6
-OFFSET = 1 << 40
+OFFSET, JUMP = 1 << 40, 1 << 44
 
 WAITS = """
 modprobe ptwho
 mkfifo ready
 start() { name=$1; shift; vmm --duration 0 --ready ready "$@" >out/$name & read -r x <ready; }
-delays() { for vm in $vms; do cat /proc/$vm/task/*/schedstat | tail -n 1; done >out/$1; }
+delays() {
+    for tid in $(sed -n 's/^vcpu.* tid=//p' out/web out/batch out/roam); do
+        cat /proc/$tid/schedstat
+    done >out/$1
+}
 
 start web -name guest=web01,debug-threads=on --pin 1 --halt 1500; vms=$!
 start batch -name batch,,01,debug-threads=on --pin 1; vms="$vms $!"
@@ -39,15 +44,21 @@ NAMES = f"""
 echo 'cr3,pid,name
 0x20000,1,first
 0x20020,2,second' >table.csv
+echo 'cr3,pid,name,start,end
+0x20000,1,early,,{OFFSET + JUMP}
+0x20000,2,late,{OFFSET + JUMP},' >out/jump.csv
 for fate in honest garbage flood vanish mute; do
     start $fate -name $fate --halt 9000 --tsc-offset {OFFSET} --tsc-khz 400000
     standin $fate.sock $fate {OFFSET} 2 &
     set -- "$@" --agent $fate=connect:$fate.sock
 done
 step agents ptwho record -o out/agents.ptwho "$@" --agent connect:nobody.sock \\
-    --guest-table pae=table.csv --guest-table l1=table.csv -- sh -c '
+    --guest-table pae=table.csv --guest-table l1=table.csv --guest-table jump=out/jump.csv -- sh -c '
     vmm -name pae --guest spaces32 --weights 3,1 --rounds 50
-    vmm -name l1 --guest nested --weights 1,1 --rounds 100; sleep 2'
+    vmm -name l1 --guest nested --weights 1,1 --rounds 100
+    ptmodel mark 0
+    vmm -name jump --duration 100 --tsc-offset {OFFSET} --tsc-jump {JUMP}
+    ptmodel mark 1; sleep 2'
 killall -KILL vmm standin; wait
 
 ptwho agent -o out/agent.names 2>out/agent.err & agent=$!
@@ -59,7 +70,8 @@ step busy-path ptwho record --agent listen:table.csv -- true
 
 rmmod kvm_intel
 step shadow ptwho record -o out/shadow.ptwho --guest-table late=table.csv -- sh -c '
-    modprobe kvm_intel ept=0; sleep 3; vmm -name late --cpuid 1 --rounds 200'
+    modprobe kvm_intel ept=0; vmm --rounds 4 >/dev/null
+    sleep 3; vmm -name late --cpuid 1 --rounds 200'
 """
 
 
@@ -131,8 +143,8 @@ def test_a_storm_of_exits_costs_only_their_reasons(steps):
     assert counts[None] > 1000 and "sideband" not in result["losses"]
 
 
-def names(steps, vm, capture="agents"):
-    rows = report(steps, capture, "process", "--vm", vm)["rows"]
+def names(steps, vm, capture="agents", options=()):
+    rows = report(steps, capture, "process", "--vm", vm, *options)["rows"]
     return {(row["comm"], row["nested"]): row["time"] for row in rows if row["where"] == "guest"}
 
 
@@ -164,6 +176,20 @@ def test_a_table_names_a_pae_guest(steps):
     assert times["first", False] / times["second", False] == pytest.approx(3, rel=0.03)
 
 
+@pytest.mark.parametrize("given_to", ["record", "report"])
+def test_times_and_names_survive_a_change_of_the_tsc_offset(steps, given_to):
+    """The table's owner changes at a TSC that the guest skips, half way through its run."""
+    table = ["--guest-table", f"jump={steps.out}/jump.csv"] * (given_to == "report")
+    times = names(steps, "jump", options=table)
+    assert times["early", False] == pytest.approx(times["late", False], rel=0.2)
+
+    vmcs = int(report(steps, "agents", "space", "--comm", "late")["rows"][0]["vmcs"], 16)
+    first, last = (mark.tsc for mark in steps.result.truth.events("mark"))
+    ticks = sum(span.end - span.start for cpu in (0, 1) for span in steps.result.truth.spans(cpu)
+                if span.nr and span.vmcs == vmcs and first < span.start < last)
+    assert sum(times.values()) == pytest.approx(ticks * NS_PER_TICK, rel=0.001)
+
+
 def test_l2_is_shown_under_its_vcpu(steps):
     assert set(names(steps, "l1")) == {("first", False), (None, True)}
     assert "L2 CR3 0x21000" in ptwho("report", "--vm", "l1", steps.out / "agents.ptwho").stdout
@@ -171,8 +197,11 @@ def test_l2_is_shown_under_its_vcpu(steps):
 
 def test_kvm_loaded_late_and_without_ept(steps):
     assert set(names(steps, "late", "shadow")) == {(None, False)}
-    done = ptwho("report", "--by", "exit", steps.out / "shadow.ptwho")
-    assert "ept=0" in done.stderr and "CPUID" in done.stdout
+    assert "ept=0" in ptwho("report", steps.out / "shadow.ptwho").stderr
+    counts = {row["reason"]: row["count"]
+              for row in report(steps, "shadow", "exit", "--vm", "late")["rows"]}
+    assert sum(counts.values()) == truth.parse(steps["shadow"].stdout, "exits")[0].all
+    assert counts["CPUID"] == 200
 
 
 def messages(data):

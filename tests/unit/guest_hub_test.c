@@ -27,7 +27,7 @@ static struct {
 	struct hub *hub;
 	struct record_sink sink;
 	struct owners owners;
-	uint64_t now, last_time;
+	uint64_t now, last_time, jump;
 	unsigned int troubles;
 	int agent;
 } host;
@@ -47,7 +47,8 @@ static void warn(enum guest_trouble trouble, const char *name)
 
 static void tell_vcpu(uint16_t type, uint64_t vm_id, int32_t pid)
 {
-	const struct ptwho_vcpu vcpu = { VMCS + vm_id - VM_ID, vm_id, OFFSET, 1ull << 48, pid };
+	const struct ptwho_vcpu vcpu = { VMCS + vm_id - VM_ID, vm_id, OFFSET + host.jump,
+					 1ull << 48, pid };
 	const struct ptwho_record record = { sizeof(vcpu), type, .time = host.now };
 
 	assert_int_equal(record_put(hub_watch(host.hub, &host.sink), &record, &vcpu), 0);
@@ -68,7 +69,7 @@ static void say(struct guest_message message)
 
 static void name(uint64_t root, int32_t pid)
 {
-	say((struct guest_message){ host.now + OFFSET, WIRE_SPACE,
+	say((struct guest_message){ host.now + OFFSET + host.jump, WIRE_SPACE,
 				    .space = { 99, { root, pid }, .pid = pid } });
 }
 
@@ -208,6 +209,26 @@ static void times_stay_in_the_recording_whatever_the_guest_says(void **state)
 	}
 }
 
+static void messages_that_a_new_tsc_offset_overtakes_keep_their_times(void **state)
+{
+	greet();
+	for (int turn = 0; turn < 4; turn++) {
+		uint64_t said = host.now += 10 * NSEC_PER_MSEC;
+
+		name(ROOT, 8);
+		host.now += 10 * NSEC_PER_MSEC;
+		host.jump += turn % 2 ? -NSEC_PER_SEC : NSEC_PER_SEC;
+		tell_vcpu(PTWHO_RECORD_VCPU, VM_ID, getpid());
+		drain(10);
+		assert_int_equal(host.last_time, said);
+
+		said = host.now;
+		name(ROOT, 9);
+		drain(10);
+		assert_int_equal(host.last_time, said);
+	}
+}
+
 static void a_silent_agent_holds_the_horizon_only_so_long(void **state)
 {
 	greet();
@@ -314,6 +335,7 @@ int main(void)
 		HUB_TEST(a_stream_may_begin_with_leftovers_and_come_in_bytes),
 		HUB_TEST(any_flipped_bit_costs_the_names_until_the_agent_is_back),
 		HUB_TEST(times_stay_in_the_recording_whatever_the_guest_says),
+		HUB_TEST(messages_that_a_new_tsc_offset_overtakes_keep_their_times),
 		HUB_TEST(a_silent_agent_holds_the_horizon_only_so_long),
 		HUB_TEST(the_table_is_bounded),
 		HUB_TEST(connecting_again_does_not_renew_the_allowance),

@@ -115,7 +115,7 @@ static int introduce(struct hub *hub, const struct ptwho_record *record,
 		guest_vm_init(&member->vm, vcpu, &facts, record->time);
 		guest_vm_choose_table(&member->vm, &hub->config.tables);
 	}
-	guest_vm_note_vcpu(&member->vm, vcpu);
+	guest_vm_note_vcpu(&member->vm, vcpu, record->time);
 
 	vm.flags = member->vm.facts.flags;
 	memcpy(vm.name, member->vm.facts.name, sizeof(vm.name));

@@ -61,7 +61,7 @@ static int apply_next_change(struct guest_replay *replay)
 
 	if (vm) {
 		err = guest_vm_read_table(vm, time, &replay->now, replay->next);
-		guest_vm_note_vcpu(vm, &change->vcpu);
+		guest_vm_note_vcpu(vm, &change->vcpu, time);
 	}
 	if (vm && change->ends) {
 		guest_vm_done(vm);

@@ -8,6 +8,9 @@
 /* A root is freed just after its last use, and the clocks may disagree by more than that. */
 #define END_GRACE_NS NSEC_PER_MSEC
 
+/* By which two conversions of one TSC may differ. */
+#define CLOCK_SLACK_NS NSEC_PER_MSEC
+
 void guest_vm_init(struct guest_vm *vm, const struct ptwho_vcpu *vcpu,
 		   const struct vmm_facts *facts, uint64_t time)
 {
@@ -21,10 +24,16 @@ void guest_vm_done(struct guest_vm *vm)
 	guest_names_clear(&vm->names);
 }
 
-void guest_vm_note_vcpu(struct guest_vm *vm, const struct ptwho_vcpu *vcpu)
+void guest_vm_note_vcpu(struct guest_vm *vm, const struct ptwho_vcpu *vcpu, uint64_t time)
 {
-	if (vcpu->tsc_ratio && !(vcpu->flags & PTWHO_VCPU_NESTED))
-		vm->tsc = (struct guest_tsc){ vcpu->tsc_offset, vcpu->tsc_ratio };
+	if (!vcpu->tsc_ratio || vcpu->flags & PTWHO_VCPU_NESTED)
+		return;
+	if (vm->tsc.ratio &&
+	    (vm->tsc.offset != vcpu->tsc_offset || vm->tsc.ratio != vcpu->tsc_ratio)) {
+		vm->old_tsc = vm->tsc;
+		vm->tsc_changed = time;
+	}
+	vm->tsc = (struct guest_tsc){ vcpu->tsc_offset, vcpu->tsc_ratio };
 }
 
 bool guest_vm_is(const struct guest_vm *vm, const char *selector)
@@ -46,18 +55,35 @@ void guest_vm_choose_table(struct guest_vm *vm, const struct guest_tables *table
 }
 
 /* A double is exact to the tick for weeks either side of @near. */
-static uint64_t host_time(const struct guest_vm *vm, uint64_t tsc, const struct host_moment *near)
+static uint64_t convert(const struct guest_tsc *guest, uint64_t tsc, const struct host_moment *near)
 {
-	int64_t ticks = (int64_t)(tsc - guest_tsc_from_host(&vm->tsc, near->tsc));
+	int64_t ticks = (int64_t)(tsc - guest_tsc_from_host(guest, near->tsc));
 	double ns;
 
-	if (!tsc || !vm->tsc.ratio || !near->tsc_khz)
+	if (!tsc || !guest->ratio || !near->tsc_khz)
 		return tsc ? UINT64_MAX : 0;
-	ns = (double)ticks * (double)(1ull << TSC_RATIO_SHIFT) / (double)vm->tsc.ratio * 1e6 /
+	ns = (double)ticks * (double)(1ull << TSC_RATIO_SHIFT) / (double)guest->ratio * 1e6 /
 	     near->tsc_khz;
 	if (ns >= 0x1p62)
 		return UINT64_MAX;
 	return -ns >= (double)min_u64(near->ns, 1ull << 62) ? 0 : near->ns + (int64_t)ns;
+}
+
+/*
+ * Word of a new offset overtakes what the guest said before it. Messages are in order, so one is
+ * from before the change if the old offset puts it between the last message and the change. A TSC
+ * that the guest skipped is the moment of the change.
+ */
+static uint64_t host_time(const struct guest_vm *vm, uint64_t tsc, const struct host_moment *near)
+{
+	uint64_t time = convert(&vm->tsc, tsc, near), old;
+
+	if (!tsc || vm->time >= vm->tsc_changed)
+		return time;
+	old = convert(&vm->old_tsc, tsc, near);
+	if (old < vm->tsc_changed && (vm->table || old + CLOCK_SLACK_NS >= vm->time))
+		return old;
+	return max_u64(time, vm->tsc_changed);
 }
 
 static int send(struct record_sink *sink, uint16_t type, uint64_t time, const void *payload,

@@ -25,6 +25,8 @@ struct guest_vm {
 	struct vmm_facts facts;
 	char label[PTWHO_VM_NAME_BYTES];
 	struct guest_tsc tsc; /* its ratio is 0 until a vCPU has told */
+	struct guest_tsc old_tsc;
+	uint64_t tsc_changed; /* when that gave way to it, or 0 */
 
 	struct guest_names names; /* as sent so far */
 	uint64_t time;		  /* of the last message */
@@ -38,7 +40,7 @@ void guest_vm_init(struct guest_vm *vm, const struct ptwho_vcpu *vcpu,
 		   const struct vmm_facts *facts, uint64_t time);
 void guest_vm_done(struct guest_vm *vm);
 
-void guest_vm_note_vcpu(struct guest_vm *vm, const struct ptwho_vcpu *vcpu);
+void guest_vm_note_vcpu(struct guest_vm *vm, const struct ptwho_vcpu *vcpu, uint64_t time);
 
 /* @selector is a name or the VMM's pid. */
 bool guest_vm_is(const struct guest_vm *vm, const char *selector);
