@@ -88,6 +88,14 @@ def test_a_table_follows_a_change_of_the_tsc_offset(report):
     assert report(host, table) == {(1, "a"): 1, (2, "b"): 1, (3, "c"): 1, B: 2}
 
 
+def test_an_owner_from_a_tsc_that_was_skipped_begins_at_the_change(report):
+    host, vm = play([A, B, A])
+    skipped = vm.tsc(10**9)
+    vm.state(5 * MS // 2, offset=OFFSET + 10**12)
+    table = f"cr3,pid,name,start,end\n{A},1,a,,{skipped}\n{A},2,b,{skipped},\n"
+    assert report(host, table) == {(1, "a"): 1, (2, "b"): 1, B: 1}
+
+
 def test_an_l2_guest_does_not_get_the_names_of_l1(report):
     host, vm = play([A])
     vm.state(3 * MS, vmcs=0x9000, flags=LONG_MODE | NESTED)
@@ -158,6 +166,7 @@ SAVED = {
     "utf-16 and tabs": f"cr3\tpid\tname\n{A}\t412\tcafé, bar\n{B}\t7\tsshd".encode("utf-16"),
     "title and empty cells": "web01,,,\n,,,\n" + CLEAN.replace("\n", ",\n") + ",,,\n\n",
     "other columns": f'name,note,pid,cr3\n"café, bar","two\nlines",412,{A}\nsshd,,7,{B}',
+    "points": f'cr3,pid,name,start\n{A}.0,412.0,"café, bar",1.0\n{B}.00,7.00,sshd,',
     "blanks": f'"cr3", pid ,name\n " {A:#x} " ,\u00a0412,"café, bar"\n{B + 1:#x},7 , sshd',
 }
 
@@ -177,6 +186,8 @@ def test_a_spreadsheets_csv_reads_as_a_clean_one(report, form):
     ("cr3,pid,name\n123001,1,a\n", "line 2: cr3 is '123001', which is no root"),
     ("cr3,pid,name,start\n0x1000,1,a,1.23457E+15\n", "line 2: start is '1.23457E+15', which a sp"),
     ("cr3;pid;name\n0x1000;1.412;a\n", "line 2: pid is '1.412'"),
+    ("cr3;pid;name\n0x1000;4.000;a\n", "line 2: pid is '4.000'"),
+    ("cr3,pid,name,end\n0x1000,1,a,9007199254740992.0\n", "line 2: end is '9007199254740992.0'"),
     ("cr3,pid,name\n0x1000,4294967296,a\n", "line 2: pid is '4294967296'"),
     ("cr3,pid,name\n0x1000,1,a,b\n", "line 2: it has 4 fields"),
     ("cr3,pid,name\n0x1000,1,café\n", "line 2: name is 'caf\\xe9', which is not UTF-8"),

@@ -127,6 +127,22 @@ static int end_heading(struct reader *reader)
 	return 0;
 }
 
+/*
+ * A column with empty cells comes out of a data frame as "412.0". Past 15 digits that has been
+ * rounded, and with three zeros the point may be one that parts thousands.
+ */
+static bool parse_with_point(const char *cell, uint64_t *value)
+{
+	size_t digits = strspn(cell, "0123456789");
+	char whole[16];
+
+	if (digits >= sizeof(whole) ||
+	    (strcmp(cell + digits, ".0") != 0 && strcmp(cell + digits, ".00") != 0))
+		return false;
+	snprintf(whole, sizeof(whole), "%.*s", (int)digits, cell);
+	return parse_number(whole, value);
+}
+
 /* An empty cell leaves @value alone. */
 static int take_number(struct reader *reader, enum column column, uint64_t *value)
 {
@@ -134,12 +150,12 @@ static int take_number(struct reader *reader, enum column column, uint64_t *valu
 
 	if (!*cell && column <= PID)
 		return refuse(reader, "%s is empty; fill it in, or remove the row", name);
-	if (!*cell || parse_number(cell, value))
+	if (!*cell || parse_number(cell, value) || parse_with_point(cell, value))
 		return 0;
 	if (isdigit((unsigned char)*cell) && strcasestr(cell, "e+"))
 		return refuse(
 			reader,
-			"%s is '%s', which a spreadsheet has rounded; write it in hexadecimal, after 0x",
+			"%s is '%s', which a spreadsheet may have rounded; write it in hexadecimal, after 0x",
 			name, cell);
 	return refuse(
 		reader,
