@@ -24,10 +24,11 @@ const plotWidth = () => Math.max(1, canvas.clientWidth - GUTTER);
 const xOf = (time) => GUTTER + (time - view.from) / (view.to - view.from) * plotWidth();
 const timeAt = (x) => view.from + (x - GUTTER) / plotWidth() * (view.to - view.from);
 
-// A VM has a hue, and its processes have shades of it. The host is nearly grey.
+// A VM has a hue, and its processes have shades of it. Beside VMs the host is nearly grey.
 function chooseColours() {
   const shades = new Map();
-  data.groups.filter((group) => group.kind === "vm").forEach((group, index) => {
+  const vms = data.groups.filter((group) => group.kind === "vm");
+  vms.forEach((group, index) => {
     group.hue = VM_HUES[index] ?? index * 137.5 % 360;
     group.colour = `hsl(${group.hue} 68% ${LIGHTNESS[0]}%)`;
   });
@@ -44,7 +45,7 @@ function chooseColours() {
     else if (actor.kind === "loss") actor.colour = style("--loss");
     else if (actor.kind === "others") actor.colour = "#a89f91";
     else if (group.kind === "vm") actor.colour = `hsl(${group.hue} 68% ${light}%)`;
-    else actor.colour = `hsl(${(220 + shade * 67) % 360} 10% ${light}%)`;
+    else actor.colour = `hsl(${(220 + shade * 67) % 360} ${vms.length ? 10 : 50}% ${light}%)`;
     group.colour ??= actor.kind === "idle" ? undefined : actor.colour;
   }
 }
@@ -62,7 +63,7 @@ function hatch() {
 function formatTime(time, precision) {
   if (!data.ns) return `${Math.round(time)} ticks`;
   const ns = time * data.ns;
-  const [scale, unit] = [[1e9, "s"], [1e6, "ms"], [1e3, "\u00b5s"]].find(([s]) => ns >= s) ??
+  const [scale, unit] = [[1e9, "s"], [1e6, "ms"], [1e3, "us"]].find(([s]) => ns >= s) ??
     [1, "ns"];
   const digits = precision ? -Math.floor(Math.log10(precision * data.ns / scale) + 1e-9) : 2;
   return `${(ns / scale).toFixed(Math.max(0, Math.min(digits, Math.log10(scale))))} ${unit}`;
