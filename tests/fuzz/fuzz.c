@@ -27,6 +27,7 @@ static const struct {
 	{ &packets_command, "--count --vm *" },
 	{ &export_command, "--format perf -o /dev/null" },
 	{ &export_command, "--format raw --cpu 0 -o /dev/null" },
+	{ &export_command, "--format perfetto -o /dev/null" },
 };
 
 const char *fuzz_file(const void *bytes, size_t size)
