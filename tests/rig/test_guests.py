@@ -53,7 +53,8 @@ for fate in honest garbage flood vanish mute; do
     set -- "$@" --agent $fate=connect:$fate.sock
 done
 step agents ptwho record -o out/agents.ptwho "$@" --agent connect:nobody.sock \\
-    --guest-table pae=table.csv --guest-table l1=table.csv --guest-table jump=out/jump.csv -- sh -c '
+    --guest-table pae=table.csv --guest-table l1=table.csv \\
+    --guest-table jump=out/jump.csv -- sh -c '
     vmm -name pae --guest spaces32 --weights 3,1 --rounds 50
     vmm -name l1 --guest nested --weights 1,1 --rounds 100
     ptmodel mark 0
@@ -197,7 +198,8 @@ def test_l2_is_shown_under_its_vcpu(steps):
 
 def test_kvm_loaded_late_and_without_ept(steps):
     assert set(names(steps, "late", "shadow")) == {(None, False)}
-    assert "ept=0" in ptwho("report", steps.out / "shadow.ptwho").stderr
+    done = ptwho("report", steps.out / "shadow.ptwho")
+    assert "ept=0" in done.stderr and done.stdout.count("guest with VMCS") == 1
     counts = {row["reason"]: row["count"]
               for row in report(steps, "shadow", "exit", "--vm", "late")["rows"]}
     assert sum(counts.values()) == truth.parse(steps["shadow"].stdout, "exits")[0].all
