@@ -144,6 +144,17 @@ def test_a_raw_trace_needs_its_frequency():
     assert sum(frame["total"] for frame in frames) == ptwho_json("report", trace)["total"]
 
 
+@pytest.mark.parametrize("options, vms, processes", [
+    ("--vm web01", {"web01"}, {7}), ("--comm nginx", {"web01"}, {7}),
+    ("--pid 50", set(), {50}), ("--vm db --pid 7", set(), set())])
+def test_a_selection_lists_fewer_rows_with_the_same_figures(capture, options, vms, processes):
+    whole, = ptwho_lines("top", "--count", 1, capture)
+    part, = ptwho_lines("top", "--count", 1, *options.split(), capture)
+    assert set(rows_of(part, "vm")) == set(rows_of(part, "vcpu")) == vms
+    assert {row["pid"] for row in part["rows"] if row["kind"] == "process"} == processes
+    assert all(row in whole["rows"] for row in part["rows"]) and part["cpus"] == whole["cpus"]
+
+
 @pytest.mark.parametrize("words, said", [
     ("-d 1ms FILE", "from 10ms to 1h"), ("-n 0 FILE", "from 1 up"), ("--sort size FILE", "steal"),
     ("--socket NONE FILE", "only one of"), ("--cpus 0 FILE", "only one of"),

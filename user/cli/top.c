@@ -12,7 +12,7 @@
 
 #define LEAST_INTERVAL (10 * NSEC_PER_MSEC)
 #define MOST_INTERVAL  (3600 * NSEC_PER_SEC)
-#define MOST_BORROWED  4
+#define MOST_BORROWED  5
 
 struct settings {
 	struct top top;
@@ -99,26 +99,27 @@ static bool has_tracing_options(const struct live_config *config)
 static void parse(struct settings *settings, int argc, char **argv)
 {
 	struct borrowed tracing = { { "cpus", "ring-size", "tick", "agent" } };
-	struct borrowed times = { { "from", "to" } };
+	struct borrowed choice = { { "vm", "pid", "comm", "from", "to" } };
 	struct borrowed input = { { "strict", "guest-table", "pti", "tsc-khz" } };
 	struct reading *reading = &settings->reading;
 	const struct option_group groups[] = {
 		{ options, settings },
 		{ output_options, &settings->format },
 		{ borrow(&tracing, trace_options), &settings->live },
-		{ borrow(&times, select_options), &reading->selection },
+		{ borrow(&choice, select_options), &reading->selection },
 		{ borrow(&input, reading_options), reading },
 		{},
 	};
 	int first = options_parse(&top_command, groups, argc, argv);
 
+	settings->top.selection = &reading->selection;
 	settings->trace |= has_tracing_options(&settings->live);
 	if ((first < argc) + settings->trace + !!settings->socket > 1)
 		cli_usage_error(&top_command,
 				"give only one of a file, --socket, and the options for tracing");
 	if (first < argc)
 		reading_set_operands(reading, &top_command, argc - first, argv + first);
-	else if (!selection_is_all(&reading->selection) || reading->strict ||
+	else if (reading->selection.from.kind || reading->selection.to.kind || reading->strict ||
 		 reading->guest_tables.first || reading->raw.host.flags ||
 		 reading->raw.host.tsc_khz)
 		cli_usage_error(

@@ -31,6 +31,7 @@ struct top {
 	uint64_t interval; /* ns */
 	uint64_t count;	   /* of intervals, or 0 for no end */
 	uint64_t shown;
+	const struct selection *selection; /* of whom to list */
 	struct top_display *display;
 };
 

@@ -23,6 +23,8 @@ static bool is_over(const struct top *top)
 static void show(struct top *top, struct view *view, bool is_last)
 {
 	if (!top->display->paused) {
+		if (view_select(view, top->selection))
+			cli_need(NULL);
 		top->display->show(top->display, view, is_last);
 		top->shown++;
 	}

@@ -3,7 +3,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "sink/label.h"
 #include "sink/view.h"
+#include "util/map.h"
 
 #define RETURN_ORDER(a, b)                         \
 	do {                                       \
@@ -112,6 +114,42 @@ int view_add(struct view *sum, const struct view *next)
 	view_done(sum);
 	*sum = both;
 	return 0;
+}
+
+static bool is_selected(const struct view_row *row, const struct selection *selection,
+			const struct map *vms)
+{
+	uint64_t key = vm_key(&row->who);
+
+	if (row->kind == VIEW_VM || row->kind == VIEW_VCPU)
+		return map_find(vms, &key) || (!selection->pids.count && !selection->comms.count &&
+					       selection_has_vm(&selection->vms, &row->who));
+	return row->who.flags & IDENTITY_IDLE || selection_has_identity(selection, &row->who);
+}
+
+int view_select(struct view *view, const struct selection *selection)
+{
+	struct map vms = MAP_OF(uint64_t, bool);
+	size_t kept = 0;
+	int err = 0;
+
+	if (!selection_names_someone(selection))
+		return 0;
+	for (size_t i = 0; i < view->row_count && !err; i++) {
+		const struct view_row *row = &view->rows[i];
+		uint64_t key = vm_key(&row->who);
+
+		if (row->kind == VIEW_GUEST_PROCESS && is_selected(row, selection, &vms) &&
+		    !map_get(&vms, &key))
+			err = -ENOMEM;
+	}
+	for (size_t i = 0; i < view->row_count; i++) {
+		if (is_selected(&view->rows[i], selection, &vms))
+			view->rows[kept++] = view->rows[i];
+	}
+	view->row_count = kept;
+	map_clear(&vms);
+	return err;
 }
 
 void view_done(struct view *view)

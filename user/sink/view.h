@@ -67,6 +67,12 @@ void view_sums_add(struct view_sums *sum, const struct view_sums *next);
 /* Extends @sum by the interval that follows it. Returns 0 or -ENOMEM. */
 int view_add(struct view *sum, const struct view *next);
 
+/*
+ * Keeps the processes that @selection names, the whole of their VMs and vCPUs, and the idle task.
+ * The sums and the CPUs stay. Returns 0 or -ENOMEM.
+ */
+int view_select(struct view *view, const struct selection *selection);
+
 /* Leaves it empty. */
 void view_done(struct view *view);
 
