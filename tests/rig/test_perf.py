@@ -32,11 +32,11 @@ $record -a -e $context -o - -- sh -c 'sh load > out/pipe.txt' > out/pipe.data
 $record --per-thread -e $context -o out/thread.data -- spin --duration 10 --sleep 500
 $record -e $context -o out/task.data -- spin --duration 10 --sleep 500 --threads 2 --pin 0
 $record -a -m,8K -e intel_pt// -o out/truncated.data -- true
-$record -a -Se -m,8K -e intel_pt// -o out/snapshot.data -- \\
+$record -a -Se -m,8K -e intel_pt/psb_period=0/ -o out/snapshot.data -- \\
     sh -c 'kill -USR2 $PPID; spin --duration 10'
 modprobe ptwho
 ptwho record --providers task -o out/own.ptwho -- sh load > out/own.txt
-ptwho record --mode branches -o out/branches.ptwho -- branchy {BRANCHY_ROUNDS}
+ptwho record --mode branches --code none -o out/branches.ptwho -- branchy {BRANCHY_ROUNDS}
 mkdir -p out/root/usr/bin
 cp /usr/bin/branchy out/root/usr/bin
 """
