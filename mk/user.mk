@@ -24,6 +24,9 @@ user: $(O)/ptwho
 $(O)/%.o: %.c | $(SKELETONS)
 	$(call step,CC)$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -MD -MP -c $< -o $@
 
+# gcc pairs the stores of the hot loops here into vectors, which costs more than it saves.
+$(O)/user/clock/clock.o $(O)/user/sink/totals.o: ALL_CFLAGS += -fno-tree-slp-vectorize
+
 # Every symbol of the library, private ones too, for the command and the tests.
 $(O)/internal.a: $(LIB_OBJECTS)
 	$(call step,AR)rm -f $@ && $(AR) rcs $@ $^

@@ -504,7 +504,7 @@ void analysis_listen(struct analysis *analysis, struct listener *listener)
 		link = &(*link)->next;
 	listener->next = NULL;
 	*link = listener;
-	analysis->scene.single_spans |= listener->span != NULL;
+	analysis->scene.single_spans |= listener->span && !listener->run;
 	analysis->scene.step_listeners |= listener->step != NULL;
 }
 

@@ -8,16 +8,16 @@
 #ifndef ATTRIB_ANALYSIS_H
 #define ATTRIB_ANALYSIS_H
 
+#include "attrib/run.h"
 #include "attrib/selection.h"
 #include "capture/sink.h"
-#include "clock/step.h"
 
 /* Each call may be NULL. A negative errno stops the analysis, and the source returns it. */
 struct listener {
 	/* At the span's end. One CPU's spans have no overlap and no hole. */
 	int (*span)(struct listener *listener, const struct span *span);
-	/* In place of .span, for a listener that only sums: a run of one CPU's, maybe empty. */
-	int (*spans)(struct listener *listener, const struct span *spans, size_t count);
+	/* Beside .span, if it only sums. While all listeners have it, most spans come this way. */
+	int (*run)(struct listener *listener, const struct span_run *run);
 	/* Every sideband record, of known type or not, once it has taken effect. */
 	int (*record)(struct listener *listener, const struct ptwho_record *record,
 		      const void *payload);
@@ -29,17 +29,6 @@ struct listener {
 	int (*blackout)(struct listener *listener, uint64_t time, bool begins);
 	struct listener *next; /* the analysis's own */
 };
-
-static inline int listener_tell_spans(struct listener *to, const struct span *spans, size_t count)
-{
-	int err = 0;
-
-	if (to->spans)
-		return to->spans(to, spans, count);
-	for (size_t i = 0; to->span && i < count && !err; i++)
-		err = to->span(to, &spans[i]);
-	return err;
-}
 
 struct analysis;
 struct owners;

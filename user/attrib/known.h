@@ -8,64 +8,83 @@
 #include "attrib/span.h"
 #include "util/util.h"
 
-#define KNOWN_IDENTITIES 2048
-#define KNOWN_SLOT_BITS	 13 /* sparse, since each collision is a mispredicted branch */
+#define KNOWN_KEYS	2048
+#define KNOWN_SLOT_BITS 13 /* sparse, since each collision is a mispredicted branch */
 
 struct known_key {
 	uint64_t root;
 	uint64_t context; /* a guest's VMCS, or the serial of the host's thread */
 };
 
-struct known_identities {
-	uint64_t generation; /* of the owners that they were worked out from */
-	uint64_t serial;
+/* Numbers keys from 1. Key 0 stands for none. */
+struct known_index {
 	uint16_t count;
-	uint16_t slots[1 << KNOWN_SLOT_BITS];	     /* an index from 1, or 0 */
-	struct known_key keys[1 + KNOWN_IDENTITIES]; /* apart, to stay in the L1 cache */
-	struct identity identities[1 + KNOWN_IDENTITIES];
+	uint16_t slots[1 << KNOWN_SLOT_BITS];
+	struct known_key keys[1 + KNOWN_KEYS];
 };
 
-static inline void known_forget(struct known_identities *known)
-{
-	if (known->count)
-		memset(known->slots, 0, sizeof(known->slots));
-	known->count = 0;
-}
+struct known_identities {
+	uint64_t generation;   /* of the owners that they were worked out from */
+	uint64_t first_serial; /* that of .identities[0] */
 
-/* The slot that holds @key, or the empty one where it belongs. */
-static inline uint16_t *known_slot(struct known_identities *known, struct known_key key)
+	struct known_index roots;
+	struct identity identities[1 + KNOWN_KEYS];
+
+	/* A short cut from a step's value, before it is folded into a root. See run.h. */
+	struct known_index values;
+	uint16_t tenants[1 + KNOWN_KEYS];
+};
+
+/* The slot that holds @key's number, or the empty one where it belongs. */
+static inline uint16_t *known_slot(struct known_index *index, struct known_key key)
 {
-	uint64_t hash = (key.root + key.context * 0x2545f4914f6cdd1d) * 0x9e3779b97f4a7c15;
+	uint64_t hash = (key.root + key.context * 0x2545f491) * 0x9e3779b97f4a7c15;
 
 	for (size_t at = hash >> (64 - KNOWN_SLOT_BITS);;
-	     at = (at + 1) % ARRAY_SIZE(known->slots)) {
-		const struct known_key *held = &known->keys[known->slots[at]];
+	     at = (at + 1) % ARRAY_SIZE(index->slots)) {
+		const struct known_key *held = &index->keys[index->slots[at]];
 
-		if (likely(!((held->root ^ key.root) | (held->context ^ key.context))) ||
-		    !known->slots[at])
-			return &known->slots[at];
+		if (likely(held->root == key.root && held->context == key.context) ||
+		    !index->slots[at])
+			return &index->slots[at];
 	}
 }
 
-static inline const struct identity *known_find(struct known_identities *known,
-						struct known_key key)
+static inline uint16_t known_number(struct known_index *index, struct known_key key)
 {
-	uint16_t index = *known_slot(known, key);
-
-	return index ? &known->identities[index] : NULL;
+	*known_slot(index, key) = ++index->count;
+	index->keys[index->count] = key;
+	return index->count;
 }
 
-/* Gives the copy a new serial. Earlier identities may become invalid. */
-static inline const struct identity *known_add(struct known_identities *known, struct known_key key,
-					       const struct identity *who)
+static inline void known_clear(struct known_index *index)
 {
-	if (known->count == KNOWN_IDENTITIES)
-		known_forget(known);
-	*known_slot(known, key) = ++known->count;
-	known->keys[known->count] = key;
-	known->identities[known->count] = *who;
-	known->identities[known->count].serial = ++known->serial;
-	return &known->identities[known->count];
+	if (index->count)
+		memset(index->slots, 0, sizeof(index->slots));
+	index->count = 0;
+}
+
+static inline void known_forget(struct known_identities *known)
+{
+	known->first_serial += known->roots.count;
+	known_clear(&known->roots);
+	known_clear(&known->values);
+}
+
+static inline bool known_is_full(const struct known_identities *known)
+{
+	return known->roots.count == KNOWN_KEYS || known->values.count == KNOWN_KEYS;
+}
+
+/* Gives the copy a new serial, and returns its index. There must be room. */
+static inline uint16_t known_add(struct known_identities *known, struct known_key key,
+				 const struct identity *who)
+{
+	uint16_t number = known_number(&known->roots, key);
+
+	known->identities[number] = *who;
+	known->identities[number].serial = known->first_serial + number;
+	return number;
 }
 
 #endif /* ATTRIB_KNOWN_H */

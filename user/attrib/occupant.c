@@ -4,7 +4,8 @@
 #include "util/util.h"
 
 #define PTI_USER_HALF 0x1000ull
-#define BATCH_SPANS   64
+#define RUN_STEPS     512
+#define SHORTEST_RUN  4 /* fewer steps are taken sooner one by one */
 
 /* In a cache key, roots and causes are told apart by a bit that no root has. */
 #define KEY_LOSS 2ull
@@ -31,58 +32,64 @@ static inline bool lacks_sideband(const struct occupant *cpu)
 	       (!cpu->thread_serial && !cpu->in_user_half && !cpu->open.user_time);
 }
 
-static void identify(const struct occupant *cpu, uint8_t loss, struct identity *who)
+static void identify(const struct occupant *cpu, uint64_t root, struct identity *who)
 {
 	const struct ptwho_thread *thread = cpu->thread_serial ? &cpu->thread : NULL;
 	const struct owners *owners = &cpu->scene->owners;
 
-	*who = NOBODY;
-	if (loss) {
-		who->cause = loss;
-	} else if (in_guest(cpu)) {
-		identify_guest(owners, cpu->vmcs, cpu->root & ~ROOT_GUEST, who);
-	} else {
-		identify_host(owners, thread, cpu->loss ? cpu->thread.space.root : cpu->root, who);
-		if (cpu->hides_entries && who->vm_id) {
-			*who = NOBODY;
-			who->cause = PTWHO_GAP_UNSTATED;
-		}
+	if (root & ROOT_GUEST) {
+		identify_guest(owners, cpu->vmcs, root & ~ROOT_GUEST, who);
+		return;
+	}
+	identify_host(owners, thread, cpu->loss ? cpu->thread.space.root : root, who);
+	if (cpu->hides_entries && who->vm_id) {
+		*who = NOBODY;
+		who->cause = PTWHO_GAP_UNSTATED;
 	}
 }
 
+/* Earlier identities may become invalid. There is room for another afterwards. */
 static struct known_identities *known_now(struct scene *scene)
 {
-	if (scene->known.generation != scene->owners.generation)
+	if (scene->known.generation != scene->owners.generation || known_is_full(&scene->known))
 		known_forget(&scene->known);
 	scene->known.generation = scene->owners.generation;
 	return &scene->known;
 }
 
-static inline struct known_key key_of(const struct occupant *cpu, uint64_t root)
+static inline struct known_key key_of(uint64_t root, uint64_t vmcs, uint64_t thread_serial)
 {
-	uint64_t guest = -(root & ROOT_GUEST);
+	return (struct known_key){ root, thread_serial ^
+						 ((thread_serial ^ vmcs) & -(root & ROOT_GUEST)) };
+}
 
-	return (struct known_key){ root, (cpu->vmcs & guest) | (cpu->thread_serial & ~guest) };
+/* The index among the known identities of who runs on @root, or with a @loss, of that. */
+static uint16_t find_identity(const struct occupant *cpu, uint8_t loss, uint64_t root)
+{
+	struct known_key key = loss ? (struct known_key){ KEY_LOSS, loss } :
+				      key_of(root, cpu->vmcs, cpu->thread_serial);
+	uint16_t number = *known_slot(&cpu->scene->known.roots, key);
+	struct identity who;
+
+	if (number)
+		return number;
+	who = NOBODY;
+	who.cause = loss;
+	if (!loss)
+		identify(cpu, root, &who);
+	return known_add(&cpu->scene->known, key, &who);
 }
 
 const struct identity *occupant_identity(struct occupant *cpu)
 {
 	struct known_identities *known = known_now(cpu->scene);
 	uint8_t loss = is_blind(cpu) && cpu->thread_serial ? PTWHO_GAP_NONE : cpu->loss;
-	const struct identity *found;
-	struct known_key key;
-	struct identity who;
 
 	if (!loss && !in_guest(cpu) && cpu->untraced)
 		loss = PTWHO_GAP_UNTRACED;
 	if (!loss && !in_guest(cpu) && lacks_sideband(cpu))
 		loss = PTWHO_GAP_SIDEBAND;
-	key = loss ? (struct known_key){ KEY_LOSS, loss } : key_of(cpu, cpu->root);
-	found = known_find(known, key);
-	if (found)
-		return found;
-	identify(cpu, loss, &who);
-	return known_add(known, key, &who);
+	return &known->identities[find_identity(cpu, loss, cpu->root)];
 }
 
 static inline void count_user_time(struct occupant *cpu, uint64_t time)
@@ -100,12 +107,12 @@ static bool is_void(const struct occupant *cpu)
 		(cpu->loss == PTWHO_GAP_UNSTATED && !cpu->open.bytes));
 }
 
-static int tell_spans(const struct scene *scene, const struct span *spans, size_t count)
+static int tell_span(const struct scene *scene, const struct span *span)
 {
 	int err = 0;
 
 	for (struct listener *to = scene->listeners; to && !err; to = to->next)
-		err = listener_tell_spans(to, spans, count);
+		err = to->span ? to->span(to, span) : 0;
 	return err;
 }
 
@@ -123,7 +130,7 @@ static int cut(struct occupant *cpu, uint64_t time, bool estimated)
 
 	if (likely(cpu->has_open && !(cpu->loss && is_void(cpu)))) {
 		span->who = occupant_identity(cpu);
-		err = tell_spans(cpu->scene, span, 1);
+		err = tell_span(cpu->scene, span);
 	}
 	span->start = time;
 	span->offset = cpu->offset;
@@ -153,53 +160,31 @@ static void admit_incoming(struct occupant *cpu)
 	cpu->has_incoming = false;
 }
 
-static uint64_t user_half_bit(const struct occupant *cpu)
-{
-	return cpu->scene->host.flags & PTWHO_HOST_PTI ? PTI_USER_HALF : 0;
-}
-
 /*
- * The bits of a step's value that are no part of its root. Bits 11:5 are address bits only under
- * PAE, which a guest may use but a 64-bit host does not. There they are PCID bits, which Skylake
- * lets through: Linux sets bit 11 in user mode.
+ * The root that a step's value stands for. Bits 11:5 are address bits only under PAE, which a guest
+ * may use but a 64-bit host does not. There they are PCID bits, which Skylake lets through: Linux
+ * sets bit 11 in user mode.
  */
-static inline uint64_t spare_bits(uint64_t value, uint64_t user_half)
+static inline uint64_t fold_root(const struct occupant *cpu, uint64_t value, bool *ret_user_half)
 {
-	return value & ((value & ROOT_GUEST) - 1) & (user_half | 0xfff);
-}
+	struct scene *scene = cpu->scene;
+	const struct folded_root *fold;
 
-/* How the values of steps become roots. It is read once for a run of them. */
-struct folding {
-	uint64_t host_user_half;
-	uint64_t guest_bit; /* ROOT_GUEST, or 0 while no vCPU is known */
-};
+	if (!(value & ROOT_GUEST)) {
+		uint64_t user_half = scene->host.flags & PTWHO_HOST_PTI ? PTI_USER_HALF : 0;
 
-static struct folding folding_of(const struct occupant *cpu)
-{
-	return (struct folding){ user_half_bit(cpu),
-				 map_count(&cpu->scene->owners.vcpus) ? ROOT_GUEST : 0 };
-}
-
-static inline uint64_t fold_root(const struct occupant *cpu, struct folding folding, uint64_t value,
-				 bool *user_half)
-{
-	uint64_t spare = spare_bits(value, folding.host_user_half);
-
-	if (value & folding.guest_bit) {
-		const struct folded_root *fold =
-			owners_fold(&cpu->scene->owners, cpu->vmcs, value & ~ROOT_GUEST);
-
-		*user_half = fold->user_half;
-		return fold->root | ROOT_GUEST;
+		*ret_user_half = value & user_half;
+		return value & ~(user_half | 0xfff);
 	}
-	*user_half = spare & PTI_USER_HALF;
-	return value - spare;
+	fold = owners_fold(&scene->owners, cpu->vmcs, value & ~ROOT_GUEST);
+	*ret_user_half = fold->user_half;
+	return fold->root | ROOT_GUEST;
 }
 
 static int take_root(struct occupant *cpu, const struct step *step)
 {
 	bool user_half;
-	uint64_t root = fold_root(cpu, folding_of(cpu), step->value, &user_half);
+	uint64_t root = fold_root(cpu, step->value, &user_half);
 	int err;
 
 	if (root == cpu->root && !cpu->loss) {
@@ -265,91 +250,147 @@ static int tell_step(const struct occupant *cpu, const struct step *step)
 	return err;
 }
 
+static int take_step(struct occupant *cpu, const struct step *step)
+{
+	int err = 0;
+
+	/* A PSB+ has the steps of its packets before those that stand at its start. */
+	if (step->kind != STEP_PACKET)
+		cpu->offset = step->offset;
+	if (unlikely(step->kind != STEP_ROOT))
+		err = take_rare_step(cpu, step);
+	else if (likely(!cpu->hides_roots))
+		err = take_root(cpu, step);
+	else if (cpu->loss != PTWHO_GAP_UNSTATED)
+		err = lose_context(cpu, step, PTWHO_GAP_UNSTATED);
+	if (unlikely(cpu->scene->step_listeners) && !err)
+		err = tell_step(cpu, step);
+	return err;
+}
+
 /* Whether a change of root is all that a STEP_ROOT can mean, and listeners take spans in bulk. */
 static bool is_calm(const struct occupant *cpu)
 {
 	const struct scene *scene = cpu->scene;
 
 	if (scene->single_spans || scene->step_listeners || cpu->loss || cpu->has_incoming ||
-	    cpu->untraced)
+	    cpu->untraced || cpu->hides_entries)
 		return false;
 	return !(scene->host.flags & PTWHO_HOST_SIDEBAND) ||
 	       (cpu->thread_serial && !lacks_sideband(cpu));
 }
 
-/*
- * take_root() for a calm CPU, with its state in registers: a context-mode trace is little else. It
- * stops at a step of another kind or a new identity. Returns the number of spans that ended.
- */
-static size_t take_calm_roots(struct occupant *cpu, const struct step **next,
-			      const struct step *end, struct span spans[BATCH_SPANS])
+/* Whether @step, which has just been taken, opened a span that a run can begin with. */
+static bool begins_run(const struct occupant *cpu, const struct step *step)
 {
-	uint64_t root = cpu->root, since = cpu->user_since, in_user = -(uint64_t)cpu->in_user_half;
-	struct known_identities *known = known_now(cpu->scene);
-	struct folding folding = folding_of(cpu);
-	const struct step *step = *next;
-	struct span open = cpu->open;
-	size_t count = 0;
+	return step->kind == STEP_ROOT && cpu->open.offset == step->offset &&
+	       cpu->open.start == step->time && cpu->user_since == step->time &&
+	       cpu->open.estimated == (step->flags & STEP_ESTIMATED) && is_calm(cpu);
+}
 
-	for (; step < end && step->kind == STEP_ROOT && count < BATCH_SPANS; step++) {
-		bool estimated = step->flags & STEP_ESTIMATED, user_half;
-		uint64_t next_root = fold_root(cpu, folding, step->value, &user_half);
-		uint64_t time = max_u64(step->time, since);
+/* Returns the number of the value among the known ones, or 0 if there is no room. */
+static __attribute__((noinline)) uint16_t learn_value(const struct occupant *cpu, uint64_t value)
+{
+	struct known_identities *known = &cpu->scene->known;
+	uint16_t number;
+	bool user_half;
+	uint64_t root;
 
-		open.who = known_find(known, key_of(cpu, root));
-		if (unlikely(!open.who || step->offset < open.offset))
+	if (known_is_full(known))
+		return 0;
+	root = fold_root(cpu, value, &user_half);
+	number = known_number(&known->values, key_of(value, cpu->vmcs, cpu->thread_serial));
+	known->tenants[number] = 2 * find_identity(cpu, PTWHO_GAP_NONE, root) + user_half;
+	return number;
+}
+
+/* Finds the tenants of the steps from @steps on that are of @sort, and returns how many there are.
+ */
+static size_t find_root_tenants(const struct occupant *cpu, const struct step *steps, size_t most,
+				uint16_t sort, uint16_t *restrict tenants)
+{
+	uint64_t vmcs = cpu->vmcs, thread_serial = cpu->thread_serial;
+	struct known_identities *known = &cpu->scene->known;
+	size_t count;
+
+	for (count = 0; count < most && step_sort(&steps[count]) == sort; count++) {
+		uint64_t value = steps[count].value;
+		uint16_t number = *known_slot(&known->values, key_of(value, vmcs, thread_serial));
+
+		if (unlikely(!number))
+			number = learn_value(cpu, value);
+		if (unlikely(!number))
 			break;
-		open.user_time += (time - since) & in_user;
-		in_user = -(uint64_t)user_half;
-		since = time;
-		if (next_root == root)
-			continue;
-
-		spans[count++] = (struct span){ open.who,    open.start,
-						time,	     open.user_time,
-						open.offset, step->offset - open.offset,
-						open.cpu,    open.estimated | estimated };
-		root = next_root;
-		open.start = time;
-		open.offset = step->offset;
-		open.user_time = 0;
-		open.estimated = estimated;
+		tenants[count] = known->tenants[number];
 	}
-
-	if (step > *next)
-		cpu->offset = step[-1].offset;
-	cpu->root = root;
-	cpu->user_since = since;
-	cpu->in_user_half = in_user;
-	cpu->open = open;
-	*next = step;
 	return count;
+}
+
+/* The same for as far as a run can go, which is at least one step. It takes the VMCSs on the way.
+ */
+static size_t find_tenants(struct occupant *cpu, const struct step *steps, size_t most,
+			   uint16_t *tenants)
+{
+	const struct known_identities *known = known_now(cpu->scene);
+	size_t at = 0;
+
+	for (;; at++) {
+		at += find_root_tenants(cpu, steps + at, most - at, step_sort(steps), tenants + at);
+		if (at == most || steps[at].kind != STEP_VMCS ||
+		    known->identities[tenants[at - 1] / 2].where != WHERE_HOST)
+			return at;
+		cpu->vmcs = steps[at].value;
+		tenants[at] = tenants[at - 1];
+	}
+}
+
+/*
+ * Does what take_root() would for the @count steps from @steps on, of which the first has been
+ * taken: tells of the spans that they end all at once, and then takes those within the last.
+ */
+static int take_run(struct occupant *cpu, const struct step *steps, const uint16_t *tenants,
+		    size_t count)
+{
+	const struct known_identities *known = &cpu->scene->known;
+	size_t last = count - 1;
+	struct span_run run;
+	int err = 0;
+
+	while (last && tenants[last] / 2 == tenants[last - 1] / 2)
+		last--;
+	run = (struct span_run){ steps,
+				 tenants,
+				 last,
+				 known->identities,
+				 known->first_serial,
+				 cpu->open.cpu,
+				 cpu->open.estimated };
+	for (struct listener *to = cpu->scene->listeners; last && to && !err; to = to->next)
+		err = to->run ? to->run(to, &run) : 0;
+
+	cpu->root = fold_root(cpu, steps[last].value, &cpu->in_user_half);
+	cpu->open.start = cpu->user_since = steps[last].time;
+	cpu->open.offset = steps[last].offset;
+	while (++last < count) {
+		count_user_time(cpu, steps[last].time);
+		cpu->in_user_half = tenants[last] & TENANT_USER;
+	}
+	cpu->offset = steps[count - 1].offset;
+	return err;
 }
 
 int occupant_take_steps(struct occupant *cpu, const struct step *steps, size_t count)
 {
-	const struct step *end = steps + count;
-	struct span spans[BATCH_SPANS];
+	uint16_t tenants[RUN_STEPS];
 	int err = 0;
 
-	for (const struct step *step = steps; step < end && !err; step++) {
-		if (step->kind == STEP_ROOT && is_calm(cpu)) {
-			err = tell_spans(cpu->scene, spans,
-					 take_calm_roots(cpu, &step, end, spans));
-			if (err || step == end)
-				break;
-		}
-		/* A PSB+ has the steps of its packets before those that stand at its start. */
-		if (step->kind != STEP_PACKET)
-			cpu->offset = step->offset;
-		if (unlikely(step->kind != STEP_ROOT))
-			err = take_rare_step(cpu, step);
-		else if (likely(!cpu->hides_roots))
-			err = take_root(cpu, step);
-		else if (cpu->loss != PTWHO_GAP_UNSTATED)
-			err = lose_context(cpu, step, PTWHO_GAP_UNSTATED);
-		if (unlikely(cpu->scene->step_listeners) && !err)
-			err = tell_step(cpu, step);
+	for (size_t at = 0, taken; at < count && !err; at += taken) {
+		err = take_step(cpu, &steps[at]);
+		taken = 1;
+		if (err || count - at < SHORTEST_RUN || !begins_run(cpu, &steps[at]))
+			continue;
+		taken = find_tenants(cpu, steps + at, min_u64(count - at, RUN_STEPS), tenants);
+		err = take_run(cpu, steps + at, tenants, taken);
 	}
 	return err;
 }

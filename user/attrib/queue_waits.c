@@ -87,13 +87,23 @@ static int take_span(struct vcpu_states *states, const struct span *span)
 	return err;
 }
 
-int waits_take_spans(struct listener *listener, const struct span *spans, size_t count)
+int waits_take_span(struct listener *listener, const struct span *span)
 {
 	struct vcpu_states *states = container_of(listener, struct vcpu_states, listener);
+
+	return states->waits[span->cpu] ? take_span(states, span) : 0;
+}
+
+int waits_take_run(struct listener *listener, const struct span_run *run)
+{
+	struct vcpu_states *states = container_of(listener, struct vcpu_states, listener);
+	struct span span;
 	int err = 0;
 
-	for (size_t i = 0; i < count && states->waits[spans[i].cpu] && !err; i++)
-		err = take_span(states, &spans[i]);
+	for (size_t at = 0; at < run->count && states->waits[run->cpu] && !err;) {
+		at = run_span(run, at, &span);
+		err = take_span(states, &span);
+	}
 	return err;
 }
 

@@ -14,7 +14,8 @@ void wait_end(struct wait *wait, uint64_t time);
 /* Tells the parts that are held back in case it ends before them. */
 int wait_flush(struct vcpu_states *states, struct wait *wait);
 
-int waits_take_spans(struct listener *listener, const struct span *spans, size_t count);
+int waits_take_span(struct listener *listener, const struct span *span);
+int waits_take_run(struct listener *listener, const struct span_run *run);
 void waits_clear(struct vcpu_states *states);
 
 #endif /* ATTRIB_QUEUE_WAITS_H */

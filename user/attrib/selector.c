@@ -20,7 +20,7 @@ static int pass_span(struct listener *listener, const struct span *span)
 
 	if (!is_selected(selector, span->who) || !selection_clip_span(selector->selection, &part))
 		return 0;
-	return listener_tell_spans(selector->target, &part, 1);
+	return selector->target->span(selector->target, &part);
 }
 
 static int pass_record(struct listener *listener, const struct ptwho_record *record,
@@ -42,7 +42,7 @@ struct listener *selector_init(struct selector *selector, const struct selection
 			       struct listener *target)
 {
 	*selector = (struct selector){
-		.listener.span = target->span || target->spans ? pass_span : NULL,
+		.listener.span = target->span ? pass_span : NULL,
 		.listener.record = target->record ? pass_record : NULL,
 		.listener.step = target->step ? pass_step : NULL,
 		.target = target,

@@ -257,7 +257,8 @@ int vcpu_states_cut(struct vcpu_states *states)
 void vcpu_states_init(struct vcpu_states *states, struct analysis *analysis)
 {
 	memset(states, 0, sizeof(*states));
-	states->listener.spans = waits_take_spans;
+	states->listener.span = waits_take_span;
+	states->listener.run = waits_take_run;
 	states->listener.record = take_record;
 	states->listener.end = take_break;
 	states->analysis = analysis;

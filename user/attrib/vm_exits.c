@@ -49,21 +49,29 @@ struct short_text vm_exit_name(uint16_t reason)
 	return out;
 }
 
-static int take_spans(struct listener *listener, const struct span *spans, size_t count)
+static int take_span(struct listener *listener, const struct span *span)
 {
 	struct vm_exits *exits = container_of(listener, struct vm_exits, listener);
-	struct last_guest **last;
+	struct last_guest **last = &exits->last_guests[span->cpu];
 
-	while (count && spans[count - 1].who->where != WHERE_GUEST)
-		count--;
-	if (!count)
+	if (span->who->where != WHERE_GUEST)
 		return 0;
-	last = &exits->last_guests[spans->cpu];
 	*last = *last ?: malloc(sizeof(**last));
 	if (!*last)
 		return -ENOMEM;
-	**last = (struct last_guest){ *spans[count - 1].who, spans[count - 1].end };
+	**last = (struct last_guest){ *span->who, span->end };
 	return 0;
+}
+
+static int take_run(struct listener *listener, const struct span_run *run)
+{
+	size_t last = run->count - 1;
+	struct span span;
+
+	while (last && run_identity(run, last)->where != WHERE_GUEST)
+		last--;
+	run_span(run, last, &span);
+	return take_span(listener, &span);
 }
 
 static bool is_on_vcpu(const struct identity *who, const struct ptwho_vm_exit *exit)
@@ -146,7 +154,8 @@ static int take_record(struct listener *listener, const struct ptwho_record *rec
 void vm_exits_init(struct vm_exits *exits, struct analysis *analysis)
 {
 	memset(exits, 0, sizeof(*exits));
-	exits->listener.spans = take_spans;
+	exits->listener.span = take_span;
+	exits->listener.run = take_run;
 	exits->listener.record = take_record;
 	exits->analysis = analysis;
 	exits->last_exits = MAP_OF(int32_t, struct last_exit);

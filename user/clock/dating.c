@@ -86,31 +86,42 @@ static void learn(struct rate *rate, double ticks, double units)
 
 static inline uint64_t line_time(const struct line *line, int64_t units)
 {
-	double ticks = (double)units * line->slope + 0.5;
+	double ticks = (double)(units > 0 ? units : 0) * line->slope + 0.5;
+	double length = (double)(int64_t)line->length;
 
-	if (units <= 0)
-		return line->start;
-	return line->start +
-	       (ticks < (double)(int64_t)line->length ? (uint64_t)(int64_t)ticks : line->length);
+	return line->start + (uint64_t)(int64_t)(ticks < length ? ticks : length);
 }
 
-static void date_steps(struct dating *dating, const struct line *from, size_t end)
+/* Inlined for each measure. Returns the last step's time. */
+static ALWAYS_INLINE uint64_t place_steps(struct step *step, const struct step *end,
+					  struct line line, enum measure measure, uint64_t latest)
 {
-	struct step *steps = dating->queue->steps;
-	uint64_t latest = dating->latest;
+	for (; step < end; step++) {
+		struct position at = position_of(step);
+
+		latest = max_u64(latest, line_time(&line, progress(measure, &line.origin, &at)));
+		step->time = latest;
+	}
+	return latest;
+}
+
+static void date_steps(struct dating *dating, const struct line *from, size_t count)
+{
+	struct step_queue *queue = dating->queue;
+	struct step *first, *end;
 	struct line line = *from;
 
+	if (count == queue->dated)
+		return;
+	first = queue->steps + queue->dated;
+	end = queue->steps + count;
 	line.start += dating->shift;
-	for (size_t i = dating->queue->dated; i < end; i++) {
-		struct position at = position_of(&steps[i]);
-
-		latest = max_u64(latest,
-				 line_time(&line, progress(line.measure, &line.origin, &at)));
-		steps[i].time = latest;
-		steps[i].flags |= line.estimated || dating->shift ? STEP_ESTIMATED : 0;
-	}
-	dating->latest = latest;
-	dating->queue->dated = end;
+	dating->latest = line.measure == BY_CYCLES ?
+				 place_steps(first, end, line, BY_CYCLES, dating->latest) :
+				 place_steps(first, end, line, line.measure, dating->latest);
+	for (; (line.estimated || dating->shift) && first < end; first++)
+		first->flags |= STEP_ESTIMATED;
+	queue->dated = count;
 }
 
 /* Chooses between the known rate and stretching the interval's progress to fit its length. */

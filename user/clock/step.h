@@ -36,6 +36,12 @@ struct step {
 	uint8_t size; /* of a PTW's payload */
 };
 
+/* Its kind and flags, to compare at once. */
+static inline uint16_t step_sort(const struct step *step)
+{
+	return step->kind | step->flags << 8;
+}
+
 /*
  * A step waits here for the time stamp after it, then for the clock pair after it, and then for the
  * other CPUs and the sideband to catch up.

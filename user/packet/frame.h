@@ -11,8 +11,7 @@
 #include <stdint.h>
 
 #include <ptwho/packet.h>
-
-#define ALWAYS_INLINE inline __attribute__((always_inline))
+#include "util/util.h"
 
 #define OPCODE_EXTENDED 0x02
 #define OPCODE_TSC	0x19

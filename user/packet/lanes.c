@@ -13,8 +13,6 @@
 
 #include <immintrin.h>
 
-#define AVX2 __attribute__((target("avx2,bmi,popcnt")))
-
 #define LANE_BYTES   16
 #define VECTOR_BYTES 32
 
@@ -44,44 +42,44 @@ typedef uint8_t byte_vector __attribute__((vector_size(VECTOR_BYTES)));
 bool lanes_available(void)
 {
 	return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi") &&
-	       __builtin_cpu_supports("popcnt");
+	       __builtin_cpu_supports("bmi2") && __builtin_cpu_supports("popcnt");
 }
 
-static ALWAYS_INLINE AVX2 __m256i load(const uint8_t *bytes)
+static ALWAYS_INLINE LANES_CODE __m256i load(const uint8_t *bytes)
 {
 	return _mm256_loadu_si256((const __m256i *)bytes);
 }
 
-static ALWAYS_INLINE AVX2 __m256i equal(__m256i bytes, uint8_t value)
+static ALWAYS_INLINE LANES_CODE __m256i equal(__m256i bytes, uint8_t value)
 {
 	return _mm256_cmpeq_epi8(bytes, ALL(value));
 }
 
-static ALWAYS_INLINE AVX2 __m256i high_nibbles(__m256i bytes)
+static ALWAYS_INLINE LANES_CODE __m256i high_nibbles(__m256i bytes)
 {
 	return _mm256_srli_epi16(bytes, 4) & ALL(0x0f);
 }
 
 /* Makes each pointer skip twice as many packets. Pointers only grow, so the greater is right. */
-static ALWAYS_INLINE AVX2 __m256i doubled(__m256i next)
+static ALWAYS_INLINE LANES_CODE __m256i doubled(__m256i next)
 {
 	return _mm256_max_epu8(next, _mm256_shuffle_epi8(next, next));
 }
 
 /* Takes the jump from @at, for each byte of the lane that it does not overshoot. */
-static ALWAYS_INLINE AVX2 __m256i approach(__m256i at, __m256i jumps, __m256i own)
+static ALWAYS_INLINE LANES_CODE __m256i approach(__m256i at, __m256i jumps, __m256i own)
 {
 	__m256i to = _mm256_shuffle_epi8(jumps, at);
 
 	return _mm256_blendv_epi8(to, at, _mm256_sub_epi8(own, to));
 }
 
-static ALWAYS_INLINE AVX2 size_t pointer_index(__m128i pointer)
+static ALWAYS_INLINE LANES_CODE size_t pointer_index(__m128i pointer)
 {
 	return _mm_cvtsi128_si32(pointer) & 0x0f;
 }
 
-AVX2 size_t lanes_skim(const uint8_t *bytes, size_t size)
+LANES_CODE size_t lanes_skim(const uint8_t *bytes, size_t size)
 {
 	enum {
 		T = TRAPPED - INSIDE - 1 /* the step that traps */
@@ -121,7 +119,7 @@ AVX2 size_t lanes_skim(const uint8_t *bytes, size_t size)
 }
 
 /* An opcode is in a class if both of its nibbles are. */
-static ALWAYS_INLINE AVX2 __m256i classify(__m256i high, __m256i low)
+static ALWAYS_INLINE LANES_CODE __m256i classify(__m256i high, __m256i low)
 {
 	enum {
 		ANY = STOP_AT_CYC | STOP_AT_IP,
@@ -141,8 +139,8 @@ static ALWAYS_INLINE AVX2 __m256i classify(__m256i high, __m256i low)
 }
 
 /* Guesses the size of a packet at each byte. Sets *@ret_odd where the first byte is not enough. */
-static ALWAYS_INLINE AVX2 __m256i guess_sizes(const uint8_t *bytes, __m256i high, __m256i low,
-					      __m256i *ret_odd)
+static ALWAYS_INLINE LANES_CODE __m256i guess_sizes(const uint8_t *bytes, __m256i high, __m256i low,
+						    __m256i *ret_odd)
 {
 	__m256i second = load(bytes + 1);
 	__m256i extended = equal(load(bytes), OPCODE_EXTENDED);
@@ -162,7 +160,8 @@ static ALWAYS_INLINE AVX2 __m256i guess_sizes(const uint8_t *bytes, __m256i high
 }
 
 /* Lists the set bits. Writing four whatever their number saves a branch that cannot be foreseen. */
-static ALWAYS_INLINE AVX2 void list_stops(struct batch *batch, const uint32_t *bits, size_t size)
+static ALWAYS_INLINE LANES_CODE void list_stops(struct batch *batch, const uint32_t *bits,
+						size_t size)
 {
 	uint16_t *next = batch->stops;
 
@@ -182,8 +181,8 @@ static ALWAYS_INLINE AVX2 void list_stops(struct batch *batch, const uint32_t *b
 	batch->stop_count = next - batch->stops;
 }
 
-AVX2 void batch_frame(struct batch *batch, const uint8_t *bytes, size_t size, size_t reach,
-		      unsigned int stop_at, uint8_t errata)
+LANES_CODE void batch_frame(struct batch *batch, const uint8_t *bytes, size_t size, size_t reach,
+			    unsigned int stop_at, uint8_t errata)
 {
 	const __m256i own = _mm256_add_epi8(LANE_INDEX, ALL(INSIDE));
 	const __m256i stop_classes = ALL(stop_at | CLASSES_ALWAYS);
@@ -238,7 +237,8 @@ AVX2 void batch_frame(struct batch *batch, const uint8_t *bytes, size_t size, si
 }
 
 /* The opcodes passed in the vector at @at, leaving out those from @to on. */
-static ALWAYS_INLINE AVX2 __m256i passed_before(const struct batch *batch, size_t at, size_t to)
+static ALWAYS_INLINE LANES_CODE __m256i passed_before(const struct batch *batch, size_t at,
+						      size_t to)
 {
 	const __m256i index = _mm256_add_epi8(
 		LANE_INDEX, _mm256_set_m128i(_mm_set1_epi8(LANE_BYTES), _mm_setzero_si128()));
@@ -250,17 +250,17 @@ static ALWAYS_INLINE AVX2 __m256i passed_before(const struct batch *batch, size_
 				  _mm256_cmpgt_epi8(ALL(to - at), index));
 }
 
-static ALWAYS_INLINE AVX2 __m256i sum_by_eights(__m256i bytes)
+static ALWAYS_INLINE LANES_CODE __m256i sum_by_eights(__m256i bytes)
 {
 	return _mm256_sad_epu8(bytes, _mm256_setzero_si256());
 }
 
-static ALWAYS_INLINE AVX2 uint64_t total(__m256i sums)
+static ALWAYS_INLINE LANES_CODE uint64_t total(__m256i sums)
 {
 	return sums[0] + sums[1] + sums[2] + sums[3];
 }
 
-AVX2 uint64_t batch_cycles(const struct batch *batch, size_t from, size_t to)
+LANES_CODE uint64_t batch_cycles(const struct batch *batch, size_t from, size_t to)
 {
 	__m256i firsts = _mm256_setzero_si256(), seconds = firsts;
 
@@ -276,12 +276,13 @@ AVX2 uint64_t batch_cycles(const struct batch *batch, size_t from, size_t to)
 }
 
 /* Counts the bytes of @opcodes that are @value under @mask. A match is -1. */
-static ALWAYS_INLINE AVX2 void tally(__m256i *tallies, __m256i opcodes, uint8_t mask, uint8_t value)
+static ALWAYS_INLINE LANES_CODE void tally(__m256i *tallies, __m256i opcodes, uint8_t mask,
+					   uint8_t value)
 {
 	*tallies = _mm256_sub_epi8(*tallies, equal(opcodes & ALL(mask), value));
 }
 
-AVX2 void batch_count(const struct batch *batch, size_t to, uint64_t *counts)
+LANES_CODE void batch_count(const struct batch *batch, size_t to, uint64_t *counts)
 {
 	__m256i pad = _mm256_setzero_si256(), even = pad, none = pad, cyc = pad, mtc = pad;
 	__m256i tip = pad, pge = pad, pgd = pad, fup = pad;

@@ -17,6 +17,9 @@
 #define HAVE_LANES 0
 #endif
 
+/* For functions that run only where lanes_available(). */
+#define LANES_CODE __attribute__((target("avx2,bmi,bmi2,popcnt")))
+
 /* No packet that starts in the bytes framed reaches this far past them, and no load does. */
 #define LANES_MARGIN 64
 

@@ -49,9 +49,12 @@ static inline uint64_t payload_cyc(const uint8_t *packet, size_t size)
 /* The same for a CYC of up to four bytes, which are the low ones of @head. */
 static inline uint64_t short_cyc_count(uint32_t head, size_t size)
 {
-	head &= (1ull << 8 * size) - 1;
-	return (head >> 3 & 0x1f) | (head >> 4 & 0x7f << 5) | (head >> 5 & 0x7f << 12) |
-	       (head >> 6 & 0x7f << 19);
+	static const uint32_t count_bits[] = { 0, 0xf8, 0xfef8, 0xfefef8, 0xfefefef8 };
+	uint32_t bits = (head & count_bits[size]) >> 1;
+
+	/* Closes the holes between the bytes of each half, and then that between the halves. */
+	bits -= (bits & 0x7f007f00) >> 1;
+	return ((bits >> 16 << 14) + (uint16_t)bits) >> 2;
 }
 
 /* CR3, with NR in bit 0. */

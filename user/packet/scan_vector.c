@@ -13,30 +13,39 @@
 #define SKIM_WORTH_BYTES 256
 
 /*
- * Takes a run of CYC and PIP in turn, each CYC of up to four bytes, and returns where it ends. The
- * next CYC is loaded before this one's size is known, which halves the chain between the two.
+ * After a mark, takes CYC and PIP in turn, each CYC of up to four bytes, and returns where that
+ * ends. The next CYC is loaded before this one's size is known, which halves the chain between the
+ * two.
  */
-static ALWAYS_INLINE size_t take_dated_pips(struct scan *scan, const uint8_t *bytes, size_t at,
-					    size_t last, uint64_t offset)
+static ALWAYS_INLINE LANES_CODE size_t take_dated_pips(struct scan *scan, const uint8_t *bytes,
+						       size_t at, size_t last, uint64_t offset)
 {
-	uint32_t head = load_le32(bytes + at);
+	size_t most = at <= last ? (last - at) / (4 + PIP_BYTES) : 0;
+	struct mark *mark = scan->next, *end = mark + min_u64(most, scan->end - mark);
+	const uint8_t *next = bytes + at;
+	uint32_t head = load_le32(next);
 
-	while ((head & 3) == 3 && ~head & CYC_MORE_BITS && at <= last && scan->next < scan->end) {
-		unsigned int extra_bits = __builtin_ctz(~head & CYC_MORE_BITS) & ~7;
-		size_t size = 1 + extra_bits / 8;
+	offset -= (uintptr_t)bytes;
+	for (; mark < end && !(~head & 3) && ~head & CYC_MORE_BITS; mark++) {
+		size_t end_bit = __builtin_ctz(~head & CYC_MORE_BITS), extra = end_bit / 8;
+		const uint8_t *pip = next + 1 + extra;
 
-		if (load_le16(bytes + at + size) != PIP_OPCODE)
+		if (load_le16(pip) != PIP_OPCODE)
 			break;
-		scan->sums.cycles += short_cyc_count(head, size);
-		put_mark(scan, MARK_PIP, offset + at + size, payload_pip(bytes + at + size));
-		head = load_le64(bytes + at + 1 + PIP_BYTES) >> extra_bits;
-		at += size + PIP_BYTES;
+		*mark = (struct mark){ .offset = offset + (uintptr_t)pip,
+				       .value = payload_pip(pip),
+				       .cycles = short_cyc_count(head, 1 + extra),
+				       .kind = MARK_PIP };
+		head = load_le64(next + 1 + PIP_BYTES) >> (end_bit & ~7);
+		next = pip + PIP_BYTES;
 	}
-	return at;
+	scan->next = mark;
+	return next - bytes;
 }
 
 /* Walks up to a TNT8 or a TIP, and returns true; or to what it leaves to the scalar engine. */
-static ALWAYS_INLINE bool walk(struct scan *scan, struct framing *framing, struct piece *piece)
+static ALWAYS_INLINE LANES_CODE bool walk(struct scan *scan, struct framing *framing,
+					  struct piece *piece)
 {
 	const uint8_t *bytes = piece->bytes;
 	size_t at = piece->done, last = piece->size - LANES_MIN_BYTES;
@@ -125,7 +134,7 @@ static ALWAYS_INLINE size_t take_batch(struct scan *scan, struct framing *framin
 	return batch->end;
 }
 
-void scan_vector(struct scan *shared, struct framing *framing, struct piece *piece)
+LANES_CODE void scan_vector(struct scan *shared, struct framing *framing, struct piece *piece)
 {
 	size_t reach = SKIM_WORTH_BYTES, short_skims = 0;
 	struct scan scan = *shared;

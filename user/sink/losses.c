@@ -2,40 +2,40 @@
 #include "sink/losses.h"
 #include "util/util.h"
 
-static void add_loss(struct losses *losses, const struct span *span)
-{
-	struct loss *loss = &losses->by_cause[span->who->cause];
-
-	losses->unattributed += span->end - span->start;
-	loss->time += span->end - span->start;
-	loss->bytes += span->bytes;
-	loss->count++;
-}
-
-static int add_spans(struct listener *listener, const struct span *spans, size_t count)
+static int add_span(struct listener *listener, const struct span *span)
 {
 	struct losses *losses = container_of(listener, struct losses, listener);
-	uint64_t estimated = 0, bytes = 0;
+	struct loss *loss = &losses->by_cause[span->who->cause];
+	uint64_t time = span->end - span->start;
 
-	if (!count)
-		return 0;
-	for (const struct span *span = spans; span < spans + count; span++) {
-		estimated += (span->end - span->start) * span->estimated;
-		bytes += span->bytes;
-		if (unlikely(span->who->where == WHERE_UNKNOWN))
-			add_loss(losses, span);
+	losses->total += time;
+	losses->estimated += span->estimated ? time : 0;
+	losses->bytes += span->bytes;
+	losses->start = losses->any ? min_u64(losses->start, span->start) : span->start;
+	losses->end = max_u64(losses->end, span->end);
+	losses->any = true;
+	if (span->who->where == WHERE_UNKNOWN) {
+		losses->unattributed += time;
+		loss->time += time;
+		loss->bytes += span->bytes;
+		loss->count++;
 	}
-
-	losses->total += spans[count - 1].end - spans->start;
-	losses->estimated += estimated;
-	losses->bytes += bytes;
-	losses->start = losses->spans ? min_u64(losses->start, spans->start) : spans->start;
-	losses->end = max_u64(losses->end, spans[count - 1].end);
-	losses->spans += count;
 	return 0;
+}
+
+/* Nothing in a run is lost, so it counts as one span. */
+static int add_run(struct listener *listener, const struct span_run *run)
+{
+	const struct step *first = run->steps, *last = first + run->count;
+
+	return add_span(listener, &(struct span){ .who = run_identity(run, 0),
+						  .start = first->time,
+						  .end = last->time,
+						  .bytes = last->offset - first->offset,
+						  .estimated = run->estimated });
 }
 
 void losses_init(struct losses *losses)
 {
-	*losses = (struct losses){ .listener.spans = add_spans };
+	*losses = (struct losses){ .listener.span = add_span, .listener.run = add_run };
 }

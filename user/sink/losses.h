@@ -17,8 +17,8 @@ struct losses {
 	uint64_t estimated;
 	uint64_t bytes;
 	uint64_t unattributed;
-	uint64_t spans;
 	uint64_t start, end;
+	bool any; /* span has come */
 	struct loss by_cause[PTWHO_GAP_CAUSES];
 };
 

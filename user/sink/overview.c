@@ -127,7 +127,7 @@ static int take_span(struct listener *listener, const struct span *span)
 	struct overview *overview = container_of(listener, struct overview, listener);
 	struct strip *strip = &overview->strips[span->cpu];
 	struct totals *totals = &overview->totals;
-	int err = listener_tell_spans(&totals->listener, span, 1);
+	int err = totals->listener.span(&totals->listener, span);
 	uint32_t actor = ACTOR_FIRST_CAUSE + span->who->cause;
 	size_t count = strip->count;
 

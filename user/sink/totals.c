@@ -160,21 +160,34 @@ static struct row *find_served_row(struct totals *totals, struct identity who)
 	return map_find(&totals->rows, &key) ?: get_row(totals, &key, &who);
 }
 
-static int remember(struct totals *totals, const struct identity *who, struct remembered_row *ret)
+static struct remembered_row *remembered(struct totals *totals, uint64_t serial)
 {
-	*ret = (struct remembered_row){ .row = find_row(totals, *who) };
-	if (who->where == WHERE_HOST && who->vm_id &&
-	    (totals->by == BY_VM || totals->by == BY_VCPU)) {
-		ret->served = find_served_row(totals, *who);
-		if (!ret->served)
-			return -ENOMEM;
-	}
-	if (!ret->row)
+	return &totals->remembered[serial % REMEMBERED_ROWS];
+}
+
+static struct row **served_row(struct totals *totals, uint64_t serial)
+{
+	return &totals->served[serial % REMEMBERED_ROWS];
+}
+
+static bool counts_service(const struct totals *totals)
+{
+	return totals->by == BY_VM || totals->by == BY_VCPU;
+}
+
+static int remember(struct totals *totals, const struct identity *who)
+{
+	bool serves = who->where == WHERE_HOST && who->vm_id && counts_service(totals);
+	struct row *row = find_row(totals, *who);
+	struct row *served = serves ? find_served_row(totals, *who) : NULL;
+
+	if (!row || (serves && !served))
 		return -ENOMEM;
 	/* The thread's first span comes before the vCPU's, and has no VMCS to agree on. */
-	if (who->where == WHERE_GUEST && totals->by == BY_VCPU && !ret->row->switches)
-		ret->row->who.vmcs = who->vmcs;
-	ret->serial = who->serial;
+	if (who->where == WHERE_GUEST && totals->by == BY_VCPU && !row->switches)
+		row->who.vmcs = who->vmcs;
+	*remembered(totals, who->serial) = (struct remembered_row){ who->serial, row };
+	*served_row(totals, who->serial) = served;
 	return 0;
 }
 
@@ -185,34 +198,58 @@ static inline void add_to_row(struct row *row, const struct span *span)
 	row->bytes += span->bytes;
 }
 
-static int add_spans(struct listener *listener, const struct span *spans, size_t count)
+static int add_span(struct listener *listener, const struct span *span)
 {
 	struct totals *totals = container_of(listener, struct totals, listener);
-	struct row *last;
+	uint64_t serial = span->who->serial;
+	const struct remembered_row *known = remembered(totals, serial);
+	struct row **last = &totals->last_rows[span->cpu], **served = served_row(totals, serial);
 
-	if (!count)
+	if (span->who->where == WHERE_UNKNOWN)
 		return 0;
-	last = totals->last_rows[spans->cpu];
-	for (const struct span *span = spans; span < spans + count; span++) {
-		const struct identity *who = span->who;
-		struct remembered_row *known = &totals->remembered[who->serial % REMEMBERED_ROWS];
+	if (known->serial != serial && remember(totals, span->who))
+		return -ENOMEM;
+	add_to_row(known->row, span);
+	known->row->switches += known->row != *last;
+	*last = known->row;
+	if (*served)
+		(*served)->host_time += span->end - span->start;
+	return 0;
+}
+
+static ALWAYS_INLINE int add_stretches(struct totals *totals, struct span_run run, bool service)
+{
+	struct row *last = totals->last_rows[run.cpu];
+	const struct step *step = run.steps;
+
+	for (size_t i = 0; i < run.count; i++, step++) {
+		size_t tenant = run.tenants[i];
+		uint64_t serial = run.first_serial + tenant / 2, time;
+		const struct remembered_row *known = remembered(totals, serial);
 		struct row *row;
 
-		if (unlikely(known->serial != who->serial)) {
-			if (who->where == WHERE_UNKNOWN)
-				continue;
-			if (remember(totals, who, known))
-				return -ENOMEM;
-		}
+		if (unlikely(known->serial != serial) && remember(totals, run_identity(&run, i)))
+			return -ENOMEM;
 		row = known->row;
-		add_to_row(row, span);
+		time = step[1].time - step->time;
+		row->time += time;
+		row->bytes += step[1].offset - step->offset;
+		row->user_time += time * (tenant & TENANT_USER);
 		row->switches += row != last;
 		last = row;
-		if (unlikely(known->served))
-			known->served->host_time += span->end - span->start;
+		if (service && *served_row(totals, serial))
+			(*served_row(totals, serial))->host_time += time;
 	}
-	totals->last_rows[spans->cpu] = last;
+	totals->last_rows[run.cpu] = last;
 	return 0;
+}
+
+static int add_run(struct listener *listener, const struct span_run *run)
+{
+	struct totals *totals = container_of(listener, struct totals, listener);
+
+	return counts_service(totals) ? add_stretches(totals, *run, true) :
+					add_stretches(totals, *run, false);
 }
 
 /* Here a switch is any change of context. */
@@ -275,10 +312,8 @@ struct row **totals_sorted(const struct totals *totals, size_t *ret_count)
 void totals_init(struct totals *totals, enum grouping by)
 {
 	memset(totals, 0, sizeof(*totals));
-	if (by == BY_CPU)
-		totals->listener.span = add_span_by_cpu;
-	else
-		totals->listener.spans = add_spans;
+	totals->listener.span = by == BY_CPU ? add_span_by_cpu : add_span;
+	totals->listener.run = by == BY_CPU ? NULL : add_run;
 	totals->by = by;
 	totals->rows = MAP_OF(struct row_key, struct row);
 }

@@ -41,7 +41,6 @@ struct row {
 struct remembered_row {
 	uint64_t serial;
 	struct row *row;
-	struct row *served; /* the VM or vCPU on whose behalf the host ran */
 };
 
 struct totals {
@@ -49,6 +48,7 @@ struct totals {
 	enum grouping by;
 	struct map rows;
 	struct remembered_row remembered[REMEMBERED_ROWS];
+	struct row *served[REMEMBERED_ROWS]; /* the VM or vCPU on whose behalf the host ran */
 	struct row *last_rows[PTWHO_MAX_CPUS];
 };
 
