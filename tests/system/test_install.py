@@ -76,6 +76,11 @@ def test_a_private_prefix_has_a_unit_that_finds_its_command_and_settings(made):
     run(*start, "--check")
 
 
+def test_the_packages_hold_the_files_that_the_rig_runs_under_systemd(made):
+    for name, folder in ("ptwho.service", "lib/systemd/system"), ("ptwho.conf", "etc/ptwho"):
+        assert (made / "unpacked" / folder / name).read_text() == (ROOT / "data" / name).read_text()
+
+
 def test_lintian_finds_nothing(made):
     said = run("lintian", "--fail-on", "error,warning", *made.glob("*.changes"))
     assert not re.search(r"^[EWO]:", said, re.M)
