@@ -71,9 +71,9 @@ ENCODING_SETTER(psb_period, PTWHO_PSB_PERIOD)
 static const char *set_mode(void *settings, const char *value)
 {
 	struct live_config *config = settings;
-	bool branches = !strcmp(value, "branches");
+	bool branches = !strcasecmp(value, "branches");
 
-	if (!branches && strcmp(value, "context") != 0)
+	if (!branches && strcasecmp(value, "context") != 0)
 		return "context or branches";
 	change_bits(&config->trace.flags, PTWHO_BRANCHES, branches);
 	if (branches)
