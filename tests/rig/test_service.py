@@ -64,8 +64,9 @@ logged 'storing captures'
 state recovered
 
 sleep 0.7
-cut -d' ' -f1 /proc/uptime >out/killed-at
 kill -KILL $(show MainPID)
+read -r now _ </proc/uptime
+echo $now >out/killed-at
 mv $home/captures out/killed
 logged 'Scheduled restart'
 systemctl start ptwho
