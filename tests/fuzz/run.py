@@ -2,6 +2,7 @@
 """`make fuzz`: seeds each target, runs it for a given CPU time, and says what it found."""
 import argparse
 import os
+import re
 import struct
 import subprocess
 import sys
@@ -59,8 +60,19 @@ def agent_streams():
         struct.pack("<IHHQ", 0, kind, len(body), (3 << 39) - 100 + kind) + body for kind in (2, 1, 3))]
 
 
+def settings():
+    """The shipped file with its defaults switched on, and each tracing option with some values."""
+    shipped = re.sub(rb"(?m)^#(?=\w)|^# .*\n", b"", (ROOT / "data/ptwho.conf").read_bytes())
+    options = re.findall(rb"(?m)^ +(?:-\w, )?--([\w-]+)",
+                         subprocess.check_output([BUILD / "ptwho", "record", "--help"]))
+    values = (b"yes", b"'0-3,8' ; why", b"1.5ms", b"0x1000-0x2000", b"vsock:7000", b"listen:/run/a")
+    return [shipped, b"\xef\xbb\xbf" + shipped.replace(b"\n", b"\r\n") + b"\fcapture.budget=2GiB",
+            *(b"[trace]\n%s = %s\n" % (name, value) for name in options for value in values)]
+
+
 SEEDS = {
     "agent": agent_streams,
+    "config": settings,
     "files": lambda: with_choices([made.pack(records, 8) for records in captures()] + streams()),
     "packets": lambda: with_choices(streams()),
     "perf": lambda: with_choices(perf_files()),

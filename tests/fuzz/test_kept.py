@@ -9,7 +9,8 @@ import pytest
 from fuzz import run
 from harness import BUILD, ROOT
 
-THREADED = ["tests/system/test_threads.py"]
+# The day's churn measures memory, which the sanitizer uses too.
+THREADED = ["tests/system/test_threads.py", "tests/system/test_collect.py", "-k", "not churn"]
 
 
 @pytest.mark.parametrize("target", run.TARGETS)

@@ -1,12 +1,16 @@
 // SPDX-License-Identifier: MIT
+#include <errno.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include "collect/thread.h"
+#include "source/host.h"
 #include "util/util.h"
 
 /* What the unit's Nice= takes away. */
 #define WORKER_NICENESS 5
+
+#define JOIN_POLL_US 2000
 
 void thread_become_worker(const char *name)
 {
@@ -29,9 +33,13 @@ bool thread_wait(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t dead
 	return !pthread_cond_clockwait(condition, lock, CLOCK_MONOTONIC, &time);
 }
 
+/* ThreadSanitizer does not know pthread_clockjoin_np(), and the timed join goes by the date. */
 int thread_join(pthread_t thread, uint64_t deadline)
 {
-	struct timespec time = to_timespec(deadline);
-
-	return -pthread_clockjoin_np(thread, NULL, CLOCK_MONOTONIC, &time);
+	while (pthread_tryjoin_np(thread, NULL)) {
+		if (host_now() >= deadline)
+			return -ETIMEDOUT;
+		usleep(JOIN_POLL_US);
+	}
+	return 0;
 }
