@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """The collector's whole path, from a ring in memory to files and metrics, on all its threads."""
 import json
+import os
 import shutil
 import subprocess
 from types import SimpleNamespace
@@ -11,35 +12,55 @@ from harness import TRACES
 
 # For each CPU and second: 100 ticks, `slices` switches in each, `exits` in each vCPU's slice.
 LOADS = {"quiet": dict(slices=3, exits=5, jobs=0), "busy": dict(slices=11, exits=11, jobs=1)}
+TARGET_RATE = 200  # MB/s
 HOSTS = [(16, 30), (64, 125), (256, 500)]
+
+
+def play(bench, capture, *pace, **options):
+    folder = bench.folder / "collected"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    done = subprocess.run([PROGRAMS / "ring", capture, folder, *pace], check=True, text=True,
+                          capture_output=True, **options)
+    return SimpleNamespace(**json.loads(done.stdout), metrics=read_metrics(folder / "ptwho.prom"))
+
+
+def summed(run, name):
+    return sum(value for key, value in run.metrics.items() if key[0] == name)
 
 
 def through_ring(bench, capture):
     """The figures of the fastest round, with the metrics that it left."""
-    def once():
-        folder = bench.folder / "collected"
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir()
-        done = subprocess.run([PROGRAMS / "ring", capture, folder], check=True, text=True,
-                              capture_output=True)
-        run = SimpleNamespace(**json.loads(done.stdout),
-                              metrics=read_metrics(folder / "ptwho.prom"))
-        lost = sum(value for key, value in run.metrics.items()
-                   if key[0] in ("lost_seconds_total", "dropped_seconds_total"))
-        assert lost <= run.metrics["traced_seconds_total"] / 100
-        return run
-    rounds = [once() for _ in range(bench.rounds)]
+    rounds = [play(bench, capture) for _ in range(bench.rounds)]
+    for run in rounds:
+        assert not summed(run, "dropped_seconds_total")
+        assert summed(run, "lost_seconds_total") <= run.metrics["traced_seconds_total"] / 100
     best = min(rounds, key=lambda run: run.seconds)
     best.zstd = min(run.zstd for run in rounds)
     return best
 
 
-def branches(bench):
+def prolonged(bench):
     raw, capture = TRACES / "skl-echo-cpu3.pt", bench.folder / "prolonged.ptwho"
     if not raw.exists():
         raise Skip(f"{raw.name} is not in {TRACES}; set PTWHO_TRACES")
-    subprocess.run([PROGRAMS / "prolong", raw, str(bench.size), capture], check=True)
-    run = through_ring(bench, capture)
+    if not capture.exists():
+        subprocess.run([PROGRAMS / "prolong", raw, str(bench.size), capture], check=True)
+    return capture
+
+
+def paced(bench):
+    """As a ring that does not wait, with every thread on one core. That core has to be free."""
+    core = {max(os.sched_getaffinity(0))}
+    runs = [play(bench, prolonged(bench), str(TARGET_RATE),
+                 preexec_fn=lambda: os.sched_setaffinity(0, core)) for _ in range(bench.rounds)]
+    dropped = min(summed(run, "dropped_seconds_total") / run.metrics["traced_seconds_total"]
+                  for run in runs)
+    return Result(100 * dropped, f"at {TARGET_RATE} MB/s on one core")
+
+
+def branches(bench):
+    run = through_ring(bench, prolonged(bench))
     return Result(run.trace / 1e6 / run.seconds,
                   f"{run.zstd / run.seconds:.2f} x zstd -1 at {run.records / 1e6 / run.zstd:.0f} "
                   f"MB/s, packed {run.trace / run.written:.1f}:1, "
@@ -56,11 +77,13 @@ def host(cpus, vms, load):
         run, seconds = through_ring(bench, capture), ticks / 100
         assert run.metrics["cpu_seconds_total", "guest"] == truth["guest"]
         return Result(run.seconds / seconds,
-                      f"{run.records / 1e6 / seconds:.1f} MB/s in, "
+                      f"{vms} VMs, {run.records / 1e6 / seconds:.1f} MB/s in, "
                       f"{run.written / 1e9 / seconds * 3600:.1f} GB/h out, "
                       f"{run.memory >> 20} MiB, drain {run.drain / run.seconds:.0%}")
     return Case(f"collect/{cpus}-cpus-{load}", measure, unit="cores", input="host")
 
 
-CASES = [Case("collect/skl-echo-cpu3", branches, 200, unit="MB/s", input="prolonged"),
+CASES = [Case("collect/skl-echo-cpu3", branches, TARGET_RATE, unit="MB/s", input="prolonged"),
+         Case("collect/skl-echo-cpu3-paced", paced, 0, unit="% dropped", lower_is_better=True,
+              input="prolonged"),
          *(host(cpus, vms, load) for cpus, vms in HOSTS for load in LOADS)]

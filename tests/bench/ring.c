@@ -2,10 +2,11 @@
 /*
  * Times the collector's whole path, on all its threads, and zstd -1 alone on the same records.
  *
- *	ring CAPTURE DIRECTORY
+ *	ring CAPTURE DIRECTORY [MB/S]
  *
  * The capture is first unpacked into memory. Its records are then lent to the collector as the
- * device lends them from its rings. The settings are the service's defaults.
+ * device lends them from its rings. The settings are the service's defaults. With a rate they
+ * come at that rate, and what cannot keep up is dropped; without one they wait for the collector.
  */
 #include <err.h>
 #include <fcntl.h>
@@ -13,6 +14,7 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <time.h>
+#include <unistd.h>
 #include <zstd.h>
 
 #include "capture/format.h"
@@ -75,10 +77,19 @@ static double zstd_seconds(void)
 
 static void give_up(const struct notice *notice)
 {
-	errx(EXIT_FAILURE, "the collector has trouble: %s", strerror(-notice->error));
+	if (notice->error)
+		errx(EXIT_FAILURE, "the collector has trouble: %s", strerror(-notice->error));
 }
 
-static struct health collect(const char *directory)
+static void wait_until(double due)
+{
+	double early = due - seconds(CLOCK_MONOTONIC);
+
+	if (early > 0.001)
+		usleep((useconds_t)(early * 1e6));
+}
+
+static struct health collect(const char *directory, double rate)
 {
 	struct collector_config config = {
 		.archive = { true, "", 256 * MIB, 3600 * NSEC_PER_SEC, 10240 * MIB },
@@ -86,18 +97,21 @@ static struct health collect(const char *directory)
 		.metrics = { "", false, 15 * NSEC_PER_SEC, 1000, 200 },
 		.backlog_bytes = 64 * MIB,
 	};
+	double began = seconds(CLOCK_MONOTONIC);
 	struct collector *collector;
 	struct health health;
 	int error;
 
 	snprintf(config.archive.directory, CONFIG_PATH_BYTES, "%s", directory);
 	snprintf(config.metrics.file, CONFIG_PATH_BYTES, "%s/ptwho.prom", directory);
-	error = collector_new(&config, COLLECTOR_PATIENT, give_up, &collector);
+	error = collector_new(&config, rate ? 0 : COLLECTOR_PATIENT, give_up, &collector);
 	for (size_t at = 0; at < ring.size && !error;) {
 		const struct ptwho_record *record = (const void *)(ring.bytes + at);
 
 		error = record_put(collector_sink(collector), record, record + 1);
 		at += record_stored_bytes(record->size);
+		if (rate)
+			wait_until(began + (double)at / rate);
 	}
 	error = error ?: collector_finish(collector, INT64_MAX);
 	if (error)
@@ -109,20 +123,20 @@ static struct health collect(const char *directory)
 
 int main(int argc, char **argv)
 {
-	struct window input = { .fd = argc == 3 ? open(argv[1], O_RDONLY) : -1 };
+	struct window input = { .fd = argc >= 3 ? open(argv[1], O_RDONLY) : -1 };
 	struct capture_state state;
 	struct health health;
 	double all, drain;
 	long kib;
 
 	if (input.fd < 0 || capture_read(&input, &(struct record_sink){ keep }, &state))
-		errx(EXIT_FAILURE, "usage: ring CAPTURE DIRECTORY");
+		errx(EXIT_FAILURE, "usage: ring CAPTURE DIRECTORY [MB/S]");
 	window_done(&input);
 
 	kib = peak_kib();
 	all = seconds(CLOCK_PROCESS_CPUTIME_ID);
 	drain = seconds(CLOCK_THREAD_CPUTIME_ID);
-	health = collect(argv[2]);
+	health = collect(argv[2], argc > 3 ? strtod(argv[3], NULL) * 1e6 : 0);
 	drain = seconds(CLOCK_THREAD_CPUTIME_ID) - drain;
 	all = seconds(CLOCK_PROCESS_CPUTIME_ID) - all;
 	kib = peak_kib() - kib;
