@@ -36,7 +36,10 @@ struct cpu {
 	struct cpu *next;
 };
 
+/* Each CPU's sideband comes in order. The heap has only the first of each such run. */
 struct held_record {
+	struct held_record *next; /* in its run */
+	uint64_t time, rank;
 	uint32_t type;
 	struct ptwho_record record;
 	uint64_t payload[];
@@ -53,8 +56,9 @@ struct analysis {
 	struct cpu *first_cpu;
 
 	struct heap sideband;
-	struct heap cpus_with_steps; /* by the time of the first */
-	struct heap active_cpus;     /* by the time reached, or an earlier one */
+	struct heap cpus_with_steps;   /* by the time of the first */
+	struct heap active_cpus;       /* by the time reached, or an earlier one */
+	struct held_record *last_held; /* or NULL once it is taken */
 	uint64_t records;
 	uint64_t held_bytes;
 	uint64_t newest;      /* the latest time in any stream or sideband */
@@ -129,11 +133,14 @@ static int take_next_record(struct analysis *analysis)
 {
 	uint64_t time = heap_time(&analysis->sideband);
 	struct held_record *held = heap_pop(&analysis->sideband);
-	int err = 0;
+	struct held_record *next = held->next;
+	int err = next ? heap_push(&analysis->sideband, next->time, next->rank, next) : 0;
 
+	if (held == analysis->last_held)
+		analysis->last_held = NULL;
 	analysis->held_bytes -= held_size(&held->record);
 	analysis->now = max_u64(analysis->now, time);
-	if (held->type >= BLACKOUT_BEGINS)
+	if (!err && held->type >= BLACKOUT_BEGINS)
 		err = take_blackout(analysis, time, held->type == BLACKOUT_BEGINS);
 	if (!err && held->type != BLACKOUT_BEGINS)
 		err = take_record(analysis, &held->record, held->payload);
@@ -351,14 +358,18 @@ static int put_stream_record(struct analysis *analysis, const struct ptwho_recor
 static int hold(struct analysis *analysis, uint32_t type, uint64_t time,
 		const struct ptwho_record *record, const void *payload)
 {
-	struct held_record *held = malloc(held_size(record));
+	struct held_record *held = malloc(held_size(record)), *last = analysis->last_held;
 
-	if (!held || heap_push(&analysis->sideband, time, analysis->records++, held)) {
+	if (!held)
+		return -ENOMEM;
+	*held = (struct held_record){ NULL, time, analysis->records++, type, *record };
+	if (last && last->time <= time) {
+		last->next = held;
+	} else if (heap_push(&analysis->sideband, time, held->rank, held)) {
 		free(held);
 		return -ENOMEM;
 	}
-	held->type = type;
-	held->record = *record;
+	analysis->last_held = held;
 	record_read(held->payload, record->size, record, payload);
 	analysis->held_bytes += held_size(record);
 	analysis->newest = max_u64(analysis->newest, time);
@@ -546,8 +557,13 @@ void analysis_free(struct analysis *analysis)
 		stream_done(&cpu->stream);
 		free(cpu);
 	}
-	for (size_t i = 0; i < analysis->sideband.count; i++)
-		free(analysis->sideband.entries[i].item);
+	for (size_t i = 0; i < analysis->sideband.count; i++) {
+		for (struct held_record *held = analysis->sideband.entries[i].item, *next; held;
+		     held = next) {
+			next = held->next;
+			free(held);
+		}
+	}
 	heap_done(&analysis->sideband);
 	heap_done(&analysis->cpus_with_steps);
 	heap_done(&analysis->active_cpus);
