@@ -79,7 +79,9 @@ def host(cpus, vms, load):
         return Result(run.seconds / seconds,
                       f"{vms} VMs, {run.records / 1e6 / seconds:.1f} MB/s in, "
                       f"{run.written / 1e9 / seconds * 3600:.1f} GB/h out, "
-                      f"{run.memory >> 20} MiB, drain {run.drain / run.seconds:.0%}")
+                      f"{run.memory >> 20} MiB; cores: drain {run.drain / seconds:.3f}, capture "
+                      f"{run.capture / seconds:.3f}, analysis "
+                      f"{(run.seconds - run.drain - run.capture) / seconds:.3f}")
     return Case(f"collect/{cpus}-cpus-{load}", measure, unit="cores", input="host")
 
 

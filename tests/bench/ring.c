@@ -10,6 +10,7 @@
  */
 #include <err.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -20,10 +21,13 @@
 #include "capture/format.h"
 #include "capture/reader.h"
 #include "collect/collector.h"
+#include "source/host.h"
 #include "util/array.h"
 #include "util/util.h"
 
 #define MIB (1ull << 20)
+
+#define STAT_USER_TIME 14 /* its field in proc(5); the system time follows */
 
 static struct {
 	uint8_t *bytes;
@@ -89,7 +93,30 @@ static void wait_until(double due)
 		usleep((useconds_t)(early * 1e6));
 }
 
-static struct health collect(const char *directory, double rate)
+/* The CPU time so far of our thread with this name. */
+static double thread_seconds(const char *name)
+{
+	double time = 0;
+	glob_t threads;
+
+	if (glob("/proc/self/task/*/stat", 0, NULL, &threads))
+		errx(EXIT_FAILURE, "cannot list the threads");
+	for (size_t i = 0; i < threads.gl_pathc; i++) {
+		char line[1024] = "", *field;
+
+		if (host_read_line(threads.gl_pathv[i], line, sizeof(line)) || !strstr(line, name))
+			continue;
+		field = strrchr(line, ')');
+		for (int nth = 2; nth < STAT_USER_TIME; nth++)
+			field = strchr(field + 1, ' ');
+		time = strtod(field, &field);
+		time += strtod(field, NULL);
+	}
+	globfree(&threads);
+	return time / (double)sysconf(_SC_CLK_TCK);
+}
+
+static struct health collect(const char *directory, double rate, double *ret_capture)
 {
 	struct collector_config config = {
 		.archive = { true, "", 256 * MIB, 3600 * NSEC_PER_SEC, 10240 * MIB },
@@ -113,6 +140,9 @@ static struct health collect(const char *directory, double rate)
 		if (rate)
 			wait_until(began + (double)at / rate);
 	}
+	while (!error && collector_health(collector).stages[STAGE_CAPTURE].backlog)
+		usleep(10000);
+	*ret_capture = thread_seconds("(ptwho-capture)");
 	error = error ?: collector_finish(collector, INT64_MAX);
 	if (error)
 		errx(EXIT_FAILURE, "the collector failed: %s", strerror(-error));
@@ -126,7 +156,7 @@ int main(int argc, char **argv)
 	struct window input = { .fd = argc >= 3 ? open(argv[1], O_RDONLY) : -1 };
 	struct capture_state state;
 	struct health health;
-	double all, drain;
+	double all, drain, capture;
 	long kib;
 
 	if (input.fd < 0 || capture_read(&input, &(struct record_sink){ keep }, &state))
@@ -136,14 +166,15 @@ int main(int argc, char **argv)
 	kib = peak_kib();
 	all = seconds(CLOCK_PROCESS_CPUTIME_ID);
 	drain = seconds(CLOCK_THREAD_CPUTIME_ID);
-	health = collect(argv[2], argc > 3 ? strtod(argv[3], NULL) * 1e6 : 0);
+	health = collect(argv[2], argc > 3 ? strtod(argv[3], NULL) * 1e6 : 0, &capture);
 	drain = seconds(CLOCK_THREAD_CPUTIME_ID) - drain;
 	all = seconds(CLOCK_PROCESS_CPUTIME_ID) - all;
 	kib = peak_kib() - kib;
 
-	printf("{\"seconds\": %f, \"drain\": %f, \"zstd\": %f, \"records\": %zu, \"trace\": %" PRIu64
-	       ", \"written\": %" PRIu64 ", \"memory\": %ld}\n",
-	       all, drain, zstd_seconds(), ring.size, health.trace_bytes, health.archive.written,
-	       kib << 10);
+	printf("{\"seconds\": %f, \"drain\": %f, \"capture\": %f, \"zstd\": %f, "
+	       "\"records\": %zu, \"trace\": %" PRIu64 ", \"written\": %" PRIu64
+	       ", \"memory\": %ld}\n",
+	       all, drain, capture, zstd_seconds(), ring.size, health.trace_bytes,
+	       health.archive.written, kib << 10);
 	return EXIT_SUCCESS;
 }
