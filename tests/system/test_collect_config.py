@@ -57,7 +57,7 @@ def test_spellings_give_the_same_value(text, tmp_path):
     ("[capture]\ndirectory = /" + "x" * 200, 2, "longer than 199 bytes"),
     ("[control]\nsocket = /" + "x" * 110, 2, "at most 107 bytes"),
     ("[metrics]\ninterval = 0", 2, "1s or more"),
-    ("[trace]\nmode = \u00a0context", 2, "\\xa0context: expected context"),
+    ("[trace]\nmode = \u00a0context", 2, "a no-break space"),
     ("[trace]\nring-size = 3M", 2, "a power of two"),
     ("[trace]\noverwrite = yes", 2, "[recorder]"),
     ("[trace]\nagent = vsock:1\nagent = nowhere", 3, "connect:PATH"),

@@ -7,7 +7,8 @@
 #include "cli/cli.h"
 #include "cli/ini_file.h"
 
-#define MOST_LINES 10000
+#define MOST_LINES     10000
+#define NO_BREAK_SPACE "\xc2\xa0"
 
 struct ini_file {
 	FILE *file;
@@ -83,9 +84,13 @@ static int take_setting(void *context, const char *section, const char *name, co
 {
 	struct ini_file *ini = context;
 	char *copy = cli_need(strdup(value));
+	struct ini_setting setting = { section, name, bare_value(copy), ini->line };
 
-	ini->take(ini->context,
-		  &(struct ini_setting){ section, name, bare_value(copy), ini->line });
+	/* Any other complaint would show a line that looks right. */
+	if (strstr(name, NO_BREAK_SPACE) || strstr(setting.value, NO_BREAK_SPACE))
+		refuse(ini, "there is a no-break space, as in text from a web page; type a space");
+	else
+		ini->take(ini->context, &setting);
 	free(copy);
 	return 1;
 }
