@@ -7,7 +7,7 @@ from rig import rig, truth
 
 TICK = truth.TSC_HZ // 100
 
-# The recorders run on CPU 0 and the workload on CPU 1. An empty kallsyms only makes perf start sooner.
+# The recorders run on CPU 0 and the workload on CPU 1. An empty kallsyms makes perf start sooner.
 SCRIPT = """
 set -e
 modprobe ptwho
@@ -25,6 +25,7 @@ def measure(bench):
     costs = truth.parse(rig.run(SCRIPT, bench.folder, programs=["perf"]).stdout, "cost")
     for cost in costs:
         cost.tick = TICK * (1 - cost.loops / costs[0].loops)
+        cost.exit = cost.exit_ns * truth.TSC_HZ / 1e9
     return costs
 
 

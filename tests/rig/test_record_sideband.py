@@ -2,6 +2,7 @@
 """The sideband, held against the workloads' own output and the simulator's log."""
 import pytest
 
+from harness import ptwho, ptwho_json
 from rig import records, rig, truth
 from rig.records import Capture
 
@@ -176,3 +177,15 @@ def test_without_the_module(tmp_path):
              for pid in numbers(result.text("spawn"), "process", "pid")}
     assert roots and all(f" cr3={root:#x}\n" in result.text("truth.log") for root in roots)
     assert capture.of("thread", comm="init") and not capture.of("switch")
+
+
+def test_without_exits_a_vm_still_has_its_name(tmp_path):
+    result = rig.run("""
+        modprobe ptwho
+        ptwho record --providers no-exits -o out/trace -- vmm -name guest=web01 --duration 100
+        """, tmp_path)
+    rows = ptwho_json("report", "--by", "vcpu", result.out / "trace")["rows"]
+    assert [(row["vm"], row["steal"]) for row in rows if row["time"] and row["vm"]] == [
+        ("web01", None)]
+    refused = ptwho("report", "--by", "exit", result.out / "trace", status=1)
+    assert "does not say why guests exit" in refused.stderr

@@ -14,6 +14,7 @@ static const struct {
 	{ "task", SIDEBAND_TASKS },
 	{ "kvm", SIDEBAND_VCPUS | SIDEBAND_EXITS },
 	{ "no-image", .remove = SIDEBAND_IMAGES },
+	{ "no-exits", .remove = SIDEBAND_EXITS },
 	{ "no-kvm", .remove = SIDEBAND_VCPUS | SIDEBAND_EXITS },
 };
 
@@ -34,7 +35,7 @@ const char *option_providers(void *field, const char *value)
 		size_t length = strcspn(value, ",");
 
 		if (!choose(field, value, length))
-			return "a list of pt, process, image, task, kvm, no-image and no-kvm";
+			return "a list of pt, process, image, task, kvm, no-image, no-exits and no-kvm";
 		value += length;
 	} while (*value++);
 	return NULL;

@@ -229,7 +229,7 @@ const struct option_spec trace_options[] = {
 	{ "range", "FIRST-LAST", "Record branches only at these addresses; may be repeated",
 	  add_range, AT(trace) },
 	{ "cr3", "ADDRESS", "Trace only the address space with this root", set_cr3, AT(trace) },
-	{ "providers", "LIST", "Add the events of image or task; no-image and no-kvm leave out",
+	{ "providers", "LIST", "Add image or task events; no-image, no-exits, no-kvm leave out",
 	  option_providers, AT(topics) },
 	{ "agent", "CHANNEL",
 	  "Hear guests' agents at [VM=]connect:PATH, listen:PATH or vsock:PORT; may be repeated",

@@ -4,6 +4,8 @@
  * without a tracer. In the rig, the TSC counts instructions. Pin it to one CPU.
  */
 #include <stdio.h>
+#include <sys/resource.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 #include <x86intrin.h>
@@ -47,17 +49,19 @@ static unsigned long long one_switch(void)
 	return start / (2 * ROUND_TRIPS);
 }
 
+/* In ns of CPU time: making and ending a VM sleeps for as long as RCU likes. */
 static long long run_guest(char *exits)
 {
-	unsigned long long start = __rdtsc();
+	struct rusage used;
 
 	if (!checked(fork(), "fork")) {
 		close(STDOUT_FILENO);
 		execlp("vmm", "vmm", "--rounds", "1", "--cpuid", exits, NULL);
 		_exit(1);
 	}
-	wait(NULL);
-	return (long long)(__rdtsc() - start);
+	checked(wait3(NULL, 0, &used), "wait");
+	timeradd(&used.ru_utime, &used.ru_stime, &used.ru_utime);
+	return used.ru_utime.tv_sec * 1000000000LL + used.ru_utime.tv_usec * 1000LL;
 }
 
 int main(void)
@@ -69,6 +73,6 @@ int main(void)
 	fflush(stdout);
 	run_guest("1");
 	few = run_guest("1");
-	printf(" exit=%lld\n", (run_guest("10001") - few) / 10000);
+	printf(" exit_ns=%lld\n", (run_guest("10001") - few) / 10000);
 	return 0;
 }

@@ -106,38 +106,70 @@ static __always_inline bool send_vcpu(__u16 type, const struct ptwho_vcpu *vcpu)
 	return true;
 }
 
+static __always_inline bool still_holds(const struct ptwho_vcpu *said, const struct kvm_vcpu *vcpu,
+					bool nested)
+{
+	return said->tsc_offset == (__s64)vcpu->arch.tsc_offset &&
+	       said->tsc_ratio == vcpu->arch.tsc_scaling_ratio &&
+	       said->flags == vcpu_flags(nested, vcpu->arch.efer);
+}
+
+/* Sends the vCPU's state, unless that has been done. False for a vCPU that cannot be named. */
+static __always_inline bool announce(struct known_vcpu *now, const struct kvm_vcpu *vcpu,
+				     const struct task_struct *task)
+{
+	struct vcpu_key key = { vcpu, vcpu->stat.guest_mode };
+	struct known_vcpu *known = bpf_map_lookup_elem(&vcpus, &key);
+
+	/* vmcs01 lasts as long as the vCPU, vmcs02 only from L1's VMXON to its VMXOFF. */
+	if (known && known->sent && known->vcpu.tid == task->pid &&
+	    still_holds(&known->vcpu, vcpu, key.nested) &&
+	    (!key.nested || known->vcpu.vmcs == vmcs_of(vcpu, true))) {
+		*now = *known;
+		return true;
+	}
+
+	now->vcpu.tid = task->pid;
+	now->vcpu.tsc_offset = (__s64)vcpu->arch.tsc_offset;
+	now->vcpu.tsc_ratio = vcpu->arch.tsc_scaling_ratio;
+	if (!identify(&now->vcpu, vcpu, key.nested, task))
+		return false;
+	if (known && known->vcpu.tid != task->pid)
+		unwatch_thread(known->vcpu.tid);
+	/* What finds no room is tried again at the next entry. */
+	now->sent = send_vcpu(PTWHO_RECORD_VCPU, &now->vcpu);
+	if (now->sent)
+		bpf_map_update_elem(&vcpus, &key, now, BPF_ANY);
+	return true;
+}
+
 /* Runs at every VM entry. While nothing changes it costs one look-up and a few loads. */
 static __always_inline void note_entry(const struct kvm_vcpu *vcpu)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
-	struct vcpu_key key = { vcpu, vcpu->stat.guest_mode };
-	struct known_vcpu *known = bpf_map_lookup_elem(&vcpus, &key);
-	struct known_vcpu now = {
-		.vcpu.tid = task->pid,
-		.vcpu.tsc_offset = (__s64)vcpu->arch.tsc_offset,
-		.vcpu.tsc_ratio = vcpu->arch.tsc_scaling_ratio,
-		.sent = true,
-	};
+	struct vcpu_thread *thread = find_thread(task->pid);
+	bool nested = vcpu->stat.guest_mode;
+	struct known_vcpu now;
 
-	/* vmcs01 lasts as long as the vCPU, vmcs02 only from L1's VMXON to its VMXOFF. */
-	if (known && known->sent && known->vcpu.tid == now.vcpu.tid &&
-	    known->vcpu.tsc_offset == now.vcpu.tsc_offset &&
-	    known->vcpu.tsc_ratio == now.vcpu.tsc_ratio &&
-	    known->vcpu.flags == vcpu_flags(key.nested, vcpu->arch.efer) &&
-	    (!key.nested || known->vcpu.vmcs == vmcs_of(vcpu, true))) {
-		begin_guest_run(&known->vcpu);
+	if (thread && thread->vcpu == vcpu && !nested && still_holds(&thread->said, vcpu, false)) {
+		begin_guest_run(thread, &thread->said);
 		return;
 	}
 
-	/* What finds no room is tried again at the next entry. */
-	if (!identify(&now.vcpu, vcpu, key.nested, task))
+	now = (struct known_vcpu){};
+	if (!announce(&now, vcpu, task))
 		return;
-	if (known && known->vcpu.tid != now.vcpu.tid)
-		unwatch_thread(known->vcpu.tid);
-	watch_thread(now.vcpu.tid);
-	if (send_vcpu(PTWHO_RECORD_VCPU, &now.vcpu))
-		bpf_map_update_elem(&vcpus, &key, &now, BPF_ANY);
-	begin_guest_run(&now.vcpu);
+	if (!thread) {
+		watch_thread(task->pid);
+		thread = find_thread(task->pid);
+	}
+	if (!thread)
+		return;
+	if (!nested) {
+		thread->vcpu = now.sent ? vcpu : NULL;
+		thread->said = now.vcpu;
+	}
+	begin_guest_run(thread, &now.vcpu);
 }
 
 SEC("tp_btf/kvm_entry")

@@ -11,6 +11,10 @@
 const volatile bool wants_exits;
 
 struct vcpu_thread {
+	/* The vCPU that it last ran at L1 and what was said of it, which spares a second look-up.
+	 */
+	const void *vcpu;
+	struct ptwho_vcpu said;
 	__u32 exits;
 	__u32 dropped;
 };
@@ -37,10 +41,17 @@ static __always_inline struct ptwho_vm_exit *this_guest_run(void)
 	return bpf_map_lookup_elem(&guest_runs, &(__u32){ 0 });
 }
 
+static __always_inline struct vcpu_thread *find_thread(__s32 tid)
+{
+	return bpf_map_lookup_elem(&vcpu_threads, &tid);
+}
+
 static __always_inline void watch_thread(__s32 tid)
 {
-	if (wants_exits && tid)
-		bpf_map_update_elem(&vcpu_threads, &tid, &(struct vcpu_thread){}, BPF_NOEXIST);
+	static const struct vcpu_thread fresh;
+
+	if (tid)
+		bpf_map_update_elem(&vcpu_threads, &tid, &fresh, BPF_NOEXIST);
 }
 
 static __always_inline void unwatch_thread(__s32 tid)
@@ -48,7 +59,8 @@ static __always_inline void unwatch_thread(__s32 tid)
 	bpf_map_delete_elem(&vcpu_threads, &tid);
 }
 
-static __always_inline void begin_guest_run(const struct ptwho_vcpu *vcpu)
+static __always_inline void begin_guest_run(struct vcpu_thread *thread,
+					    const struct ptwho_vcpu *vcpu)
 {
 	struct ptwho_vm_exit *run = wants_exits ? this_guest_run() : NULL;
 
@@ -57,6 +69,8 @@ static __always_inline void begin_guest_run(const struct ptwho_vcpu *vcpu)
 	run->vm_id = vcpu->vm_id;
 	run->vcpu = vcpu->vcpu;
 	run->flags = vcpu->flags & PTWHO_VCPU_NESTED;
+	run->sequence = ++thread->exits;
+	run->dropped = thread->dropped;
 	run->entered = bpf_ktime_get_ns();
 }
 
@@ -75,38 +89,42 @@ static __always_inline bool has_room_for_exit(const struct lane *lane)
 	return lane->head - READ_ONCE(lane->tail) < lane->slots - lane->slots / 4;
 }
 
-static __always_inline void send_exit(struct lane *lane, struct vcpu_thread *thread,
-				      const struct ptwho_vm_exit *run, const struct kvm_vcpu *vcpu)
+static __always_inline void set_dropped(__u32 dropped)
+{
+	struct vcpu_thread *thread = find_thread((__s32)bpf_get_current_pid_tgid());
+
+	if (thread)
+		thread->dropped = dropped;
+}
+
+static __always_inline void send_exit(struct lane *lane, const struct ptwho_vm_exit *run,
+				      const struct kvm_vcpu *vcpu)
 {
 	struct ptwho_vm_exit *exit = NULL;
 
 	if (has_room_for_exit(lane))
 		exit = lane_begin(lane, PTWHO_RECORD_VM_EXIT, sizeof(*exit));
 	if (!exit) {
-		thread->dropped++;
+		set_dropped(run->dropped + 1);
 		return;
 	}
 	*exit = *run;
 	exit->reason = exit_reason(vcpu);
-	exit->sequence = thread->exits;
-	exit->dropped = thread->dropped;
-	thread->dropped = 0;
 	lane_end(lane);
+	if (run->dropped)
+		set_dropped(0);
 }
 
 SEC("tp_btf/kvm_exit")
 int BPF_PROG(on_vm_exit, struct kvm_vcpu *vcpu)
 {
-	__s32 tid = (__s32)bpf_get_current_pid_tgid();
-	struct vcpu_thread *thread = bpf_map_lookup_elem(&vcpu_threads, &tid);
 	struct ptwho_vm_exit *run = this_guest_run();
 	struct lane *lane = this_lane();
 
-	if (!vcpu || !thread || !run)
+	if (!vcpu || !run)
 		return 0;
-	thread->exits++;
 	if (lane && run->vm_id)
-		send_exit(lane, thread, run, vcpu);
+		send_exit(lane, run, vcpu);
 	run->vm_id = 0;
 	return 0;
 }
@@ -114,9 +132,7 @@ int BPF_PROG(on_vm_exit, struct kvm_vcpu *vcpu)
 SEC("tp_btf/sched_wakeup")
 int BPF_PROG(on_vcpu_wakeup, struct task_struct *task)
 {
-	__s32 tid = task->pid;
-
-	return bpf_map_lookup_elem(&vcpu_threads, &tid) ? send_wake(task, 0) : 0;
+	return find_thread(task->pid) ? send_wake(task, 0) : 0;
 }
 
 SEC("tp_btf/sched_migrate_task")
@@ -124,7 +140,7 @@ int BPF_PROG(on_vcpu_migrate, struct task_struct *task, int cpu)
 {
 	const struct ptwho_wake move = { task->tgid, task->pid, cpu, 0 };
 
-	if (!bpf_map_lookup_elem(&vcpu_threads, &move.tid))
+	if (!find_thread(move.tid))
 		return 0;
 	return send_queued(PTWHO_RECORD_MIGRATE, &move, task->thread_info.cpu);
 }
