@@ -26,14 +26,13 @@ struct scene {
 struct occupant {
 	struct scene *scene;
 	struct span open; /* .who, .end and .bytes are filled in when it ends */
-	bool has_open;
-	uint64_t offset; /* of the last step */
-
-	uint8_t loss; /* why .root is not known, or PTWHO_GAP_NONE */
+	uint64_t offset;  /* of the last step */
 	uint64_t root;
 	uint64_t vmcs; /* or 0 */
-	bool in_user_half;
 	uint64_t user_since;
+	bool in_user_half;
+	bool has_open;
+	uint8_t loss; /* why .root is not known, or PTWHO_GAP_NONE */
 
 	/* With some settings the trace shows no roots, or not every VM entry. */
 	bool hides_roots, hides_entries;
