@@ -9,6 +9,8 @@ import sys
 import time
 
 import made
+import made_guests
+import made_perf
 from harness import BUILD, ROOT, TRACES
 
 KEPT = ROOT / "tests/fuzz/kept"
@@ -50,6 +52,36 @@ def perf_files():
         path.read_bytes()[:MOST_BYTES] for path in sorted(TRACES.glob("*perf.data"))]
 
 
+def rare_perf_files():
+    """What no export holds: the pipe form, compression, snapshots, loss, and a single task."""
+    for kind, options in [(made_perf.COMPRESSED, {}), (made_perf.COMPRESSED2, {"snapshot": True}),
+                          (None, {"task": 10, "wide": False}), (None, {"snapshot": True})]:
+        host = made_perf.Perf(**options)
+        host.name(None, 10, "sh")
+        host.start(0, 10, 0xa000)
+        host.fork(500, 11, 10)
+        host.run(1000, 11, 0xb000)
+        host.name(1100, 11, "CPU 1/KVM", misc=made_perf.EXEC)
+        host.put(1200, made.vmcs(0x7000) + made.pip(0x5000, guest=True) + bytes(100))
+        host.halt(1300, flags=1)
+        host.flush()
+        host.add(made_perf.LOST, 1500, bytes(16))
+        host.sync(2000, 0xb000)
+        host.fork(2500, 11, 10, kind=made_perf.EXIT)
+        host.finish(3000)
+        if kind:
+            host.sideband = made_perf.compress(host.sideband, kind, 100)
+        yield host.pipe()
+
+
+def tables():
+    text = 'cr3,pid,name,start,end,user_cr3\r\n0x1000,1,"a,b",5,9.0,0x2000\n0x3000,2,\u00e9,,,\n'
+    agent = made_guests.GREETING + b"".join(
+        made_guests.message(kind, (3 << 39) - 100 + kind, made_guests.space(0x1000, 1, "a"))
+        for kind in (2, 1, 3))
+    return [text.encode(), f"title\n{text}".replace(",", ";").encode("utf-16"), agent]
+
+
 def with_choices(files):
     return [bytes([choice]) + file for file in files for choice in range(CHOICES)]
 
@@ -57,7 +89,8 @@ def with_choices(files):
 def agent_streams():
     body = struct.pack("<QQQQ", 7, 0x1000, 1, 0x2000) + bytes(range(48))
     return [b"\0\0ptwho agent 1\n" + b"".join(
-        struct.pack("<IHHQ", 0, kind, len(body), (3 << 39) - 100 + kind) + body for kind in (2, 1, 3))]
+        struct.pack("<IHHQ", 0, kind, len(body), (3 << 39) - 100 + kind) + body
+        for kind in (2, 1, 3))]
 
 
 def settings():
@@ -75,20 +108,21 @@ SEEDS = {
     "config": settings,
     "files": lambda: with_choices([made.pack(records, 8) for records in captures()] + streams()),
     "packets": lambda: with_choices(streams()),
-    "perf": lambda: with_choices(perf_files()),
+    "perf": lambda: with_choices([*perf_files(), *rare_perf_files()]),
     "records": lambda: with_choices(b"".join(map(made.Record.pack, records))
                                     for records in captures()),
-    "table": lambda: [b'cr3,pid,name,start,end\r\n0x1000,1,"a,b",5,9\n0x3000,2,c,,\n'],
+    "table": tables,
 }
 
 
 def cpu_seconds(pid):
     with open(f"/proc/{pid}/stat") as stat:
-        return sum(map(int, stat.read().rpartition(")")[2].split()[11:13])) / os.sysconf("SC_CLK_TCK")
+        ticks = stat.read().rpartition(")")[2].split()[11:13]
+    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
 
 
 def fuzz(target, seconds):
-    """Returns whether it found nothing. libFuzzer's own limit is by the clock, so it is not used."""
+    """Returns whether it found nothing. libFuzzer's own limit is by the clock, so it is unused."""
     corpus = BUILD / "fuzz/corpus" / target
     corpus.mkdir(parents=True, exist_ok=True)
     for nth, seed in enumerate(SEEDS[target]()):
