@@ -5,7 +5,7 @@ import collections
 import itertools
 
 from harness import ptwho_json, ptwho_lines
-from rig.rig import TSC_HZ
+from rig.truth import TSC_HZ
 
 NS_PER_TICK = 1e9 / TSC_HZ
 PTI_USER_HALF = 0x1000
@@ -51,7 +51,7 @@ class Recording:
         for span in self.truth.spans(cpu):
             fold = PTI_USER_HALF if self.info["pti"] and not span.nr else 0
             if span.end > first and span.start < last:
-                yield ((bool(span.nr), span.vmcs, span.cr3 & ~fold),
+                yield ((span.nr, span.vmcs, span.cr3 & ~fold),
                        max(span.start, first), min(span.end, last))
 
     def expected(self, cpu):
@@ -98,11 +98,3 @@ class Recording:
                     stretches = truth[context_of(span)]
                     nth = bisect.bisect(stretches, (span["start"], float("inf"))) - 1
                     assert nth >= 0 and span["end"] <= stretches[nth][1], span
-
-
-def announced(text, kind):
-    """The lines `KIND key=value ...` that the workloads print, as dictionaries."""
-    lines = (line.split() for line in text.splitlines())
-    return [{key: int(value, 0) if value[0].isdigit() else value
-             for key, value in (field.split("=") for field in fields[1:])}
-            for fields in lines if fields[:1] == [kind]]

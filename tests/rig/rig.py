@@ -5,48 +5,12 @@ import json
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
-from typing import NamedTuple
+
+from rig.truth import Truth
 
 RUN = Path(__file__).resolve().parent / "run"
 RIG_FAILED = 125
-TSC_HZ = 200_000_000
 LONG_NAMES = {"programs": "with", "modules": "module"}
-
-
-class Span(NamedTuple):
-    """A stretch in one context, in host TSC ticks. `vmcs` is 0 on the host."""
-    cpu: int
-    start: int
-    end: int
-    nr: int
-    vmcs: int
-    cr3: int
-
-
-def _value(text):
-    return int(text, 0) if text[:1].isdigit() else text
-
-
-class Truth:
-    """truth.log, the model's record of what really ran. docs/rig-model.md lists its events."""
-
-    def __init__(self, text):
-        self.all = []
-        for line in text.splitlines():
-            event, *fields = line.split()
-            pairs = (field.split("=", 1) for field in fields)
-            self.all.append(SimpleNamespace(event=event, **{k: _value(v) for k, v in pairs}))
-
-    def events(self, *kinds, cpu=None):
-        """Each has `event`, `cpu`, `tsc` and its own fields as attributes."""
-        return [entry for entry in self.all if entry.event in kinds and cpu in (None, entry.cpu)]
-
-    def spans(self, cpu):
-        """They tile the CPU's time from the script's start to its end."""
-        edges = self.events("context", "end", cpu=cpu)
-        return [Span(cpu, this.tsc, following.tsc, this.nr, this.vmcs, this.cr3)
-                for this, following in zip(edges, edges[1:])]
 
 
 @dataclass

@@ -5,7 +5,8 @@ import collections
 import pytest
 
 from rig import rig
-from rig.oracle import Recording, announced
+from rig.oracle import Recording
+from rig.truth import parse
 
 JOBS = 200
 JOB_WORK_US = 400
@@ -59,11 +60,11 @@ def test_every_process_is_named(busy):
     assert all(span["comm"] and span["pid"] is not None
                for span in busy.spans if span["where"] == "host")
     rows = {row["pid"]: row for row in busy.report("process")["rows"] if row["where"] == "host"}
-    jobs = announced(busy.who, "process")
+    jobs = parse(busy.who, "process")
     assert len(jobs) == JOBS + 5
     for job in jobs:
-        assert rows[job["pid"]]["comm"] == job["name"]
-        assert rows[job["pid"]]["time"] > JOB_WORK_US * 1000
+        assert rows[job.pid]["comm"] == job.name
+        assert rows[job.pid]["time"] > JOB_WORK_US * 1000
 
 
 def test_reused_roots_go_to_their_new_owners(busy):
@@ -77,14 +78,14 @@ def test_reused_roots_go_to_their_new_owners(busy):
 
 def test_threads_that_share_a_root_are_told_apart(busy):
     rows = {row["tid"]: row for row in busy.report("thread")["rows"] if row["where"] == "host"}
-    team = [thread for thread in announced(busy.who, "thread") if thread["name"][:4] == "team"]
+    team = [thread for thread in parse(busy.who, "thread") if thread.name[:4] == "team"]
     assert len(team) == 3
     for thread in team:
-        assert rows[thread["tid"]]["comm"] == thread["name"]
-        assert rows[thread["tid"]]["time"] > 2e6
-    process, = busy.report("process", "--pid", team[0]["pid"])["rows"]
+        assert rows[thread.tid]["comm"] == thread.name
+        assert rows[thread.tid]["time"] > 2e6
+    process, = busy.report("process", "--pid", team[0].pid)["rows"]
     assert process["comm"] == "team"
-    assert process["time"] == sum(rows[thread["tid"]]["time"] for thread in team)
+    assert process["time"] == sum(rows[thread.tid]["time"] for thread in team)
 
 
 def test_a_renamed_process_has_its_last_name(busy):
@@ -101,18 +102,18 @@ def test_idle_time_is_not_charged_to_the_root_it_borrows(busy):
 def test_equal_roots_in_different_vms_stay_apart(busy):
     rows = [row for row in busy.report("space")["rows"] if row["where"] == "guest"]
     time = {(row["vm_pid"], int(row["cr3"], 16)): row["time"] for row in rows}
-    spaces = announced(busy.who, "space")
-    assert len({space["cr3"] for space in spaces}) == 2
-    assert all((space["pid"], space["cr3"]) in time for space in spaces)
+    spaces = parse(busy.who, "space")
+    assert len({space.cr3 for space in spaces}) == 2
+    assert all((space.pid, space.cr3) in time for space in spaces)
     heavy, light = spaces[:2]
-    ratio = time[heavy["pid"], heavy["cr3"]] / time[light["pid"], light["cr3"]]
+    ratio = time[heavy.pid, heavy.cr3] / time[light.pid, light.cr3]
     assert ratio == pytest.approx(3, rel=0.03)
 
 
 def test_each_vcpu_is_one_row_wherever_it_ran(busy):
     rows = [row for row in busy.report("vcpu")["rows"] if row["where"] == "guest"]
-    vcpus = announced(busy.who, "vcpu")
-    assert sorted(row["vm_pid"] for row in rows) == sorted(vcpu["pid"] for vcpu in vcpus)
+    vcpus = parse(busy.who, "vcpu")
+    assert sorted(row["vm_pid"] for row in rows) == sorted(vcpu.pid for vcpu in vcpus)
     cpus = collections.defaultdict(set)
     for span in busy.spans:
         if span["where"] == "guest":
@@ -121,7 +122,7 @@ def test_each_vcpu_is_one_row_wherever_it_ran(busy):
 
 
 def test_a_guest_runs_between_spans_of_its_own_thread(busy):
-    threads = {vcpu["pid"]: vcpu["tid"] for vcpu in announced(busy.who, "vcpu")}
+    threads = {vcpu.pid: vcpu.tid for vcpu in parse(busy.who, "vcpu")}
     for cpu in busy.cpus:
         spans = busy.spans_of(cpu)
         for host, guest in zip(spans, spans[1:]):

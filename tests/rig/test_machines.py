@@ -3,7 +3,8 @@
 import pytest
 
 from rig import rig
-from rig.oracle import Recording, announced
+from rig.oracle import Recording
+from rig.truth import parse
 
 GUESTS = "vmm --weights 3,1 --pin 1 --duration 40 --tsc-offset 999999999999 --tsc-khz 333000 &"
 
@@ -27,10 +28,10 @@ def check_names(recording):
     report = recording.report("process", "--strict")
     assert report["unattributed"] < 0.01 * report["total"]
     names = {row["pid"]: row["comm"] for row in report["rows"] if row["where"] == "host"}
-    assert [names[job["pid"]] for job in announced(recording.who, "process")] == [
+    assert [names[job.pid] for job in parse(recording.who, "process")] == [
         f"job{nth}" for nth in range(5)]
     assert {row["vm_pid"] for row in report["rows"] if row["where"] == "guest"} == {
-        vcpu["pid"] for vcpu in announced(recording.who, "vcpu")}
+        vcpu.pid for vcpu in parse(recording.who, "vcpu")}
 
 
 @pytest.mark.parametrize("machine", [

@@ -8,9 +8,10 @@ import pytest
 import made_perf
 from harness import ptwho, ptwho_json, ptwho_lines
 from rig import rig
+from rig.truth import TSC_HZ
 from viewers.perfetto import exported
 
-NS_PER_TICK = 1e9 / rig.TSC_HZ
+NS_PER_TICK = 1e9 / TSC_HZ
 BRANCHY_ROUNDS = 5
 
 LOAD = """

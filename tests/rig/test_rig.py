@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from rig import rig
+from rig.truth import TSC_HZ
 from rig.machine import apt, cache
 
 BLOB = random.Random(1).randbytes(300_001)
@@ -108,7 +109,7 @@ def test_truth_covers_the_script_on_each_cpu(tour):
     for cpu in 0, 1:
         spans = tour.truth.spans(cpu)
         assert all(span.start <= span.end for span in spans)
-        assert 20 < (spans[-1].end - spans[0].start) / rig.TSC_HZ < 30
+        assert 20 < (spans[-1].end - spans[0].start) / TSC_HZ < 30
         assert len({span.cr3 for span in spans}) > 2
 
 

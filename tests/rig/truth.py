@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Reads the model's log of what really ran: `Truth(result.text("truth.log"))`.
+"""Reads the model's log of what really ran: `result.truth`.
 
 Times are host TSC ticks. docs/rig-model.md lists the lines.
 """
@@ -21,6 +21,18 @@ class Span(NamedTuple):
     context: Context
     start: int
     end: int
+
+    @property
+    def nr(self):
+        return self.context.where == "guest"
+
+    @property
+    def vmcs(self):
+        return self.context.vmcs or 0
+
+    @property
+    def cr3(self):
+        return self.context.cr3
 
 
 def _value(text):
