@@ -1,0 +1,38 @@
+# SPDX-License-Identifier: MIT
+"""A capture of each format version opens, whole. Never record these files anew."""
+import pytest
+
+from harness import ROOT, ptwho_json
+
+# From `make demo`.
+FORMAT_1 = ROOT / "tests/data/format-1.ptwho"
+
+# In ns, from the simulator's log of that run.
+TRUE_GUEST_TIMES = {
+    ("web01", "0x20000"): 113_901_900 + 83_241_005,
+    ("web01", "0x21000"): 38_030_670 + 27_747_075,
+    ("db01", "0x20000"): 78_135_315,
+    ("db01", "0x21000"): 38_995_605,
+    ("db01", "0x22000"): 39_034_835,
+}
+
+
+def test_format_1_is_whole():
+    info = ptwho_json("info", "--strict", FORMAT_1)
+    assert (info["version"], info["complete"], info["damaged_bytes"]) == (1, True, 0)
+    assert (info["trace_bytes"], info["switches"], info["execs"]) == (73011, 2938, 2)
+
+
+def test_format_1_has_its_names_and_times():
+    report = ptwho_json("report", "--strict", FORMAT_1)
+    guests = {(row["vm"], row["cr3"]): row["time"] for row in report["rows"]
+              if row["where"] == "guest"}
+    assert guests == pytest.approx(TRUE_GUEST_TIMES, rel=1e-4)
+    assert {"backup", "ptwho", "vmm"} <= {row["comm"] for row in report["rows"]}
+    assert report["unattributed"] < report["total"] / 10_000
+
+
+def test_format_1_has_its_exits():
+    rows = ptwho_json("report", "--by", "exit", FORMAT_1)["rows"]
+    counts = {(row["vm"], row["reason"]): row["count"] for row in rows}
+    assert (counts["db01", "IO_INSTRUCTION"], counts["web01", "HLT"]) == (312, 262)
