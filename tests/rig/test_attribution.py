@@ -23,6 +23,7 @@ ptwho record -o out/busy.ptwho -- sh -c '
     spawn --parallel 2 --work {JOB_WORK_US} {JOBS}
     wait
     spawn --prefix vforked --vfork --work {JOB_WORK_US} 5
+    spawn --prefix heir --from-thread --work {JOB_WORK_US} 3
     spin --name team --threads 3 --duration 40 --sleep 200
     spin --name before --rename after --pin 0 --duration 20' >>out/who
 kill $old
@@ -61,10 +62,21 @@ def test_every_process_is_named(busy):
                for span in busy.spans if span["where"] == "host")
     rows = {row["pid"]: row for row in busy.report("process")["rows"] if row["where"] == "host"}
     jobs = parse(busy.who, "process")
-    assert len(jobs) == JOBS + 5
+    assert len(jobs) == JOBS + 8
     for job in jobs:
         assert rows[job.pid]["comm"] == job.name
         assert rows[job.pid]["time"] > JOB_WORK_US * 1000
+
+
+def test_a_thread_that_execs_goes_on_as_its_process(busy):
+    heirs = [job for job in parse(busy.who, "process") if job.name.startswith("heir")]
+    assert len(heirs) == 3
+    for heir in heirs:
+        process, = busy.report("process", "--pid", heir.pid)["rows"]
+        threads = busy.report("thread", "--pid", heir.pid)["rows"]
+        assert len({row["tid"] for row in threads}) == 2
+        assert (threads[0]["tid"], threads[0]["comm"]) == (heir.pid, heir.name)
+        assert process["time"] > threads[0]["time"] > JOB_WORK_US * 1000
 
 
 def test_reused_roots_go_to_their_new_owners(busy):

@@ -2,6 +2,7 @@
 /* Short-lived processes, each of which execs under a name of its own. */
 #include <getopt.h>
 #include <limits.h>
+#include <pthread.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <sys/wait.h>
@@ -18,14 +19,15 @@ static const char usage[] =
 	"  --work US       how long each one computes (200)\n"
 	"  --parallel N    how many live at a time (1)\n"
 	"  --pin CPU,...   pin the processes to these CPUs in turn\n"
-	"  --vfork         compute in the parent's address space too, before the exec\n";
+	"  --vfork         compute in the parent's address space too, before the exec\n"
+	"  --from-thread   exec from a second thread, which takes over the first one's id\n";
 
 static struct {
 	const char *prefix;
 	char *work;
 	unsigned int count, parallel;
 	struct list cpus;
-	bool vfork;
+	bool vfork, from_thread;
 } settings = { .prefix = "job", .work = "200", .parallel = 1 };
 
 static void parse_arguments(int argc, char **argv)
@@ -36,6 +38,7 @@ static void parse_arguments(int argc, char **argv)
 		{ "parallel", required_argument, NULL, 'j' },
 		{ "pin", required_argument, NULL, 'p' },
 		{ "vfork", no_argument, NULL, 'v' },
+		{ "from-thread", no_argument, NULL, 't' },
 		{ 0 },
 	};
 	int option;
@@ -49,6 +52,8 @@ static void parse_arguments(int argc, char **argv)
 			settings.parallel = parse_number(optarg, 1, 1000);
 		else if (option == 'p')
 			settings.cpus = parse_list(optarg, 0, CPU_SETSIZE - 1);
+		else if (option == 't')
+			settings.from_thread = true;
 		else
 			settings.vfork = true;
 	}
@@ -67,6 +72,12 @@ static void reap(void)
 		errx(EXIT_FAILURE, "a child failed");
 }
 
+static void *become(void *name)
+{
+	execl(name, name, CHILD_FLAG, settings.work, NULL);
+	_exit(EXIT_FAILURE);
+}
+
 static pid_t start(char *name, unsigned int nth, unsigned long work)
 {
 	/* Sharing the parent's address space for a while is the point of --vfork. */
@@ -74,11 +85,14 @@ static pid_t start(char *name, unsigned int nth, unsigned long work)
 	pid_t pid = settings.vfork ? vfork() : fork();
 
 	if (pid == 0) {
+		pthread_t second;
+
 		pin(0, &settings.cpus, nth);
 		if (settings.vfork)
 			burn(work);
-		execl(name, name, CHILD_FLAG, settings.work, NULL);
-		_exit(EXIT_FAILURE);
+		else if (settings.from_thread && !pthread_create(&second, NULL, become, name))
+			pause();
+		become(name);
 	}
 	// NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork)
 	if (pid < 0)
