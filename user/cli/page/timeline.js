@@ -45,7 +45,8 @@ function chooseColours() {
     else if (actor.kind === "loss") actor.colour = style("--loss");
     else if (actor.kind === "others") actor.colour = "#a89f91";
     else if (group.kind === "vm") actor.colour = `hsl(${group.hue} 68% ${light}%)`;
-    else actor.colour = `hsl(${(220 + shade * 67) % 360} ${vms.length ? 10 : 50}% ${light}%)`;
+    else if (vms.length) actor.colour = `hsl(${(220 + shade * 67) % 360} 10% ${light}%)`;
+    else actor.colour = `hsl(${VM_HUES[shade % VM_HUES.length]} 50% ${light}%)`;
     group.colour ??= actor.kind === "idle" ? undefined : actor.colour;
   }
 }
