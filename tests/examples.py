@@ -13,5 +13,10 @@ def examples_of(*command):
     return [line.split("#")[0].strip() for line in lines]
 
 
+def needs_branches(line):
+    return bool(re.search(r"--by function|--format folded", line))
+
+
 def needs_only_a_capture(line):
-    return "trace.ptwho" in line and not re.search(r"ptwho (record|agent|snapshot)", line)
+    return ("trace.ptwho" in line and not needs_branches(line)
+            and not re.search(r"ptwho (record|agent|snapshot)", line))
