@@ -138,6 +138,14 @@ def test_totals_equal_the_schedule(seed):
     assert ends == sorted(ends)
 
 
+def test_csv_rows_carry_the_hosts_name():
+    for name, cell in ("lab", "lab"), ("=a,b", '"\'=a,b"'):
+        host = Recorder(name=name)
+        host.start(SH)
+        header, row = ptwho("report", "--csv", "-", stdin=host.finish(5)).stdout.splitlines()
+        assert header.endswith(",host") and row.endswith("," + cell)
+
+
 def test_names_stay_text_in_every_output():
     host, names = Recorder(name="a\x1b[2Jb"), ['=1+"x",y', "a\nb\x1b[0m\x9b", "caf\udce9\\", "日本語"]
     host.start(SH)

@@ -57,6 +57,7 @@ struct table *report_open_with(const struct study *study, const char *by,
 			       void (*summarize)(const void *argument), const void *argument)
 {
 	const struct ptwho_host *host = analysis_host(study->analysis);
+	struct table *table = table_new(study->format);
 	char name[sizeof(host->name) + 1];
 
 	text_copy(name, sizeof(name), host->name, sizeof(host->name));
@@ -68,8 +69,10 @@ struct table *report_open_with(const struct study *study, const char *by,
 		json_open("rows", '[');
 	} else if (study->format == OUTPUT_TABLE) {
 		print_summary(study, name);
+	} else {
+		table_set_constant(table, "host", name);
 	}
-	return table_new(study->format);
+	return table;
 }
 
 struct table *report_open(const struct study *study, const char *by)

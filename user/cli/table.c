@@ -32,6 +32,8 @@ struct table {
 	size_t filled; /* cells of the row being made */
 	char **cells;  /* NULL for null */
 	size_t cell_count, cell_capacity;
+	const char *constant_key; /* or NULL */
+	char *constant;
 	bool header_printed;
 	bool has_rows;
 };
@@ -278,8 +280,21 @@ static void print_held(struct table *table)
 	table->cell_count = 0;
 }
 
+void table_set_constant(struct table *table, const char *key, const char *text)
+{
+	table->constant_key = key;
+	table->constant = cli_need(strdup(text));
+}
+
+static void add_constant(struct table *table)
+{
+	if (table->constant_key)
+		table_text(table, table->constant_key, table->constant);
+}
+
 int table_end_row(struct table *table)
 {
+	add_constant(table);
 	if (table->format == OUTPUT_JSON) {
 		json_close('}');
 	} else if (table->format == OUTPUT_CSV || table->header_printed ||
@@ -301,6 +316,7 @@ bool table_needs_header(const struct table *table)
 
 void table_end_header(struct table *table)
 {
+	add_constant(table);
 	while (table->cell_count)
 		free(table->cells[--table->cell_count]);
 	table->filled = 0;
@@ -311,6 +327,7 @@ void table_finish(struct table *table)
 {
 	if (table->cell_count)
 		print_held(table);
+	free(table->constant);
 	free(table->cells);
 	free(table);
 }

@@ -27,6 +27,9 @@ struct table;
 struct table *table_new(enum output_format format);
 enum output_format table_format(const struct table *table);
 
+/* Gives every row a last cell with a copy of @text. Call it once, before the first row. */
+void table_set_constant(struct table *table, const char *key, const char *text);
+
 /* Prints what is held back, and frees the table. */
 void table_finish(struct table *table);
 
