@@ -22,7 +22,8 @@ def test_kept_inputs_and_seeds(tmp_path, target):
     inputs = [*tmp_path.iterdir(), *run.KEPT.glob(f"{target}/*")]
     done = subprocess.run([run.program(target), *run.LIMITS, *inputs], cwd=tmp_path,
                           capture_output=True, text=True, errors="replace")
-    assert done.returncode == 0 and done.stderr.count("Executed ") == len(inputs), done.stderr[-4000:]
+    assert done.returncode == 0, done.stderr[-4000:]
+    assert done.stderr.count("Executed ") == len(inputs)
 
 
 @pytest.mark.slow

@@ -3,6 +3,8 @@
 import os
 import subprocess
 
+import pytest
+
 from examples import COMMANDS, examples_of, needs_branches, needs_only_a_capture
 from harness import BUILD
 from rig import rig
@@ -25,6 +27,7 @@ done <examples
 EXAMPLES = [line for command in COMMANDS for line in examples_of(command)]
 
 
+@pytest.mark.slow
 def test_none_is_refused(tmp_path):
     lines = [line for line in EXAMPLES if not needs_only_a_capture(line)
              and not needs_branches(line)] + ["ptwho events --live trace.ptwho"]
@@ -36,8 +39,8 @@ def test_none_is_refused(tmp_path):
 
 
 def test_those_that_follow_branches(tmp_path):
-    result = rig.run("modprobe ptwho && "
-                     "ptwho record --mode branches --user-only -o out/trace.ptwho -- true", tmp_path)
+    record = "ptwho record --mode branches --user-only -o out/trace.ptwho -- true"
+    result = rig.run(f"modprobe ptwho && {record}", tmp_path)
     subprocess.run(["bash", "-ec", "\n".join(filter(needs_branches, EXAMPLES))], check=True,
                    cwd=result.out, env=dict(os.environ, PATH=f"{BUILD}:{os.environ['PATH']}"))
     assert (result.out / "stacks.folded").read_text()

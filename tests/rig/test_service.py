@@ -208,6 +208,7 @@ def test_a_stop_flushes_and_live_totals_equal_the_report(life):
     assert metrics["vm_exits_total", "db01"] == sum(row["count"] for row in exits) > 0
 
 
+@pytest.mark.slow
 def test_a_reload_changes_the_trace_or_goes_back_to_the_old_one(run):
     result = run(RETRACE)
     assert priorities(result, "ptwrite") == [3]
@@ -219,6 +220,7 @@ def test_a_reload_changes_the_trace_or_goes_back_to_the_old_one(run):
     assert list(dict.fromkeys(rings)) == [256 << 10, 512 << 10]
 
 
+@pytest.mark.slow
 def test_it_does_not_restart_in_a_loop_without_pt(run):
     result = run(NO_PT, cpu="no-pt")
     refused = state(result, "refused")

@@ -88,7 +88,8 @@ def test_lintian_finds_nothing(made):
 
 def test_a_program_builds_against_the_library_packages(made):
     lib = made / "unpacked/usr/lib/x86_64-linux-gnu"
-    flags = run("env", f"PKG_CONFIG_PATH={lib}/pkgconfig", f"PKG_CONFIG_SYSROOT_DIR={made}/unpacked",
+    flags = run("env", f"PKG_CONFIG_PATH={lib}/pkgconfig",
+                f"PKG_CONFIG_SYSROOT_DIR={made}/unpacked",
                 "pkg-config", "--cflags", "--libs", "libptwho").split()
     run("cc", made / "unpacked/usr/share/doc/libptwho-dev/examples/guest_entries.c", *flags,
         f"-Wl,-rpath,{lib}", "-o", made / "example")
@@ -106,9 +107,11 @@ def test_the_settings_survive_upgrades_and_the_module_registers_itself(made):
     assert "dkms remove" in control("ptwho-dkms", "prerm")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel, prefix", [("6.1", "unpacked/usr"), ("6.12", "prefix")])
 def test_dkms_builds_a_module_that_traces(made, version, tmp_path, kernel, prefix):
-    headers = Path(subprocess.check_output([rig.RUN, "--kdir", "--kernel", kernel], text=True).strip())
+    said = subprocess.check_output([rig.RUN, "--kdir", "--kernel", kernel], text=True)
+    headers = Path(said.strip())
     release = headers.name.removeprefix("linux-headers-")
     (tmp_path / "dkms").mkdir()
     run("dkms", "build", f"ptwho/{version}", "-k", release, "--kernelsourcedir", headers,
@@ -160,6 +163,7 @@ def test_edited_settings_outlive_install_and_uninstall(tmp_path):
     assert settings.read_text() == "[capture]\nbudget = 1T\n"
 
 
+@pytest.mark.slow
 def test_the_module_installs_without_dkms(tmp_path):
     make("install-kmod", f"DESTDIR={tmp_path}")
     module, = tmp_path.glob("lib/modules/*/updates/ptwho.ko")
