@@ -59,7 +59,8 @@ static struct stream *first_stream(const struct session *session)
 {
 	struct stream *stream;
 
-	for_each_stream(stream, session) return stream;
+	for_each_stream(stream, session)
+		return stream;
 	return NULL;
 }
 
@@ -78,8 +79,7 @@ static int check_cpu_list(const struct session *session, struct ptwho_refusal *r
 {
 	unsigned int cpu;
 
-	for_each_set_bit(cpu, cpu_list(session), CPU_LIST_BITS)
-	{
+	for_each_set_bit(cpu, cpu_list(session), CPU_LIST_BITS) {
 		if (cpu >= nr_cpu_ids || !cpu_online(cpu)) {
 			refusal->cpu = cpu;
 			refusal->option = PTWHO_OPTION_CPUS;
@@ -165,8 +165,7 @@ static int for_all_streams(struct session *session, struct ptwho_refusal *refusa
 {
 	struct stream *stream;
 
-	for_each_stream(stream, session)
-	{
+	for_each_stream(stream, session) {
 		int err = step(session, stream, refusal);
 
 		if (err) {
@@ -213,14 +212,16 @@ static void drop_claims(struct session *session)
 {
 	struct stream *stream;
 
-	for_each_stream(stream, session) claim_drop(&stream->claim);
+	for_each_stream(stream, session)
+		claim_drop(&stream->claim);
 }
 
 static void stop_streams(struct session *session)
 {
 	struct stream *stream;
 
-	for_each_stream(stream, session) stream_stop(stream);
+	for_each_stream(stream, session)
+		stream_stop(stream);
 	drop_claims(session);
 }
 
@@ -235,7 +236,8 @@ static void destroy_streams(struct session *session)
 {
 	struct stream *stream;
 
-	for_each_stream(stream, session) destroy_stream(session, stream);
+	for_each_stream(stream, session)
+		destroy_stream(session, stream);
 }
 
 /* The checks that are cheap next to allocating. The claims are a trial: hotplug would void them. */
@@ -267,8 +269,7 @@ static int start_streams(struct session *session, struct ptwho_refusal *refusal)
 	int err;
 
 	/* CPUs may have gone and come since prepare(). */
-	for_each_stream(stream, session)
-	{
+	for_each_stream(stream, session) {
 		if (!cpu_online(stream->cpu.cpu))
 			destroy_stream(session, stream);
 	}
@@ -377,7 +378,8 @@ int session_apply(struct session *session, void (*function)(struct stream *strea
 		return -EBADFD;
 
 	lock_all();
-	for_each_stream(stream, session) function(stream);
+	for_each_stream(stream, session)
+		function(stream);
 	unlock_all();
 	return 0;
 }
@@ -470,7 +472,8 @@ void session_suspend(void)
 	lock_all();
 	suspended = true;
 	if (active) {
-		for_each_stream(stream, active) stream_stop(stream);
+		for_each_stream(stream, active)
+			stream_stop(stream);
 	}
 	unlock_all();
 }
@@ -482,8 +485,7 @@ void session_resume(void)
 	lock_all();
 	suspended = false;
 	if (active) {
-		for_each_stream(stream, active)
-		{
+		for_each_stream(stream, active) {
 			if (stream->claim)
 				stream_start(stream);
 		}
