@@ -190,7 +190,8 @@ const struct ptwho_schema *schema_find(unsigned int type, unsigned int version)
 		       find_in(stored, ARRAY_SIZE(stored), type, version);
 }
 
-size_t schema_bytes(const struct ptwho_schema *schema)
+/* Up to the end of its last field. */
+static size_t schema_bytes(const struct ptwho_schema *schema)
 {
 	return offsetof(struct ptwho_schema, fields) +
 	       schema->field_count * sizeof(schema->fields[0]);

@@ -35,9 +35,6 @@ struct ptwho_guid provider_guid(unsigned int provider);
 /* NULL if there is none. */
 const struct ptwho_schema *schema_find(unsigned int type, unsigned int version);
 
-/* The bytes of a schema up to the end of its last field. */
-size_t schema_bytes(const struct ptwho_schema *schema);
-
 /* Takes a stored schema, which may hold anything. Returns false if it is of no use. */
 bool schema_read(struct ptwho_schema *schema, const struct ptwho_record *record,
 		 const void *payload);

@@ -105,16 +105,7 @@ static int compare_rows(const void *left, const void *right)
 
 struct exit_row **exit_totals_sorted(const struct exit_totals *totals, size_t *ret_count)
 {
-	struct exit_row **rows = calloc(map_count(&totals->rows) + 1, sizeof(*rows)), *row;
-	size_t count = 0;
-
-	if (!rows)
-		return NULL;
-	map_for_each(&totals->rows, row)
-		rows[count++] = row;
-	qsort(rows, count, sizeof(*rows), compare_rows);
-	*ret_count = count;
-	return rows;
+	return map_sorted(&totals->rows, compare_rows, ret_count);
 }
 
 void exit_totals_init(struct exit_totals *totals, struct analysis *analysis,

@@ -297,16 +297,7 @@ static int compare_rows(const void *left, const void *right)
 
 struct row **totals_sorted(const struct totals *totals, size_t *ret_count)
 {
-	struct row **rows = calloc(map_count(&totals->rows) + 1, sizeof(*rows)), *row;
-	size_t count = 0;
-
-	if (!rows)
-		return NULL;
-	map_for_each(&totals->rows, row)
-		rows[count++] = row;
-	qsort(rows, count, sizeof(*rows), compare_rows);
-	*ret_count = count;
-	return rows;
+	return map_sorted(&totals->rows, compare_rows, ret_count);
 }
 
 void totals_init(struct totals *totals, enum grouping by)

@@ -109,16 +109,7 @@ static int compare_holders(const void *left, const void *right)
 
 struct holder **vcpu_wait_holders(const struct vcpu_wait *wait, size_t *ret_count)
 {
-	struct holder **holders = calloc(map_count(&wait->holders) + 1, sizeof(*holders)), *holder;
-	size_t count = 0;
-
-	if (!holders)
-		return NULL;
-	map_for_each(&wait->holders, holder)
-		holders[count++] = holder;
-	qsort(holders, count, sizeof(*holders), compare_holders);
-	*ret_count = count;
-	return holders;
+	return map_sorted(&wait->holders, compare_holders, ret_count);
 }
 
 void vcpu_waits_init(struct vcpu_waits *waits, struct analysis *analysis,

@@ -109,3 +109,18 @@ void *map_next(const struct map *map, const void *value)
 
 	return entry ? entry->value : NULL;
 }
+
+void *map_sorted(const struct map *map, int (*compare)(const void *, const void *),
+		 size_t *ret_count)
+{
+	void **values = calloc(map_count(map) + 1, sizeof(*values)), *value;
+	size_t count = 0;
+
+	if (!values)
+		return NULL;
+	map_for_each(map, value)
+		values[count++] = value;
+	qsort(values, count, sizeof(*values), compare);
+	*ret_count = count;
+	return values;
+}

@@ -30,6 +30,10 @@ const void *map_key(const struct map *map, const void *value);
 /* The value added after @value, or the first if that is NULL. */
 void *map_next(const struct map *map, const void *value);
 
+/* An array of pointers to the values, in @compare's order, for the caller to free; or NULL. */
+void *map_sorted(const struct map *map, int (*compare)(const void *, const void *),
+		 size_t *ret_count);
+
 /* In the order of insertion. The body may remove @value. */
 #define map_for_each(map, value)                       \
 	for (void *value##_next = map_next(map, NULL); \
