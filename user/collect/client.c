@@ -52,7 +52,7 @@ static int ask(int fd, enum request_kind kind, time_t patience)
 
 int client_view(int fd, struct view *ret)
 {
-	struct view_head head;
+	struct view_head head = {};
 	struct view view;
 	int err = ask(fd, REQUEST_VIEW, VIEW_PATIENCE_SECONDS) ?:
 			  protocol_receive(fd, &head, sizeof(head));
