@@ -98,6 +98,36 @@ logged 'stopped after'
 cp -r /var/lib/ptwho/captures out
 """
 
+# The watchdog is shorter than the stall.
+FROZEN = BOOT + """
+set -e
+home=/var/lib/ptwho
+mkdir -p $home /etc/systemd/system/ptwho.service.d
+printf '[Service]\\nWatchdogSec=3s\\n' >/etc/systemd/system/ptwho.service.d/short.conf
+printf '[capture]\\nkeep-free = 0\\nbacklog = 256K\\n' >/etc/ptwho/ptwho.conf
+for name in loop crc32c_generic ext4; do modprobe $name; done
+truncate -s 64M disk
+mke2fs -F disk >/dev/null
+mount -t ext4 -o loop disk $home
+systemctl start ptwho
+state started
+
+sleep 1
+rm -r $home/captures
+logged 'has vanished'
+logged 'storing captures'
+sleep 1
+fsfreeze --freeze $home
+logged 'disk is stalled'
+sleep 4
+fsfreeze --unfreeze $home
+logged 'caught up'
+sleep 1
+state thawed
+systemctl stop ptwho
+cp -r $home/captures out
+"""
+
 NO_PT = BOOT + """
 systemctl start ptwho
 sleep 1.5
@@ -218,6 +248,20 @@ def test_a_reload_changes_the_trace_or_goes_back_to_the_old_one(run):
              for _, records in made.chunks(file.read_bytes())
              for record in records if record.type == made.CPU]
     assert list(dict.fromkeys(rings)) == [256 << 10, 512 << 10]
+
+
+@pytest.mark.slow
+def test_a_vanished_directory_and_a_frozen_file_system_are_outlived(run):
+    result = run(FROZEN, modules=["loop", "crc32c_generic", "ext4"])
+    assert priorities(result, "has vanished") == [3]
+    assert len(priorities(result, "disk is stalled")) == 1
+    assert state(result, "thawed")["MainPID"] == state(result, "started")["MainPID"]
+    spans = ptwho_lines("timeline", "--cpus", 0, result.out / "captures")
+    gaps = [span for span in spans if span["cause"] == "slow_writer"]
+    assert len(gaps) >= 2 and 4e9 < gaps[-1]["end"] - gaps[-1]["start"] < 7e9
+    assert spans[-1]["end"] - gaps[-1]["end"] > 0.5e9
+    assert sum(span["end"] - span["start"] for span in spans
+               if span["cause"] not in (None, "slow_writer")) < 1e6
 
 
 @pytest.mark.slow

@@ -113,7 +113,8 @@ def test_a_cpu_goes_offline_and_comes_back():
 def random_host(seed):
     """Four CPUs whose records come in uneven batches, and the time that each thread really got."""
     dice, host, truth = random.Random(seed), Recorder(), {}
-    threads = [Thread(pid, f"p{pid}", pid << 16, tid) for pid in (1, 2, 3) for tid in (pid, pid + 8)]
+    threads = [Thread(pid, f"p{pid}", pid << 16, tid)
+               for pid in (1, 2, 3) for tid in (pid, pid + 8)]
     threads += [IDLE, Thread(7, "kworker")]
     for cpu in range(4):
         host.start(threads[cpu], cpu)
