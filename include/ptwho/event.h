@@ -52,17 +52,22 @@ struct ptwho_thread_context {
 	char vm[PTWHO_VM_NAME_BYTES];
 };
 
-/* Innermost first. The first .kernel_frames of them are in the kernel. */
+/*
+ * Innermost first. The first .kernel_frames of them are in the kernel. A stack from the branch
+ * trace has .symbols. Its addresses are those of the calls themselves, or PTWHO_UNKNOWN.
+ */
 struct ptwho_stack_trace {
 	const uint64_t *frames;
 	uint32_t count;
 	uint32_t kernel_frames;
+	const char *const *symbols; /* one for each frame, or NULL */
 };
 
 struct ptwho_cpu_sample {
 	uint32_t cpu;
-	uint32_t khz; /* 0 if not known */
-	uint64_t ip;  /* or PTWHO_UNKNOWN */
+	uint32_t khz;	    /* 0 if not known */
+	uint64_t ip;	    /* or PTWHO_UNKNOWN */
+	const char *symbol; /* of the function there, or NULL */
 };
 
 #define PTWHO_EVENT_ESTIMATED (1u << 0) /* the time is interpolated */
@@ -124,6 +129,7 @@ struct ptwho_event_data {
 		struct ptwho_ptwrite ptwrite;
 		struct ptwho_power power;
 		struct ptwho_frequency frequency;
+		struct ptwho_sample sample;
 		struct ptwho_thread thread;
 		struct ptwho_exec exec;
 		struct ptwho_exit exit;
@@ -142,6 +148,7 @@ struct ptwho_event_data {
 		struct ptwho_vm vm;
 		struct ptwho_guest_space guest_space;
 		struct ptwho_guest_forget guest_forget;
+		struct ptwho_guest_image guest_image;
 		uint64_t room[32];
 	} as;
 };
@@ -182,6 +189,7 @@ struct ptwho_read_options {
 	uint32_t level;	       /* the most verbose one that is wanted */
 	uint32_t flags;	       /* PTWHO_READ_* */
 	uint32_t reserved;
+	uint64_t sample_period; /* not live: add a sample of each CPU's branch trace this often */
 };
 
 struct ptwho_read_stats {
@@ -215,6 +223,8 @@ int ptwho_reader_on_event(struct ptwho_reader *reader, ptwho_event_callback *cal
  *   -ENODATA          the input is empty
  *   -EBADMSG          it is in no known format
  *   -EPROTONOSUPPORT  it is a capture of a newer format
+ *   -ENOMSG           samples were asked for, and the input has no branches
+ *   -EOVERFLOW        it would give more than 2^24 samples
  *   -EDOM             .to is not after .from
  *   -EALREADY         it has run before
  */

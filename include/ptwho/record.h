@@ -35,6 +35,7 @@ enum ptwho_record_type {
 	PTWHO_RECORD_PTWRITE = 0x0105,	    /* struct ptwho_ptwrite */
 	PTWHO_RECORD_POWER = 0x0106,	    /* struct ptwho_power */
 	PTWHO_RECORD_FREQUENCY = 0x0107,    /* struct ptwho_frequency */
+	PTWHO_RECORD_SAMPLE = 0x0108,	    /* struct ptwho_sample */
 
 	PTWHO_RECORD_THREAD = 0x0201,	  /* struct ptwho_thread: it is older than the trace */
 	PTWHO_RECORD_FORK = 0x0202,	  /* struct ptwho_thread: the child */
@@ -87,6 +88,8 @@ enum ptwho_record_type {
 	 * one have all been sent, so a reader should not attribute beyond it until the next.
 	 */
 	PTWHO_RECORD_GUEST_HORIZON = 0x0604,
+	PTWHO_RECORD_GUEST_IMAGE = 0x0605,	/* struct ptwho_guest_image */
+	PTWHO_RECORD_GUEST_IMAGE_COPY = 0x0606, /* struct ptwho_guest_image_copy */
 
 	PTWHO_RECORD_CODE = 0x0701, /* struct ptwho_code */
 };
@@ -383,6 +386,17 @@ struct ptwho_guest_space {
 	char comm[PTWHO_COMM_BYTES];
 };
 
+/* An executable mapping in a guest. It replaces what it overlaps. Its path follows, with a NUL. */
+struct ptwho_guest_image {
+	__u64 vm_id;
+	struct ptwho_image image;
+};
+
+struct ptwho_guest_image_copy {
+	__u64 vm_id;
+	struct ptwho_image_copy copy;
+};
+
 /* All that the guest has said is void from here on. */
 struct ptwho_guest_forget {
 	__u64 vm_id;
@@ -436,6 +450,11 @@ struct ptwho_power {
 struct ptwho_frequency {
 	__u32 ratio; /* of the core's clock to the bus's */
 	__u32 khz;
+};
+
+/* Where a CPU was. The function's name follows, with its NUL. */
+struct ptwho_sample {
+	__u64 ip; /* 0 if not known */
 };
 
 #define PTWHO_TASK_NAME_BYTES 32

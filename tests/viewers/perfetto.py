@@ -140,7 +140,8 @@ def exported(folder, *arguments, **options):
     ptwho("export", "--format", "perfetto", "-o", folder / "out.pftrace", *arguments, **options)
     with Trace(folder / "out.pftrace") as trace:
         assert trace.problems() == []
-        assert trace.rows("select count(*) from slice where depth > 0 or dur < 0") == [(0,)]
+        assert trace.rows("select count(*) from slice where dur < 0 or "
+                          "depth > 0 and category != 'call'") == [(0,)]
         trace.rows("create view drawn as select slice.*, own.name track, above.name parent "
                    "from slice join track own on own.id = track_id "
                    "join track above on above.id = own.parent_id")

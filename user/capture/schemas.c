@@ -115,6 +115,17 @@ static const struct ptwho_schema stored[] = {
 	SCHEMA(GUEST_SPACE_END, "guest", "space_end", STOP, INFO, GUEST_FIELDS),
 	SCHEMA(GUEST_FORGET, "guest", "forget", INFO, INFO,
 	       FIELD(ptwho_guest_forget, vm_id, UNSIGNED)),
+	SCHEMA(GUEST_IMAGE, "guest", "image", START, INFO,
+	       FIELD(ptwho_guest_image, vm_id, UNSIGNED),
+	       { "path", sizeof(struct ptwho_guest_image), 0, PTWHO_FIELD_TEXT },
+	       NAMED("address", ptwho_guest_image, image.address, HEX),
+	       NAMED("length", ptwho_guest_image, image.length, UNSIGNED),
+	       NAMED("offset", ptwho_guest_image, image.offset, UNSIGNED),
+	       NAMED("space", ptwho_guest_image, image.space.id, UNSIGNED)),
+	SCHEMA(GUEST_IMAGE_COPY, "guest", "inherit", START, INFO,
+	       FIELD(ptwho_guest_image_copy, vm_id, UNSIGNED),
+	       NAMED("space", ptwho_guest_image_copy, copy.to.id, UNSIGNED),
+	       NAMED("parent_space", ptwho_guest_image_copy, copy.from.id, UNSIGNED)),
 };
 
 #define ROOT_FIELDS \
@@ -142,6 +153,8 @@ static const struct ptwho_schema derived[] = {
 	       FIELD(ptwho_power, payload, HEX)),
 	SCHEMA(FREQUENCY, "pt", "frequency", INFO, VERBOSE, FIELD(ptwho_frequency, ratio, UNSIGNED),
 	       FIELD(ptwho_frequency, khz, UNSIGNED)),
+	SCHEMA(SAMPLE, "pt", "sample", INFO, INFO, FIELD(ptwho_sample, ip, HEX),
+	       { "symbol", sizeof(struct ptwho_sample), 0, PTWHO_FIELD_TEXT }),
 
 	SCHEMA(POLL_START, "task", "poll_start", START, VERBOSE, SOURCE, EXECUTOR, STEP_FLAGS),
 	SCHEMA(EXECUTOR_IDLE, "task", "executor_idle", STOP, VERBOSE, SOURCE, EXECUTOR, STEP_FLAGS),

@@ -22,6 +22,7 @@ struct settings {
 	const char *serial, *path;
 	uint64_t vsock;
 	uint64_t duration;
+	bool images;
 };
 
 struct run {
@@ -46,6 +47,8 @@ static const struct option_spec agent_options[] = {
 	  offsetof(struct settings, vsock) },
 	{ "output", "FILE", "Write a file for --guest-table; - is standard output", option_text,
 	  offsetof(struct settings, path), 'o' },
+	{ "images", NULL, "Also send where each process maps its code, for --guest-root",
+	  option_flag, offsetof(struct settings, images) },
 	{ "duration", "TIME", "Stop after this long", option_duration,
 	  offsetof(struct settings, duration), 'd' },
 	{},
@@ -143,7 +146,7 @@ static int send_round(struct run *run, bool restate)
 	if (err)
 		return cli_error("cannot follow the processes: %s", strerror(-err));
 	err = run->fd < 0 ? 0 : uplink_send(run->fd, &run->agent.outbox);
-	run->agent.outbox.count = 0;
+	message_list_empty(&run->agent.outbox);
 	if (err && run->settings->path)
 		return cli_error("cannot write %s: %s; what was written before can be read",
 				 run->settings->path, strerror(-err));
@@ -192,7 +195,9 @@ static int open_file(struct run *run, const char *path)
 
 static int watch(const struct settings *settings)
 {
-	const struct sideband_config config = { SIDEBAND_PROCESSES, .buffer_bytes = RING_BYTES };
+	const struct sideband_config config = { SIDEBAND_PROCESSES |
+							(settings->images ? SIDEBAND_IMAGES : 0),
+						.buffer_bytes = RING_BYTES };
 	struct run run = { settings, .fd = -1, .state = 1 };
 	struct host_moment now = host_moment(0);
 	int status, err;
@@ -247,7 +252,8 @@ const struct command agent_command = {
 		"  ptwho agent -o web01.names  # host: report --guest-table web01=web01.names\n",
 	.details =
 		"It needs root and a kernel with BTF, but neither PT nor the module. It sends each\n"
-		"process's page-table root, pid, name and lifetime, and nothing else. It runs until\n"
-		"SIGINT or SIGTERM, and connects again whenever the host comes back.\n",
+		"process's page-table root, pid, name and lifetime, and without --images nothing\n"
+		"else. It runs until SIGINT or SIGTERM, and connects again whenever the host comes\n"
+		"back.\n",
 	.run = run,
 };

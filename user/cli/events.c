@@ -6,17 +6,18 @@
 
 #include "cli/commands.h"
 #include "cli/events_output.h"
+#include "cli/flow_study.h"
 #include "cli/record_control.h"
 #include "cli/trace_options.h"
+#include "event/flow_events.h"
 #include "event/format.h"
-#include "event/stream.h"
 #include "source/host.h"
 #include "util/util.h"
 
 struct settings {
 	struct event_filter filter;
 	bool context, stacks, samples, command_lines, ptwrite;
-	uint64_t duration;
+	uint64_t duration, sample_period;
 };
 
 static const char *set_level(void *field, const char *value)
@@ -42,6 +43,8 @@ static const struct option_spec options[] = {
 	{ "stacks", NULL, "Add call stacks", option_flag, AT(stacks) },
 	{ "samples", NULL, "Add the CPU's frequency, and the IP where it is known", option_flag,
 	  AT(samples) },
+	{ "sample-period", "TIME", "From a branch trace, add a sample of each CPU this often",
+	  option_duration, AT(sample_period) },
 	{ "duration", "TIME", "With --live, stop after this long", option_duration, AT(duration) },
 	{ "command-lines", NULL, "With --live, add the arguments of each exec", option_flag,
 	  AT(command_lines) },
@@ -90,6 +93,19 @@ static int run_live(struct study *study, const struct settings *settings)
 	return err ? reading_explain(&study->reading, "the live trace", err) : 0;
 }
 
+static int finish_with_flow(struct flow_study *flow, struct flow_events *events,
+			    struct event_stream *stream, uint64_t period)
+{
+	struct stay_observer *observer =
+		flow_events_observer(events, study_from_ns(flow->study, period));
+	int err;
+
+	if (observer && flow_study_decode(flow, &(struct walk_options){ true }, observer))
+		return EXIT_FAILURE;
+	err = flow_events_finish(events, stream);
+	return err ? reading_explain(&flow->study->reading, "a temporary file", err) : 0;
+}
+
 /* A capture may bring providers of its own, so only its end tells that a name is wrong. */
 static int check_providers(const struct event_stream *stream, const char *list)
 {
@@ -107,6 +123,35 @@ static int check_providers(const struct event_stream *stream, const char *list)
 	return 0;
 }
 
+static int finish(struct event_stream *stream, const struct settings *settings)
+{
+	return check_providers(stream, settings->filter.providers) ?:
+		       event_stream_finish(stream)		   ? EXIT_FAILURE :
+								     0;
+}
+
+/* Sets @settings->stacks to false if the branch trace has given them. */
+static int run_with_flow(struct study *study, struct settings *settings,
+			 struct event_stream *stream, struct event_output *output)
+{
+	struct flow_study flow;
+	int status = flow_study_begin(&flow, study, true);
+	struct flow_events *events =
+		cli_need(flow_events_new(flow.flow, &settings->filter, event_output_put, output));
+
+	event_stream_redirect(stream, flow_events_put, events);
+	status = status ?: study_run(study);
+	status = status ?: finish(stream, settings);
+	if (!status && settings->sample_period && !flow_has_branches(flow.flow))
+		status = cli_error("%s has no branches to sample; record with --mode branches",
+				   reading_name(&study->reading));
+	status = status ?: finish_with_flow(&flow, events, stream, settings->sample_period);
+	settings->stacks &= !flow_has_branches(flow.flow);
+	flow_events_free(events);
+	flow_study_end(&flow);
+	return status;
+}
+
 static void warn_of_missing(struct study *study, const struct settings *settings,
 			    const struct event_stream *stream)
 {
@@ -121,7 +166,7 @@ static void warn_of_missing(struct study *study, const struct settings *settings
 	if (study->live)
 		return;
 	if (settings->stacks && !counts.stacks)
-		cli_note("the input holds no stacks; record with --stacks");
+		cli_note("the input holds no stacks; record with --stacks or --mode branches");
 	if (asked & SIDEBAND_IMAGES && !counts.images)
 		cli_note("the input holds no images; record with --providers image");
 }
@@ -132,6 +177,9 @@ static void complete_settings(struct settings *settings, const struct study *stu
 		cli_usage_error(
 			&events_command,
 			"--duration, --command-lines and --ptwrite go with --live, or with 'ptwho record'");
+	if (study->live && settings->sample_period)
+		cli_usage_error(&events_command,
+				"--sample-period needs a file from 'ptwho record --mode branches'");
 	settings->filter.selection = &study->reading.selection;
 	settings->filter.additions = (settings->context ? PTWHO_READ_CONTEXT : 0) |
 				     (settings->stacks ? PTWHO_READ_STACK : 0) |
@@ -156,11 +204,12 @@ static int run(int argc, char **argv)
 
 	if (study.live)
 		status = check_providers(stream, settings.filter.providers) ?:
-				 run_live(&study, &settings);
+				 run_live(&study, &settings)		    ?:
+				 finish(stream, &settings);
+	else if (settings.stacks || settings.samples || settings.sample_period)
+		status = run_with_flow(&study, &settings, stream, &output);
 	else
-		status = study_run(&study) ?: check_providers(stream, settings.filter.providers);
-	if (!status && event_stream_finish(stream))
-		status = EXIT_FAILURE;
+		status = study_run(&study) ?: finish(stream, &settings);
 	event_output_finish(&output, !status);
 	if (!status)
 		warn_of_missing(&study, &settings, stream);
@@ -178,5 +227,6 @@ const struct command events_command = {
 	.details =
 		"Events come in time order across CPUs. Images, stacks and the wakes of all\n"
 		"threads are there only if they were asked for, of 'ptwho record' or with --live.\n",
+	.follows_flow = true,
 	.run = run,
 };

@@ -132,7 +132,13 @@ static void json_additions(const struct ptwho_event *event)
 	if (event->stack) {
 		json_open("stack", '[');
 		for (uint32_t i = 0; i < event->stack->count; i++)
-			json_hex(NULL, event->stack->frames[i]);
+			json_address(NULL, event->stack->frames[i]);
+		json_close(']');
+	}
+	if (event->stack && event->stack->symbols) {
+		json_open("symbols", '[');
+		for (uint32_t i = 0; i < event->stack->count; i++)
+			json_text(NULL, event->stack->symbols[i]);
 		json_close(']');
 	}
 	if (event->sample) {
@@ -140,6 +146,7 @@ static void json_additions(const struct ptwho_event *event)
 		json_number("cpu", event->sample->cpu);
 		json_id("khz", (int32_t)event->sample->khz ?: NO_ID);
 		json_address("ip", event->sample->ip);
+		json_text("symbol", event->sample->symbol);
 		json_close('}');
 	}
 }

@@ -17,6 +17,8 @@ static const struct export_format formats[] = {
 	{ "folded", export_folded, 0, true },
 };
 
+#define DEFAULT_MIN_CALL_NS 1000
+
 #define FORMAT_NAMES "perfetto, perf, raw or folded"
 
 static const char *set_format(void *field, const char *value)
@@ -36,6 +38,10 @@ static const struct option_spec options[] = {
 	{ "format", "NAME", FORMAT_NAMES, set_format, FIELD(format) },
 	{ "output", "FILE", "Where to write; - is standard output", option_text, FIELD(path), 'o' },
 	{ "cpu", "N", "The same as --cpus", option_cpus, FIELD(study.reading.selection.cpus) },
+	{ "min-call", "TIME", "perfetto: leave out shorter calls (default 1us)", option_duration,
+	  FIELD(min_call) },
+	{ "no-calls", NULL, "perfetto: draw no calls from a branch capture", option_flag,
+	  FIELD(no_calls) },
 	{},
 };
 
@@ -74,7 +80,7 @@ static int write_file(struct export *export)
 
 static int run(int argc, char **argv)
 {
-	struct export export = {};
+	struct export export = { .min_call = DEFAULT_MIN_CALL_NS };
 	int status;
 
 	study_begin(&export.study, &export_command, &(struct option_group){ options, &export },

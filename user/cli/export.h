@@ -12,7 +12,9 @@ struct export
 	struct export_file file;
 	const struct export_format *format;
 	const char *path;
-	char advice[256]; /* a line for standard output once the file is there, or "" */
+	bool no_calls;
+	uint64_t min_call; /* in ns */
+	char advice[256];  /* a line for standard output once the file is there, or "" */
 };
 
 /* Each writes to .file.stream, and returns 0 or an exit status after saying what went wrong. */

@@ -108,7 +108,8 @@ static void write_lines(struct folding *folding, FILE *stream)
 int export_folded(struct export *export)
 {
 	struct folding folding = { .lines = MAP_OF(struct line_key, struct line) };
-	int status = flow_study_begin(&folding.flow, &export->study) ?: study_run(&export->study);
+	int status =
+		flow_study_begin(&folding.flow, &export->study, false) ?: study_run(&export->study);
 
 	status = status ?: flow_study_decode(&folding.flow, NULL, NULL);
 	if (!status)

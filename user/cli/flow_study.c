@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "event/flow_events.h"
 #include "flow/elf_file.h"
 #include "flow/names.h"
 #include "util/pipeline.h"
@@ -81,26 +82,23 @@ static void allow_more_files(void)
 	(void)setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-int flow_study_begin_on(struct flow_study *flow, struct study *study, struct analysis *analysis)
+int flow_study_begin(struct flow_study *flow, struct study *study, bool optional)
 {
-	const struct flow_settings *settings = &study->code;
+	const struct flow_settings *code = &study->code;
+	int status;
 
-	*flow = (struct flow_study){ study, cli_need(flow_new(analysis, &study->reading.selection)),
-				     FUNCTION_NAMES };
-	allow_more_files();
-	return add_debug_dirs(flow, &settings->debug_dirs)				    ?:
-		       add_all(flow, "kernel", &settings->kernels, false, atlas_add_kernel) ?:
-		       add_all(flow, "root", &settings->roots, false, atlas_add_root)	    ?:
-		       add_all(flow, "guest-kernel", &settings->guest_kernels, true, atlas_add_kernel) ?:
-		       add_all(flow, "guest-root", &settings->guest_roots, true, atlas_add_root);
-}
-
-int flow_study_begin(struct flow_study *flow, struct study *study)
-{
-	int status = flow_study_begin_on(flow, study, study->analysis);
-
+	*flow = (struct flow_study){ study, .names = FUNCTION_NAMES, .optional = optional };
+	flow->flow = cli_need(flow_new(study->analysis, &study->reading.selection, optional));
 	study->sink = flow_sink(flow->flow);
-	return status;
+	allow_more_files();
+
+	status = add_debug_dirs(flow, &code->debug_dirs);
+	status = status ?: add_all(flow, "kernel", &code->kernels, false, atlas_add_kernel);
+	status = status ?: add_all(flow, "root", &code->roots, false, atlas_add_root);
+	status =
+		status ?:
+			 add_all(flow, "guest-kernel", &code->guest_kernels, true, atlas_add_kernel);
+	return status ?: add_all(flow, "guest-root", &code->guest_roots, true, atlas_add_root);
 }
 
 static void warn(struct flow_study *flow)
@@ -137,6 +135,12 @@ int flow_study_decode(struct flow_study *flow, const struct walk_options *walk,
 	const char *name = reading_name(&flow->study->reading);
 	int err = flow_decode(flow->flow, &options);
 
+	if (err == -ENODATA && flow->optional)
+		return 0;
+	if (err == -EOVERFLOW)
+		return cli_error(
+			"%s would give more than %u samples; choose a longer --sample-period or a shorter time",
+			name, MOST_SAMPLES);
 	if (err == -ENODATA)
 		return cli_error(
 			"%s has no branches to follow; record with --mode branches, and without --no-tnt",

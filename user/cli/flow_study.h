@@ -12,13 +12,14 @@ struct flow_study {
 	struct flow *flow;
 	struct map names; /* for function_names_get() */
 	LIST_OF(char *) strings;
+	bool optional;
 };
 
-/* Before study_run(), which then feeds the flow too. Call flow_study_end() in any case. */
-int flow_study_begin(struct flow_study *flow, struct study *study);
-
-/* The same for a pass of its own, whose input goes to flow_sink(). */
-int flow_study_begin_on(struct flow_study *flow, struct study *study, struct analysis *analysis);
+/*
+ * Before study_run(), which then feeds the flow too. For @optional, see flow_new(). Call
+ * flow_study_end() in any case.
+ */
+int flow_study_begin(struct flow_study *flow, struct study *study, bool optional);
 
 /* After the input. Warns of what could not be decoded. */
 int flow_study_decode(struct flow_study *flow, const struct walk_options *walk,

@@ -88,7 +88,7 @@ static void print(const struct flow_study *flow, const char *by)
 int report_functions(struct study *study, const struct report_kind *kind)
 {
 	struct flow_study flow;
-	int status = flow_study_begin(&flow, study) ?: study_run(study);
+	int status = flow_study_begin(&flow, study, false) ?: study_run(study);
 
 	status = status ?: flow_study_decode(&flow, NULL, NULL);
 	if (!status)

@@ -149,6 +149,15 @@ const char *study_clock_name(const struct study *study)
 	return analysis_host(study->analysis)->flags & PTWHO_HOST_HAS_CLOCK ? "monotonic" : "tsc";
 }
 
+uint64_t study_from_ns(const struct study *study, uint64_t ns)
+{
+	const struct ptwho_host *host = analysis_host(study->analysis);
+
+	if (host->flags & PTWHO_HOST_HAS_CLOCK || !host->tsc_khz)
+		return ns;
+	return ((__uint128_t)ns * host->tsc_khz + NSEC_PER_MSEC - 1) / NSEC_PER_MSEC;
+}
+
 struct short_text study_format_time(const struct study *study, uint64_t time)
 {
 	const struct ptwho_host *host = analysis_host(study->analysis);

@@ -53,6 +53,8 @@ int study_run(struct study *study);
 int study_end(struct study *study, int status);
 
 const char *study_clock_name(const struct study *study);
+/* A length of time on the input's clock. Without a frequency, a tick counts as 1 ns. */
+uint64_t study_from_ns(const struct study *study, uint64_t ns);
 struct short_text study_format_time(const struct study *study, uint64_t time);
 
 /* A length of time: on the file's clock for scripts, with a unit for people. */

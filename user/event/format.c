@@ -129,6 +129,7 @@ static void add_context(struct line *line, const struct ptwho_thread_context *co
 static void add_additions(struct line *line, const struct ptwho_event *event)
 {
 	const struct ptwho_cpu_sample *sample = event->sample;
+	const struct ptwho_stack_trace *stack = event->stack;
 
 	if (event->context)
 		add_context(line, event->context);
@@ -136,8 +137,17 @@ static void add_additions(struct line *line, const struct ptwho_event *event)
 		add(line, " | %u MHz", sample->khz / 1000);
 	if (sample && sample->ip != PTWHO_UNKNOWN)
 		add(line, " | ip 0x%" PRIx64, sample->ip);
-	for (uint32_t i = 0; event->stack && i < event->stack->count; i++)
-		add(line, "%s 0x%" PRIx64, i ? "" : " | stack", event->stack->frames[i]);
+	if (sample && sample->symbol) {
+		add(line, sample->ip != PTWHO_UNKNOWN ? " in " : " | in ");
+		add_text(line, sample->symbol, strlen(sample->symbol));
+	}
+	for (uint32_t i = 0; stack && i < stack->count; i++) {
+		add(line, "%s ", i ? "" : " | stack");
+		if (stack->symbols)
+			add_text(line, stack->symbols[i], strlen(stack->symbols[i]));
+		else
+			add(line, "0x%" PRIx64, stack->frames[i]);
+	}
 }
 
 static void add_details(struct line *line, const struct ptwho_event *event)

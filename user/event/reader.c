@@ -5,8 +5,8 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "event/flow_events.h"
 #include "event/lifecycle.h"
-#include "event/stream.h"
 #include "source/input.h"
 #include "source/live.h"
 #include "util/sized.h"
@@ -28,6 +28,12 @@ struct ptwho_reader {
 	struct analysis *analysis;
 	struct event_stream *events;
 	struct lifecycle *tasks;
+	struct record_sink *next;
+
+	/* For stacks and samples from a file. */
+	uint64_t sample_period;
+	struct flow *flow;
+	struct flow_events *flow_events;
 	ptwho_event_callback *callback;
 	void *user;
 	struct ptwho_task_hooks hooks;
@@ -65,7 +71,7 @@ static int put(struct record_sink *sink, const struct ptwho_record *record, cons
 
 	if (reader->stopping)
 		return SINK_HAS_ENOUGH;
-	return record_put(analysis_sink(reader->analysis), record, payload);
+	return record_put(reader->next, record, payload);
 }
 
 static int configure(struct ptwho_reader *reader, const struct ptwho_read_options *options)
@@ -80,6 +86,7 @@ static int configure(struct ptwho_reader *reader, const struct ptwho_read_option
 						options->flags };
 	selection->vms = (struct name_list){ { reader->vm }, reader->vm != NULL };
 	selection->pids = (struct pid_list){ { options->pid }, options->pid != 0 };
+	reader->sample_period = options->sample_period;
 	if (options->from)
 		selection->from = (struct moment){ MOMENT_CLOCK, options->from };
 	if (options->to)
@@ -93,7 +100,8 @@ static int open_reader(int fd, const struct ptwho_read_options *theirs, struct p
 	struct ptwho_reader *reader;
 	int err = theirs ? sized_read(&options, sizeof(options), theirs, sizeof(size_t)) : 0;
 
-	if (err || !ret || options.flags & ~KNOWN_FLAGS || options.reserved || options.pid < 0)
+	if (err || !ret || options.flags & ~KNOWN_FLAGS || options.reserved || options.pid < 0 ||
+	    (fd == LIVE_FD && options.sample_period))
 		return err ?: -EINVAL;
 	reader = calloc(1, sizeof(*reader));
 	if (!reader)
@@ -125,6 +133,8 @@ void ptwho_reader_close(struct ptwho_reader *reader)
 {
 	if (!reader)
 		return;
+	flow_events_free(reader->flow_events);
+	flow_free(reader->flow);
 	event_stream_free(reader->events);
 	lifecycle_free(reader->tasks);
 	analysis_free(reader->analysis);
@@ -149,6 +159,34 @@ int ptwho_reader_on_tasks(struct ptwho_reader *reader, const struct ptwho_task_h
 	return sized_read(&reader->hooks, sizeof(reader->hooks), hooks, sizeof(size_t));
 }
 
+static int add_flow(struct ptwho_reader *reader)
+{
+	reader->flow = flow_new(reader->analysis, &reader->selection, true);
+	if (reader->flow)
+		reader->flow_events =
+			flow_events_new(reader->flow, &reader->filter, pass_event, reader);
+	if (!reader->flow_events)
+		return -ENOMEM;
+	reader->next = flow_sink(reader->flow);
+	event_stream_redirect(reader->events, flow_events_put, reader->flow_events);
+	return 0;
+}
+
+static int finish_flow(struct ptwho_reader *reader)
+{
+	const struct flow_options options = { 1,
+					      { .every_branch = true },
+					      flow_events_observer(reader->flow_events,
+								   reader->sample_period) };
+	int err = options.observer ? flow_decode(reader->flow, &options) : 0;
+
+	if (reader->sample_period && !flow_has_branches(reader->flow))
+		return -ENOMSG;
+	if (err == -ENODATA)
+		err = 0;
+	return err ?: flow_events_finish(reader->flow_events, reader->events);
+}
+
 static int add_listeners(struct ptwho_reader *reader)
 {
 	struct ptwho_task_hooks hooks = { .user = reader, .otherwise = pass_hook };
@@ -159,6 +197,11 @@ static int add_listeners(struct ptwho_reader *reader)
 		reader->filter.providers = "";
 	err = event_stream_new(reader->analysis, &reader->filter, pass_event, reader,
 			       &reader->events);
+	reader->next = analysis_sink(reader->analysis);
+	if (!err && reader->fd != LIVE_FD &&
+	    (reader->sample_period ||
+	     reader->filter.additions & (PTWHO_READ_STACK | PTWHO_READ_SAMPLE)))
+		err = add_flow(reader);
 	if (err || !reader->hooks.size)
 		return err;
 	return lifecycle_new(reader->analysis, &reader->selection, ALL_SOURCES, &hooks,
@@ -213,6 +256,8 @@ int ptwho_reader_run(struct ptwho_reader *reader)
 		err = reader->fd == LIVE_FD ? read_live(reader) : read_file(reader);
 	if (!err || err == SINK_HAS_ENOUGH)
 		err = analysis_finish(reader->analysis) ?: event_stream_finish(reader->events);
+	if (!err && reader->flow_events)
+		err = finish_flow(reader);
 	if (!err && reader->tasks)
 		err = lifecycle_finish(reader->tasks);
 	return reader->result ?: err;

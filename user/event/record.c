@@ -21,7 +21,7 @@ struct owned_event {
 	struct ptwho_cpu_sample sample;
 	char provider_name[sizeof(((struct ptwho_schema *)0)->provider)];
 	char name[sizeof(((struct ptwho_schema *)0)->name)];
-	uint64_t rest[]; /* the frames, then the payload */
+	uint64_t rest[]; /* the frames, their symbols, the payload, and the symbols' texts */
 };
 
 /* A record names the thread that was running, which is not always the one that it is about. */
@@ -118,22 +118,44 @@ static void *copy_part(void *to, const void *from, size_t size)
 	return from ? memcpy(to, from, size) : NULL;
 }
 
+static size_t text_bytes(const char *text)
+{
+	return text ? strlen(text) + 1 : 0;
+}
+
+static const char *copy_text(char **room, const char *text)
+{
+	const char *copy = copy_part(*room, text, text_bytes(text));
+
+	*room += text_bytes(text);
+	return copy;
+}
+
 int ptwho_event_copy(const struct ptwho_event *event, struct ptwho_event **ret)
 {
 	struct owned_event *owned;
 	struct ptwho_event *copy;
-	size_t frames;
+	size_t frames, symbols, texts;
+	const char **names;
+	char *room;
 
 	if (!event || !ret || event->payload_size > UINT32_MAX)
 		return -EINVAL;
 	frames = event->stack ? event->stack->count : 0;
-	owned = calloc(1, sizeof(*owned) + frames * sizeof(uint64_t) + event->payload_size);
+	symbols = frames && event->stack->symbols ? frames : 0;
+	texts = event->sample ? text_bytes(event->sample->symbol) : 0;
+	for (size_t i = 0; i < symbols; i++)
+		texts += text_bytes(event->stack->symbols[i]);
+	owned = calloc(1, sizeof(*owned) + frames * sizeof(uint64_t) + symbols * sizeof(*names) +
+				  event->payload_size + texts);
 	if (!owned)
 		return -ENOMEM;
 
 	copy = &owned->event;
 	*copy = *event;
-	copy->payload = copy_part(owned->rest + frames, event->payload, event->payload_size);
+	names = (void *)(owned->rest + frames);
+	room = (char *)(names + symbols) + event->payload_size;
+	copy->payload = copy_part(names + symbols, event->payload, event->payload_size);
 	copy->schema = copy_part(&owned->schema, event->schema, sizeof(owned->schema));
 	copy->context = copy_part(&owned->context, event->context, sizeof(owned->context));
 	copy->sample = copy_part(&owned->sample, event->sample, sizeof(owned->sample));
@@ -141,6 +163,10 @@ int ptwho_event_copy(const struct ptwho_event *event, struct ptwho_event **ret)
 	owned->stack.frames =
 		copy_part(owned->rest, owned->stack.frames, frames * sizeof(uint64_t));
 
+	for (size_t i = 0; i < symbols; i++)
+		names[i] = copy_text(&room, owned->stack.symbols[i]);
+	owned->stack.symbols = symbols ? names : NULL;
+	owned->sample.symbol = copy_text(&room, owned->sample.symbol);
 	text_copy(owned->provider_name, sizeof(owned->provider_name), event->provider_name,
 		  strlen(event->provider_name));
 	text_copy(owned->name, sizeof(owned->name), event->name, strlen(event->name));
@@ -189,5 +215,7 @@ int ptwho_event_decode(const struct ptwho_event *event, struct ptwho_event_data 
 		ours.path = text_at(event, sizeof(struct ptwho_image));
 	else if (ours.type == PTWHO_RECORD_EXEC)
 		ours.path = text_at(event, offsetof(struct ptwho_exec_details, image));
+	else if (ours.type == PTWHO_RECORD_GUEST_IMAGE)
+		ours.path = text_at(event, sizeof(struct ptwho_guest_image));
 	return sized_write(data, &ours, sizeof(ours), offsetof(struct ptwho_event_data, as));
 }

@@ -11,10 +11,13 @@
 #include "event/steps.h"
 #include "event/subjects.h"
 #include "source/sideband.h"
+#include "util/text.h"
 #include "util/util.h"
 
 /* A file may hold any number. Those past this many are ignored. */
 #define MOST_SCHEMAS 4096
+
+#define MOST_SYMBOL_BYTES 2048
 
 struct cpu {
 	struct step_state steps;
@@ -49,6 +52,7 @@ struct draft {
 	const struct identity *who;
 	const struct ptwho_stack_trace *stack;
 	uint64_t ip;
+	bool is_sample; /* it comes late, when the CPU's frequency at its time is no longer known */
 };
 
 static bool names(const char *list, const char *name)
@@ -122,6 +126,7 @@ static bool begin_draft(struct event_stream *stream, const struct ptwho_record *
 		   has_clock ? host->realtime_offset : 0);
 	draft->event.flags = has_clock ? 0 : PTWHO_EVENT_TSC;
 	draft->stack = NULL;
+	draft->is_sample = false;
 	draft->ip = PTWHO_UNKNOWN;
 	return known || wants(&stream->filter, draft->event.provider_name, draft->event.level);
 }
@@ -157,7 +162,7 @@ static int deliver(struct event_stream *stream, const struct draft *draft)
 	}
 	if (additions & PTWHO_READ_STACK)
 		event.stack = draft->stack;
-	if (additions & PTWHO_READ_SAMPLE && event.cpu < PTWHO_MAX_CPUS) {
+	if (additions & PTWHO_READ_SAMPLE && event.cpu < PTWHO_MAX_CPUS && !draft->is_sample) {
 		const struct cpu *cpu = stream->cpus[event.cpu];
 
 		sample =
@@ -189,16 +194,34 @@ static int deliver_as_running(struct event_stream *stream, struct draft *draft)
 	return deliver(stream, draft);
 }
 
-int event_stream_put(struct event_stream *stream, const struct ptwho_record *record,
-		     const void *payload, const struct ptwho_stack_trace *stack, uint64_t ip)
+void event_stream_redirect(struct event_stream *stream, ptwho_event_callback *callback, void *user)
 {
+	stream->callback = callback;
+	stream->user = user;
+}
+
+int event_stream_sample(struct event_stream *stream, uint32_t cpu, uint64_t time,
+			const struct identity *who, const struct ptwho_stack_trace *stack)
+{
+	struct ptwho_record record = { .type = PTWHO_RECORD_SAMPLE, .cpu = cpu, .time = time };
+	struct {
+		struct ptwho_sample head;
+		char symbol[MOST_SYMBOL_BYTES];
+	} payload;
 	struct draft draft;
 
-	if (!begin_draft(stream, record, payload, &draft))
+	payload.head.ip = stack->frames[0] == PTWHO_UNKNOWN ? 0 : stack->frames[0];
+	text_copy(payload.symbol, sizeof(payload.symbol), *stack->symbols, strlen(*stack->symbols));
+	record.size = sizeof(payload.head) + strlen(payload.symbol) + 1;
+	if (!begin_draft(stream, &record, &payload, &draft))
 		return 0;
-	draft.stack = stack;
-	draft.ip = ip;
-	return deliver_as_running(stream, &draft);
+	draft.who = who;
+	draft.event.flags |= PTWHO_EVENT_ESTIMATED;
+	draft.event.pid = who->where == WHERE_GUEST ? who->vm_pid : who->pid;
+	draft.event.tid = who->where == WHERE_GUEST ? NO_ID : who->tid;
+	draft.event.stack = draft.stack = stack;
+	draft.is_sample = true;
+	return deliver(stream, &draft);
 }
 
 static int hear_span(struct listener *listener, const struct span *span)
@@ -366,6 +389,7 @@ static int hear_record(struct listener *listener, const struct ptwho_record *rec
 	case PTWHO_RECORD_STACK:
 		return take_stack(stream, record, payload);
 	case PTWHO_RECORD_VDSO:
+	case PTWHO_RECORD_CODE:
 	case PTWHO_RECORD_GUEST_HORIZON:
 		return 0;
 	default:

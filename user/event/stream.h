@@ -36,13 +36,12 @@ struct event_counts event_stream_counts(const struct event_stream *stream);
 /* Whether a provider of this name is built in, or has come up in the input. */
 bool event_stream_knows(const struct event_stream *stream, const char *name, size_t length);
 
-/*
- * For other listeners that make events, at the analysis's present time. The event is about whoever
- * runs on the record's CPU, and gets the filter and the additions like any other. @stack may be
- * NULL, and @ip PTWHO_UNKNOWN.
- */
-int event_stream_put(struct event_stream *stream, const struct ptwho_record *record,
-		     const void *payload, const struct ptwho_stack_trace *stack, uint64_t ip);
+/* Later events go to @callback. */
+void event_stream_redirect(struct event_stream *stream, ptwho_event_callback *callback, void *user);
+
+/* Makes a sample event, which gets the filter like any other. It always has its stack. */
+int event_stream_sample(struct event_stream *stream, uint32_t cpu, uint64_t time,
+			const struct identity *who, const struct ptwho_stack_trace *stack);
 
 /* Whether the task hooks are among its events. */
 bool event_filter_has_hooks(const struct event_filter *filter);

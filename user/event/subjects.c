@@ -126,11 +126,15 @@ static void identify_vm(const struct subjects *subjects, unsigned int type,
 	case PTWHO_RECORD_GUEST_SPACE:
 	case PTWHO_RECORD_GUEST_SPACE_END:
 	case PTWHO_RECORD_GUEST_FORGET:
+	case PTWHO_RECORD_GUEST_IMAGE:
+	case PTWHO_RECORD_GUEST_IMAGE_COPY:
 		*who = NOBODY;
 		who->where = WHERE_GUEST;
 		name_vm(subjects, as.guest.vm_id, who);
 		event->pid = who->vm_pid;
 		event->tid = NO_ID;
+		if (type >= PTWHO_RECORD_GUEST_IMAGE)
+			break;
 		who->cr3 = as.guest.space.root ?: NO_ADDRESS;
 		who->pid = as.guest.pid ?: NO_ID;
 		text_copy(who->comm, sizeof(who->comm), as.guest.comm, sizeof(as.guest.comm));

@@ -33,6 +33,8 @@ struct file {
 	struct code *code;
 	struct function missing;
 	bool sought, stale;
+	bool saved;    /* the code is the capture's */
+	bool borrowed; /* from the host's saved file of the same build id */
 };
 
 /* None is ever removed: code runs only where something is mapped, and that is the latest. */
@@ -47,6 +49,8 @@ struct space_key {
 };
 
 struct space {
+	const struct space *parent; /* that it was forked from, with so many mappings then */
+	size_t inherited;
 	struct mapping *mappings;
 	size_t count, capacity;
 };
@@ -141,8 +145,10 @@ static int add_saved(struct atlas *atlas, struct ptwho_binary *binary, uint64_t 
 	memcpy(image.build_id, binary->build_id, sizeof(image.build_id));
 	key = file_key_of(&image, 0);
 	file = map_get(&atlas->files, &key);
-	if (file)
+	if (file) {
+		file->saved = true;
 		return code_append(&file->code, binary, UINT64_MAX);
+	}
 	free(binary);
 	return -ENOMEM;
 }
@@ -221,7 +227,7 @@ static int put_image(struct atlas *atlas, uint64_t vm_id, uint64_t time,
 
 	if (*path && !file)
 		return -ENOMEM;
-	if (image->address + image->length <= image->address)
+	if (!key.space_id || image->address + image->length <= image->address)
 		return 0;
 	return add_mapping(
 		map_get(&atlas->spaces, &key),
@@ -232,15 +238,18 @@ static int put_copy(struct atlas *atlas, uint64_t vm_id, const struct ptwho_imag
 {
 	const struct space *from =
 		map_find(&atlas->spaces, &(struct space_key){ vm_id, copy->from.id });
-	struct space *to = map_get(&atlas->spaces, &(struct space_key){ vm_id, copy->to.id });
-	int err = 0;
+	struct space_key key = { vm_id, copy->to.id };
+	struct space *to;
 
 	/* Where two parts of a capture meet, a record may be in both. */
-	if (!from || (to && to->count))
+	if (!from || !key.space_id || map_find(&atlas->spaces, &key))
 		return 0;
-	for (size_t i = 0; i < from->count && !err; i++)
-		err = add_mapping(to, from->mappings[i]);
-	return err;
+	to = map_get(&atlas->spaces, &key);
+	if (!to)
+		return -ENOMEM;
+	*to = from->count ? (struct space){ from, from->count } :
+			    (struct space){ from->parent, from->inherited };
+	return 0;
 }
 
 int atlas_put(struct atlas *atlas, const struct ptwho_record *record, const void *payload)
@@ -248,6 +257,8 @@ int atlas_put(struct atlas *atlas, const struct ptwho_record *record, const void
 	union {
 		struct ptwho_image image;
 		struct ptwho_image_copy copy;
+		struct ptwho_guest_image guest;
+		struct ptwho_guest_image_copy guest_copy;
 	} body;
 
 	record_read(&body, sizeof(body), record, payload);
@@ -262,6 +273,11 @@ int atlas_put(struct atlas *atlas, const struct ptwho_record *record, const void
 				 record_path(record, payload, sizeof(body.image)));
 	case PTWHO_RECORD_IMAGE_COPY:
 		return put_copy(atlas, 0, &body.copy);
+	case PTWHO_RECORD_GUEST_IMAGE:
+		return put_image(atlas, body.guest.vm_id, record->time, &body.guest.image,
+				 record_path(record, payload, sizeof(body.guest)));
+	case PTWHO_RECORD_GUEST_IMAGE_COPY:
+		return put_copy(atlas, body.guest_copy.vm_id, &body.guest_copy.copy);
 	default:
 		return 0;
 	}
@@ -292,6 +308,15 @@ static int seek_under(struct atlas *atlas, struct file *file, const char *root)
 	return err == -ENOMEM || err == -EMFILE ? err : 0;
 }
 
+static void borrow(struct atlas *atlas, struct file *file)
+{
+	struct file_key key = file_key_of(&file->image, 0);
+	const struct file *twin = key.build_id_size ? map_find(&atlas->files, &key) : NULL;
+
+	file->borrowed = twin && twin->saved;
+	file->code = file->borrowed ? twin->code : NULL;
+}
+
 static int seek_file(struct atlas *atlas, struct file *file, const struct identity *who)
 {
 	int err = 0;
@@ -301,6 +326,8 @@ static int seek_file(struct atlas *atlas, struct file *file, const struct identi
 			err = seek_under(atlas, file, given->root);
 	if (!err && !file->code && who->where == WHERE_HOST)
 		err = seek_under(atlas, file, NULL);
+	else if (!err && !file->code)
+		borrow(atlas, file);
 	return err;
 }
 
@@ -339,13 +366,16 @@ static bool find_in_kernel(struct code *list, uint64_t time, uint64_t address,
 static const struct mapping *find_mapping(const struct space *space, uint64_t time,
 					  uint64_t address, struct region *region)
 {
-	for (size_t i = space ? space->count : 0; i--;) {
-		const struct mapping *mapping = &space->mappings[i];
+	for (size_t count = space ? space->count : 0; space;
+	     count = space->inherited, space = space->parent) {
+		while (count--) {
+			const struct mapping *mapping = &space->mappings[count];
 
-		if (mapping->since > time)
-			region->until = min_u64(region->until, mapping->since - 1);
-		else if (narrow(region, address, mapping->start, mapping->length))
-			return mapping;
+			if (mapping->since > time)
+				region->until = min_u64(region->until, mapping->since - 1);
+			else if (narrow(region, address, mapping->start, mapping->length))
+				return mapping;
+		}
 	}
 	return NULL;
 }
@@ -445,7 +475,8 @@ void atlas_free(struct atlas *atlas)
 	if (!atlas)
 		return;
 	map_for_each(&atlas->files, file) {
-		code_free_list(file->code);
+		if (!file->borrowed)
+			code_free_list(file->code);
 		free(file->path);
 	}
 	map_for_each(&atlas->spaces, space)

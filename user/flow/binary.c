@@ -44,9 +44,9 @@ static int compare_symbols(const void *left, const void *right)
 		return a->address < b->address ? -1 : 1;
 	if (a->rank != b->rank)
 		return a->rank < b->rank ? -1 : 1;
-	return (int)strspn(a->name, "_") - (int)strspn(b->name, "_") ?:
-		       (int)strlen(a->name) - (int)strlen(b->name)   ?:
-								       strcmp(a->name, b->name);
+	return (int)strspn(a->name, "_") - (int)strspn(b->name, "_")	       ?:
+		       (int)strcspn(a->name, "@") - (int)strcspn(b->name, "@") ?:
+		       strcmp(a->name, b->name);
 }
 
 void symbol_list_sort(struct symbol_list *list)

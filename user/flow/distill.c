@@ -15,7 +15,7 @@
 #define MOST_RUN_BYTES (128u << 20)
 
 #define IP_PACKET_BYTES 9
-#define MOST_ITEM_BYTES (2 + IP_PACKET_BYTES)
+#define MOST_ITEM_BYTES (MODE_BYTES + IP_PACKET_BYTES)
 
 #define OPCODE_TIP 0x0d
 #define OPCODE_PGE 0x11
@@ -141,6 +141,7 @@ static inline int add_item(struct still *still, enum item_kind kind, uint64_t va
 	to = run->bytes + run->size;
 	if ((kind == ITEM_TIP || kind == ITEM_PGE) && still->stated_mode != still->mode) {
 		still->stated_mode = still->mode;
+		run->items.at[run->items.count - 1].flags |= ITEM_NEW_MODE;
 		to = write_mode(to, still->mode);
 	}
 	to = kind == ITEM_TNT ? write_tnt(to, value, count) : write_ip(to, opcodes[kind], value);
@@ -289,6 +290,7 @@ CALLBACK(on_psbend)
 	reach_offset(still, still->psb_offset);
 	if (still->next > still->last && still->last->is_psb) {
 		still->run->whole = true;
+		still->flags |= ITEM_CUT;
 		if (still->enabled && still->psb_address)
 			err = add_item(still, ITEM_FUP, still->psb_address, 0) ?:
 				      add_item(still, ITEM_PGD, 0, 0);

@@ -23,14 +23,18 @@ enum item_kind {
 	ITEM_END,
 };
 
-#define ITEM_GUEST   (1u << 0)
-#define ITEM_WOKE    (1u << 1) /* the CPU slept before it */
-#define ITEM_ABORTED (1u << 2) /* the FUP of a transaction's abort */
+#define ITEM_GUEST    (1u << 0)
+#define ITEM_WOKE     (1u << 1) /* the CPU slept before it */
+#define ITEM_ABORTED  (1u << 2) /* the FUP of a transaction's abort */
+#define ITEM_CUT      (1u << 3) /* our own FUP, where the next run begins */
+#define ITEM_NEW_MODE (1u << 4) /* a MODE.Exec comes first, which libipt reads well ahead */
+
+#define MODE_BYTES 2
 
 struct item {
 	uint64_t time;
 	uint64_t value; /* the address or 0; or the TNT bits, the oldest highest */
-	uint32_t at;	/* of its packet in .bytes */
+	uint32_t at;	/* of its packets in .bytes */
 	uint8_t kind;
 	uint8_t count; /* of TNT bits */
 	uint8_t flags;

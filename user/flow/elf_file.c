@@ -284,6 +284,7 @@ static struct ptwho_binary *merge_symbols(const struct ptwho_binary *binary, int
 					       binary_names(binary) + old[i].name, RANK_NAMELESS });
 	if (!err) {
 		symbol_list_sort(&file.list);
+		drop_inner_symbols(&file.list);
 		merged = binary_new(binary, binary_names(binary), &file.list, &code);
 	}
 	if (merged)

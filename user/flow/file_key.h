@@ -9,7 +9,7 @@
 #include "util/util.h"
 
 struct file_key {
-	uint64_t vm_id; /* with an inode */
+	uint64_t vm_id; /* each VM has files of its own */
 	uint64_t inode;
 	uint32_t major, minor;
 	uint32_t build_id_size;
@@ -18,8 +18,8 @@ struct file_key {
 
 static inline struct file_key file_key_of(const struct ptwho_image *image, uint64_t vm_id)
 {
-	struct file_key key = { .build_id_size =
-					min_u64(image->build_id_size, PTWHO_BUILD_ID_BYTES) };
+	struct file_key key = { vm_id, .build_id_size = min_u64(image->build_id_size,
+								PTWHO_BUILD_ID_BYTES) };
 
 	if (!key.build_id_size)
 		return (struct file_key){ vm_id, image->inode, image->major, image->minor };

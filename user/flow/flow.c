@@ -194,6 +194,11 @@ const struct owner *flow_next_owner(const struct flow *flow, const struct owner 
 	return owner;
 }
 
+bool flow_has_branches(const struct flow *flow)
+{
+	return flow->itinerary.has_branches;
+}
+
 struct atlas *flow_atlas(struct flow *flow)
 {
 	return flow->itinerary.atlas;
@@ -204,7 +209,7 @@ struct record_sink *flow_sink(struct flow *flow)
 	return &flow->itinerary.sink;
 }
 
-struct flow *flow_new(struct analysis *analysis, const struct selection *selection)
+struct flow *flow_new(struct analysis *analysis, const struct selection *selection, bool optional)
 {
 	struct flow *flow = calloc(1, sizeof(*flow));
 	struct atlas *atlas = flow ? atlas_new() : NULL;
@@ -215,6 +220,7 @@ struct flow *flow_new(struct analysis *analysis, const struct selection *selecti
 	}
 	pthread_mutex_init(&flow->lock, NULL);
 	itinerary_init(&flow->itinerary, analysis, selection, atlas);
+	flow->itinerary.optional = optional;
 	return flow;
 }
 

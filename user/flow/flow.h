@@ -23,9 +23,15 @@ struct flow_options {
 
 struct flow;
 
-/* @analysis and @selection must outlive it. NULL if memory ran out. */
-struct flow *flow_new(struct analysis *analysis, const struct selection *selection);
+/*
+ * @analysis and @selection must outlive it. If the flow is @optional, it costs nothing unless
+ * flow_has_branches(). NULL if memory ran out.
+ */
+struct flow *flow_new(struct analysis *analysis, const struct selection *selection, bool optional);
 void flow_free(struct flow *flow);
+
+/* Whether any CPU so far is known to trace branches. Raw PT does not say. */
+bool flow_has_branches(const struct flow *flow);
 
 struct atlas *flow_atlas(struct flow *flow);
 struct record_sink *flow_sink(struct flow *flow);

@@ -16,6 +16,11 @@ static struct lane *get_lane(struct itinerary *itinerary, uint32_t cpu)
 	return lane;
 }
 
+static bool is_idle(const struct itinerary *itinerary)
+{
+	return itinerary->optional && !itinerary->has_branches;
+}
+
 /* As a key, it must have no stray bytes in its padding or after its strings. */
 static void reduce_identity(struct identity *to, const struct identity *who)
 {
@@ -46,6 +51,8 @@ static int take_span(struct listener *listener, const struct span *span)
 	struct identity key;
 	void *unseen;
 
+	if (is_idle(itinerary))
+		return 0;
 	reduce_identity(&key, span->who);
 	stint.owner = map_get(&itinerary->owners, &key);
 	if (!lane || !stint.owner)
@@ -94,6 +101,8 @@ static int take_record(struct listener *listener, const struct ptwho_record *rec
 	struct ptwho_thread thread;
 	struct lane *lane;
 
+	if (is_idle(itinerary))
+		return 0;
 	if (record->type != PTWHO_RECORD_FORK && record->type != PTWHO_RECORD_EXEC &&
 	    record->type != PTWHO_RECORD_EXIT)
 		return atlas_put(itinerary->atlas, record, payload);
@@ -145,14 +154,16 @@ static int put(struct record_sink *sink, const struct ptwho_record *record, cons
 			return -ENOMEM;
 		if (record->type == PTWHO_RECORD_CPU)
 			record_read(&lane->setup, sizeof(lane->setup), record, payload);
-		else if (record->type == PTWHO_RECORD_TRACE)
+		else if (record->type == PTWHO_RECORD_TRACE && !is_idle(itinerary))
 			err = spool(itinerary, lane, &shifted, payload);
+		itinerary->has_branches |=
+			lane->setup.rtit_ctl & RTIT_BRANCH_EN && lane_has_branches(lane);
 		lane->broken |= record->type == PTWHO_RECORD_GAP;
 	}
 	err = err ?: record_put(analysis_sink(itinerary->analysis), &shifted, payload);
 
 	/* The code is still to come. */
-	itinerary->has_enough = err == SINK_HAS_ENOUGH;
+	itinerary->has_enough = err == SINK_HAS_ENOUGH && !is_idle(itinerary);
 	return itinerary->has_enough ? 0 : err;
 }
 

@@ -79,6 +79,8 @@ struct itinerary {
 	int fd;
 	uint64_t spooled;
 	bool has_enough;
+	bool has_branches; /* by a CPU's own word */
+	bool optional;	   /* without that word, nothing is kept */
 };
 
 /* Then give the input to .sink, which passes it on to @analysis. */

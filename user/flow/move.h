@@ -15,6 +15,7 @@ enum move_kind {
 	MOVE_INTERRUPT,	 /* also an exception, a system call or a VM exit */
 	MOVE_FAR_RETURN, /* also a VM entry */
 	MOVE_EMERGE,	 /* from a blind function, in a way that is not known */
+	MOVE_STRAY,	 /* the same, and compressed returns may have left it unseen */
 };
 
 struct move {

@@ -3,7 +3,6 @@
 
 #include <stdlib.h>
 
-#include "flow/stack.h"
 #include "util/heap.h"
 #include "util/util.h"
 
@@ -11,13 +10,6 @@
 
 /* What a CPU's turn gives when it has to wait for the others. */
 #define YIELD 1
-
-/* Threads without an id of their own go by their CPU, and in a guest by their vCPU. */
-struct thread_key {
-	uint64_t vmcs;
-	int32_t tid;
-	uint32_t cpu;
-};
 
 struct thread {
 	struct stack stack;
@@ -51,15 +43,6 @@ struct replay {
 	uint64_t from, to; /* the selected time */
 	bool sees_switches;
 };
-
-static struct thread_key key_of(const struct identity *who, uint32_t cpu)
-{
-	if (who->where == WHERE_GUEST)
-		return (struct thread_key){ who->vmcs, NO_ID, PTWHO_NO_CPU };
-	if (who->tid <= 0)
-		return (struct thread_key){ 0, who->tid, cpu };
-	return (struct thread_key){ 0, who->tid, PTWHO_NO_CPU };
-}
 
 static void release(struct replay *replay, struct player *player, bool guest)
 {
@@ -141,7 +124,7 @@ static bool may_switch_here(const struct replay *replay, const struct player *pl
 static int seat(struct replay *replay, struct player *player, const struct stint *stint)
 {
 	bool guest = player->move->guest;
-	struct thread_key key = key_of(&stint->owner->who, player->lane->cpu);
+	struct thread_key key = thread_key_of(&stint->owner->who, player->lane->cpu);
 	struct thread *old = player->threads[guest], *thread = map_get(&replay->threads, &key);
 
 	if (!thread)
@@ -273,8 +256,8 @@ static inline int charge(struct replay *replay, struct player *player, struct th
 	totals->instructions += instructions;
 	if (!observer)
 		return 0;
-	return observer->stay(observer,
-			      &(struct stay){ node, move, player->now, end, player->lane->cpu });
+	return observer->stay(observer, &(struct stay){ node, &thread->stack, move, player->now,
+							end, player->lane->cpu });
 }
 
 static int take_gap(struct replay *replay, struct player *player)

@@ -9,13 +9,30 @@
 #ifndef FLOW_REPLAY_H
 #define FLOW_REPLAY_H
 
-#include "flow/tree.h"
+#include "flow/stack.h"
 #include "flow/walker.h"
+
+/* Threads without an id of their own go by their CPU, and in a guest by their vCPU. */
+struct thread_key {
+	uint64_t vmcs;
+	int32_t tid;
+	uint32_t cpu;
+};
+
+static inline struct thread_key thread_key_of(const struct identity *who, uint32_t cpu)
+{
+	if (who->where == WHERE_GUEST)
+		return (struct thread_key){ who->vmcs, NO_ID, PTWHO_NO_CPU };
+	if (who->tid <= 0)
+		return (struct thread_key){ 0, who->tid, cpu };
+	return (struct thread_key){ 0, who->tid, PTWHO_NO_CPU };
+}
 
 /* For a time, or for none, one CPU had this stack. */
 struct stay {
 	const struct node *node;
-	const struct move *move; /* of which it is all or a part */
+	const struct stack *stack; /* only lent */
+	const struct move *move;   /* of which it is all or a part */
 	uint64_t start, end;
 	uint32_t cpu;
 };

@@ -120,6 +120,10 @@ static inline int take_return(struct stack *stack, struct tree *tree, const stru
 	if (likely(follows(move->first_ip, top->site, LONGEST_INSTRUCTION) && !top->interrupt))
 		return unwind(stack, tree, stack->frames.count - 1, move->function);
 
+	if (function_is_blind(move->function) && stack->frames.count > base_of(stack) + 1 &&
+	    function_is_blind(top[-1].node->function))
+		return unwind(stack, tree, stack->frames.count - 1, move->function);
+
 	/* A retpoline returns into its target, and a signal handler into sigreturn. */
 	if (move->at_entry || (top->interrupt && !stack->kernel_base))
 		return replace_top(stack, tree, move);
@@ -161,7 +165,7 @@ static int take_far_return(struct stack *stack, struct tree *tree, const struct 
 	return land(stack, tree, move);
 }
 
-static int emerge(struct stack *stack, struct tree *tree, const struct move *move)
+static int emerge(struct stack *stack, struct tree *tree, const struct move *move, bool strayed)
 {
 	const struct call_frame *top = top_of(stack);
 	enum function_kind from = top->node->function->kind;
@@ -174,7 +178,7 @@ static int emerge(struct stack *stack, struct tree *tree, const struct move *mov
 	}
 	if (count)
 		return unwind(stack, tree, count, move->function);
-	if (from == FUNCTION_MISMATCH || stack->frames.count >= MOST_FRAMES)
+	if (from == FUNCTION_MISMATCH || strayed || stack->frames.count >= MOST_FRAMES)
 		return lose_frames(stack, tree, move->function);
 	if (move->at_entry || (function_is_blind(move->function) && !find_function(stack, move)))
 		return push(stack, tree, move->function, 0, false);
@@ -244,7 +248,7 @@ int stack_move(struct stack *stack, struct tree *tree, const struct move *move, 
 	default:
 		if (move->function != stack_top(stack)->function &&
 		    function_is_blind(stack_top(stack)->function))
-			return emerge(stack, tree, move);
+			return emerge(stack, tree, move, kind == MOVE_STRAY);
 		return unwind(stack, tree, stack->frames.count, move->function);
 	}
 }

@@ -45,13 +45,14 @@ struct walker {
 	bool must_move;
 
 	/* The time since .time is shared among the moves from .undated on, by instructions. */
-	uint64_t time, next_sample;
+	uint64_t time;
 	size_t undated;
 	uint32_t dated_instructions; /* of the first of them */
 
 	/* libipt forgets these calls when it starts again, but the CPU does not. */
 	uint64_t calls[RETURN_DEPTH];
 	unsigned int call_top, call_count;
+	bool mismatched; /* since the run began, so a call may have gone unseen for that reason */
 };
 
 static void share_time(struct walker *walker, uint64_t length)
@@ -73,16 +74,12 @@ static void share_time(struct walker *walker, uint64_t length)
 /* Everything that is decoded so far ran before @item. */
 static inline void date(struct walker *walker, const struct item *item)
 {
-	uint64_t time = max_u64(item->time, walker->time), period = walker->options.period;
+	uint64_t time = max_u64(item->time, walker->time);
 
 	if (walker->move != walker->piece->moves.at + walker->undated)
 		share_time(walker, item->flags & ITEM_WOKE ? 0 : time - walker->time);
 	walker->dated_instructions = walker->move->instructions;
 	walker->move->end = walker->time = time;
-	if (unlikely(period && time > walker->next_sample)) {
-		walker->next_sample = time + (period - time % period) % period;
-		walker->must_move = true;
-	}
 }
 
 static int begin_move(struct walker *walker, enum move_kind kind, uint64_t ip)
@@ -105,7 +102,6 @@ static int go_blind(struct walker *walker, const struct function *why, enum move
 		    uint64_t ip)
 {
 	walker->place = (struct place){ .function = why };
-	walker->bit_count = 0;
 	return begin_move(walker, kind, ip) ?: WALK_BLIND;
 }
 
@@ -142,10 +138,7 @@ static inline int arrive(struct walker *walker, uint64_t ip)
 		push_call(walker, walker->move->last_ip);
 	err = is_here(walker, ip) ? 0 : memory_find(walker->memory, ip, &walker->place);
 	err = err ?: begin_move(walker, kind, ip);
-	if (err || walker->place.code)
-		return err;
-	walker->bit_count = 0;
-	return WALK_BLIND;
+	return err ?: walker->place.code ? 0 : WALK_BLIND;
 }
 
 /* A VM entry or exit can share its time with the packet before it. The NR bit settles that. */
@@ -178,6 +171,8 @@ static inline bool catch_up(struct walker *walker)
 	for (; walker->next->at < offset && walker->next->kind <= ITEM_TIP; walker->next++) {
 		const struct item *item = walker->next;
 
+		if (unlikely(item->flags & ITEM_NEW_MODE) && item->at + MODE_BYTES >= offset)
+			break;
 		if (item->kind == ITEM_SYNC)
 			continue;
 		date(walker, item);
@@ -278,7 +273,7 @@ static int take_event(struct walker *walker, const struct pt_event *event)
 	if (item[1].kind != ITEM_TIP && item[1].kind != ITEM_PGD)
 		return WALK_MISMATCH;
 	walker->next += 2;
-	if (item[1].kind == ITEM_PGD && walker->next->kind == ITEM_END && walker->run.whole)
+	if (item->flags & ITEM_CUT)
 		return WALK_ENDED;
 	if (item[1].kind == ITEM_PGD)
 		return leave_trace(walker, &item[1], true);
@@ -307,7 +302,9 @@ static int return_unaided(struct walker *walker, uint64_t site, int *ret_status)
 		length = opcode_call_length(place.code + (site - place.start),
 					    place.code_bytes - (site - place.start));
 	if (!length)
-		return go_blind(walker, &function_no_image, MOVE_RETURN, walker->move->last_ip);
+		return go_blind(walker,
+				walker->mismatched ? &function_mismatch : &function_no_image,
+				MOVE_RETURN, walker->move->last_ip);
 	*ret_status = restart(walker, site + length);
 	return 0;
 }
@@ -354,49 +351,58 @@ static int follow(struct walker *walker, uint64_t ip)
 	return err ?: status == -pte_eos ? WALK_ENDED : WALK_MISMATCH;
 }
 
+/* Begins a move at the address that @item states, unless that is in the same blind function. */
+static int emerge(struct walker *walker, const struct item *item, enum move_kind kind)
+{
+	const struct move from = *walker->move;
+	int err;
+
+	enter_context(walker, item);
+	err = memory_find(walker->memory, item->value, &walker->place);
+	walker->mismatched &= from.function->kind != FUNCTION_NO_IMAGE;
+	if (err || (kind != MOVE_INTERRUPT && walker->place.function == from.function &&
+		    walker->guest == from.guest))
+		return err;
+	err = begin_move(walker, kind, item->value);
+
+	/* A function that unknown code has called will return there. */
+	if (!err && walker->move->at_entry && kind != MOVE_INTERRUPT &&
+	    walker->guest == from.guest &&
+	    is_kernel_address(item->value) == is_kernel_address(from.first_ip))
+		push_call(walker, 0);
+	return err;
+}
+
 /* Blind, we go from one stated address to the next, until one is in code that we have. */
 static int grope(struct walker *walker)
 {
-	bool interrupted = false;
+	bool compresses = !(walker->piece->lane->setup.rtit_ctl & RTIT_DIS_RETC);
+	enum move_kind kind = walker->bit_count && compresses ? MOVE_STRAY : MOVE_EMERGE;
+	int err = 0;
 
-	for (; walker->next->kind != ITEM_END; interrupted = walker->next[-1].kind == ITEM_FUP) {
-		const struct item *item = walker->next++;
-		const struct move *move = walker->move;
-		int err;
+	walker->bit_count = 0;
+	while (err >= 0 && !walker->place.code) {
+		const struct item *item = walker->next;
+		bool interrupted = item > walker->run.items.at && item[-1].kind == ITEM_FUP;
 
-		if (item->kind == ITEM_TNT)
+		if (item->kind == ITEM_END || item->flags & ITEM_CUT)
+			return WALK_ENDED;
+		walker->next++;
+		if (item->kind == ITEM_TNT) {
+			kind = compresses ? MOVE_STRAY : kind;
 			continue;
+		}
 		date(walker, item);
-		if (item->kind == ITEM_FUP) {
+		walker->branch = MOVE_EMERGE;
+		if (item->kind == ITEM_FUP)
 			walker->move->last_ip = item->value;
-			continue;
-		}
-		if (item->kind == ITEM_PGD) {
-			if (walker->next->kind == ITEM_END && walker->run.whole)
-				break;
-			walker->branch = MOVE_EMERGE;
+		else if (item->kind == ITEM_PGD)
 			err = leave_trace(walker, item, interrupted);
-		} else {
-			enter_context(walker, item);
-			err = memory_find(walker->memory, item->value, &walker->place);
-			if (!err && !interrupted && walker->place.function == move->function &&
-			    walker->guest == move->guest)
-				continue;
-			err = err   ?:
-				      begin_move(walker, interrupted ? MOVE_INTERRUPT : MOVE_EMERGE,
-						 item->value);
-		}
-		if (err < 0 || walker->place.code) {
-			/* A function that is entered from unknown code returns there. */
-			if (walker->move->at_entry && !interrupted &&
-			    is_kernel_address(item->value) ==
-				    is_kernel_address(walker->move[-1].first_ip) &&
-			    walker->guest == walker->move[-1].guest)
-				push_call(walker, 0);
-			return err;
-		}
+		else
+			err = emerge(walker, item, interrupted ? MOVE_INTERRUPT : kind);
 	}
-	return WALK_ENDED;
+	walker->branch = MOVE_ON;
+	return err;
 }
 
 /* The first move goes on with what the piece before was doing. */
@@ -407,6 +413,7 @@ static int begin_run(struct walker *walker, uint64_t time)
 	int err;
 
 	walker->next = item;
+	walker->mismatched = false;
 	walker->time = start.time = time;
 	walker->undated = walker->piece->moves.count;
 	walker->dated_instructions = walker->bit_count = walker->call_count = 0;
@@ -429,6 +436,7 @@ static int walk_run(struct walker *walker, uint64_t time)
 	while (state >= 0 && state != WALK_ENDED) {
 		if (state == WALK_MISMATCH) {
 			walker->piece->mismatches++;
+			walker->mismatched = true;
 			walker->call_count = 0;
 			state = go_blind(walker, &function_mismatch, MOVE_ON,
 					 walker->move->first_ip);
@@ -469,7 +477,6 @@ void walker_walk(struct walker *walker, struct piece *piece)
 	int err = 0;
 
 	walker->piece = piece;
-	walker->next_sample = 0;
 	while (!err && at < piece->last) {
 		err = distill(&walker->run, walker->itinerary, piece->lane, at, piece->last) ?:
 			      decode_run(walker, points[at].time);

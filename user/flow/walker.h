@@ -11,7 +11,6 @@
 
 struct walk_options {
 	bool every_branch; /* each taken branch begins a move, within a function too */
-	uint64_t period;   /* if not 0, a move ends soon after each multiple of this time */
 };
 
 struct piece {

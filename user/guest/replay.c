@@ -137,6 +137,8 @@ static int put(struct record_sink *sink, const struct ptwho_record *record, cons
 	case PTWHO_RECORD_GUEST_SPACE:
 	case PTWHO_RECORD_GUEST_SPACE_END:
 	case PTWHO_RECORD_GUEST_FORGET:
+	case PTWHO_RECORD_GUEST_IMAGE:
+	case PTWHO_RECORD_GUEST_IMAGE_COPY:
 		record_read(&vm_id, sizeof(vm_id), record, payload);
 		if (map_find(&replay->vms, &vm_id))
 			return 0;

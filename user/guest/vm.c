@@ -17,11 +17,13 @@ void guest_vm_init(struct guest_vm *vm, const struct ptwho_vcpu *vcpu,
 	*vm = (struct guest_vm){ vcpu->vm_id, vcpu->vm_pid, *facts, .time = time };
 	vmm_label(vm->label, facts->name, vcpu);
 	guest_names_init(&vm->names);
+	guest_images_init(&vm->images);
 }
 
 void guest_vm_done(struct guest_vm *vm)
 {
 	guest_names_clear(&vm->names);
+	guest_images_clear(&vm->images);
 }
 
 void guest_vm_note_vcpu(struct guest_vm *vm, const struct ptwho_vcpu *vcpu, uint64_t time)
@@ -108,6 +110,7 @@ int guest_vm_forget(struct guest_vm *vm, struct record_sink *sink)
 	int err = guest_vm_send_forget(vm, sink);
 
 	guest_names_clear(&vm->names);
+	guest_images_clear(&vm->images);
 	return err;
 }
 
@@ -126,6 +129,7 @@ static int take_space(struct guest_vm *vm, const struct guest_message *message,
 
 	if (message->type == WIRE_SPACE_END) {
 		guest_names_end(&vm->names, &space.space);
+		guest_images_end(&vm->images, space.space.id);
 		return send(sink, PTWHO_RECORD_GUEST_SPACE_END, vm->time + END_GRACE_NS, &space,
 			    sizeof(space));
 	}
@@ -137,6 +141,29 @@ static int take_space(struct guest_vm *vm, const struct guest_message *message,
 	return err ?: send(sink, PTWHO_RECORD_GUEST_SPACE, vm->time, &space, sizeof(space));
 }
 
+/* A mapping for which there is no room is still passed on. Only a later recording lacks it. */
+static int take_image(struct guest_vm *vm, const struct guest_message *message,
+		      struct record_sink *sink)
+{
+	struct named_guest_image image;
+	uint32_t size = guest_image_read(&image, message->image.bytes, message->image.size);
+
+	image.head.vm_id = vm->id;
+	if (guest_images_put(&vm->images, vm->time, &image, size) == -ENOMEM)
+		return -ENOMEM;
+	return send(sink, PTWHO_RECORD_GUEST_IMAGE, vm->time, &image, size);
+}
+
+static int take_copy(struct guest_vm *vm, const struct guest_message *message,
+		     struct record_sink *sink)
+{
+	const struct ptwho_guest_image_copy copy = { vm->id, message->copy.copy };
+
+	if (guest_images_copy(&vm->images, &copy.copy) == -ENOMEM)
+		return -ENOMEM;
+	return send(sink, PTWHO_RECORD_GUEST_IMAGE_COPY, vm->time, &copy, sizeof(copy));
+}
+
 static int take(struct guest_vm *vm, const struct guest_message *message, uint64_t time,
 		struct record_sink *sink)
 {
@@ -145,6 +172,10 @@ static int take(struct guest_vm *vm, const struct guest_message *message, uint64
 		return guest_vm_forget(vm, sink);
 	if (message->type == WIRE_SPACE || message->type == WIRE_SPACE_END)
 		return take_space(vm, message, sink);
+	if (message->type == WIRE_IMAGE)
+		return take_image(vm, message, sink);
+	if (message->type == WIRE_IMAGE_COPY)
+		return take_copy(vm, message, sink);
 	return 0;
 }
 
@@ -174,6 +205,12 @@ int guest_vm_read_table(struct guest_vm *vm, uint64_t until, const struct host_m
 	return err;
 }
 
+static int restate_image(void *sink, uint64_t time, const struct named_guest_image *image,
+			 uint32_t size)
+{
+	return send(sink, PTWHO_RECORD_GUEST_IMAGE, time, image, size);
+}
+
 int guest_vm_restate(const struct guest_vm *vm, struct record_sink *sink)
 {
 	struct ptwho_guest_space *space;
@@ -184,5 +221,5 @@ int guest_vm_restate(const struct guest_vm *vm, struct record_sink *sink)
 		if (err)
 			return err;
 	}
-	return 0;
+	return guest_images_each(&vm->images, restate_image, sink);
 }

@@ -8,6 +8,7 @@
 
 #include "capture/sink.h"
 #include "clock/guest_tsc.h"
+#include "guest/images.h"
 #include "guest/names.h"
 #include "guest/table.h"
 #include "guest/vmm.h"
@@ -28,9 +29,10 @@ struct guest_vm {
 	struct guest_tsc old_tsc;
 	uint64_t tsc_changed; /* when that gave way to it, or 0 */
 
-	struct guest_names names; /* as sent so far */
-	uint64_t time;		  /* of the last message */
-	bool overfull;		  /* a name has found no room */
+	struct guest_names names;   /* as sent so far */
+	struct guest_images images; /* likewise */
+	uint64_t time;		    /* of the last message */
+	bool overfull;		    /* a name has found no room */
 
 	struct guest_table *table; /* or NULL; only lent */
 	size_t table_next;

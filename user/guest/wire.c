@@ -12,12 +12,23 @@
 #define GREETING_BYTES (sizeof(WIRE_GREETING) - 1)
 
 _Static_assert(GREETING_BYTES == sizeof(struct wire_header), "one read tells the two apart");
+_Static_assert(sizeof(struct ptwho_guest_image_copy) <= sizeof(struct ptwho_guest_space),
+	       "it is sent at that size");
 
 int message_list_add(struct message_list *list, const struct guest_message *message)
 {
 	if (array_reserve(&list->messages, &list->capacity, list->count + 1))
 		return -ENOMEM;
-	list->messages[list->count++] = *message;
+	list->messages[list->count] = *message;
+	if (message->type == WIRE_IMAGE) {
+		void *copy = malloc(message->image.size + 1);
+
+		if (!copy)
+			return -ENOMEM;
+		list->messages[list->count].image.bytes =
+			memcpy(copy, message->image.bytes, message->image.size);
+	}
+	list->count++;
 	return 0;
 }
 
@@ -36,8 +47,18 @@ void message_list_sort(struct message_list *list)
 		qsort(list->messages, list->count, sizeof(*list->messages), compare_messages);
 }
 
+void message_list_empty(struct message_list *list)
+{
+	for (size_t i = 0; i < list->count; i++) {
+		if (list->messages[i].type == WIRE_IMAGE)
+			free((void *)list->messages[i].image.bytes);
+	}
+	list->count = 0;
+}
+
 void message_list_done(struct message_list *list)
 {
+	message_list_empty(list);
 	free(list->messages);
 	*list = (struct message_list){};
 }
@@ -55,13 +76,18 @@ size_t wire_encode(const struct guest_message *message, uint8_t *to)
 						      sizeof(message->space),
 		.tsc = message->tsc,
 	};
+	const void *payload = &message->space;
 
 	if (message->type == WIRE_HELLO) {
 		memcpy(to, WIRE_GREETING, GREETING_BYTES);
 		return GREETING_BYTES;
 	}
+	if (message->type == WIRE_IMAGE) {
+		payload = message->image.bytes;
+		header.size = message->image.size;
+	}
 	memcpy(to, &header, sizeof(header));
-	memcpy(to + sizeof(header), &message->space, header.size);
+	memcpy(to + sizeof(header), payload, header.size);
 	header.crc = checksum(to, sizeof(header) + header.size);
 	memcpy(to, &header.crc, sizeof(header.crc));
 	return sizeof(header) + header.size;
@@ -102,5 +128,9 @@ int wire_decode(const uint8_t *bytes, size_t size, struct guest_message *ret)
 	ret->tsc = header.tsc;
 	ret->type = header.type;
 	memcpy(&ret->space, bytes + sizeof(header), min_u64(header.size, sizeof(ret->space)));
+	if (header.type == WIRE_IMAGE) {
+		ret->image.bytes = bytes + sizeof(header);
+		ret->image.size = header.size;
+	}
 	return (int)whole;
 }

@@ -20,10 +20,12 @@
 #define WIRE_ASK_FLUSH	 'F' /* send what is waiting, and a clock */
 
 enum wire_type {
-	WIRE_HELLO,	/* stands for the greeting, and is in no header */
-	WIRE_CLOCK,	/* the guest's CLOCK_MONOTONIC in ns. All that is older has been sent */
-	WIRE_SPACE,	/* struct ptwho_guest_space, whose .vm_id is ignored */
-	WIRE_SPACE_END, /* likewise */
+	WIRE_HELLO,	 /* stands for the greeting, and is in no header */
+	WIRE_CLOCK,	 /* the guest's CLOCK_MONOTONIC in ns. All that is older has been sent */
+	WIRE_SPACE,	 /* struct ptwho_guest_space, whose .vm_id is ignored */
+	WIRE_SPACE_END,	 /* likewise */
+	WIRE_IMAGE,	 /* struct ptwho_guest_image and its path; likewise */
+	WIRE_IMAGE_COPY, /* struct ptwho_guest_image_copy; likewise */
 };
 
 struct wire_header {
@@ -41,6 +43,11 @@ struct guest_message {
 	union {
 		struct ptwho_guest_space space;
 		uint64_t monotonic;
+		struct ptwho_guest_image_copy copy;
+		struct {
+			const void *bytes; /* lent; a list has a copy of its own */
+			size_t size;
+		} image;
 	};
 };
 
@@ -54,6 +61,7 @@ struct message_list {
 int message_list_add(struct message_list *list, const struct guest_message *message);
 /* By time. Of two at one time, an end comes first. */
 void message_list_sort(struct message_list *list);
+void message_list_empty(struct message_list *list);
 void message_list_done(struct message_list *list);
 
 /* Writes at most WIRE_MAX_MESSAGE bytes, and returns how many. */

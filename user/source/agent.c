@@ -3,6 +3,7 @@
 
 #include "guest/link.h"
 #include "source/agent.h"
+#include "util/util.h"
 
 #define PTI_USER_HALF 0x1000
 
@@ -109,11 +110,53 @@ static int end_space(struct agent *agent, const struct ptwho_space *space, uint6
 {
 	struct life *life = map_find(&agent->spaces, &space->id);
 
-	if (!life)
+	if (!life) {
+		guest_images_end(&agent->images, space->id);
 		return 0;
+	}
 	life->ended = max_u64(tsc_at(agent, ns), life->began + 1);
 	life->ended_ns = ns;
 	return tell(agent, WIRE_SPACE_END, life->ended, life);
+}
+
+static int tell_image(void *user, uint64_t tsc, const struct named_guest_image *image,
+		      uint32_t size)
+{
+	struct agent *agent = user;
+	struct guest_message message = { tsc <= agent->later.tsc ? tsc : 1, WIRE_IMAGE,
+					 .image = { image, size } };
+
+	return message_list_add(&agent->outbox, &message);
+}
+
+/* The payload is a struct ptwho_image and its path. */
+static int learn_image(struct agent *agent, const struct ptwho_record *record, const void *payload)
+{
+	uint64_t tsc = tsc_at(agent, record->time);
+	struct named_guest_image image = {};
+	uint32_t size;
+
+	memcpy((char *)&image + offsetof(struct ptwho_guest_image, image), payload,
+	       min_u64(record->size, sizeof(image.head.image) + sizeof(image.path) - 1));
+	size = sizeof(image.head) + strlen(image.path) + 1;
+	if (guest_images_put(&agent->images, tsc, &image, size) == -ENOMEM)
+		return -ENOMEM;
+	return message_list_add(
+		&agent->outbox,
+		&(struct guest_message){ tsc, WIRE_IMAGE, .image = { &image, size } });
+}
+
+static int learn_copy(struct agent *agent, const struct ptwho_image_copy *copy, uint64_t tsc)
+{
+	struct guest_message message;
+
+	memset(&message, 0, sizeof(message));
+	message.tsc = tsc;
+	message.type = WIRE_IMAGE_COPY;
+	message.copy.copy = *copy;
+	if (guest_images_copy(&agent->images, copy) == -ENOMEM)
+		return -ENOMEM;
+	return message_list_add(&agent->outbox, &message);
 }
 
 /* Any root may have changed hands. The sideband follows its loss with a dump. */
@@ -121,6 +164,7 @@ static int start_over(struct agent *agent)
 {
 	map_clear(&agent->spaces);
 	map_clear(&agent->newest);
+	guest_images_clear(&agent->images);
 	return message_list_add(&agent->outbox, &(struct guest_message){ .type = WIRE_HELLO });
 }
 
@@ -130,6 +174,7 @@ static int put(struct record_sink *sink, const struct ptwho_record *record, cons
 	union {
 		struct ptwho_thread thread;
 		struct ptwho_space space;
+		struct ptwho_image_copy copy;
 	} body;
 
 	record_read(&body, sizeof(body), record, payload);
@@ -144,6 +189,11 @@ static int put(struct record_sink *sink, const struct ptwho_record *record, cons
 		return end_space(agent, &body.space, record->time);
 	case PTWHO_RECORD_KERNEL_SPACE:
 		return add_kernel_space(agent, &body.space, tsc_at(agent, record->time));
+	case PTWHO_RECORD_IMAGE:
+	case PTWHO_RECORD_IMAGE_LOAD:
+		return learn_image(agent, record, payload);
+	case PTWHO_RECORD_IMAGE_COPY:
+		return learn_copy(agent, &body.copy, tsc_at(agent, record->time));
 	case PTWHO_RECORD_SIDEBAND_LOST:
 		return start_over(agent);
 	default:
@@ -158,8 +208,10 @@ static void drop_old_lives(struct agent *agent, uint64_t now)
 	uint64_t *newest;
 
 	map_for_each(&agent->spaces, life) {
-		if (life->ended && life->ended_ns + LINK_PATIENCE_NS < now)
+		if (life->ended && life->ended_ns + LINK_PATIENCE_NS < now) {
+			guest_images_end(&agent->images, life->space.space.id);
 			map_remove(&agent->spaces, life);
+		}
 	}
 	map_for_each(&agent->newest, newest) {
 		if (!map_find(&agent->spaces, newest))
@@ -188,7 +240,7 @@ int agent_restate(struct agent *agent)
 	struct life *life;
 	int err;
 
-	agent->outbox.count = 0;
+	message_list_empty(&agent->outbox);
 	err = message_list_add(&agent->outbox, &(struct guest_message){ .type = WIRE_HELLO });
 	map_for_each(&agent->spaces, life) {
 		/* The guest's TSC may have been set back since. */
@@ -198,6 +250,7 @@ int agent_restate(struct agent *agent)
 		if (life->ended)
 			err = err ?: tell(agent, WIRE_SPACE_END, life->ended, life);
 	}
+	err = err ?: guest_images_each(&agent->images, tell_image, agent);
 	message_list_sort(&agent->outbox);
 	return err;
 }
@@ -212,11 +265,13 @@ void agent_init(struct agent *agent, bool pti, const struct host_moment *now)
 		.earlier = *now,
 		.later = *now,
 	};
+	guest_images_init(&agent->images);
 }
 
 void agent_done(struct agent *agent)
 {
 	map_clear(&agent->spaces);
 	map_clear(&agent->newest);
+	guest_images_clear(&agent->images);
 	message_list_done(&agent->outbox);
 }

@@ -9,10 +9,11 @@
 struct agent {
 	struct record_sink sink; /* takes the guest's own sideband */
 	bool pti;
-	struct map spaces; /* by id; those that ended a moment ago too */
-	struct map newest; /* pid to the id of its latest space */
+	struct map spaces;	    /* by id; those that ended a moment ago too */
+	struct map newest;	    /* pid to the id of its latest space */
+	struct guest_images images; /* dated by the TSC */
 	struct host_moment earlier, later;
-	struct message_list outbox; /* the caller sends these, and sets their count to 0 */
+	struct message_list outbox; /* the caller sends these, and empties the list */
 };
 
 void agent_init(struct agent *agent, bool pti, const struct host_moment *now);

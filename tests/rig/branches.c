@@ -1,0 +1,44 @@
+// SPDX-License-Identifier: MIT
+/* Prints each branch that the flow decoder finds in standard input, as "CPU TID FROM TO". */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "flow/flow.h"
+#include "source/input.h"
+
+/* A move is heard again for each part that it is cut into. */
+static struct move last_moves[PTWHO_MAX_CPUS];
+
+static int print_branch(struct stay_observer *observer, const struct stay *stay)
+{
+	const struct move *move = stay->move;
+	struct move *last = &last_moves[stay->cpu];
+
+	if (stay->end < move->end)
+		return 0;
+	if (move->kind != MOVE_ON)
+		printf("%u %d %" PRIx64 " %" PRIx64 "\n", stay->cpu, stay->node->owner->who.tid,
+		       last->last_ip, move->first_ip);
+	*last = *move;
+	return 0;
+}
+
+int main(void)
+{
+	static struct selection everything;
+	static struct input_state input;
+	struct stay_observer observer = { print_branch };
+	struct analysis *analysis;
+	struct flow *flow;
+
+	if (analysis_new(&analysis) || !(flow = flow_new(analysis, &everything, false)) ||
+	    input_read(STDIN_FILENO, &(struct raw_options){}, flow_sink(flow), &input) ||
+	    analysis_finish(analysis) ||
+	    flow_decode(flow, &(struct flow_options){ 1, { .every_branch = true }, &observer }))
+		return EXIT_FAILURE;
+	flow_free(flow);
+	analysis_free(analysis);
+	return EXIT_SUCCESS;
+}
