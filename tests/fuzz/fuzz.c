@@ -27,6 +27,10 @@ static const struct {
 	{ &packets_command, "--count --vm *" },
 	{ &export_command, "--format perf -o /dev/null" },
 	{ &export_command, "--format raw --cpu 0 -o /dev/null" },
+	{ &report_command, "--by function" },
+	{ &export_command, "--format folded --comm j* -o /dev/null" },
+	{ &export_command, "--format perfetto --min-call 0 -o /dev/null" },
+	{ &events_command, "--stacks --sample-period 1us --to 1ms" },
 	{ &export_command, "--format perfetto -o /dev/null" },
 };
 

@@ -6,9 +6,12 @@ import re
 import struct
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 import made
+import made_flow
 import made_guests
 import made_perf
 from harness import BUILD, ROOT, TRACES
@@ -33,8 +36,14 @@ def excerpts(records):
             yield record._replace(payload=record.payload[:2000])
 
 
+def with_code():
+    with tempfile.TemporaryDirectory() as folder:
+        program = made_flow.Program(Path(folder) / "program")
+        return made_flow.capture(program, part_bytes=1000)
+
+
 def captures():
-    return [list(excerpts(record for _, records in made.chunks(path.read_bytes())
+    return [with_code()] + [list(excerpts(record for _, records in made.chunks(path.read_bytes())
                           for record in records))
             for path in sorted((ROOT / "tests/data").glob("*.ptwho"))]
 
@@ -90,7 +99,7 @@ def agent_streams():
     body = struct.pack("<QQQQ", 7, 0x1000, 1, 0x2000) + bytes(range(48))
     return [b"\0\0ptwho agent 1\n" + b"".join(
         struct.pack("<IHHQ", 0, kind, len(body), (3 << 39) - 100 + kind) + body
-        for kind in (2, 1, 3))]
+        for kind in (2, 1, 4, 5, 3))]
 
 
 def settings():

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Prints each branch that the flow decoder finds in standard input, as "CPU TID FROM TO". */
+/* Prints each branch that the flow decoder finds in standard input, as "TID FROM TO". */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,7 +19,7 @@ static int print_branch(struct stay_observer *observer, const struct stay *stay)
 	if (stay->end < move->end)
 		return 0;
 	if (move->kind != MOVE_ON)
-		printf("%u %d %" PRIx64 " %" PRIx64 "\n", stay->cpu, stay->node->owner->who.tid,
+		printf("%d %" PRIx64 " %" PRIx64 "\n", stay->node->owner->who.tid,
 		       last->last_ip, move->first_ip);
 	*last = *move;
 	return 0;

@@ -65,7 +65,7 @@ def test_fields_and_additions():
                                 "guest": True}
     assert (switch["pid"], switch["tid"], switch["wall_time"]) == (30, 31, 1772 * 10**15 + 40)
     assert [switch["context"][key] for key in ("where", "vm_pid", "vcpu")] == ["guest", 30, 2]
-    assert switch["sample"] == {"cpu": 1, "khz": 1_600_000, "ip": None}
+    assert switch["sample"] == {"cpu": 1, "khz": 1_600_000, "ip": None, "symbol": None}
     assert not {"context", "sample", "stack"} & set(events(busy_host())[-1])
 
 

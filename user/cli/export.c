@@ -100,7 +100,7 @@ const struct command export_command = {
 	.examples = "  ptwho export --format perfetto -o trace.pftrace trace.ptwho\n"
 		    "  ptwho export --format perf -o perf.data trace.ptwho\n"
 		    "  ptwho export --format raw --cpus 0 -o cpu0.pt trace.ptwho\n"
-		    "  ptwho export --format folded -o stacks.folded trace.ptwho\n",
+		    "  ptwho export --format folded -o stacks.folded branches.ptwho\n",
 	.details =
 		"raw writes one CPU's packets, and prints the options that ptdump and ptxed need.\n"
 		"The output is private (0600), and replaces an older file only once it is whole.\n",

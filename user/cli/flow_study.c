@@ -3,7 +3,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "event/flow_events.h"
@@ -71,17 +70,6 @@ static int add_debug_dirs(struct flow_study *flow, const struct name_list *list)
 	return 0;
 }
 
-/* Each binary that ran takes a descriptor. */
-static void allow_more_files(void)
-{
-	struct rlimit limit;
-
-	if (getrlimit(RLIMIT_NOFILE, &limit))
-		return;
-	limit.rlim_cur = limit.rlim_max;
-	(void)setrlimit(RLIMIT_NOFILE, &limit);
-}
-
 int flow_study_begin(struct flow_study *flow, struct study *study, bool optional)
 {
 	const struct flow_settings *code = &study->code;
@@ -90,7 +78,6 @@ int flow_study_begin(struct flow_study *flow, struct study *study, bool optional
 	*flow = (struct flow_study){ study, .names = FUNCTION_NAMES, .optional = optional };
 	flow->flow = cli_need(flow_new(study->analysis, &study->reading.selection, optional));
 	study->sink = flow_sink(flow->flow);
-	allow_more_files();
 
 	status = add_debug_dirs(flow, &code->debug_dirs);
 	status = status ?: add_all(flow, "kernel", &code->kernels, false, atlas_add_kernel);

@@ -227,7 +227,7 @@ const struct command report_command = {
 	.examples = "  ptwho report trace.ptwho                  # a tree of VMs and the host\n"
 		    "  ptwho report --by vcpu trace.ptwho\n"
 		    "  ptwho report --by process --json trace.ptwho\n"
-		    "  ptwho report --by function trace.ptwho    # after record --mode branches\n"
+		    "  ptwho report --by function branches.ptwho # after record --mode branches\n"
 		    "  ptwho report --html page.html trace.ptwho\n",
 	.details = "Without --by, people get a tree, and JSON and CSV get the rows of --by space.\n"
 		   "FILE is trace.ptwho unless named, and - is standard input.\n",

@@ -4,11 +4,8 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "flow/elf_file.h"
-#include "util/io.h"
 
 #define SWITCH_SYMBOL "__switch_to"
 
@@ -21,7 +18,7 @@ int code_append(struct code **list, struct ptwho_binary *binary, uint64_t saved)
 		free(binary);
 		return -ENOMEM;
 	}
-	**list = (struct code){ .binary = binary, .saved = saved, .fd = -1 };
+	**list = (struct code){ .binary = binary, .saved = saved };
 	return 0;
 }
 
@@ -29,8 +26,6 @@ void code_free_list(struct code *list)
 {
 	for (struct code *code = list, *next; code; code = next) {
 		next = code->next;
-		if (code->fd >= 0)
-			close(code->fd);
 		free(code->functions);
 		free(code->binary);
 		free(code);
@@ -70,12 +65,7 @@ int code_prepare(struct code *code, const char *debug_dirs)
 		free(code->binary);
 		code->binary = better;
 	}
-	if (code->fd < 0)
-		code->fd = memfd_create("ptwho-code", MFD_CLOEXEC);
-	if (code->fd < 0)
-		return -errno;
-	return write_all(code->fd, binary_code(code->binary), code->binary->code_bytes) ?:
-		       list_functions(code);
+	return list_functions(code);
 }
 
 const struct function *code_function(const struct code *code, uint32_t offset, uint32_t *ret_start,

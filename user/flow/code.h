@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A binary made ready for decoding: its functions, and its code in a file that libipt can map. */
+/* A binary made ready for decoding, with its functions. */
 #ifndef FLOW_CODE_H
 #define FLOW_CODE_H
 
@@ -14,7 +14,6 @@ struct code {
 	/* Set by code_prepare(). */
 	struct function *functions; /* one for each symbol */
 	struct function rest;	    /* what no symbol covers */
-	int fd;
 };
 
 /* Adds @binary at the end of @list, and takes it over. Returns 0, or -ENOMEM after freeing it. */

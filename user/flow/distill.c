@@ -6,6 +6,7 @@
 #include <ptwho/packet.h>
 
 #include "packet/frame.h"
+#include "flow/opcode.h"
 #include "util/util.h"
 
 /* More than any PSB+ takes. */
@@ -13,16 +14,6 @@
 
 /* A stream that goes on for longer without a PSB is decoded only this far. */
 #define MOST_RUN_BYTES (128u << 20)
-
-#define IP_PACKET_BYTES 9
-#define MOST_ITEM_BYTES (MODE_BYTES + IP_PACKET_BYTES)
-
-#define OPCODE_TIP 0x0d
-#define OPCODE_PGE 0x11
-#define OPCODE_PGD 0x01
-#define OPCODE_FUP 0x1d
-#define MODE_64	   1
-#define MODE_32	   2
 
 /* Cycles that account for less of a stretch than this leave a pause, which comes at its end. */
 #define PAUSE_SHARE 0.98
@@ -40,61 +31,10 @@ struct still {
 	double cycle_time;
 
 	uint64_t psb_offset, psb_address;
-	uint8_t flags, mode, stated_mode;
+	uint8_t flags, mode;
 	bool in_psb, enabled;
 	bool spare_fup; /* the next FUP only says where something happened that is no branch */
 };
-
-static uint8_t *write_ip(uint8_t *to, uint8_t opcode, uint64_t address)
-{
-	if (!address) {
-		*to = opcode;
-		return to + 1;
-	}
-	*to = opcode | PTWHO_IP_FULL << 5;
-	memcpy(to + 1, &address, sizeof(address));
-	return to + IP_PACKET_BYTES;
-}
-
-static uint8_t *write_tnt(uint8_t *to, uint64_t bits, unsigned int count)
-{
-	uint64_t marked = (bits & ((1ull << count) - 1)) | 1ull << count;
-
-	if (count <= 6) {
-		*to = marked << 1;
-		return to + 1;
-	}
-	marked = marked << 16 | 0xa3 << 8 | OPCODE_EXTENDED;
-	memcpy(to, &marked, sizeof(marked));
-	return to + sizeof(marked);
-}
-
-static uint8_t *write_mode(uint8_t *to, uint8_t mode)
-{
-	*to++ = OPCODE_MODE;
-	*to++ = mode;
-	return to;
-}
-
-size_t distill_restart(struct distillate *run, const struct item *next, uint64_t address,
-		       uint8_t mode, uint64_t bits, unsigned int count)
-{
-	uint8_t header[RESTART_BYTES], *to = header;
-
-	/* The PAD keeps the bytes before from lengthening the PSB's pattern. */
-	*to++ = 0;
-	while (to <= header + PSB_BYTES) {
-		*to++ = OPCODE_EXTENDED;
-		*to++ = 0x82;
-	}
-	to = write_ip(write_mode(to, mode), OPCODE_FUP, address);
-	*to++ = OPCODE_EXTENDED;
-	*to++ = 0x23;
-	if (count)
-		to = write_tnt(to, bits, count);
-	memcpy(run->bytes + next->at - (to - header), header, to - header);
-	return next->at - (to - header) + 1;
-}
 
 /* Dates the items up to a waypoint: by their cycles, or else evenly. */
 static void reach(struct still *still, uint64_t time)
@@ -122,32 +62,14 @@ static void reach_offset(struct still *still, uint64_t offset)
 		reach(still, still->next->time);
 }
 
-static inline int add_item(struct still *still, enum item_kind kind, uint64_t value, uint8_t count)
+static inline int add_item(struct still *still, enum item_kind kind, uint64_t value)
 {
-	static const uint8_t opcodes[] = { [ITEM_TIP] = OPCODE_TIP,
-					   [ITEM_FUP] = OPCODE_FUP,
-					   [ITEM_PGE] = OPCODE_PGE,
-					   [ITEM_PGD] = OPCODE_PGD };
-	struct distillate *run = still->run;
-	uint8_t *to;
+	int err = list_append(&still->run->items,
+			      (struct item){ still->cycles, value, kind, still->flags, still->mode });
 
-	if (array_reserve(&run->bytes, &run->capacity, run->size + MOST_ITEM_BYTES) ||
-	    list_append(&run->items, (struct item){ still->cycles, value, run->size, kind, count,
-						    still->flags, still->mode }))
-		return -ENOMEM;
-	if (kind == ITEM_SYNC || kind == ITEM_END)
-		return 0;
-
-	to = run->bytes + run->size;
-	if ((kind == ITEM_TIP || kind == ITEM_PGE) && still->stated_mode != still->mode) {
-		still->stated_mode = still->mode;
-		run->items.at[run->items.count - 1].flags |= ITEM_NEW_MODE;
-		to = write_mode(to, still->mode);
-	}
-	to = kind == ITEM_TNT ? write_tnt(to, value, count) : write_ip(to, opcodes[kind], value);
-	run->size = to - run->bytes;
-	still->flags &= ITEM_GUEST;
-	return 0;
+	if (kind != ITEM_SYNC)
+		still->flags &= ITEM_GUEST;
+	return err;
 }
 
 #define CALLBACK(name)                                                          \
@@ -159,7 +81,7 @@ CALLBACK(on_tnt)
 	struct still *still = user;
 
 	return still->enabled && packet->tnt.count ?
-		       add_item(still, ITEM_TNT, packet->tnt.bits, packet->tnt.count) :
+		       add_item(still, ITEM_TNT, (packet->tnt.bits << 1 | 1) << (63 - packet->tnt.count)) :
 		       0;
 }
 
@@ -183,8 +105,8 @@ CALLBACK(on_tip)
 	}
 	still->enabled = packet->kind != PTWHO_PACKET_TIP_PGD;
 	if (!still->enabled)
-		return was_enabled ? add_item(still, ITEM_PGD, packet->ip.address, 0) : 0;
-	return add_item(still, was_enabled ? ITEM_TIP : ITEM_PGE, packet->ip.address, 0);
+		return was_enabled ? add_item(still, ITEM_PGD, packet->ip.address) : 0;
+	return add_item(still, was_enabled ? ITEM_TIP : ITEM_PGE, packet->ip.address);
 }
 
 CALLBACK(on_fup)
@@ -196,7 +118,7 @@ CALLBACK(on_fup)
 	else if (still->spare_fup)
 		still->spare_fup = false;
 	else if (still->enabled)
-		return add_item(still, ITEM_FUP, packet->ip.address, 0);
+		return add_item(still, ITEM_FUP, packet->ip.address);
 	return 0;
 }
 
@@ -292,15 +214,14 @@ CALLBACK(on_psbend)
 		still->run->whole = true;
 		still->flags |= ITEM_CUT;
 		if (still->enabled && still->psb_address)
-			err = add_item(still, ITEM_FUP, still->psb_address, 0) ?:
-				      add_item(still, ITEM_PGD, 0, 0);
+			err = add_item(still, ITEM_FUP, still->psb_address) ?:
+				      add_item(still, ITEM_PGD, 0);
 		return err ?: STOP;
 	}
 	if (still->psb_address) {
-		still->stated_mode = still->mode;
-		err = add_item(still, ITEM_SYNC, still->psb_address, 0);
+		err = add_item(still, ITEM_SYNC, still->psb_address);
 	} else if (still->enabled) {
-		err = add_item(still, ITEM_PGD, 0, 0);
+		err = add_item(still, ITEM_PGD, 0);
 	}
 	still->enabled = still->psb_address;
 	return err;
@@ -375,12 +296,10 @@ int distill(struct distillate *run, const struct itinerary *itinerary, const str
 		.time = points[first].time,
 		.bus_cycle_time = bus_cycle_time(itinerary, lane),
 		.mode = MODE_64,
-		.stated_mode = MODE_64,
 	};
 	long count;
 	int err;
 
-	run->size = RESTART_BYTES;
 	run->items.count = 0;
 	run->whole = false;
 	if (array_reserve(&run->raw, &run->raw_capacity, size))
@@ -390,7 +309,7 @@ int distill(struct distillate *run, const struct itinerary *itinerary, const str
 		return (int)count;
 
 	err = decode(&still, count, points[first].offset, lane->setup.signature) ?:
-		      add_item(&still, ITEM_END, 0, 0);
+		      add_item(&still, ITEM_END, 0);
 	reach(&still, still.time);
 	run->reached = min_u64(still.next - points, last);
 	return err;
@@ -398,7 +317,6 @@ int distill(struct distillate *run, const struct itinerary *itinerary, const str
 
 void distillate_done(struct distillate *run)
 {
-	free(run->bytes);
 	free(run->items.at);
 	free(run->raw);
 }

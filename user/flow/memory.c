@@ -1,141 +1,105 @@
 // SPDX-License-Identifier: MIT
 #include "flow/memory.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
+#include "flow/itinerary.h"
 #include "util/util.h"
 
-#define PLACE_BITS 13
+/* About 150 MB of them, for each thread. */
+#define MOST_BLOCKS (1u << 20)
 
-/* libipt keeps this much mapped, and with it what it has learnt of the code's blocks. */
-#define SECTION_CACHE_BYTES (1ull << 30)
+#define MODES 4
 
-/* It searches its sections one by one, so past this many we start anew. */
-#define MOST_SECTIONS 4096
+/* One run of code at one place. Spaces that have it at the same place share its blocks. */
+struct section {
+	const struct code *code;
+	uint64_t start, last, base;
+};
 
 struct loaded_region {
 	struct region region;
-	uint64_t serial;
+	uint32_t section;
 };
 
 /* The kernel's or the user's addresses. Each half is emptied by itself. */
 struct half {
 	uint64_t key[2];
 	uint64_t since, until;
+	uint64_t stamp;
 	LIST_OF(struct loaded_region) regions;
 };
 
-struct world {
-	struct pt_image *image;
-	struct half halves[2];
-};
-
-struct section_key {
-	const struct code *code;
-	uint64_t start, last, base;
-};
-
-struct known_place {
-	uint64_t address, serial;
-	struct place place;
+struct block_key {
+	uint64_t ip;
+	uint32_t section, mode;
 };
 
 struct memory {
+	struct view view;
 	struct atlas *atlas;
-	struct pt_image_section_cache *cache;
-	struct map sections; /* struct section_key to libipt's id */
-	struct world worlds[2], *world;
+	struct block_reader *reader;
+	struct map section_ids; /* by struct section */
+	LIST_OF(struct section) sections;
+	struct map blocks;
+	struct block blind;
+
+	struct half worlds[2][2], *halves; /* the host's and a guest's; those in use */
 	const struct identity *who;
-	uint64_t time;
-	uint64_t first_serial; /* of the sections in this cache */
-	struct known_place places[1 << PLACE_BITS];
+	uint64_t time, last_stamp;
+	uint8_t mode;
 };
 
-/* libipt never sees a PIP, so it matches any CR3. Ours only tells the halves apart. */
-static struct pt_asid asid_of(bool kernel)
+static void enter_half(struct memory *memory, bool kernel, uint64_t vm, uint64_t space)
 {
-	return (struct pt_asid){ sizeof(struct pt_asid), kernel, pt_asid_no_vmcs };
+	struct half *half = &memory->halves[kernel];
+
+	if (!half->stamp || half->key[0] != vm || half->key[1] != space ||
+	    memory->time < half->since || memory->time > half->until) {
+		half->key[0] = vm;
+		half->key[1] = space;
+		half->since = memory->time;
+		half->until = UINT64_MAX;
+		half->stamp = ++memory->last_stamp * MODES;
+		half->regions.count = 0;
+	}
+	memory->view.stamps[kernel] = half->stamp + memory->mode;
+	memory->view.until = min_u64(memory->view.until, half->until);
 }
 
-static void empty_half(struct world *world, bool kernel, uint64_t time)
-{
-	struct half *half = &world->halves[kernel];
-	struct pt_asid asid = asid_of(kernel);
-
-	if (half->regions.count)
-		pt_image_remove_by_asid(world->image, &asid);
-	half->regions.count = 0;
-	half->since = time;
-	half->until = UINT64_MAX;
-}
-
-static inline bool enter_half(struct world *world, bool kernel, uint64_t vm, uint64_t space,
-			      uint64_t time)
-{
-	struct half *half = &world->halves[kernel];
-
-	if (likely(half->key[0] == vm && half->key[1] == space && time >= half->since &&
-		   time <= half->until))
-		return false;
-	empty_half(world, kernel, time);
-	half->key[0] = vm;
-	half->key[1] = space;
-	return true;
-}
-
-bool memory_enter(struct memory *memory, const struct identity *who, uint64_t time)
+void memory_enter(struct memory *memory, const struct identity *who, uint64_t time, uint8_t mode)
 {
 	bool guest = who->where == WHERE_GUEST;
 	uint64_t vm = guest ? who->vm_id ?: who->vmcs : who->where;
-	struct world *world = &memory->worlds[guest];
-	bool changed = world != memory->world;
 
-	memory->world = world;
+	memory->halves = memory->worlds[guest];
 	memory->who = who;
 	memory->time = time;
-	changed |= enter_half(world, true, vm, 0, time);
-	return enter_half(world, false, vm, who->space_id, time) || changed;
+	memory->mode = mode;
+	memory->view.until = UINT64_MAX;
+	enter_half(memory, true, vm, 0);
+	enter_half(memory, false, vm, who->space_id);
 }
 
-struct pt_image *memory_image(const struct memory *memory)
+void memory_trim(struct memory *memory)
 {
-	return memory->world->image;
+	if (map_count(&memory->blocks) < MOST_BLOCKS)
+		return;
+	map_clear(&memory->blocks);
+	memset(memory->view.recent, 0, sizeof(memory->view.recent));
 }
 
-static int renew_cache(struct memory *memory)
-{
-	for (size_t i = 0; i < ARRAY_SIZE(memory->worlds); i++) {
-		empty_half(&memory->worlds[i], false, memory->time);
-		empty_half(&memory->worlds[i], true, memory->time);
-	}
-	memory->first_serial += MOST_SECTIONS;
-	map_clear(&memory->sections);
-	pt_iscache_free(memory->cache);
-	memory->cache = pt_iscache_alloc(NULL);
-	return memory->cache && !pt_iscache_set_limit(memory->cache, SECTION_CACHE_BYTES) ? 0 :
-											    -ENOMEM;
-}
-
-static int load_section(struct memory *memory, struct loaded_region *loaded)
+static int find_section(struct memory *memory, struct loaded_region *loaded)
 {
 	const struct region *region = &loaded->region;
-	struct section_key key = { region->code, region->start, region->last, region->base };
-	struct pt_asid asid = asid_of(is_kernel_address(region->start));
-	int *id = map_get(&memory->sections, &key);
-	char path[32];
+	struct section section = { region->code, region->start, region->last, region->base };
+	uint32_t *id = map_get(&memory->section_ids, &section);
 
-	if (!id)
+	if (!id || (!*id && list_append(&memory->sections, section)))
 		return -ENOMEM;
-	if (*id <= 0) {
-		snprintf(path, sizeof(path), "/proc/self/fd/%d", region->code->fd);
-		*id = pt_iscache_add_file(memory->cache, path, region->start - region->base,
-					  region->last - region->start + 1, region->start);
-	}
-	if (*id < 0)
-		return *id == -pte_nomem ? -ENOMEM : -EMFILE;
-	loaded->serial = memory->first_serial + *id;
-	return pt_image_add_cached(memory->world->image, memory->cache, *id, &asid) ? -ENOMEM : 0;
+	*id = *id ?: memory->sections.count;
+	loaded->section = *id - 1;
+	return 0;
 }
 
 /* Brings the region of @address to the front of its half. */
@@ -143,24 +107,20 @@ static int find_region(struct memory *memory, struct half *half, uint64_t addres
 {
 	struct loaded_region found = {};
 	size_t at = 0;
-	int err = 0;
+	int err;
 
 	while (at < half->regions.count && (address < half->regions.at[at].region.start ||
 					    address > half->regions.at[at].region.last))
 		at++;
 	if (at == half->regions.count) {
-		if (map_count(&memory->sections) == MOST_SECTIONS)
-			err = renew_cache(memory);
-		err = err   ?:
-			      atlas_find(memory->atlas, memory->who, memory->time, address,
-					 &found.region);
+		err = atlas_find(memory->atlas, memory->who, memory->time, address, &found.region);
 		if (!err && found.region.code)
-			err = load_section(memory, &found);
+			err = find_section(memory, &found);
 		if (err || (err = list_append(&half->regions, found)))
 			return err;
 		half->since = memory->time;
 		half->until = min_u64(half->until, found.region.until);
-		at = half->regions.count - 1;
+		memory->view.until = min_u64(memory->view.until, half->until);
 	}
 	if (at) {
 		found = half->regions.at[at];
@@ -170,39 +130,63 @@ static int find_region(struct memory *memory, struct half *half, uint64_t addres
 	return 0;
 }
 
-static struct place place_in(const struct region *region, uint64_t address)
+/* Reads the instructions that begin within @most bytes. */
+static void read_block(struct memory *memory, struct block *block, uint64_t most)
 {
-	const struct ptwho_binary *binary = region->code->binary;
-	uint64_t first = region->start - region->base;
+	const struct section *section = &memory->sections.at[block->section];
+	const struct ptwho_binary *binary = section->code->binary;
+	uint64_t offset = block->ip - section->base;
 	uint32_t start, end;
-	const struct function *function =
-		code_function(region->code, address - region->base, &start, &end);
 
-	start = max_u64(start, first);
-	end = min_u64(end, region->last - region->base + 1);
-	return (struct place){ region->base + start, end - start, function,
-			       binary_code(binary) + start, binary->code_bytes - start };
+	block->function = code_function(section->code, offset, &start, &end);
+	block->at_entry = block->function->kind <= FUNCTION_SWITCH && offset == start;
+	most = min_u64(most, min_u64(end - offset, section->last - block->ip + 1));
+	block_read(memory->reader,
+		   &(struct block_source){ binary_code(binary) + offset, most,
+					   binary->code_bytes - offset },
+		   block);
 }
 
-int memory_find(struct memory *memory, uint64_t address, struct place *ret)
+int memory_find(struct memory *memory, uint64_t ip, struct block **ret)
 {
-	struct half *half = &memory->world->halves[is_kernel_address(address)];
-	struct known_place *known =
-		&memory->places[address * 0x9e3779b97f4a7c15 >> (64 - PLACE_BITS)];
-	int err = find_region(memory, half, address);
+	struct half *half = &memory->halves[is_kernel_address(ip)];
+	int err = find_region(memory, half, ip);
 	const struct loaded_region *loaded = half->regions.at;
+	struct block *block;
 
 	if (err)
 		return err;
 	if (!loaded->region.code) {
-		*ret = (struct place){ .function = loaded->region.blind };
+		memory->blind = (struct block){ .function = loaded->region.blind, .ip = ip, .exit = EXIT_BLIND };
+		*ret = &memory->blind;
 		return 0;
 	}
-	if (known->address != address || known->serial != loaded->serial)
-		*known = (struct known_place){ address, loaded->serial,
-					       place_in(&loaded->region, address) };
-	*ret = known->place;
+
+	block = map_get(&memory->blocks, &(struct block_key){ ip, loaded->section, memory->mode });
+	if (!block)
+		return -ENOMEM;
+	if (!block->function) {
+		*block = (struct block){ .ip = ip, .section = loaded->section, .mode = memory->mode };
+		read_block(memory, block, UINT64_MAX);
+	}
+	*view_slot(&memory->view, ip) = (struct recent_block){ ip, half->stamp + memory->mode, block };
+	*ret = block;
 	return 0;
+}
+
+int memory_count_before(struct memory *memory, const struct block *block, uint64_t ip)
+{
+	struct block part = *block;
+
+	if (ip == block->ip)
+		return 0;
+	read_block(memory, &part, ip - block->ip);
+	return part.exit != EXIT_BROKEN && part.next_ip == ip ? part.instructions : -1;
+}
+
+struct view *memory_view(struct memory *memory)
+{
+	return &memory->view;
 }
 
 struct memory *memory_new(struct atlas *atlas)
@@ -212,12 +196,12 @@ struct memory *memory_new(struct atlas *atlas)
 	if (!memory)
 		return NULL;
 	memory->atlas = atlas;
-	memory->sections = MAP_OF(struct section_key, int);
-	memory->worlds[0].image = pt_image_alloc(NULL);
-	memory->worlds[1].image = pt_image_alloc(NULL);
-	if (memory->worlds[0].image && memory->worlds[1].image && !renew_cache(memory))
+	memory->section_ids = MAP_OF(struct section, uint32_t);
+	memory->blocks = MAP_OF(struct block_key, struct block);
+	memory->reader = block_reader_new();
+	if (memory->reader)
 		return memory;
-	memory_free(memory);
+	free(memory);
 	return NULL;
 }
 
@@ -226,11 +210,12 @@ void memory_free(struct memory *memory)
 	if (!memory)
 		return;
 	for (size_t i = 0; i < ARRAY_SIZE(memory->worlds); i++) {
-		pt_image_free(memory->worlds[i].image);
-		free(memory->worlds[i].halves[0].regions.at);
-		free(memory->worlds[i].halves[1].regions.at);
+		free(memory->worlds[i][false].regions.at);
+		free(memory->worlds[i][true].regions.at);
 	}
-	pt_iscache_free(memory->cache);
-	map_clear(&memory->sections);
+	block_reader_free(memory->reader);
+	map_clear(&memory->section_ids);
+	map_clear(&memory->blocks);
+	free(memory->sections.at);
 	free(memory);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The little that the block decoder does not say of a branch instruction. */
+/* The little that the block decoder does not say of the instruction that ends a block. */
 #ifndef FLOW_OPCODE_H
 #define FLOW_OPCODE_H
 
@@ -7,12 +7,24 @@
 
 #include "flow/move.h"
 
+#define LONGEST_INSTRUCTION 15
+
+/* The payload of a MODE.Exec packet. Neither bit is 16-bit code. */
+#define MODE_64 1
+#define MODE_32 2
+
+struct branch {
+	enum move_kind kind;
+	uint8_t length; /* of a direct branch or a near call */
+	bool direct;
+	int32_t displacement;
+};
+
 /* Each reads no more than @size bytes. */
 
-/* For a branch with a TIP that is neither a near call nor a near return. */
-enum move_kind opcode_branch_kind(const uint8_t *bytes, size_t size);
+/* For an instruction that is known to be a branch. */
+struct branch opcode_read_branch(const uint8_t *bytes, size_t size, uint8_t mode);
 
-/* Of a near call in 32-bit or 64-bit code. 0 for anything else. */
-size_t opcode_call_length(const uint8_t *bytes, size_t size);
+bool opcode_loads_cr3(const uint8_t *bytes, size_t size, uint8_t mode);
 
 #endif /* FLOW_OPCODE_H */

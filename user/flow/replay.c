@@ -3,10 +3,10 @@
 
 #include <stdlib.h>
 
+#include "flow/opcode.h"
 #include "util/heap.h"
 #include "util/util.h"
 
-#define LONGEST_INSTRUCTION 15
 
 /* What a CPU's turn gives when it has to wait for the others. */
 #define YIELD 1

@@ -3,12 +3,12 @@
 
 #include <stdlib.h>
 
+#include "flow/opcode.h"
 #include "util/util.h"
 
 /* A stack that grows beyond this has lost its returns. */
 #define MOST_FRAMES (1u << 18)
 
-#define LONGEST_INSTRUCTION 15
 #define SYSCALL_BYTES	    2
 
 #define TAIL_CALL 1

@@ -3,120 +3,114 @@
 
 #include <stdlib.h>
 
-#include "capture/rtit.h"
 #include "flow/distill.h"
 #include "flow/memory.h"
-#include "flow/opcode.h"
 #include "util/util.h"
 
 /* As many returns as a CPU can compress. */
 #define RETURN_DEPTH 64
 
 /* Wrong code can hold a loop that needs no trace. No real code goes on so long without any. */
-#define MOST_IDLE_BLOCKS 20000
+#define MOST_IDLE_BLOCKS 2000
 
-#define CALL_BYTES 5
+#define HOT inline __attribute__((always_inline))
 
 /* What the steps of a walk give, besides 0 and a negative errno. */
 enum {
 	WALK_BLIND = 1, /* the flow has left the code that we have */
 	WALK_MISMATCH,
 	WALK_ENDED,
+	WALK_ON, /* nothing has happened */
 };
 
 struct walker {
 	const struct itinerary *itinerary;
 	struct walk_options options;
 	struct memory *memory;
+	struct view *view;
 	struct distillate run;
-	struct pt_block_decoder *decoder;
 	struct piece *piece;
 
 	const struct item *next; /* the first that is not used up, but for .bits */
-	uint64_t bits;
-	unsigned int bit_count;
+	uint64_t bits;		 /* the next is the highest, and a 1 follows the last */
+	bool compresses;
+	bool mismatched; /* a call may have gone unseen for that reason */
+
 	size_t stint;
+	uint64_t stint_end; /* before which the context holds, if .guest and .mode do */
 	bool guest;
 	uint8_t mode;
 
-	struct move *move; /* the open one */
-	struct place place;
-	enum move_kind branch; /* that has been taken, to a place that is not yet known */
-	bool must_move;
+	struct block *block; /* that is about to run */
+	struct move *move;   /* the open one */
 
 	/* The time since .time is shared among the moves from .undated on, by instructions. */
 	uint64_t time;
 	size_t undated;
 	uint32_t dated_instructions; /* of the first of them */
 
-	/* libipt forgets these calls when it starts again, but the CPU does not. */
+	/* The CPU's stack of return addresses. 0 stands for one in code that we lack. */
 	uint64_t calls[RETURN_DEPTH];
 	unsigned int call_top, call_count;
-	bool mismatched; /* since the run began, so a call may have gone unseen for that reason */
 };
 
-static void share_time(struct walker *walker, uint64_t length)
+#define NO_BITS (1ull << 63)
+
+static HOT void share_time(struct walker *walker, struct move *first, uint64_t length)
 {
-	struct move *first = walker->piece->moves.at + walker->undated;
 	int64_t passed = -(int64_t)walker->dated_instructions, all = passed;
 	double pace;
 
 	for (struct move *move = first; move <= walker->move; move++)
 		all += move->instructions;
-	pace = all ? (double)length / (double)all : 0;
+	pace = (double)(int64_t)(length & INT64_MAX) / (double)(all ?: 1);
 	for (struct move *move = first; move < walker->move; move++) {
+		double share;
+
 		passed += move->instructions;
-		move->end = walker->time + min_u64((uint64_t)(pace * (double)passed + 0.5), length);
+		share = pace * (double)passed + 0.5;
+		move->end = walker->time + (share < 0x1p62 ? min_u64((int64_t)share, length) : length);
 	}
-	walker->undated = walker->move - walker->piece->moves.at;
+	walker->undated = walker->piece->moves.count - 1;
 }
 
 /* Everything that is decoded so far ran before @item. */
-static inline void date(struct walker *walker, const struct item *item)
+static HOT void date(struct walker *walker, const struct item *item)
 {
+	struct move *first = walker->piece->moves.at + walker->undated;
 	uint64_t time = max_u64(item->time, walker->time);
 
-	if (walker->move != walker->piece->moves.at + walker->undated)
-		share_time(walker, item->flags & ITEM_WOKE ? 0 : time - walker->time);
+	if (walker->move != first)
+		share_time(walker, first, item->flags & ITEM_WOKE ? 0 : time - walker->time);
 	walker->dated_instructions = walker->move->instructions;
 	walker->move->end = walker->time = time;
 }
 
-static int begin_move(struct walker *walker, enum move_kind kind, uint64_t ip)
+static HOT int begin_move(struct walker *walker, enum move_kind kind, const struct block *block)
 {
-	const struct function *function = walker->place.function;
 	struct piece *piece = walker->piece;
-	bool at_entry = function->kind <= FUNCTION_SWITCH && ip == walker->place.start;
-	int err = list_append(&piece->moves, (struct move){ walker->time, function, ip,
-							    function_is_blind(function) ? 0 : ip, 0,
-							    kind, at_entry, walker->guest });
 
-	if (!err)
-		walker->move = &piece->moves.at[piece->moves.count - 1];
-	walker->branch = MOVE_ON;
-	walker->must_move = false;
-	return err;
+	if (array_reserve(&piece->moves.at, &piece->moves.capacity, piece->moves.count + 1))
+		return -ENOMEM;
+	walker->move = &piece->moves.at[piece->moves.count++];
+	*walker->move = (struct move){ walker->time, block->function, block->ip, 0, 0,
+				       kind, block->at_entry, walker->guest };
+	return block->exit == EXIT_BLIND ? WALK_BLIND : 0;
 }
 
 static int go_blind(struct walker *walker, const struct function *why, enum move_kind kind,
 		    uint64_t ip)
 {
-	walker->place = (struct place){ .function = why };
-	return begin_move(walker, kind, ip) ?: WALK_BLIND;
+	return begin_move(walker, kind, &(struct block){ .function = why, .ip = ip, .exit = EXIT_BLIND });
 }
 
-static inline bool is_here(const struct walker *walker, uint64_t ip)
+static HOT void push_call(struct walker *walker, uint64_t address)
 {
-	return ip - walker->place.start < walker->place.size;
-}
-
-static inline void push_call(struct walker *walker, uint64_t site)
-{
-	walker->calls[++walker->call_top % RETURN_DEPTH] = site;
+	walker->calls[++walker->call_top % RETURN_DEPTH] = address;
 	walker->call_count += walker->call_count < RETURN_DEPTH;
 }
 
-static inline uint64_t pop_call(struct walker *walker)
+static HOT uint64_t pop_call(struct walker *walker)
 {
 	if (!walker->call_count)
 		return 0;
@@ -124,231 +118,227 @@ static inline uint64_t pop_call(struct walker *walker)
 	return walker->calls[walker->call_top-- % RETURN_DEPTH];
 }
 
-/* The branch that was taken last has led to @ip. */
-static inline int arrive(struct walker *walker, uint64_t ip)
-{
-	enum move_kind kind = walker->branch;
-	int err;
-
-	if (likely(kind <= MOVE_INDIRECT_JUMP && is_here(walker, ip) && !walker->must_move)) {
-		walker->branch = MOVE_ON;
-		return 0;
-	}
-	if (kind == MOVE_CALL && ip != walker->move->last_ip + CALL_BYTES)
-		push_call(walker, walker->move->last_ip);
-	err = is_here(walker, ip) ? 0 : memory_find(walker->memory, ip, &walker->place);
-	err = err ?: begin_move(walker, kind, ip);
-	return err ?: walker->place.code ? 0 : WALK_BLIND;
-}
-
 /* A VM entry or exit can share its time with the packet before it. The NR bit settles that. */
-static void enter_context(struct walker *walker, const struct item *item)
+static void change_context(struct walker *walker, const struct item *item)
 {
 	const struct stint *stints = walker->piece->lane->stints.at;
 	size_t count = walker->piece->lane->stints.count, at = walker->stint;
-	bool guest = item->flags & ITEM_GUEST;
 
+	walker->guest = item->flags & ITEM_GUEST;
+	walker->mode = item->mode;
 	while (at + 1 < count && stints[at + 1].start <= item->time)
 		at++;
 	walker->stint = at;
-	if (at && stints[at].owner->who.where == (guest ? WHERE_HOST : WHERE_GUEST))
+	walker->stint_end = at + 1 < count ? stints[at + 1].start : UINT64_MAX;
+	if (at && stints[at].owner->who.where == (walker->guest ? WHERE_HOST : WHERE_GUEST))
 		at--;
-	walker->guest = guest;
-	walker->mode = item->mode;
-	if (memory_enter(walker->memory, &stints[at].owner->who, item->time)) {
-		pt_blk_set_image(walker->decoder, memory_image(walker->memory));
-		walker->place.size = 0;
-	}
+	memory_enter(walker->memory, &stints[at].owner->who, item->time, item->mode);
 }
 
-/* Uses up the packets that libipt has read to end a block. Returns whether a TIP was among them. */
-static inline bool catch_up(struct walker *walker)
+static HOT void enter_context(struct walker *walker, const struct item *item)
 {
-	bool has_tip = false;
-	uint64_t offset = 0;
-
-	pt_blk_get_offset(walker->decoder, &offset);
-	for (; walker->next->at < offset && walker->next->kind <= ITEM_TIP; walker->next++) {
-		const struct item *item = walker->next;
-
-		if (unlikely(item->flags & ITEM_NEW_MODE) && item->at + MODE_BYTES >= offset)
-			break;
-		if (item->kind == ITEM_SYNC)
-			continue;
-		date(walker, item);
-		if (item->kind == ITEM_TNT) {
-			walker->bits = item->value;
-			walker->bit_count = item->count;
-		} else {
-			has_tip = true;
-		}
-	}
-	return has_tip;
+	if (unlikely(item->time >= walker->stint_end || item->time > walker->view->until ||
+		     (item->flags & ITEM_GUEST) != walker->guest || item->mode != walker->mode))
+		change_context(walker, item);
 }
 
-static enum move_kind kind_of_branch(const struct walker *walker, uint64_t ip)
+/* A region that is new to the view is looked up for the present, not for the last change. */
+static int find_anew(struct walker *walker, uint64_t ip)
 {
-	uint64_t offset = ip - walker->place.start;
-
-	return opcode_branch_kind(walker->place.code + offset, walker->place.code_bytes - offset);
+	change_context(walker, &(struct item){ walker->time, .flags = walker->guest, .mode = walker->mode });
+	return memory_find(walker->memory, ip, &walker->block);
 }
 
-/* For a return, *@ret_site becomes the call that it goes back to if it is compressed, or 0. */
-static inline int take_block(struct walker *walker, const struct pt_block *block,
-			     uint64_t *ret_site)
+static HOT int find(struct walker *walker, uint64_t ip)
 {
-	int err = arrive(walker, block->ip);
-	bool has_tip;
+	walker->block = view_find(walker->view, ip);
+	return likely(walker->block) ? 0 : find_anew(walker, ip);
+}
 
-	if (unlikely(err))
-		return err;
-	walker->move->instructions += block->ninsn;
-	walker->must_move = walker->move->instructions > INT32_MAX;
-	if (unlikely(!is_here(walker, block->end_ip)) && (err = arrive(walker, block->end_ip)))
-		return err;
-	walker->move->last_ip = block->end_ip;
-	has_tip = catch_up(walker);
-
-	switch (block->iclass) {
-	case ptic_cond_jump:
-		if (walker->bit_count && walker->bits >> --walker->bit_count & 1)
-			walker->branch = MOVE_JUMP;
-		break;
-	case ptic_call:
-		walker->branch = MOVE_CALL;
-		break;
-	case ptic_return:
-		walker->branch = MOVE_RETURN;
-		walker->bit_count -= walker->bit_count && !has_tip;
-		*ret_site = pop_call(walker);
-		break;
-	default:
-		if (has_tip)
-			walker->branch = kind_of_branch(walker, block->end_ip);
-		else if (block->iclass == ptic_jump)
-			walker->branch = MOVE_JUMP;
-	}
-	walker->must_move |= walker->options.every_branch && walker->branch;
-	if (!has_tip)
+/* A branch of @kind, at @from, has led to the walker's block. */
+static HOT int arrive(struct walker *walker, enum move_kind kind, uint64_t from)
+{
+	if (likely(kind <= MOVE_INDIRECT_JUMP && walker->block->function == walker->move->function &&
+		   !(walker->options.every_branch && kind)))
 		return 0;
-	enter_context(walker, walker->next - 1);
-	return arrive(walker, walker->next[-1].value);
+	walker->move->last_ip = from;
+	return begin_move(walker, kind, walker->block);
+}
+
+static HOT int take_direct(struct walker *walker, struct block *from, bool taken)
+{
+	walker->block = from->links[taken];
+	if (unlikely(!walker->block)) {
+		int err = find(walker, taken ? from->target : from->next_ip);
+
+		if (err)
+			return err;
+		if (walker->block->exit != EXIT_BLIND && walker->block->section == from->section)
+			from->links[taken] = walker->block;
+	}
+	return arrive(walker, taken ? from->kind : MOVE_ON, from->last_ip);
+}
+
+static HOT int take_tip(struct walker *walker, enum move_kind kind, uint64_t from)
+{
+	const struct item *item = walker->next++;
+
+	date(walker, item);
+	enter_context(walker, item);
+	return find(walker, item->value) ?: arrive(walker, kind, from);
+}
+
+static HOT const struct item *peek(struct walker *walker)
+{
+	while (unlikely(walker->next->kind == ITEM_SYNC))
+		walker->next++;
+	return walker->next;
+}
+
+/* Returns whether there is a TNT bit to be had. */
+static HOT bool has_bit(struct walker *walker)
+{
+	const struct item *item = walker->next;
+
+	if (walker->bits != NO_BITS)
+		return true;
+	if (item->kind != ITEM_TNT)
+		return false;
+	walker->bits = item->value;
+	walker->next++;
+	date(walker, item);
+	return true;
+}
+
+static HOT bool take_bit(struct walker *walker)
+{
+	bool bit = walker->bits >> 63;
+
+	walker->bits <<= 1;
+	return bit;
+}
+
+/* A CPU may hold a TIP back until the TNT packet that it is filling is full. */
+static HOT int take_indirect(struct walker *walker, const struct block *from)
+{
+	if (unlikely(walker->next->kind == ITEM_TNT && walker->next[1].kind == ITEM_TIP))
+		has_bit(walker);
+	if (unlikely(walker->next->kind != ITEM_TIP))
+		return WALK_MISMATCH;
+	if (from->kind == MOVE_CALL)
+		push_call(walker, from->next_ip);
+	return take_tip(walker, from->kind, from->last_ip);
+}
+
+/* Every return pops the CPU's stack, compressed or not. */
+static HOT int take_return(struct walker *walker, const struct block *from)
+{
+	uint64_t address = pop_call(walker);
+
+	if (!walker->compresses || !has_bit(walker))
+		return take_indirect(walker, from);
+	if (unlikely(!take_bit(walker)))
+		return WALK_MISMATCH;
+	if (likely(address))
+		return find(walker, address) ?: arrive(walker, MOVE_RETURN, from->last_ip);
+	walker->move->last_ip = from->last_ip;
+	return go_blind(walker, walker->mismatched ? &function_mismatch : &function_no_image,
+			MOVE_RETURN, from->last_ip);
 }
 
 /* Without a target, the code is of the privilege that is not traced; or the trace has paused. */
-static int leave_trace(struct walker *walker, const struct item *item, bool interrupted)
+static int leave_trace(struct walker *walker, const struct item *item, enum move_kind kind)
 {
-	bool user = !interrupted && !(walker->piece->lane->setup.rtit_ctl & RTIT_USER);
-	uint64_t ip = item->value ?: user ? 0 : UINT64_MAX;
-	enum move_kind kind = !interrupted && item->value ? walker->branch : MOVE_INTERRUPT;
+	bool user = kind != MOVE_INTERRUPT && !(walker->piece->lane->setup.rtit_ctl & RTIT_USER);
 
-	walker->call_count = 0;
-	return go_blind(walker, &function_untraced, kind, ip);
+	return go_blind(walker, &function_untraced, item->value ? kind : MOVE_INTERRUPT,
+			item->value ?: user ? 0 : UINT64_MAX);
 }
 
-/* Takes an interruption, or the end of tracing. libipt has come to the place where it happens. */
-static int take_event(struct walker *walker, const struct pt_event *event)
+static int take_interruption(struct walker *walker, unsigned int instructions)
 {
-	const struct item *item;
-	int err;
+	const struct item *fup = walker->next;
 
-	if (event->type != ptev_async_branch && event->type != ptev_async_disabled &&
-	    event->type != ptev_disabled)
-		return 0;
-	while (walker->next->kind == ITEM_SYNC)
-		walker->next++;
-	item = walker->next;
-	if (item->kind != (event->type == ptev_disabled ? ITEM_PGD : ITEM_FUP))
+	walker->move->instructions += instructions;
+	walker->move->last_ip = fup->value;
+	date(walker, fup);
+	if (fup[1].kind != ITEM_TIP && fup[1].kind != ITEM_PGD)
 		return WALK_MISMATCH;
-	if (item->kind == ITEM_PGD) {
-		date(walker, walker->next++);
-		return leave_trace(walker, item, false);
-	}
-
-	err = arrive(walker, item->value);
-	if (err)
-		return err;
-	walker->move->last_ip = item->value;
-	date(walker, item);
-	if (item[1].kind != ITEM_TIP && item[1].kind != ITEM_PGD)
-		return WALK_MISMATCH;
-	walker->next += 2;
-	if (item->flags & ITEM_CUT)
+	if (fup->flags & ITEM_CUT)
 		return WALK_ENDED;
-	if (item[1].kind == ITEM_PGD)
-		return leave_trace(walker, &item[1], true);
-	enter_context(walker, &item[1]);
-	walker->branch = item->flags & ITEM_ABORTED ? MOVE_INDIRECT_JUMP : MOVE_INTERRUPT;
-	return arrive(walker, item[1].value);
+	walker->next++;
+	if (fup[1].kind == ITEM_PGD)
+		return leave_trace(walker, walker->next++, MOVE_INTERRUPT);
+	return take_tip(walker, fup->flags & ITEM_ABORTED ? MOVE_INDIRECT_JUMP : MOVE_INTERRUPT,
+			fup->value);
 }
 
-static int restart(struct walker *walker, uint64_t ip)
+static bool ends_trace(const struct block *block, const struct item *pgd)
 {
-	return pt_blk_sync_set(walker->decoder,
-			       distill_restart(&walker->run, walker->next, ip, walker->mode,
-					       walker->bits, walker->bit_count));
+	if (block->exit == EXIT_DIRECT)
+		return pgd->value && block->target == pgd->value;
+	return block->exit == EXIT_CR3 ? !pgd->value : block->exit != EXIT_BROKEN;
 }
 
-/* A return whose call came before libipt's last start. Gives libipt's status in *@ret_status. */
-static int return_unaided(struct walker *walker, uint64_t site, int *ret_status)
+/* Takes a packet that is no branch's own, if it falls in the next block. Else gives WALK_ON. */
+static int take_event(struct walker *walker)
 {
-	struct place place = {};
-	size_t length = 0;
-	int err = site ? memory_find(walker->memory, site, &place) : 0;
+	const struct item *item = peek(walker);
+	const struct block *block = walker->block;
+	int count;
 
-	if (err)
-		return err;
-	if (place.code)
-		length = opcode_call_length(place.code + (site - place.start),
-					    place.code_bytes - (site - place.start));
-	if (!length)
-		return go_blind(walker,
-				walker->mismatched ? &function_mismatch : &function_no_image,
-				MOVE_RETURN, walker->move->last_ip);
-	*ret_status = restart(walker, site + length);
-	return 0;
+	if (item->kind == ITEM_END)
+		return WALK_ENDED;
+	if (item->kind == ITEM_FUP && item->value - block->ip <= block->last_ip - block->ip) {
+		count = memory_count_before(walker->memory, block, item->value);
+		if (count >= 0)
+			return take_interruption(walker, count);
+	}
+	if (item->kind != ITEM_PGD || !ends_trace(block, item))
+		return WALK_ON;
+	walker->move->instructions += block->instructions;
+	walker->move->last_ip = block->last_ip;
+	date(walker, walker->next++);
+	return leave_trace(walker, item, block->kind);
 }
 
-/* Decodes from @ip on for as long as the code and the trace agree. */
-static int follow(struct walker *walker, uint64_t ip)
+/* Decodes from the walker's block on, for as long as the code and the trace agree. */
+static int follow(struct walker *walker)
 {
-	const struct item *progress = walker->next;
-	int status = restart(walker, ip), err = 0;
 	unsigned int idle = 0;
+	int err = 0;
 
-	while (!err && status >= 0) {
-		struct pt_event event;
-		struct pt_block block;
-		uint64_t site = 0;
+	while (likely(!err)) {
+		struct block *block = walker->block;
 
-		idle = progress == walker->next ? idle + 1 : 0;
-		progress = walker->next;
-		if (unlikely(idle > MOST_IDLE_BLOCKS))
-			return WALK_MISMATCH;
-		if (unlikely(status & pts_event_pending)) {
-			status = pt_blk_event(walker->decoder, &event, sizeof(event));
-			err = status < 0 ? 0 : take_event(walker, &event);
-			continue;
+		if (unlikely(walker->next->kind > ITEM_TIP) && walker->bits == NO_BITS) {
+			err = take_event(walker);
+			if (err != WALK_ON) {
+				idle = 0;
+				continue;
+			}
 		}
-		if (unlikely(walker->next->kind == ITEM_END && !walker->bit_count))
-			return WALK_ENDED;
+		if (unlikely(walker->move->instructions > INT32_MAX) && begin_move(walker, MOVE_ON, block))
+			return -ENOMEM;
+		walker->move->instructions += block->instructions;
 
-		status = pt_blk_next(walker->decoder, &block, sizeof(block));
-		if (likely(block.ninsn))
-			err = take_block(walker, &block, &site);
-		if (likely(status >= 0) || err)
-			continue;
-		if (status == -pte_retstack_empty) {
-			err = return_unaided(walker, site, &status);
-		} else if (status == -pte_nomap && block.ninsn) {
-			status = 0;
-		} else if (status == -pte_nomap && !is_here(walker, block.ip)) {
-			/* Arriving loads the code, if there is any. */
-			err = arrive(walker, block.ip);
-			status = 0;
+		if (block->exit == EXIT_CONDITIONAL) {
+			idle = 0;
+			err = has_bit(walker) ? take_direct(walker, block, take_bit(walker)) : WALK_MISMATCH;
+		} else if (block->exit == EXIT_DIRECT || block->exit == EXIT_CR3) {
+			/* A call to the next instruction only reads the IP, and the CPU knows that. */
+			if (block->kind == MOVE_CALL && block->target != block->next_ip)
+				push_call(walker, block->next_ip);
+			err = ++idle > MOST_IDLE_BLOCKS ? WALK_MISMATCH : take_direct(walker, block, true);
+		} else if (block->exit == EXIT_RETURN) {
+			idle = 0;
+			err = take_return(walker, block);
+		} else {
+			idle = 0;
+			err = block->exit == EXIT_INDIRECT ? take_indirect(walker, block) : WALK_MISMATCH;
 		}
 	}
-	return err ?: status == -pte_eos ? WALK_ENDED : WALK_MISMATCH;
+	return err;
 }
 
 /* Begins a move at the address that @item states, unless that is in the same blind function. */
@@ -358,30 +348,29 @@ static int emerge(struct walker *walker, const struct item *item, enum move_kind
 	int err;
 
 	enter_context(walker, item);
-	err = memory_find(walker->memory, item->value, &walker->place);
-	walker->mismatched &= from.function->kind != FUNCTION_NO_IMAGE;
-	if (err || (kind != MOVE_INTERRUPT && walker->place.function == from.function &&
-		    walker->guest == from.guest))
+	err = find(walker, item->value);
+	if (err)
 		return err;
-	err = begin_move(walker, kind, item->value);
+	walker->mismatched &= from.function->kind != FUNCTION_NO_IMAGE;
+	if (kind != MOVE_INTERRUPT && walker->block->function == from.function &&
+	    walker->guest == from.guest)
+		return WALK_BLIND;
 
 	/* A function that unknown code has called will return there. */
-	if (!err && walker->move->at_entry && kind != MOVE_INTERRUPT &&
-	    walker->guest == from.guest &&
+	if (walker->block->at_entry && kind != MOVE_INTERRUPT && walker->guest == from.guest &&
 	    is_kernel_address(item->value) == is_kernel_address(from.first_ip))
 		push_call(walker, 0);
-	return err;
+	return begin_move(walker, kind, walker->block);
 }
 
 /* Blind, we go from one stated address to the next, until one is in code that we have. */
 static int grope(struct walker *walker)
 {
-	bool compresses = !(walker->piece->lane->setup.rtit_ctl & RTIT_DIS_RETC);
-	enum move_kind kind = walker->bit_count && compresses ? MOVE_STRAY : MOVE_EMERGE;
-	int err = 0;
+	enum move_kind kind = walker->bits != NO_BITS && walker->compresses ? MOVE_STRAY : MOVE_EMERGE;
+	int state = WALK_BLIND;
 
-	walker->bit_count = 0;
-	while (err >= 0 && !walker->place.code) {
+	walker->bits = NO_BITS;
+	while (state == WALK_BLIND) {
 		const struct item *item = walker->next;
 		bool interrupted = item > walker->run.items.at && item[-1].kind == ITEM_FUP;
 
@@ -389,44 +378,41 @@ static int grope(struct walker *walker)
 			return WALK_ENDED;
 		walker->next++;
 		if (item->kind == ITEM_TNT) {
-			kind = compresses ? MOVE_STRAY : kind;
+			kind = walker->compresses ? MOVE_STRAY : kind;
 			continue;
 		}
 		date(walker, item);
-		walker->branch = MOVE_EMERGE;
 		if (item->kind == ITEM_FUP)
 			walker->move->last_ip = item->value;
 		else if (item->kind == ITEM_PGD)
-			err = leave_trace(walker, item, interrupted);
+			state = leave_trace(walker, item, interrupted ? MOVE_INTERRUPT : MOVE_EMERGE);
 		else
-			err = emerge(walker, item, interrupted ? MOVE_INTERRUPT : kind);
+			state = emerge(walker, item, interrupted ? MOVE_INTERRUPT : kind);
 	}
-	walker->branch = MOVE_ON;
-	return err;
+	return state;
 }
 
 /* The first move goes on with what the piece before was doing. */
 static int begin_run(struct walker *walker, uint64_t time)
 {
 	const struct item *item = walker->run.items.at;
+	uint64_t ctl = walker->piece->lane->setup.rtit_ctl;
 	struct item start = *item;
-	int err;
 
 	walker->next = item;
+	walker->bits = NO_BITS;
+	walker->compresses = !(ctl & RTIT_DIS_RETC);
 	walker->mismatched = false;
 	walker->time = start.time = time;
 	walker->undated = walker->piece->moves.count;
-	walker->dated_instructions = walker->bit_count = walker->call_count = 0;
+	walker->dated_instructions = walker->call_count = 0;
 	walker->stint = lane_stint_at(walker->piece->lane, time);
-	enter_context(walker, &start);
-	pt_blk_set_image(walker->decoder, memory_image(walker->memory));
+	memory_trim(walker->memory);
+	change_context(walker, &start);
 	if (item->kind != ITEM_SYNC)
-		return go_blind(walker, &function_untraced, MOVE_ON,
-				walker->piece->lane->setup.rtit_ctl & RTIT_USER ? UINT64_MAX : 0);
+		return go_blind(walker, &function_untraced, MOVE_ON, ctl & RTIT_USER ? UINT64_MAX : 0);
 	walker->next++;
-	err = memory_find(walker->memory, item->value, &walker->place) ?:
-		      begin_move(walker, MOVE_ON, item->value);
-	return err ?: walker->place.code ? 0 : WALK_BLIND;
+	return find(walker, item->value) ?: begin_move(walker, MOVE_ON, walker->block);
 }
 
 static int walk_run(struct walker *walker, uint64_t time)
@@ -438,36 +424,15 @@ static int walk_run(struct walker *walker, uint64_t time)
 			walker->piece->mismatches++;
 			walker->mismatched = true;
 			walker->call_count = 0;
-			state = go_blind(walker, &function_mismatch, MOVE_ON,
-					 walker->move->first_ip);
-		} else if (state == WALK_BLIND) {
-			state = grope(walker);
+			state = go_blind(walker, &function_mismatch, MOVE_ON, walker->move->first_ip);
 		} else {
-			state = follow(walker, walker->move->first_ip);
+			state = state == WALK_BLIND ? grope(walker) : follow(walker);
 		}
 	}
 	if (state < 0)
 		return state;
 	date(walker, &walker->run.items.at[walker->run.items.count - 1]);
 	return 0;
-}
-
-static int decode_run(struct walker *walker, uint64_t time)
-{
-	struct pt_config config;
-	int err;
-
-	pt_config_init(&config);
-	config.begin = walker->run.bytes;
-	config.end = config.begin + walker->run.size;
-	config.flags.variant.block.end_on_call = 1;
-	config.flags.variant.block.end_on_jump = 1;
-	walker->decoder = pt_blk_alloc_decoder(&config);
-	if (!walker->decoder)
-		return -ENOMEM;
-	err = walk_run(walker, time);
-	pt_blk_free_decoder(walker->decoder);
-	return err;
 }
 
 void walker_walk(struct walker *walker, struct piece *piece)
@@ -479,7 +444,7 @@ void walker_walk(struct walker *walker, struct piece *piece)
 	walker->piece = piece;
 	while (!err && at < piece->last) {
 		err = distill(&walker->run, walker->itinerary, piece->lane, at, piece->last) ?:
-			      decode_run(walker, points[at].time);
+			      walk_run(walker, points[at].time);
 		if (err || walker->run.whole)
 			break;
 		for (at = walker->run.reached; at < piece->last && !points[at].is_psb;)
@@ -502,10 +467,12 @@ struct walker *walker_new(const struct itinerary *itinerary, const struct walk_o
 	walker->itinerary = itinerary;
 	walker->options = *options;
 	walker->memory = memory_new(itinerary->atlas);
-	if (walker->memory)
-		return walker;
-	free(walker);
-	return NULL;
+	if (!walker->memory) {
+		free(walker);
+		return NULL;
+	}
+	walker->view = memory_view(walker->memory);
+	return walker;
 }
 
 void walker_free(struct walker *walker)

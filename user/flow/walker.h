@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Follows a piece of one CPU's trace through the code, with libipt's block decoder. It knows no
- * stacks, so pieces can be walked in any order, each thread with a walker of its own.
+ * Follows a piece of one CPU's trace through the code. It knows no stacks,
+ * so pieces can be walked in any order, each thread with a walker of its own.
  */
 #ifndef FLOW_WALKER_H
 #define FLOW_WALKER_H

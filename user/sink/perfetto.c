@@ -11,6 +11,11 @@
 
 #define OUR_SEQUENCE 1
 
+/* A packet holds one name or one event's arguments, and a few numbers of up to 11 bytes each. */
+_Static_assert(TEXT_CLEAN_BYTES(LABEL_BYTES) + 16 * 11 <= MESSAGE_BYTES &&
+		       (3 * PERFETTO_MOST_ARGS + 16) * 11 <= MESSAGE_BYTES,
+	       "every message must fit");
+
 /* Field numbers and values from Perfetto's perfetto_trace.proto. */
 enum {
 	TRACE_PACKET = 1

@@ -3,7 +3,6 @@
 #ifndef SINK_PROTOBUF_H
 #define SINK_PROTOBUF_H
 
-#include <assert.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -17,7 +16,6 @@ struct message {
 
 static inline void message_varint(struct message *message, uint64_t value)
 {
-	assert(message->size + 10 <= MESSAGE_BYTES);
 	for (; value > 127; value >>= 7)
 		message->bytes[message->size++] = value | 128;
 	message->bytes[message->size++] = value;
@@ -34,7 +32,6 @@ static inline void message_bytes(struct message *message, unsigned int field, co
 {
 	message_varint(message, field << 3 | 2);
 	message_varint(message, size);
-	assert(message->size + size <= MESSAGE_BYTES);
 	memcpy(message->bytes + message->size, bytes, size);
 	message->size += size;
 }

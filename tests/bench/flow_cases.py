@@ -1,0 +1,77 @@
+# SPDX-License-Identifier: MIT
+"""`report --by function` on one thread, against perf and libipt, on a trace from the rig.
+
+The trace is of user mode alone, so that all three have all of its code.
+"""
+import functools
+import re
+import shutil
+import subprocess
+from types import SimpleNamespace
+
+from bench.measure import PROGRAMS, PTWHO, Case, Result, Skip, cpu_seconds
+from harness import BUILD, ptwho, ptwho_json
+from rig import rig
+
+PROGRAM = BUILD / "rig/bin/branchy"
+SCRIPT = """
+modprobe ptwho
+taskset 1 ptwho record --mode branches --user-only --cpus 1 --ring-size 64M --strict \\
+    -o out/trace.ptwho -- taskset 2 branchy 10000
+"""
+
+
+@functools.cache
+def inputs(bench):
+    if bench.size < 16 << 20:
+        raise Skip("the rig is left out of runs under 16 MiB")
+    folder = rig.run(SCRIPT, bench.folder).out
+    files = SimpleNamespace(capture=folder / "trace.ptwho", perf=folder / "perf.data",
+                            raw=folder / "raw.pt", root=folder / "root")
+    ptwho("export", "--format", "perf", "-o", files.perf, files.capture)
+    ptwho("export", "--format", "raw", "-o", files.raw, files.capture)
+    (files.root / "usr/bin").mkdir(parents=True)
+    shutil.copy(PROGRAM, files.root / "usr/bin")
+    files.instructions = ptwho_json("report", "--by", "function", files.capture)["instructions"]
+    return files
+
+
+def against(bench, name, seconds):
+    files = inputs(bench)
+    rounds = [(seconds(), cpu_seconds(PTWHO, "report", "--by", "function", "--threads", 1,
+                                      files.capture)) for _ in range(bench.rounds)]
+    theirs, ours = map(min, zip(*rounds))
+    millions = files.instructions / 1e6
+    return Result(theirs / ours, f"{millions / ours:4.0f} M instr./s, {name} {millions / theirs:.0f}")
+
+
+def perf_report(itrace):
+    def run(bench):
+        files = inputs(bench)
+        command = ["perf", "report", "--stdio", "-f", "-i", files.perf, "--symfs", files.root,
+                   f"--itrace={itrace}"]
+        text = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+        assert re.search(r"--+.*qsort", text), "perf drew no call graph"
+        return against(bench, "perf", lambda: cpu_seconds(*command))
+
+    return run
+
+
+def libipt_blocks(bench):
+    files = inputs(bench)
+    offset, address, size = re.search(r"LOAD +(\w+) (\w+) \w+ (\w+) \w+ R E", subprocess.check_output(
+        ["readelf", "-lW", PROGRAM], text=True)).groups()
+
+    def seconds():
+        spent, found = subprocess.check_output(
+            [PROGRAMS / "blocks", files.raw, PROGRAM, offset, size, address]).split()
+        assert abs(int(found) - files.instructions) < files.instructions / 100, found
+        return float(spent)
+
+    return against(bench, "libipt", seconds)
+
+
+# 100 us is perf's own default. At 1 us it still sees far less than every call.
+CASES = [Case("function/perf", perf_report("i100usg"), 5, "x perf", input="flow"),
+         Case("function/perf-1us", perf_report("i1usg"), None, "x perf", input="flow"),
+         Case("function/libipt", libipt_blocks, input="flow")]

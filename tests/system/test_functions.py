@@ -1,0 +1,191 @@
+# SPDX-License-Identifier: MIT
+"""The instruction flow of made captures, where every count is known. The rig has the real ones."""
+import json
+import struct
+import subprocess
+
+import pytest
+
+import made
+import made_flow
+import made_guests
+from folded import folded, stacks_of
+from harness import BUILD, ROOT, ptwho, ptwho_json, ptwho_lines
+
+ROUNDS = 10
+STACKS = {"[incomplete];main" + rest
+          for rest in ("", ";outer", ";outer;thunk", ";outer;leaf", ";leaf")}
+CONTEXT_CAPTURE = ROOT / "tests/data/format-1.ptwho"
+
+
+@pytest.fixture(scope="module")
+def program(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("root") / "bin"
+    folder.mkdir()
+    return made_flow.Program(folder / "program")
+
+
+def file_of(program, **options):
+    return made.pack(made_flow.capture(program, ROUNDS, **options))
+
+
+def decoded(stacks):
+    return {stack for stack in stacks if not stack.endswith("[untraced]")}
+
+
+def functions(data, *options):
+    report = ptwho_json("report", "--by", "function", *options, "-", stdin=data)
+    return report, {row["function"]: row for row in report["rows"]}
+
+
+def test_counts_with_returns_compressed_across_a_thunk(program):
+    report, rows = functions(file_of(program))
+    assert {name: (rows[name]["instructions"], rows[name]["calls"], rows[name]["tail_calls"])
+            for name in program.starts} == {
+        "main": (3 * ROUNDS, 0, 0), "outer": (2 * ROUNDS, ROUNDS, 0),
+        "thunk": (3 * ROUNDS, ROUNDS, 0), "leaf": (4 * ROUNDS, 2 * ROUNDS, ROUNDS)}
+    assert report["mismatches"] == 0
+    assert sum(rows[name]["self"] for name in program.starts) == pytest.approx(
+        ROUNDS * made_flow.ROUND_NS, rel=0.02)
+    assert decoded(stacks_of(folded("-", stdin=file_of(program)), "job")) == STACKS
+
+
+def test_names_stay_text(program):
+    data = file_of(program, binary=program.binary(lambda name: name.encode() + b';\x1b[2J\n"\xff'))
+    for command in (["report", "--by", "function"], ["events", "--sample-period", "100ns"],
+                    ["export", "--format", "folded", "-o", "-"]):
+        assert "\x1b" not in ptwho(*command, "-", stdin=data).stdout
+    assert max(stack.count(";") for stack in decoded(folded("-", stdin=data))) == 4
+    assert any(name.startswith('leaf;\x1b[2J\n"') for name in functions(data)[1])
+
+
+@pytest.mark.parametrize("offset, value", [(32, 21), (60, 1 << 30), (64, 0), (68, 1 << 31),
+                                           (72, 1 << 20), (76, 1 << 20), (80, 1 << 20)])
+def test_unsound_code_is_no_image(program, offset, value):
+    binary = bytearray(program.binary())
+    struct.pack_into("<I", binary, offset, value)
+    report, rows = functions(file_of(program, binary=bytes(binary)))
+    assert report["instructions"] == 0 and rows["[no image]"]["file"] == "/bin/program"
+
+
+def test_code_that_lost_a_part_is_no_image(program):
+    records = made_flow.capture(program)
+    del records[-3]
+    assert functions(made.pack(records))[0]["instructions"] == 0
+
+
+def test_a_root_serves_only_with_the_same_build_id(program, tmp_path):
+    data = file_of(program, binary=b"")
+    assert functions(data, "--root", program.path.parents[1])[0]["instructions"] == 12 * ROUNDS
+    (tmp_path / "bin").mkdir()
+    made_flow.Program(tmp_path / "bin/program", bytes(20))
+    assert functions(data, "--root", tmp_path)[0]["instructions"] == 0
+
+
+def test_a_link_does_not_lead_out_of_a_root(program, tmp_path):
+    (tmp_path / "bin").symlink_to(program.path.parent)
+    assert functions(file_of(program, binary=b""), "--root", tmp_path)[0]["instructions"] == 0
+
+
+def test_wrong_code_is_counted_and_ends(program):
+    """A jump to itself would need no trace at all."""
+    binary = program.binary().replace(program.code, b"\xeb\xfe" + program.code[2:])
+    report, rows = functions(file_of(program, binary=binary))
+    assert report["mismatches"] >= 1 and "[mismatch]" in rows
+
+
+@pytest.fixture(scope="module")
+def guests(program, tmp_path_factory):
+    """Two VMs run the program in a forked process. Each agent's file tells of the mapping."""
+    threads = made.Thread(50, "vmm", 0x5000), made.Thread(60, "vmm", 0x6000)
+    host, options, time = made_flow.start(threads[0]), [], 1000
+    for thread, name in zip(threads, ("web01", "db01")):
+        vm = made_guests.Vm(host, thread, name)
+        host.run(time, thread)
+        host.enter(time + 100, vm.vmcs, 0x30000)
+        time = program.run(host, time + 200, ROUNDS) + 200
+        host.load(time - 100, thread.root)
+        table = tmp_path_factory.mktemp(name) / "names"
+        table.write_bytes(made_guests.GREETING + b"".join(
+            made_guests.message(kind, vm.tsc(10), payload) for kind, payload in [
+                (2, made_guests.space(0x20000, 7, "parent")), (4, bytes(8) + program.image(7)),
+                (5, struct.pack("<QQQQQiI", 0, 0x20000, 7, 0x30000, 8, 8, 0)),
+                (2, made_guests.space(0x30000, 8, "child"))]) + made_guests.clock_message(vm.tsc(10**6)))
+        options += ["--guest-table", f"{name}={table}"]
+    return host.finish(time), options
+
+
+def test_a_guests_process_is_decoded_from_its_root_by_the_agents_mappings(program, guests):
+    data, tables = guests
+    lines = folded("-", *tables, "--guest-root", f"db01={program.path.parents[1]}", stdin=data)
+    assert decoded(stacks_of(lines, "db01;child")) == STACKS
+    assert {stack.rpartition(";")[2] for stack in decoded(stacks_of(lines, "web01;child"))} == {
+        "[no image]"}
+
+
+def test_the_agents_mappings_are_events(guests):
+    data, tables = guests
+    events = ptwho_lines("events", "--providers", "guest", "--vm", "db01", *tables, "-", stdin=data)
+    fields = {event["name"]: event["fields"] for event in events}
+    assert (fields["image"]["path"], fields["image"]["vm_id"]) == ("/bin/program", 60)
+    assert fields["inherit"] == {"vm_id": 60, "space": 8, "parent_space": 7}
+
+
+LIBRARY_USER = r"""
+#include <stdio.h>
+#include <ptwho/event.h>
+
+static struct ptwho_event *kept[1000];
+static int count;
+
+static int keep(void *user, const struct ptwho_event *event)
+{
+	return event->stack ? ptwho_event_copy(event, &kept[count++]) : 0;
+}
+
+int main(void)
+{
+	struct ptwho_read_options options = { sizeof(options), .sample_period = 100 };
+	struct ptwho_reader *reader;
+	int err = ptwho_reader_open_fd(0, &options, &reader);
+
+	err = err ?: ptwho_reader_on_event(reader, keep, NULL) ?: ptwho_reader_run(reader);
+	ptwho_reader_close(reader);
+	for (int i = 0; i < count; i++)
+		printf("[%lu, \"%s\"]\n", kept[i]->time, kept[i]->stack->symbols[0]);
+	return -err;
+}
+"""
+
+
+def test_the_library_gives_the_commands_samples(program, tmp_path):
+    subprocess.run(["cc", "-xc", "-", f"-I{ROOT}/include", f"-L{BUILD}", f"-Wl,-rpath,{BUILD}",
+                    "-lptwho", "-o", tmp_path / "user"], input=LIBRARY_USER.encode(), check=True)
+    output = subprocess.check_output([tmp_path / "user"], input=file_of(program))
+    samples = [[event["time"], event["symbols"][0]] for event in ptwho_lines(
+        "events", "--sample-period", "100ns", "-", stdin=file_of(program)) if event["name"] == "sample"]
+    assert [json.loads(line) for line in output.splitlines()] == samples and len(samples) == 102
+    refused = subprocess.run([tmp_path / "user"], input=CONTEXT_CAPTURE.read_bytes())
+    assert refused.returncode == 42  # ENOMSG
+
+
+def test_too_many_samples_are_refused(program):
+    host = made_flow.start(made.Thread(40, "job", 0x5000))
+    host.put(10**9, made_flow.ip_packet(0x11, made_flow.LOADED))
+    done = ptwho("events", "--sample-period", "1ns", "-", stdin=host.finish(2 * 10**9), status=1)
+    assert "choose a longer --sample-period" in done.stderr
+
+
+@pytest.mark.parametrize("command", ["report --by function", "export --format folded -o -",
+                                     "events --sample-period 1ms"])
+def test_a_context_capture_is_refused_with_the_remedy(command):
+    assert "--mode branches" in ptwho(*command.split(), CONTEXT_CAPTURE, status=1).stderr
+
+
+@pytest.mark.parametrize("option, path, cause", [
+    ("--guest-kernel", "/nowhere", "No such file"), ("--guest-kernel", __file__, "no whole x86 ELF"),
+    ("--kernel", ROOT / "docs", "needs kcore and kallsyms"), ("--kernel", "/dev/zero", "no whole"),
+    ("--guest-root", __file__, "Not a directory"), ("--debug-dir", "/nowhere", "No such file")])
+def test_a_wrong_path_is_explained(program, option, path, cause):
+    done = ptwho("report", "--by", "function", option, path, "-", stdin=file_of(program), status=1)
+    assert option in done.stderr and cause in done.stderr

@@ -1,0 +1,53 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Blocks: instructions of one function that run in a row, up to a branch.
+ *
+ * libipt's block decoder reads each once, from a trace of a few bytes that begins there. A walk of
+ * the real trace then only follows pointers, which is several times as fast as libipt's own.
+ */
+#ifndef FLOW_BLOCK_H
+#define FLOW_BLOCK_H
+
+#include "flow/opcode.h"
+
+/* What the trace has to say for the flow to go on. */
+enum block_exit {
+	EXIT_DIRECT, /* nothing: a direct branch, or none */
+	EXIT_CONDITIONAL,
+	EXIT_RETURN,
+	EXIT_INDIRECT,
+	EXIT_CR3,    /* nothing, unless a filter ends the trace here */
+	EXIT_BLIND,  /* there is no code */
+	EXIT_BROKEN, /* the bytes are no instruction */
+};
+
+struct block {
+	struct block *links[2]; /* to .next_ip and .target, once found in the same section */
+	const struct function *function;
+	uint64_t ip, last_ip;
+	uint64_t next_ip; /* after the last instruction; not known after an indirect jump */
+	uint64_t target;  /* of a direct branch, or else .next_ip */
+	uint32_t section;
+	uint16_t instructions;
+	uint8_t exit : 4, kind : 4; /* enum block_exit and enum move_kind */
+	uint8_t mode : 2;
+	bool at_entry : 1;
+};
+
+/* The code of one function, from the block's first byte on. */
+struct block_source {
+	const uint8_t *bytes;
+	uint64_t size;	   /* in which instructions may begin */
+	uint64_t readable; /* in which they may end */
+};
+
+struct block_reader;
+
+struct block_reader *block_reader_new(void);
+void block_reader_free(struct block_reader *reader);
+
+/* Fills in what the instructions tell, for a block whose .ip and .mode are set. */
+void block_read(struct block_reader *reader, const struct block_source *source,
+		struct block *block);
+
+#endif /* FLOW_BLOCK_H */
