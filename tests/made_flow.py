@@ -94,3 +94,33 @@ def capture(program, rounds=10, binary=None, part_bytes=64):
         host.add(CODE, end, struct.pack("<QQ", len(binary), at) + binary[at:at + part_bytes])
     host.add(made.END, end)
     return host.records
+
+
+def write_kernel(data, folder):
+    """The kernel that a capture holds, as the folder that `perf record --kcore` makes."""
+    binaries = []
+    for record in (record for _, records in made.chunks(data) for record in records):
+        if record.type == CODE:
+            if not struct.unpack_from("<Q", record.payload, 8)[0]:
+                binaries.append(bytearray())
+            binaries[-1] += record.payload[16:]
+    segments, lines, code = b"", [], b""
+    binaries = [binary for binary in binaries if binary[56] & 1]
+    start = 64 + 56 * len(binaries)
+    for binary in binaries:
+        address, count, name_bytes, size = struct.unpack_from("<Q52xIII", binary)
+        names = bytes(binary[72 + 12 * count:][:name_bytes]).decode()
+        module = "\t" + names[:names.index("\0")]
+        if module == "\t[kernel]":
+            module = ""
+            lines += [f"{address:x} T _stext", f"{address:x} T _text", f"{address + size:x} T _etext"]
+        lines += [f"{address + offset:x} t {names[name:names.index(chr(0), name)]}{module}"
+                  for offset, _, name in struct.iter_unpack("<III", binary[72:72 + 12 * count])]
+        segments += struct.pack("<IIQQQQQQ", 1, 7, start + len(code), address, 0, size, size, 1)
+        code += binary[-size:]
+    folder.mkdir(parents=True)
+    (folder / "kcore").write_bytes(struct.pack(
+        "<16sHHIQQQIHHHHHH", b"\x7fELF\2\1\1", 4, 62, 1, 0, 64, 0, 0, 64, 56, len(binaries), 0, 0, 0) +
+        segments + code)
+    (folder / "kallsyms").write_text("\n".join(lines) + "\n")
+    (folder / "modules").touch()

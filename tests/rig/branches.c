@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Prints each branch that the flow decoder finds in standard input, as "TID FROM TO". */
+/* `branches ROOT` prints each branch that we find in standard input, as "TID FROM TO". */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -25,7 +25,7 @@ static int print_branch(struct stay_observer *observer, const struct stay *stay)
 	return 0;
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
 	static struct selection everything;
 	static struct input_state input;
@@ -33,7 +33,10 @@ int main(void)
 	struct analysis *analysis;
 	struct flow *flow;
 
-	if (analysis_new(&analysis) || !(flow = flow_new(analysis, &everything, false)) ||
+	if (argc != 2 || analysis_new(&analysis))
+		return EXIT_FAILURE;
+	flow = flow_new(analysis, &everything, false);
+	if (!flow || atlas_add_root(flow_atlas(flow), NULL, argv[1]) ||
 	    input_read(STDIN_FILENO, &(struct raw_options){}, flow_sink(flow), &input) ||
 	    analysis_finish(analysis) ||
 	    flow_decode(flow, &(struct flow_options){ 1, { .every_branch = true }, &observer }))

@@ -10,6 +10,7 @@ import subprocess
 
 import pytest
 
+import made_flow
 import made_perf
 from folded import folded, stacks_of
 from harness import BUILD, ptwho, ptwho_json, ptwho_lines
@@ -147,44 +148,39 @@ def test_counts_are_the_simulators(run, report):
     assert sum(calls.values()) > 20 * 200
 
 
-@pytest.fixture(scope="module")
-def base(capture):
+def base_of(capture):
     """Where `stacks` was loaded."""
     image = next(event["fields"] for event in ptwho_lines("events", "--providers", "image", capture)
                  if event["fields"].get("path") == "/usr/bin/stacks")
     return int(image["address"], 16) - image["offset"]
 
 
-@pytest.fixture(scope="module")
-def branches(capture, report, root, tmp_path_factory):
-    """Ours and perf's, as lines of TID FROM TO."""
-    folder = tmp_path_factory.mktemp("perf")
-    ptwho("export", "--format", "perf", "-o", folder / "perf.data", capture)
-    shutil.copytree(root, folder / "root")
-    for path in {row["file"] or "" for row in rows_of(report, "stacks")}:
+@pytest.mark.parametrize("name, comm, last", [("all", "branchy", "exit"),
+                                              ("user", "stacks", "with_interrupts")])
+def test_branches_are_those_of_perf_script(run, root, name, comm, last, tmp_path):
+    """From main() on, within user mode. perf has neither the kernel nor the rig's vDSO."""
+    capture = run.out / f"{name}.ptwho"
+    rows = ptwho_json("report", "--by", "function", "--comm", comm, capture)["rows"]
+    shutil.copytree(root, tmp_path / "root")
+    for path in {row["file"] or "" for row in rows}:
         if path.startswith("/usr/lib"):
-            (folder / f"root{path}").parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(path, folder / f"root{path}")
-    return (subprocess.check_output([BUILD / "tests/rig/branches"], input=capture.read_bytes()).decode(),
-            made_perf.perf("script", "-i", folder / "perf.data", "--symfs", folder / "root",
-                           "--itrace=b", "-F", "tid,ip,addr").replace("=>", ""))
-
-
-@pytest.mark.parametrize("comm, last", [("branchy", "exit"), ("stacks", "with_interrupts")])
-def test_branches_are_those_of_perf_script(branches, report, base, comm, last):
-    """From main() on, in user mode. perf lacks the kernel, and the rig's vDSO."""
-    tid = min(row["pid"] for row in rows_of(report, comm))
+            (tmp_path / f"root{path}").parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(path, tmp_path / f"root{path}")
     symbols = subprocess.check_output(["nm", BIN / comm], text=True)
     start, end = (int(re.search(rf"(\w+) [tT] {name}$", symbols, re.M)[1], 16) +
-                  base * (comm == "stacks") for name in ("main", last))
+                  (comm == "stacks" and base_of(capture)) for name in ("main", last))
+    line = rf"^ *{min(row['pid'] for row in rows)} +(\w{{2,12}}) [ =>]*(\w{{2,12}})\b"
 
     def between(text):
-        pairs = [(int(source, 16), int(target, 16)) for source, target in re.findall(
-            rf"^ *{tid} +(\w{{1,12}}) +(\w{{2,12}})\b", text, re.M) if source != "0"]
+        pairs = [(int(source, 16), int(target, 16)) for source, target in re.findall(line, text, re.M)]
         targets = [target for _, target in pairs]
         return pairs[targets.index(start):targets.index(end, targets.index(start))]
 
-    ours, theirs = map(between, branches)
+    ptwho("export", "--format", "perf", "-o", tmp_path / "perf.data", capture)
+    theirs = between(made_perf.perf("script", "-i", tmp_path / "perf.data", "--symfs",
+                                    tmp_path / "root", "--itrace=b", "-F", "tid,ip,addr"))
+    ours = between(subprocess.check_output([BUILD / "tests/rig/branches", root],
+                                           input=capture.read_bytes()).decode())
     assert len(ours) > 5000 and ours == theirs
 
 
@@ -292,11 +288,13 @@ def root_of(program, run):
     return run.out / "root"
 
 
-def test_given_files_serve_a_capture_without_code(run, root, debug):
+def test_given_files_serve_a_capture_without_code(run, capture, root, debug, tmp_path):
     assert "saved" not in run.text("bare.txt")
     assert not marks(folded(run.out / "bare.ptwho"))
     found = marks(folded(run.out / "bare.ptwho", "--root", root, *debug))
     assert any(stack.endswith("with_libraries;library_apply;hidden;mark") for stack in found)
+    made_flow.write_kernel(capture.read_bytes(), tmp_path / "kernel")
+    assert_scenes(folded(run.out / "bare.ptwho", "--root", root, "--kernel", tmp_path / "kernel", *debug))
 
 
 def test_a_file_with_another_build_id_is_not_used(run, root, tmp_path):
@@ -367,7 +365,8 @@ def test_samples_are_periodic_and_weigh_as_the_stacks_do(events, lines):
     assert_scenes({";".join(["stacks", *event["symbols"][::-1]]): 1 for event in samples})
 
 
-def test_a_samples_addresses_are_in_its_functions(events, base):
+def test_a_samples_addresses_are_in_its_functions(events, capture):
+    base = base_of(capture)
     text = subprocess.check_output(["objdump", "-d", BIN / "stacks"], text=True)
     code = {int(address, 16): (name, operation)
             for name, body in re.findall(r"<(\S+)>:\n(.*?)\n\n", text, re.S)

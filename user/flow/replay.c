@@ -3,7 +3,6 @@
 
 #include <stdlib.h>
 
-#include "flow/opcode.h"
 #include "util/heap.h"
 #include "util/util.h"
 
@@ -203,6 +202,12 @@ static inline bool is_selected(const struct replay *replay, const struct thread 
 	return thread->owner->selected && time >= replay->from && time < replay->to;
 }
 
+static inline void count_call(struct node *node, bool called, bool jumped)
+{
+	node->counts.calls += called | jumped;
+	node->counts.tail_calls += jumped;
+}
+
 static inline int play_move(struct replay *replay, struct player *player, struct thread *thread)
 {
 	const struct move *move = player->move;
@@ -223,11 +228,8 @@ static inline int play_move(struct replay *replay, struct player *player, struct
 	if (unlikely(result < 0))
 		return result;
 	stack->last_ip = move->last_ip;
-	if ((result || (kind == MOVE_CALL && stack->frames.count > depth)) &&
-	    is_selected(replay, thread, player->now)) {
-		stack_top(stack)->counts.calls++;
-		stack_top(stack)->counts.tail_calls += result;
-	}
+	if (is_selected(replay, thread, player->now))
+		count_call(stack_top(stack), kind == MOVE_CALL && stack->frames.count > depth, result);
 	return 0;
 }
 
@@ -314,6 +316,44 @@ static inline int advance(struct replay *replay, struct player *player)
 	return err;
 }
 
+/* Does what advance() would, for as long as the moves are plain and nothing else is due. */
+static int advance_plainly(struct replay *replay, struct player *player)
+{
+	struct thread *thread = player->threads[player->in_guest];
+	uint64_t until = min_u64(player->attention, next_edge(replay, player));
+	uint64_t now = player->now, instructions = 0;
+	struct tree *tree = replay->config.tree;
+	const struct move *move = player->move;
+	int result = 0;
+
+	if (player->moved || !thread || !thread->owner || !is_selected(replay, thread, now))
+		return 0;
+	for (; move < player->end && move->end < until && move->end >= now; move++) {
+		struct stack *stack = &thread->stack;
+		size_t depth = stack->frames.count;
+		struct node *node;
+
+		if (move->function->kind != FUNCTION_PLAIN || move->guest != player->in_guest)
+			break;
+		node = stack_move_plainly(stack, tree, move);
+		result = node ? 0 : stack_move(stack, tree, move, move->kind);
+		if (unlikely(result < 0))
+			break;
+		node = node ?: stack_top(stack);
+		stack->last_ip = move->last_ip;
+		count_call(node, move->kind == MOVE_CALL && stack->frames.count > depth, result);
+		node->counts.self += move->end - now;
+		node->counts.instructions += move->instructions;
+		instructions += move->instructions;
+		now = move->end;
+	}
+	replay->config.totals->time_by_kind[FUNCTION_PLAIN] += now - player->now;
+	replay->config.totals->instructions += instructions;
+	player->move = move;
+	player->move_start = player->now = now;
+	return result < 0 ? result : 0;
+}
+
 /* Lets the CPUs take turns until all of them have come to @time, or to the end of their moves. */
 static int play_until(struct replay *replay, uint64_t time)
 {
@@ -323,8 +363,11 @@ static int play_until(struct replay *replay, uint64_t time)
 		struct player *player = heap_pop(&replay->waiting);
 
 		replay->limit = min_u64(heap_time(&replay->waiting), time);
-		while (!err && player->move < player->end)
+		while (!err && player->move < player->end) {
 			err = advance(replay, player);
+			if (!err && !replay->config.observer)
+				err = advance_plainly(replay, player);
+		}
 		if (err == YIELD)
 			err = heap_push(&replay->waiting, player->now, player->lane->cpu, player);
 	}

@@ -3,7 +3,6 @@
 
 #include <stdlib.h>
 
-#include "flow/opcode.h"
 #include "util/util.h"
 
 /* A stack that grows beyond this has lost its returns. */

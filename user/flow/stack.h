@@ -8,7 +8,7 @@
 #ifndef FLOW_STACK_H
 #define FLOW_STACK_H
 
-#include "flow/move.h"
+#include "flow/opcode.h"
 #include "flow/tree.h"
 
 /* Frames past this depth are followed, but only the innermost of them is shown. */
@@ -47,6 +47,35 @@ int stack_fork(struct stack *child, const struct stack *parent, struct tree *tre
 static inline struct node *stack_top(const struct stack *stack)
 {
 	return stack->frames.at[stack->frames.count - 1].node;
+}
+
+/*
+ * Most moves are plain calls and returns within one privilege. Takes such a move as stack_move()
+ * would, and gives the new top; or leaves it, and gives NULL.
+ */
+static inline struct node *stack_move_plainly(struct stack *stack, struct tree *tree,
+					      const struct move *move)
+{
+	size_t count = stack->frames.count;
+	struct call_frame *top = &stack->frames.at[count - 1];
+	struct node *node;
+
+	if (count == 1 || is_kernel_address(move->first_ip) != !!stack->kernel_base)
+		return NULL;
+	if (move->kind == MOVE_RETURN) {
+		if (move->first_ip - top->site > LONGEST_INSTRUCTION || !top->site || top->interrupt ||
+		    top[-1].node->function != move->function)
+			return NULL;
+		stack->frames.count--;
+		return top[-1].node;
+	}
+	if (move->kind != MOVE_CALL || !move->at_entry || count >= MOST_SHOWN_FRAMES ||
+	    count == stack->frames.capacity)
+		return NULL;
+	node = tree_child(tree, top->node, move->function);
+	if (node)
+		stack->frames.at[stack->frames.count++] = (struct call_frame){ node, stack->last_ip };
+	return node;
 }
 
 #endif /* FLOW_STACK_H */

@@ -6,7 +6,7 @@
 #include "flow/function.h"
 #include "flow/itinerary.h"
 
-/* About 1.5 GiB of them. */
+/* About 2 GiB of them. */
 #define MOST_NODES (1u << 24)
 
 struct function_counts {
@@ -22,6 +22,7 @@ struct node {
 	const struct function *function; /* NULL in an owner's root */
 	const struct owner *owner;
 	struct node *child, *sibling;
+	struct node *recent[2]; /* the children that were sought last */
 	struct function_counts counts;
 	uint32_t depth;
 };
@@ -35,7 +36,18 @@ struct tree {
 
 /* These find or add a node. They return NULL if memory ran out, or past MOST_NODES. */
 struct node *tree_root(struct tree *tree, struct owner *owner);
-struct node *tree_child(struct tree *tree, struct node *parent, const struct function *function);
+struct node *tree_seek_child(struct tree *tree, struct node *parent, const struct function *function);
+
+static inline struct node *tree_child(struct tree *tree, struct node *parent,
+				      const struct function *function)
+{
+	for (size_t i = 0; i < 2; i++) {
+		if (parent->recent[i] && parent->recent[i]->function == function)
+			return parent->recent[i];
+	}
+	parent->recent[1] = parent->recent[0];
+	return parent->recent[0] = tree_seek_child(tree, parent, function);
+}
 
 void tree_done(struct tree *tree);
 
