@@ -19,8 +19,8 @@ static int print_branch(struct stay_observer *observer, const struct stay *stay)
 	if (stay->end < move->end)
 		return 0;
 	if (move->kind != MOVE_ON)
-		printf("%d %" PRIx64 " %" PRIx64 "\n", stay->node->owner->who.tid,
-		       last->last_ip, move->first_ip);
+		printf("%d %" PRIx64 " %" PRIx64 "\n", stay->node->owner->who.tid, last->last_ip,
+		       move->first_ip);
 	*last = *move;
 	return 0;
 }

@@ -64,8 +64,8 @@ static void reach_offset(struct still *still, uint64_t offset)
 
 static inline int add_item(struct still *still, enum item_kind kind, uint64_t value)
 {
-	int err = list_append(&still->run->items,
-			      (struct item){ still->cycles, value, kind, still->flags, still->mode });
+	int err = list_append(&still->run->items, (struct item){ still->cycles, value, kind,
+								 still->flags, still->mode });
 
 	if (kind != ITEM_SYNC)
 		still->flags &= ITEM_GUEST;
@@ -81,7 +81,8 @@ CALLBACK(on_tnt)
 	struct still *still = user;
 
 	return still->enabled && packet->tnt.count ?
-		       add_item(still, ITEM_TNT, (packet->tnt.bits << 1 | 1) << (63 - packet->tnt.count)) :
+		       add_item(still, ITEM_TNT,
+				(packet->tnt.bits << 1 | 1) << (63 - packet->tnt.count)) :
 		       0;
 }
 

@@ -9,16 +9,16 @@ enum item_kind {
 	ITEM_TNT,
 	ITEM_TIP,
 	ITEM_SYNC, /* a PSB+ stated the address */
-	ITEM_FUP, /* an interruption; a TIP or a PGD follows */
+	ITEM_FUP,  /* an interruption; a TIP or a PGD follows */
 	ITEM_PGE,
 	ITEM_PGD,
 	ITEM_END,
 };
 
-#define ITEM_GUEST    (1u << 0)
-#define ITEM_WOKE     (1u << 1) /* the CPU slept before it */
-#define ITEM_ABORTED  (1u << 2) /* the FUP of a transaction's abort */
-#define ITEM_CUT      (1u << 3) /* our own FUP, where the next run begins */
+#define ITEM_GUEST   (1u << 0)
+#define ITEM_WOKE    (1u << 1) /* the CPU slept before it */
+#define ITEM_ABORTED (1u << 2) /* the FUP of a transaction's abort */
+#define ITEM_CUT     (1u << 3) /* our own FUP, where the next run begins */
 
 struct item {
 	uint64_t time;

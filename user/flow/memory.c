@@ -157,7 +157,9 @@ int memory_find(struct memory *memory, uint64_t ip, struct block **ret)
 	if (err)
 		return err;
 	if (!loaded->region.code) {
-		memory->blind = (struct block){ .function = loaded->region.blind, .ip = ip, .exit = EXIT_BLIND };
+		memory->blind = (struct block){ .function = loaded->region.blind,
+						.ip = ip,
+						.exit = EXIT_BLIND };
 		*ret = &memory->blind;
 		return 0;
 	}
@@ -166,10 +168,13 @@ int memory_find(struct memory *memory, uint64_t ip, struct block **ret)
 	if (!block)
 		return -ENOMEM;
 	if (!block->function) {
-		*block = (struct block){ .ip = ip, .section = loaded->section, .mode = memory->mode };
+		*block = (struct block){ .ip = ip,
+					 .section = loaded->section,
+					 .mode = memory->mode };
 		read_block(memory, block, UINT64_MAX);
 	}
-	*view_slot(&memory->view, ip) = (struct recent_block){ ip, half->stamp + memory->mode, block };
+	*view_slot(&memory->view, ip) =
+		(struct recent_block){ ip, half->stamp + memory->mode, block };
 	*ret = block;
 	return 0;
 }

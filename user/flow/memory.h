@@ -16,8 +16,9 @@ struct recent_block {
 
 /* The part of a memory that has to be asked without a call. */
 struct view {
-	uint64_t stamps[2]; /* for user and kernel addresses. They stand for the code and the mode */
-	uint64_t until;	    /* the last time at which it is sure to hold */
+	uint64_t
+		stamps[2]; /* for user and kernel addresses. They stand for the code and the mode */
+	uint64_t until;	   /* the last time at which it is sure to hold */
 	struct recent_block recent[1 << RECENT_BITS];
 };
 
@@ -43,7 +44,8 @@ static inline struct block *view_find(struct view *view, uint64_t ip)
 {
 	const struct recent_block *slot = view_slot(view, ip);
 
-	return slot->ip == ip && slot->stamp == view->stamps[is_kernel_address(ip)] ? slot->block : NULL;
+	return slot->ip == ip && slot->stamp == view->stamps[is_kernel_address(ip)] ? slot->block :
+										      NULL;
 }
 
 /* A blind block is valid only until the next call. Returns 0 or a negative errno. */

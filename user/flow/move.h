@@ -23,7 +23,7 @@ struct move {
 	const struct function *function;
 	uint64_t first_ip;
 	uint64_t last_ip; /* of the instruction that left or was interrupted; 0 if not known */
-	uint32_t instructions;
+	uint64_t instructions;
 	uint8_t kind;
 	bool at_entry; /* .first_ip is where the function begins */
 	bool guest;

@@ -52,7 +52,9 @@ static struct branch indirect_call(const struct instruction *instruction)
 	if (has_sib)
 		base = instruction->bytes[2] & 7;
 	return (struct branch){ MOVE_CALL, instruction->prefixes + 2 + has_sib +
-						   (mod == 1 ? 1 : mod == 2 || (!mod && base == 5) ? 4 : 0) };
+						   (mod == 1			    ? 1 :
+						    mod == 2 || (!mod && base == 5) ? 4 :
+										      0) };
 }
 
 struct branch opcode_read_branch(const uint8_t *bytes, size_t size, uint8_t mode)
@@ -75,7 +77,8 @@ struct branch opcode_read_branch(const uint8_t *bytes, size_t size, uint8_t mode
 	case 0xff: /* CALL, CALL FAR or JMP */
 		if ((second >> 3 & 7) == 2)
 			return indirect_call(&instruction);
-		return (struct branch){ (second >> 3 & 7) == 3 ? MOVE_INTERRUPT : MOVE_INDIRECT_JUMP };
+		return (struct branch){ (second >> 3 & 7) == 3 ? MOVE_INTERRUPT :
+								 MOVE_INDIRECT_JUMP };
 	case 0xea: /* JMP FAR */
 		return (struct branch){ MOVE_INDIRECT_JUMP };
 	case 0x9a: /* CALL FAR */
@@ -87,7 +90,8 @@ struct branch opcode_read_branch(const uint8_t *bytes, size_t size, uint8_t mode
 	case 0x0f: /* Jcc; SYSCALL and SYSENTER; or the ways back */
 		if (second >> 4 == 8)
 			return direct(&instruction, MOVE_JUMP, 2, true);
-		return (struct branch){ second == 0x05 || second == 0x34 ? MOVE_INTERRUPT : MOVE_FAR_RETURN };
+		return (struct branch){ second == 0x05 || second == 0x34 ? MOVE_INTERRUPT :
+									   MOVE_FAR_RETURN };
 	default:
 		return (struct branch){ MOVE_FAR_RETURN };
 	}

@@ -6,7 +6,6 @@
 #include "util/heap.h"
 #include "util/util.h"
 
-
 /* What a CPU's turn gives when it has to wait for the others. */
 #define YIELD 1
 
@@ -24,7 +23,7 @@ struct player {
 	size_t next_waypoint; /* at which the last piece ended */
 	uint64_t now;
 	uint64_t move_start;
-	uint32_t counted; /* of the move's instructions */
+	uint64_t counted; /* of the move's instructions */
 	bool moved;	  /* the move has been played on the stack */
 	bool in_guest;
 	size_t stint, cue;
@@ -229,7 +228,8 @@ static inline int play_move(struct replay *replay, struct player *player, struct
 		return result;
 	stack->last_ip = move->last_ip;
 	if (is_selected(replay, thread, player->now))
-		count_call(stack_top(stack), kind == MOVE_CALL && stack->frames.count > depth, result);
+		count_call(stack_top(stack), kind == MOVE_CALL && stack->frames.count > depth,
+			   result);
 	return 0;
 }
 
@@ -240,7 +240,7 @@ static inline int charge(struct replay *replay, struct player *player, struct th
 	const struct move *move = player->move;
 	struct stay_observer *observer = replay->config.observer;
 	struct flow_totals *totals = replay->config.totals;
-	uint32_t counted = move->instructions, instructions;
+	uint64_t counted = move->instructions, instructions;
 	struct node *node;
 
 	if (unlikely(end < move->end))

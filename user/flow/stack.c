@@ -8,7 +8,7 @@
 /* A stack that grows beyond this has lost its returns. */
 #define MOST_FRAMES (1u << 18)
 
-#define SYSCALL_BYTES	    2
+#define SYSCALL_BYTES 2
 
 #define TAIL_CALL 1
 

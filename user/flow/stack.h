@@ -63,8 +63,8 @@ static inline struct node *stack_move_plainly(struct stack *stack, struct tree *
 	if (count == 1 || is_kernel_address(move->first_ip) != !!stack->kernel_base)
 		return NULL;
 	if (move->kind == MOVE_RETURN) {
-		if (move->first_ip - top->site > LONGEST_INSTRUCTION || !top->site || top->interrupt ||
-		    top[-1].node->function != move->function)
+		if (move->first_ip - top->site > LONGEST_INSTRUCTION || !top->site ||
+		    top->interrupt || top[-1].node->function != move->function)
 			return NULL;
 		stack->frames.count--;
 		return top[-1].node;
@@ -74,7 +74,8 @@ static inline struct node *stack_move_plainly(struct stack *stack, struct tree *
 		return NULL;
 	node = tree_child(tree, top->node, move->function);
 	if (node)
-		stack->frames.at[stack->frames.count++] = (struct call_frame){ node, stack->last_ip };
+		stack->frames.at[stack->frames.count++] =
+			(struct call_frame){ node, stack->last_ip };
 	return node;
 }
 

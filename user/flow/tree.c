@@ -62,7 +62,8 @@ struct node *tree_root(struct tree *tree, struct owner *owner)
 	return owner->root;
 }
 
-struct node *tree_seek_child(struct tree *tree, struct node *parent, const struct function *function)
+struct node *tree_seek_child(struct tree *tree, struct node *parent,
+			     const struct function *function)
 {
 	struct node *node = *find_slot(tree, parent, function);
 

@@ -36,7 +36,8 @@ struct tree {
 
 /* These find or add a node. They return NULL if memory ran out, or past MOST_NODES. */
 struct node *tree_root(struct tree *tree, struct owner *owner);
-struct node *tree_seek_child(struct tree *tree, struct node *parent, const struct function *function);
+struct node *tree_seek_child(struct tree *tree, struct node *parent,
+			     const struct function *function);
 
 static inline struct node *tree_child(struct tree *tree, struct node *parent,
 				      const struct function *function)

@@ -13,6 +13,12 @@
 /* Wrong code can hold a loop that needs no trace. No real code goes on so long without any. */
 #define MOST_IDLE_BLOCKS 2000
 
+/* Nearly every packet comes within this many instructions of the last. */
+#define SHORT_STRETCH 256
+
+/* A first guess, which spares most of the copying. */
+#define MOVES_PER_ITEM 2
+
 #define HOT inline __attribute__((always_inline))
 
 /* What the steps of a walk give, besides 0 and a negative errno. */
@@ -43,11 +49,13 @@ struct walker {
 
 	struct block *block; /* that is about to run */
 	struct move *move;   /* the open one */
+	struct move *last_room;
 
 	/* The time since .time is shared among the moves from .undated on, by instructions. */
 	uint64_t time;
-	size_t undated;
-	uint32_t dated_instructions; /* of the first of them */
+	struct move *undated;
+	uint64_t executed, dated, counted; /* instructions: so far, at .time, and in closed moves */
+	uint64_t reciprocals[SHORT_STRETCH]; /* 2^32 / n, rounded down */
 
 	/* The CPU's stack of return addresses. 0 stands for one in code that we lack. */
 	uint64_t calls[RETURN_DEPTH];
@@ -56,52 +64,104 @@ struct walker {
 
 #define NO_BITS (1ull << 63)
 
-static HOT void share_time(struct walker *walker, struct move *first, uint64_t length)
+/* Until a move is dated, its end is the number of instructions since the last date. */
+static HOT void share_time(struct walker *walker, uint64_t length)
 {
-	int64_t passed = -(int64_t)walker->dated_instructions, all = passed;
-	double pace;
+	uint64_t all = walker->executed - walker->dated, pace;
+	struct move *move = walker->undated;
 
-	for (struct move *move = first; move <= walker->move; move++)
-		all += move->instructions;
-	pace = (double)(int64_t)(length & INT64_MAX) / (double)(all ?: 1);
-	for (struct move *move = first; move < walker->move; move++) {
-		double share;
-
-		passed += move->instructions;
-		share = pace * (double)passed + 0.5;
-		move->end = walker->time + (share < 0x1p62 ? min_u64((int64_t)share, length) : length);
+	if (likely(length < 1u << 31 && all < SHORT_STRETCH)) {
+		pace = length * walker->reciprocals[all];
+		for (; move < walker->move; move++)
+			move->end = walker->time + ((pace * move->end + (1u << 31)) >> 32);
+	} else {
+		for (; move < walker->move; move++)
+			move->end = walker->time + (__uint128_t)length * move->end / (all ?: 1);
 	}
-	walker->undated = walker->piece->moves.count - 1;
+	walker->undated = move;
 }
 
 /* Everything that is decoded so far ran before @item. */
 static HOT void date(struct walker *walker, const struct item *item)
 {
-	struct move *first = walker->piece->moves.at + walker->undated;
 	uint64_t time = max_u64(item->time, walker->time);
 
-	if (walker->move != first)
-		share_time(walker, first, item->flags & ITEM_WOKE ? 0 : time - walker->time);
-	walker->dated_instructions = walker->move->instructions;
-	walker->move->end = walker->time = time;
+	if (walker->move != walker->undated)
+		share_time(walker, item->flags & ITEM_WOKE ? 0 : time - walker->time);
+	walker->dated = walker->executed;
+	walker->time = time;
+}
+
+static HOT void close_move(struct walker *walker)
+{
+	walker->move->end = walker->executed - walker->dated;
+	walker->move->instructions = walker->executed - walker->counted;
+	walker->counted = walker->executed;
+}
+
+/* Makes room for a move after the open one. */
+static int grow_moves(struct walker *walker)
+{
+	struct piece *piece = walker->piece;
+	size_t open = walker->move - piece->moves.at, undated = walker->undated - piece->moves.at;
+
+	if (array_reserve(&piece->moves.at, &piece->moves.capacity, open + 2))
+		return -ENOMEM;
+	walker->move = piece->moves.at + open;
+	walker->undated = piece->moves.at + undated;
+	walker->last_room = piece->moves.at + piece->moves.capacity - 1;
+	return 0;
+}
+
+static HOT int open_move(struct walker *walker, enum move_kind kind, const struct block *block)
+{
+	struct move *move = walker->move;
+
+	move->function = block->function;
+	move->first_ip = block->ip;
+	move->last_ip = 0;
+	move->kind = kind;
+	move->at_entry = block->at_entry;
+	move->guest = walker->guest;
+	return block->exit == EXIT_BLIND ? WALK_BLIND : 0;
 }
 
 static HOT int begin_move(struct walker *walker, enum move_kind kind, const struct block *block)
 {
+	if (unlikely(walker->move == walker->last_room) && grow_moves(walker))
+		return -ENOMEM;
+	close_move(walker);
+	walker->move++;
+	return open_move(walker, kind, block);
+}
+
+/* Between runs, no move is open. */
+static int first_move(struct walker *walker, const struct block *block)
+{
 	struct piece *piece = walker->piece;
 
-	if (array_reserve(&piece->moves.at, &piece->moves.capacity, piece->moves.count + 1))
+	if (array_reserve(&piece->moves.at, &piece->moves.capacity,
+			  piece->moves.count + walker->run.items.count * MOVES_PER_ITEM))
 		return -ENOMEM;
-	walker->move = &piece->moves.at[piece->moves.count++];
-	*walker->move = (struct move){ walker->time, block->function, block->ip, 0, 0,
-				       kind, block->at_entry, walker->guest };
-	return block->exit == EXIT_BLIND ? WALK_BLIND : 0;
+	walker->undated = walker->move = piece->moves.at + piece->moves.count;
+	walker->last_room = piece->moves.at + piece->moves.capacity - 1;
+	return open_move(walker, MOVE_ON, block);
 }
+
+static void last_move(struct walker *walker)
+{
+	close_move(walker);
+	walker->move->end = walker->time;
+	walker->piece->moves.count = walker->move + 1 - walker->piece->moves.at;
+}
+
+#define BLIND(why, address) \
+	(&(struct block){ .function = (why), .ip = (address), .exit = EXIT_BLIND })
 
 static int go_blind(struct walker *walker, const struct function *why, enum move_kind kind,
 		    uint64_t ip)
 {
-	return begin_move(walker, kind, &(struct block){ .function = why, .ip = ip, .exit = EXIT_BLIND });
+	return begin_move(walker, kind, BLIND(why, ip));
 }
 
 static HOT void push_call(struct walker *walker, uint64_t address)
@@ -145,7 +205,8 @@ static HOT void enter_context(struct walker *walker, const struct item *item)
 /* A region that is new to the view is looked up for the present, not for the last change. */
 static int find_anew(struct walker *walker, uint64_t ip)
 {
-	change_context(walker, &(struct item){ walker->time, .flags = walker->guest, .mode = walker->mode });
+	change_context(walker, &(struct item){ walker->time, .flags = walker->guest,
+					       .mode = walker->mode });
 	return memory_find(walker->memory, ip, &walker->block);
 }
 
@@ -158,7 +219,8 @@ static HOT int find(struct walker *walker, uint64_t ip)
 /* A branch of @kind, at @from, has led to the walker's block. */
 static HOT int arrive(struct walker *walker, enum move_kind kind, uint64_t from)
 {
-	if (likely(kind <= MOVE_INDIRECT_JUMP && walker->block->function == walker->move->function &&
+	if (likely(kind <= MOVE_INDIRECT_JUMP &&
+		   walker->block->function == walker->move->function &&
 		   !(walker->options.every_branch && kind)))
 		return 0;
 	walker->move->last_ip = from;
@@ -252,14 +314,16 @@ static int leave_trace(struct walker *walker, const struct item *item, enum move
 	bool user = kind != MOVE_INTERRUPT && !(walker->piece->lane->setup.rtit_ctl & RTIT_USER);
 
 	return go_blind(walker, &function_untraced, item->value ? kind : MOVE_INTERRUPT,
-			item->value ?: user ? 0 : UINT64_MAX);
+			item->value  ?:
+				user ? 0 :
+				       UINT64_MAX);
 }
 
 static int take_interruption(struct walker *walker, unsigned int instructions)
 {
 	const struct item *fup = walker->next;
 
-	walker->move->instructions += instructions;
+	walker->executed += instructions;
 	walker->move->last_ip = fup->value;
 	date(walker, fup);
 	if (fup[1].kind != ITEM_TIP && fup[1].kind != ITEM_PGD)
@@ -296,7 +360,7 @@ static int take_event(struct walker *walker)
 	}
 	if (item->kind != ITEM_PGD || !ends_trace(block, item))
 		return WALK_ON;
-	walker->move->instructions += block->instructions;
+	walker->executed += block->instructions;
 	walker->move->last_ip = block->last_ip;
 	date(walker, walker->next++);
 	return leave_trace(walker, item, block->kind);
@@ -318,24 +382,26 @@ static int follow(struct walker *walker)
 				continue;
 			}
 		}
-		if (unlikely(walker->move->instructions > INT32_MAX) && begin_move(walker, MOVE_ON, block))
-			return -ENOMEM;
-		walker->move->instructions += block->instructions;
+		walker->executed += block->instructions;
 
 		if (block->exit == EXIT_CONDITIONAL) {
 			idle = 0;
-			err = has_bit(walker) ? take_direct(walker, block, take_bit(walker)) : WALK_MISMATCH;
+			err = has_bit(walker) ? take_direct(walker, block, take_bit(walker)) :
+						WALK_MISMATCH;
 		} else if (block->exit == EXIT_DIRECT || block->exit == EXIT_CR3) {
-			/* A call to the next instruction only reads the IP, and the CPU knows that. */
+			/* A call to the next instruction only reads the IP, and the CPU knows that.
+			 */
 			if (block->kind == MOVE_CALL && block->target != block->next_ip)
 				push_call(walker, block->next_ip);
-			err = ++idle > MOST_IDLE_BLOCKS ? WALK_MISMATCH : take_direct(walker, block, true);
+			err = ++idle > MOST_IDLE_BLOCKS ? WALK_MISMATCH :
+							  take_direct(walker, block, true);
 		} else if (block->exit == EXIT_RETURN) {
 			idle = 0;
 			err = take_return(walker, block);
 		} else {
 			idle = 0;
-			err = block->exit == EXIT_INDIRECT ? take_indirect(walker, block) : WALK_MISMATCH;
+			err = block->exit == EXIT_INDIRECT ? take_indirect(walker, block) :
+							     WALK_MISMATCH;
 		}
 	}
 	return err;
@@ -366,7 +432,8 @@ static int emerge(struct walker *walker, const struct item *item, enum move_kind
 /* Blind, we go from one stated address to the next, until one is in code that we have. */
 static int grope(struct walker *walker)
 {
-	enum move_kind kind = walker->bits != NO_BITS && walker->compresses ? MOVE_STRAY : MOVE_EMERGE;
+	enum move_kind kind =
+		walker->bits != NO_BITS && walker->compresses ? MOVE_STRAY : MOVE_EMERGE;
 	int state = WALK_BLIND;
 
 	walker->bits = NO_BITS;
@@ -385,7 +452,8 @@ static int grope(struct walker *walker)
 		if (item->kind == ITEM_FUP)
 			walker->move->last_ip = item->value;
 		else if (item->kind == ITEM_PGD)
-			state = leave_trace(walker, item, interrupted ? MOVE_INTERRUPT : MOVE_EMERGE);
+			state = leave_trace(walker, item,
+					    interrupted ? MOVE_INTERRUPT : MOVE_EMERGE);
 		else
 			state = emerge(walker, item, interrupted ? MOVE_INTERRUPT : kind);
 	}
@@ -404,15 +472,15 @@ static int begin_run(struct walker *walker, uint64_t time)
 	walker->compresses = !(ctl & RTIT_DIS_RETC);
 	walker->mismatched = false;
 	walker->time = start.time = time;
-	walker->undated = walker->piece->moves.count;
-	walker->dated_instructions = walker->call_count = 0;
+	walker->call_count = 0;
 	walker->stint = lane_stint_at(walker->piece->lane, time);
 	memory_trim(walker->memory);
 	change_context(walker, &start);
 	if (item->kind != ITEM_SYNC)
-		return go_blind(walker, &function_untraced, MOVE_ON, ctl & RTIT_USER ? UINT64_MAX : 0);
+		return first_move(walker,
+				  BLIND(&function_untraced, ctl & RTIT_USER ? UINT64_MAX : 0));
 	walker->next++;
-	return find(walker, item->value) ?: begin_move(walker, MOVE_ON, walker->block);
+	return find(walker, item->value) ?: first_move(walker, walker->block);
 }
 
 static int walk_run(struct walker *walker, uint64_t time)
@@ -424,7 +492,8 @@ static int walk_run(struct walker *walker, uint64_t time)
 			walker->piece->mismatches++;
 			walker->mismatched = true;
 			walker->call_count = 0;
-			state = go_blind(walker, &function_mismatch, MOVE_ON, walker->move->first_ip);
+			state = go_blind(walker, &function_mismatch, MOVE_ON,
+					 walker->move->first_ip);
 		} else {
 			state = state == WALK_BLIND ? grope(walker) : follow(walker);
 		}
@@ -432,6 +501,7 @@ static int walk_run(struct walker *walker, uint64_t time)
 	if (state < 0)
 		return state;
 	date(walker, &walker->run.items.at[walker->run.items.count - 1]);
+	last_move(walker);
 	return 0;
 }
 
@@ -451,8 +521,8 @@ void walker_walk(struct walker *walker, struct piece *piece)
 			at++;
 		if (points[at].is_psb || points[at].time > walker->time) {
 			walker->time = max_u64(walker->time, points[at].time);
-			err = go_blind(walker, &function_lost, MOVE_ON, 0);
-			err = err < 0 ? err : 0;
+			err = list_append(&piece->moves,
+					  (struct move){ walker->time, &function_lost });
 		}
 	}
 	piece->error = err;
@@ -471,6 +541,8 @@ struct walker *walker_new(const struct itinerary *itinerary, const struct walk_o
 		free(walker);
 		return NULL;
 	}
+	for (size_t n = 1; n < SHORT_STRETCH; n++)
+		walker->reciprocals[n] = (1ull << 32) / n;
 	walker->view = memory_view(walker->memory);
 	return walker;
 }
