@@ -1,0 +1,53 @@
+# SPDX-License-Identifier: MIT
+"""A process in a stock Linux guest, decoded by the mappings that the real agent sends."""
+import shutil
+
+import pytest
+
+from folded import folded, stacks_of
+from harness import BUILD, ptwho_json
+from rig import linux_guest, rig
+
+pytestmark = pytest.mark.slow
+
+ROUNDS = 5
+
+# `spin` is older than the recording, so its mappings come from the agent's table.
+SCRIPT = linux_guest.SHELL + f"""
+set -e
+modprobe ptwho
+boot_guest batch01 -device virtio-serial-pci \\
+    -chardev socket,id=agent,path=/run/batch01.sock,server=on,wait=off \\
+    -device virtserialport,chardev=agent,name=org.ptwho.agent
+in_guest 'spin --name old --sleep 20000 --duration 100000 >/dev/null &'
+in_guest "ptwho-agent --images 2>/tmp/log & until [ -s /tmp/log ]; do sleep 1; done; cat /tmp/log"
+mkfifo /tmp/begun /tmp/ended
+ptwho record --mode branches --code none --ring-size 64M -o out/guest.ptwho \\
+    --agent connect:/run/batch01.sock -- sh -c 'echo >/tmp/begun; read x </tmp/ended' &
+read -r line </tmp/begun
+in_guest 'branchy {ROUNDS}; usleep 50000'
+echo >/tmp/ended
+wait $!
+kill $qemu
+"""
+
+
+@pytest.fixture(scope="module")
+def arguments(tmp_path_factory):
+    run = rig.run(SCRIPT, tmp_path_factory.mktemp("linux"), **linux_guest.rig_options())
+    (run.out / "root/bin").mkdir(parents=True, exist_ok=True)
+    for name in "branchy", "spin":
+        shutil.copy(BUILD / "rig/bin" / name, run.out / "root/bin")
+    return "--guest-root", f"batch01={run.out}/root", "--vm", "batch01", run.out / "guest.ptwho"
+
+
+def test_a_new_process_has_its_calls_and_stacks(arguments):
+    calls = {row["function"]: row["calls"] for row in ptwho_json("report", "--by", "function", *arguments)["rows"]
+             if row["comm"] == "branchy"}
+    assert [calls[name] for name in ("sort", "unwind", "recurse")] == [ROUNDS, ROUNDS, 105 * ROUNDS]
+    assert any(stack.endswith("main;unwind;recurse;recurse;recurse;recurse")
+               for stack in stacks_of(folded(*arguments), "batch01;branchy"))
+
+
+def test_an_older_process_has_its_functions(arguments):
+    assert any(stack.endswith("spin_until") for stack in stacks_of(folded(*arguments), "batch01;old"))
