@@ -336,7 +336,7 @@ static int advance_plainly(struct replay *replay, struct player *player)
 		if (move->function->kind != FUNCTION_PLAIN || move->guest != player->in_guest)
 			break;
 		node = stack_move_plainly(stack, tree, move);
-		result = node ? 0 : stack_move(stack, tree, move, move->kind);
+		result = node ? move->kind < MOVE_CALL : stack_move(stack, tree, move, move->kind);
 		if (unlikely(result < 0))
 			break;
 		node = node ?: stack_top(stack);

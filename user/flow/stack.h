@@ -50,7 +50,7 @@ static inline struct node *stack_top(const struct stack *stack)
 }
 
 /*
- * Most moves are plain calls and returns within one privilege. Takes such a move as stack_move()
+ * Most moves are plain calls, tail calls and returns within one privilege. Takes such a move as stack_move()
  * would, and gives the new top; or leaves it, and gives NULL.
  */
 static inline struct node *stack_move_plainly(struct stack *stack, struct tree *tree,
@@ -69,13 +69,20 @@ static inline struct node *stack_move_plainly(struct stack *stack, struct tree *
 		stack->frames.count--;
 		return top[-1].node;
 	}
-	if (move->kind != MOVE_CALL || !move->at_entry || count >= MOST_SHOWN_FRAMES ||
-	    count == stack->frames.capacity)
+	if (!move->at_entry || count >= MOST_SHOWN_FRAMES)
+		return NULL;
+	if (move->kind == MOVE_JUMP || move->kind == MOVE_INDIRECT_JUMP) {
+		if (top->node->function == move->function)
+			return NULL;
+		node = tree_child(tree, top[-1].node, move->function);
+		top->node = node ?: top->node;
+		return node;
+	}
+	if (move->kind != MOVE_CALL || count == stack->frames.capacity)
 		return NULL;
 	node = tree_child(tree, top->node, move->function);
 	if (node)
-		stack->frames.at[stack->frames.count++] =
-			(struct call_frame){ node, stack->last_ip };
+		stack->frames.at[stack->frames.count++] = (struct call_frame){ node, stack->last_ip };
 	return node;
 }
 

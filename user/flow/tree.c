@@ -7,19 +7,6 @@
 
 #define BLOCK_NODES 4096
 
-static struct node **find_slot(const struct tree *tree, const struct node *parent,
-			       const struct function *function)
-{
-	uint64_t hash = ((uintptr_t)parent * 31 + (uintptr_t)function) * 0x9e3779b97f4a7c15;
-
-	for (size_t at = hash >> 32;; at++) {
-		struct node **slot = &tree->slots[at & (tree->slot_count - 1)];
-
-		if (!*slot || ((*slot)->parent == parent && (*slot)->function == function))
-			return slot;
-	}
-}
-
 static int grow_slots(struct tree *tree)
 {
 	struct tree grown = { .slot_count = 2 * tree->slot_count ?: BLOCK_NODES };
@@ -31,7 +18,7 @@ static int grow_slots(struct tree *tree)
 		struct node *node = tree->slots[i];
 
 		if (node)
-			*find_slot(&grown, node->parent, node->function) = node;
+			*tree_slot(&grown, node->parent, node->function) = node;
 	}
 	free(tree->slots);
 	tree->slots = grown.slots;
@@ -62,20 +49,17 @@ struct node *tree_root(struct tree *tree, struct owner *owner)
 	return owner->root;
 }
 
-struct node *tree_seek_child(struct tree *tree, struct node *parent,
+struct node *tree_add_child(struct tree *tree, struct node *parent,
 			     const struct function *function)
 {
-	struct node *node = *find_slot(tree, parent, function);
+	struct node *node = new_node(tree);
 
-	if (likely(node))
-		return node;
-	node = new_node(tree);
 	if (!node)
 		return NULL;
 	*node = (struct node){ parent, function, parent->owner, .sibling = parent->child,
 			       .depth = parent->depth + 1 };
 	parent->child = node;
-	return *find_slot(tree, parent, function) = node;
+	return *tree_slot(tree, parent, function) = node;
 }
 
 void tree_done(struct tree *tree)

@@ -6,7 +6,7 @@
 #include "flow/function.h"
 #include "flow/itinerary.h"
 
-/* About 2 GiB of them. */
+/* About 1.5 GiB of them. */
 #define MOST_NODES (1u << 24)
 
 struct function_counts {
@@ -22,7 +22,6 @@ struct node {
 	const struct function *function; /* NULL in an owner's root */
 	const struct owner *owner;
 	struct node *child, *sibling;
-	struct node *recent[2]; /* the children that were sought last */
 	struct function_counts counts;
 	uint32_t depth;
 };
@@ -34,20 +33,30 @@ struct tree {
 	LIST_OF(struct node *) blocks;
 };
 
+static inline struct node **tree_slot(const struct tree *tree, const struct node *parent,
+			       const struct function *function)
+{
+	uint64_t hash = ((uintptr_t)parent * 31 + (uintptr_t)function) * 0x9e3779b97f4a7c15;
+
+	for (size_t at = hash >> 32;; at++) {
+		struct node **slot = &tree->slots[at & (tree->slot_count - 1)];
+
+		if (!*slot || ((*slot)->parent == parent && (*slot)->function == function))
+			return slot;
+	}
+}
+
 /* These find or add a node. They return NULL if memory ran out, or past MOST_NODES. */
 struct node *tree_root(struct tree *tree, struct owner *owner);
-struct node *tree_seek_child(struct tree *tree, struct node *parent,
+struct node *tree_add_child(struct tree *tree, struct node *parent,
 			     const struct function *function);
 
 static inline struct node *tree_child(struct tree *tree, struct node *parent,
 				      const struct function *function)
 {
-	for (size_t i = 0; i < 2; i++) {
-		if (parent->recent[i] && parent->recent[i]->function == function)
-			return parent->recent[i];
-	}
-	parent->recent[1] = parent->recent[0];
-	return parent->recent[0] = tree_seek_child(tree, parent, function);
+	struct node *node = *tree_slot(tree, parent, function);
+
+	return node ?: tree_add_child(tree, parent, function);
 }
 
 void tree_done(struct tree *tree);
