@@ -21,8 +21,10 @@ SKELETONS := $(patsubst %.bpf.c,$(O)/skel/%.skel.h,$(notdir $(BPF_SOURCES)))
 .PHONY: user
 user: $(O)/ptwho
 
+# The tests give O as a whole path, so an object's headers are listed under both of its names.
 $(O)/%.o: %.c | $(SKELETONS)
-	$(call step,CC)$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -MD -MP -c $< -o $@
+	$(call step,CC)$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -MD -MP -c $< -o $@ \
+		-MT '$(abspath $@) $(patsubst $(CURDIR)/%,%,$(abspath $@))'
 
 # gcc pairs the stores of the hot loops here into vectors, which costs more than it saves.
 $(O)/user/clock/clock.o $(O)/user/sink/totals.o: ALL_CFLAGS += -fno-tree-slp-vectorize
