@@ -28,6 +28,7 @@ $(O)/%.o: %.c | $(SKELETONS)
 
 # gcc pairs the stores of the hot loops here into vectors, which costs more than it saves.
 $(O)/user/clock/clock.o $(O)/user/sink/totals.o: ALL_CFLAGS += -fno-tree-slp-vectorize
+$(O)/user/flow/%.o: ALL_CFLAGS += -fno-tree-slp-vectorize
 
 # Every symbol of the library, private ones too, for the command and the tests.
 $(O)/internal.a: $(LIB_OBJECTS)

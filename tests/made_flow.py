@@ -96,31 +96,41 @@ def capture(program, rounds=10, binary=None, part_bytes=64):
     return host.records
 
 
-def write_kernel(data, folder):
-    """The kernel that a capture holds, as the folder that `perf record --kcore` makes."""
+def kcore(ranges):
+    """From pairs of an address and the bytes there."""
+    offset, segments = 64 + 56 * len(ranges), b""
+    for address, code in ranges:
+        segments += struct.pack("<IIQQQQQQ", 1, 7, offset, address, 0, len(code), len(code), 1)
+        offset += len(code)
+    return struct.pack("<16sHHIQQQIHHHHHH", b"\x7fELF\2\1\1", 4, 62, 1, 0, 64, 0, 0, 64, 56,
+                       len(ranges), 0, 0, 0) + segments + b"".join(code for _, code in ranges)
+
+
+def binaries_of(data):
     binaries = []
     for record in (record for _, records in made.chunks(data) for record in records):
         if record.type == CODE:
             if not struct.unpack_from("<Q", record.payload, 8)[0]:
                 binaries.append(bytearray())
             binaries[-1] += record.payload[16:]
-    segments, lines, code = b"", [], b""
-    binaries = [binary for binary in binaries if binary[56] & 1]
-    start = 64 + 56 * len(binaries)
-    for binary in binaries:
-        address, count, name_bytes, size = struct.unpack_from("<Q52xIII", binary)
-        names = bytes(binary[72 + 12 * count:][:name_bytes]).decode()
+    return binaries
+
+
+def write_kernel(data, folder):
+    """The kernel that a capture holds, as a folder for --kernel."""
+    ranges, lines = [], []
+    for binary in binaries_of(data):
+        address, flags, count, name_bytes, size = struct.unpack_from("<Q48xIIII", binary)
+        if not flags & 1:
+            continue
+        names = binary[72 + 12 * count:][:name_bytes].decode()
         module = "\t" + names[:names.index("\0")]
         if module == "\t[kernel]":
             module = ""
-            lines += [f"{address:x} T _stext", f"{address:x} T _text", f"{address + size:x} T _etext"]
+            lines += [f"{address:x} T _stext", f"{address + size:x} T _etext"]
         lines += [f"{address + offset:x} t {names[name:names.index(chr(0), name)]}{module}"
                   for offset, _, name in struct.iter_unpack("<III", binary[72:72 + 12 * count])]
-        segments += struct.pack("<IIQQQQQQ", 1, 7, start + len(code), address, 0, size, size, 1)
-        code += binary[-size:]
-    folder.mkdir(parents=True)
-    (folder / "kcore").write_bytes(struct.pack(
-        "<16sHHIQQQIHHHHHH", b"\x7fELF\2\1\1", 4, 62, 1, 0, 64, 0, 0, 64, 56, len(binaries), 0, 0, 0) +
-        segments + code)
+        ranges.append((address, binary[-size:]))
+    folder.mkdir()
+    (folder / "kcore").write_bytes(kcore(ranges))
     (folder / "kallsyms").write_text("\n".join(lines) + "\n")
-    (folder / "modules").touch()

@@ -42,6 +42,14 @@ def with_code():
         return made_flow.capture(program, part_bytes=1000)
 
 
+def libraries():
+    with tempfile.NamedTemporaryFile() as file:
+        subprocess.run(["cc", "-xc", "-", "-shared", "-Wl,-z,noseparate-code", "-o", file.name],
+                       input=b"int getpid(void); int _ZN1a1bEv(void) { return getpid(); }",
+                       check=True)
+        return [Path(file.name).read_bytes()]
+
+
 def captures():
     return [with_code()] + [list(excerpts(record for _, records in made.chunks(path.read_bytes())
                           for record in records))
@@ -115,6 +123,7 @@ def settings():
 SEEDS = {
     "agent": agent_streams,
     "config": settings,
+    "elf": libraries,
     "files": lambda: with_choices([made.pack(records, 8) for records in captures()] + streams()),
     "packets": lambda: with_choices(streams()),
     "perf": lambda: with_choices([*perf_files(), *rare_perf_files()]),

@@ -1,9 +1,10 @@
 # SPDX-License-Identifier: MIT
-"""A process in a stock Linux guest, decoded by the mappings that the real agent sends."""
+"""A stock Linux guest, decoded by its kernel's memory and the mappings that the real agent sends."""
 import shutil
 
 import pytest
 
+import made_flow
 from folded import folded, stacks_of
 from harness import BUILD, ptwho_json
 from rig import linux_guest, rig
@@ -11,12 +12,16 @@ from rig import linux_guest, rig
 pytestmark = pytest.mark.slow
 
 ROUNDS = 5
+TEXT = 0xffffffff81000000  # without the decompressor there is no KASLR
 
 # `spin` is older than the recording, so its mappings come from the agent's table.
 SCRIPT = linux_guest.SHELL + f"""
 set -e
 modprobe ptwho
-boot_guest batch01 -device virtio-serial-pci \\
+mkfifo /tmp/monitor.in /tmp/monitor.out
+mkdir out/kernel
+boot_guest batch01 -monitor pipe:/tmp/monitor -device virtio-serial-pci \\
+    -chardev file,id=file,path=out/kernel/kallsyms -device virtserialport,chardev=file,nr=9 \\
     -chardev socket,id=agent,path=/run/batch01.sock,server=on,wait=off \\
     -device virtserialport,chardev=agent,name=org.ptwho.agent
 in_guest 'spin --name old --sleep 20000 --duration 100000 >/dev/null &'
@@ -28,7 +33,9 @@ read -r line </tmp/begun
 in_guest 'branchy {ROUNDS}; usleep 50000'
 echo >/tmp/ended
 wait $!
-kill $qemu
+in_guest 'cat /proc/kallsyms >/dev/$(cd /dev; echo vport*p9)'
+printf 'memsave {TEXT:#x} 0x1000000 "out/text"\\nquit\\n' >/tmp/monitor.in
+wait $qemu
 """
 
 
@@ -38,7 +45,9 @@ def arguments(tmp_path_factory):
     (run.out / "root/bin").mkdir(parents=True, exist_ok=True)
     for name in "branchy", "spin":
         shutil.copy(BUILD / "rig/bin" / name, run.out / "root/bin")
-    return "--guest-root", f"batch01={run.out}/root", "--vm", "batch01", run.out / "guest.ptwho"
+    (run.out / "kernel/kcore").write_bytes(made_flow.kcore([(TEXT, (run.out / "text").read_bytes())]))
+    return ("--guest-root", f"batch01={run.out}/root", "--guest-kernel", run.out / "kernel",
+            "--vm", "batch01", run.out / "guest.ptwho")
 
 
 def test_a_new_process_has_its_calls_and_stacks(arguments):
@@ -47,6 +56,13 @@ def test_a_new_process_has_its_calls_and_stacks(arguments):
     assert [calls[name] for name in ("sort", "unwind", "recurse")] == [ROUNDS, ROUNDS, 105 * ROUNDS]
     assert any(stack.endswith("main;unwind;recurse;recurse;recurse;recurse")
                for stack in stacks_of(folded(*arguments), "batch01;branchy"))
+
+
+def test_the_guests_kernel_lies_on_its_process(arguments):
+    stacks = stacks_of(folded(*arguments), "batch01;branchy")
+    for end in ("main;fill_fresh_pages;asm_exc_page_fault;exc_page_fault;do_user_addr_fault",
+                "entry_SYSCALL_64_after_hwframe;do_syscall_64;__x64_sys_munmap;__vm_munmap"):
+        assert any(stack.endswith(end) for stack in stacks), end
 
 
 def test_an_older_process_has_its_functions(arguments):

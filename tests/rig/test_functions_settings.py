@@ -18,8 +18,7 @@ SETTINGS = {
     "skylake": ["--no-ret-compression", "--no-cyc --mtc-period 3", "--psb-period 0",
                 "--user-only --no-ret-compression", "--range {recurse}"],
     "broadwell": [""],
-    "sapphire-rapids": ["--ptwrite --fup-on-ptwrite", "--power-events"],
-    "hybrid": ["--event-trace"],
+    "sapphire-rapids": ["--ptwrite --fup-on-ptwrite", "--power-events", "--event-trace"],
 }
 
 

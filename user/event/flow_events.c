@@ -305,7 +305,7 @@ struct flow_events *flow_events_new(const struct flow *flow, const struct event_
 	events->callback = callback;
 	events->user = user;
 	events->questions = MAP_OF(uint32_t, struct questions);
-	events->frames = MAP_OF(struct frame, char);
+	events->frames = MAP_OF(struct frame, uint64_t); /* which aligns the key */
 	events->names = FUNCTION_NAMES;
 	return events;
 }

@@ -67,7 +67,7 @@ static inline int add_item(struct still *still, enum item_kind kind, uint64_t va
 	int err = list_append(&still->run->items, (struct item){ still->cycles, value, kind,
 								 still->flags, still->mode });
 
-	if (kind != ITEM_SYNC)
+	if (unlikely(still->flags & ~ITEM_GUEST) && kind != ITEM_SYNC)
 		still->flags &= ITEM_GUEST;
 	return err;
 }
@@ -303,7 +303,8 @@ int distill(struct distillate *run, const struct itinerary *itinerary, const str
 
 	run->items.count = 0;
 	run->whole = false;
-	if (array_reserve(&run->raw, &run->raw_capacity, size))
+	if (array_reserve(&run->raw, &run->raw_capacity, size) ||
+	    array_reserve(&run->items.at, &run->items.capacity, 1))
 		return -ENOMEM;
 	count = itinerary_read(itinerary, lane, points[first].offset, run->raw, size);
 	if (count < 0)

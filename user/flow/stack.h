@@ -50,8 +50,8 @@ static inline struct node *stack_top(const struct stack *stack)
 }
 
 /*
- * Most moves are plain calls, tail calls and returns within one privilege. Takes such a move as stack_move()
- * would, and gives the new top; or leaves it, and gives NULL.
+ * Most moves are plain calls, tail calls and returns within one privilege. Takes such a move as
+ * stack_move() would, and gives the new top; or leaves it, and gives NULL.
  */
 static inline struct node *stack_move_plainly(struct stack *stack, struct tree *tree,
 					      const struct move *move)
@@ -82,7 +82,8 @@ static inline struct node *stack_move_plainly(struct stack *stack, struct tree *
 		return NULL;
 	node = tree_child(tree, top->node, move->function);
 	if (node)
-		stack->frames.at[stack->frames.count++] = (struct call_frame){ node, stack->last_ip };
+		stack->frames.at[stack->frames.count++] =
+			(struct call_frame){ node, stack->last_ip };
 	return node;
 }
 

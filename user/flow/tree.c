@@ -49,8 +49,7 @@ struct node *tree_root(struct tree *tree, struct owner *owner)
 	return owner->root;
 }
 
-struct node *tree_add_child(struct tree *tree, struct node *parent,
-			     const struct function *function)
+struct node *tree_add_child(struct tree *tree, struct node *parent, const struct function *function)
 {
 	struct node *node = new_node(tree);
 

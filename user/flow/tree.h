@@ -34,7 +34,7 @@ struct tree {
 };
 
 static inline struct node **tree_slot(const struct tree *tree, const struct node *parent,
-			       const struct function *function)
+				      const struct function *function)
 {
 	uint64_t hash = ((uintptr_t)parent * 31 + (uintptr_t)function) * 0x9e3779b97f4a7c15;
 
@@ -49,7 +49,7 @@ static inline struct node **tree_slot(const struct tree *tree, const struct node
 /* These find or add a node. They return NULL if memory ran out, or past MOST_NODES. */
 struct node *tree_root(struct tree *tree, struct owner *owner);
 struct node *tree_add_child(struct tree *tree, struct node *parent,
-			     const struct function *function);
+			    const struct function *function);
 
 static inline struct node *tree_child(struct tree *tree, struct node *parent,
 				      const struct function *function)
