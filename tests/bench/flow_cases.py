@@ -42,7 +42,8 @@ def against(bench, name, seconds):
                                       files.capture)) for _ in range(bench.rounds)]
     theirs, ours = map(min, zip(*rounds))
     millions = files.instructions / 1e6
-    return Result(theirs / ours, f"{millions / ours:4.0f} M instr./s, {name} {millions / theirs:.0f}")
+    return Result(theirs / ours,
+                  f"{millions / ours:4.0f} M instr./s, {name} {millions / theirs:.0f}")
 
 
 def perf_report(itrace):
@@ -59,8 +60,8 @@ def perf_report(itrace):
 
 def libipt_blocks(bench):
     files = inputs(bench)
-    offset, address, size = re.search(r"LOAD +(\w+) (\w+) \w+ (\w+) \w+ R E", subprocess.check_output(
-        ["readelf", "-lW", PROGRAM], text=True)).groups()
+    segments = subprocess.check_output(["readelf", "-lW", PROGRAM], text=True)
+    offset, address, size = re.search(r"LOAD +(\w+) (\w+) \w+ (\w+) \w+ R E", segments).groups()
 
     def seconds():
         spent, found = subprocess.check_output(
@@ -71,7 +72,7 @@ def libipt_blocks(bench):
     return against(bench, "libipt", seconds)
 
 
-# 100 us is perf's own default. At 1 us it still sees far less than every call.
+# A sample every 100 us is perf's default. To count calls as we do, it has to sample each one.
 CASES = [Case("function/perf", perf_report("i100usg"), 5, "x perf", input="flow"),
-         Case("function/perf-1us", perf_report("i1usg"), None, "x perf", input="flow"),
+         Case("function/perf-calls", perf_report("cg"), 5, "x perf", input="flow"),
          Case("function/libipt", libipt_blocks, input="flow")]

@@ -51,9 +51,9 @@ def libraries():
 
 
 def captures():
-    return [with_code()] + [list(excerpts(record for _, records in made.chunks(path.read_bytes())
+    return [list(excerpts(record for _, records in made.chunks(path.read_bytes())
                           for record in records))
-            for path in sorted((ROOT / "tests/data").glob("*.ptwho"))]
+            for path in sorted((ROOT / "tests/data").glob("*.ptwho"))] + [with_code()]
 
 
 def streams():

@@ -79,7 +79,8 @@ def capture(run):
 
 
 def build_id(path):
-    return re.search(r"Build ID: (\w+)", subprocess.check_output(["readelf", "-n", path], text=True))[1]
+    notes = subprocess.check_output(["readelf", "-n", path], text=True)
+    return re.search(r"Build ID: (\w+)", notes)[1]
 
 
 def debug_folder(folder, source):
@@ -98,7 +99,8 @@ def debug(tmp_path_factory):
 def root(tmp_path_factory):
     """The files of the programs, as the rig had them."""
     root = tmp_path_factory.mktemp("root")
-    shutil.copytree(BIN, root / "usr/bin", ignore=lambda _, names: {*names} - {"stacks", "branchy"})
+    shutil.copytree(BIN, root / "usr/bin",
+                    ignore=lambda _, names: {*names} - {"stacks", "branchy", "spin"})
     shutil.copytree(LIB, root / "work")
     return root
 
@@ -172,7 +174,8 @@ def test_branches_are_those_of_perf_script(run, root, name, comm, last, tmp_path
     line = rf"^ *{min(row['pid'] for row in rows)} +(\w{{2,12}}) [ =>]*(\w{{2,12}})\b"
 
     def between(text):
-        pairs = [(int(source, 16), int(target, 16)) for source, target in re.findall(line, text, re.M)]
+        pairs = [(int(source, 16), int(target, 16))
+                 for source, target in re.findall(line, text, re.M)]
         targets = [target for _, target in pairs]
         return pairs[targets.index(start):targets.index(end, targets.index(start))]
 
@@ -207,7 +210,7 @@ def test_an_interrupt_lies_on_what_it_interrupts(lines):
 
 
 def test_the_vdso_and_modules_have_their_names(report):
-    assert ("[vdso]", "clock_gettime") in {(r["file"], r["function"]) for r in rows_of(report, "stacks")}
+    assert "clock_gettime" in {row["function"] for row in report["rows"] if row["file"] == "[vdso]"}
     assert {"[kvm]", "[kvm_intel]", "[ptwho]"} <= {row["file"] for row in report["rows"]}
 
 
@@ -270,22 +273,16 @@ def test_a_patched_kernel_is_a_mismatch_and_decoding_goes_on(run):
     assert any("do_syscall_64;ksys_write;vfs_write;event_enable_write" in stack for stack in stacks)
 
 
-def test_after_a_gap_the_stack_is_incomplete(run):
+def test_after_a_gap_the_stack_is_incomplete(run, root):
     capture = run.out / "changes.ptwho"
     gap, = (event for event in ptwho_lines("events", "--level", "warning", capture)
             if event["fields"].get("cause") == "overflow")
     samples = [event for event in ptwho_lines("events", "--sample-period", "100us", "--cpus", 1,
-                                              "--comm", "spin*", "--root", root_of("spin", run), capture)
+                                              "--comm", "spin*", "--root", root, capture)
                if event["name"] == "sample" and event["fields"]["symbol"] == "spin_until"]
     before = {event["symbols"][-1] for event in samples if event["time"] < gap["time"]}
     after = {event["symbols"][-1] for event in samples if event["time"] > gap["time"]}
     assert before and "[incomplete]" not in before and after == {"[incomplete]"}
-
-
-def root_of(program, run):
-    (run.out / "root/usr/bin").mkdir(parents=True, exist_ok=True)
-    shutil.copy(BIN / program, run.out / "root/usr/bin")
-    return run.out / "root"
 
 
 def test_given_files_serve_a_capture_without_code(run, capture, root, debug, tmp_path):
@@ -294,7 +291,8 @@ def test_given_files_serve_a_capture_without_code(run, capture, root, debug, tmp
     found = marks(folded(run.out / "bare.ptwho", "--root", root, *debug))
     assert any(stack.endswith("with_libraries;library_apply;hidden;mark") for stack in found)
     made_flow.write_kernel(capture.read_bytes(), tmp_path / "kernel")
-    assert_scenes(folded(run.out / "bare.ptwho", "--root", root, "--kernel", tmp_path / "kernel", *debug))
+    assert_scenes(folded(run.out / "bare.ptwho", "--root", root,
+                         "--kernel", tmp_path / "kernel", *debug))
 
 
 def test_a_file_with_another_build_id_is_not_used(run, root, tmp_path):
@@ -346,7 +344,8 @@ def test_two_stretches_of_time_add_up(capture, report):
     middle = (report["start"] + report["end"]) // 2
     halves = [ptwho_json("report", "--by", "function", *GUESTS, option, middle, capture)
               for option in ("--to", "--from")]
-    assert sum(half["instructions"] for half in halves) == pytest.approx(report["instructions"], rel=1e-3)
+    assert sum(half["instructions"] for half in halves) == pytest.approx(
+        report["instructions"], rel=1e-3)
     assert sum(half["decoded_bytes"] for half in halves) < 1.1 * report["decoded_bytes"]
 
 
@@ -361,7 +360,8 @@ def test_samples_are_periodic_and_weigh_as_the_stacks_do(events, lines):
     assert [event["time"] for event in events] == sorted(event["time"] for event in events)
     assert {event["time"] % 10_000 for event in samples} == {0}
     assert len({(event["time"], event["cpu"]) for event in samples}) == len(samples)
-    assert len(samples) == pytest.approx(sum(stacks_of(lines, "stacks").values()) / 10_000, rel=0.01)
+    assert len(samples) == pytest.approx(
+        sum(stacks_of(lines, "stacks").values()) / 10_000, rel=0.01)
     assert_scenes({";".join(["stacks", *event["symbols"][::-1]]): 1 for event in samples})
 
 
@@ -385,7 +385,7 @@ def test_events_have_the_stacks_that_brought_them_about(events):
 
     assert stacks("switch") and all("__schedule" in stack for stack in stacks("switch"))
     assert sum("with_plugin" in stack and "dlopen" in stack for stack in stacks("load")) == 2
-    assert sum("with_threads" in stack and "kernel_clone" in stack for stack in stacks("start")) == 3
+    assert sum({"with_threads", "kernel_clone"} <= {*stack} for stack in stacks("start")) == 3
     assert all(event["sample"]["symbol"] == event["symbols"][0] for event in events
                if event["name"] == "switch")
 
@@ -399,8 +399,8 @@ def test_stacks_change_no_event(capture):
 def test_perfetto_has_a_slice_for_each_call(capture, report, tmp_path):
     with exported(tmp_path, "--min-call", 0, "--comm", "branchy", capture) as trace:
         slices = {row[0]: row[1:] for row in trace.rows(
-            "select name, count(*), sum(dur) from drawn where category = 'call' and parent = 'Calls' "
-            "group by name")}
+            "select name, count(*), sum(dur) from drawn where category = 'call' "
+            "and parent = 'Calls' group by name")}
         callers = trace.rows("select distinct above.name from slice own join slice above "
                              "on own.parent_id = above.id where own.name = 'unwind'")
     rows = {row["function"]: row for row in rows_of(report, "branchy")}

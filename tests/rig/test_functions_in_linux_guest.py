@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""A stock Linux guest, decoded by its kernel's memory and the mappings that the real agent sends."""
+"""A stock Linux guest, decoded by its kernel's memory and the mappings that its agent sends."""
 import shutil
 
 import pytest
@@ -12,7 +12,7 @@ from rig import linux_guest, rig
 pytestmark = pytest.mark.slow
 
 ROUNDS = 5
-TEXT = 0xffffffff81000000  # without the decompressor there is no KASLR
+TEXT = 0xffffffff81000000  # at 16 MiB: without the decompressor there is no KASLR
 
 # `spin` is older than the recording, so its mappings come from the agent's table.
 SCRIPT = linux_guest.SHELL + f"""
@@ -34,7 +34,7 @@ in_guest 'branchy {ROUNDS}; usleep 50000'
 echo >/tmp/ended
 wait $!
 in_guest 'cat /proc/kallsyms >/dev/$(cd /dev; echo vport*p9)'
-printf 'memsave {TEXT:#x} 0x1000000 "out/text"\\nquit\\n' >/tmp/monitor.in
+printf 'pmemsave 0x1000000 0x1000000 "out/text"\\nquit\\n' >/tmp/monitor.in
 wait $qemu
 """
 
@@ -45,14 +45,15 @@ def arguments(tmp_path_factory):
     (run.out / "root/bin").mkdir(parents=True, exist_ok=True)
     for name in "branchy", "spin":
         shutil.copy(BUILD / "rig/bin" / name, run.out / "root/bin")
-    (run.out / "kernel/kcore").write_bytes(made_flow.kcore([(TEXT, (run.out / "text").read_bytes())]))
+    text = (run.out / "text").read_bytes()
+    (run.out / "kernel/kcore").write_bytes(made_flow.kcore([(TEXT, text)]))
     return ("--guest-root", f"batch01={run.out}/root", "--guest-kernel", run.out / "kernel",
             "--vm", "batch01", run.out / "guest.ptwho")
 
 
 def test_a_new_process_has_its_calls_and_stacks(arguments):
-    calls = {row["function"]: row["calls"] for row in ptwho_json("report", "--by", "function", *arguments)["rows"]
-             if row["comm"] == "branchy"}
+    rows = ptwho_json("report", "--by", "function", *arguments)["rows"]
+    calls = {row["function"]: row["calls"] for row in rows if row["comm"] == "branchy"}
     assert [calls[name] for name in ("sort", "unwind", "recurse")] == [ROUNDS, ROUNDS, 105 * ROUNDS]
     assert any(stack.endswith("main;unwind;recurse;recurse;recurse;recurse")
                for stack in stacks_of(folded(*arguments), "batch01;branchy"))
@@ -66,4 +67,5 @@ def test_the_guests_kernel_lies_on_its_process(arguments):
 
 
 def test_an_older_process_has_its_functions(arguments):
-    assert any(stack.endswith("spin_until") for stack in stacks_of(folded(*arguments), "batch01;old"))
+    stacks = stacks_of(folded(*arguments), "batch01;old")
+    assert any(stack.endswith("spin_until") for stack in stacks)

@@ -23,8 +23,9 @@ SETTINGS = {
 
 
 def bounds_of(name):
-    start, size = (int(word, 16) for word in re.search(
-        rf"(\w+) (\w+) t {name}$", subprocess.check_output(["nm", "-S", PROGRAM], text=True), re.M).groups())
+    symbols = subprocess.check_output(["nm", "-S", PROGRAM], text=True)
+    start, size = (int(word, 16)
+                   for word in re.search(rf"(\w+) (\w+) t {name}$", symbols, re.M).groups())
     return start, start + size - 1
 
 
@@ -40,14 +41,16 @@ def test_counts_are_the_simulators(cpu, tmp_path):
                    capture_output=True)
     first, last = bounds_of("recurse")
     run = rig.run("set -e; modprobe ptwho\n" + "".join(
-        f"ptwho record --mode branches --code none {options.format(recurse=f'{first:#x}-{last:#x}')} "
-        f"-o out/{nth}.ptwho -- branchy {ROUNDS} {'--ptwrite' * ('--ptwrite' in options)}\n"
+        f"ptwho record --mode branches --code none -o out/{nth}.ptwho "
+        f"{options.format(recurse=f'{first:#x}-{last:#x}')} "
+        f"-- branchy {ROUNDS} {'--ptwrite' * ('--ptwrite' in options)}\n"
         for nth, options in enumerate(SETTINGS[cpu])), tmp_path, cpu=cpu)
     true = sum(line.times for line in run.truth.events("executed")
                if first <= line.ip <= last) // len(SETTINGS[cpu])
     found = {}
     for nth, options in enumerate(SETTINGS[cpu]):
-        report = ptwho_json("report", "--by", "function", *root_in(tmp_path), run.out / f"{nth}.ptwho")
+        report = ptwho_json("report", "--by", "function", *root_in(tmp_path),
+                            run.out / f"{nth}.ptwho")
         found[options] = report["mismatches"], sum(
             row["instructions"] for row in report["rows"] if row["function"] == "recurse")
     assert found == dict.fromkeys(SETTINGS[cpu], (0, true))
@@ -59,7 +62,8 @@ def test_the_kernel_that_perf_copies(tmp_path):
         set -e
         modprobe ptwho
         ptwho record --mode branches --code none -o out/trace.ptwho -- branchy {ROUNDS}
-        ptwho record -o /dev/null -- perf record -q -N -B --no-bpf-event --kcore -e dummy -o out/copy true
+        ptwho record -o /dev/null -- perf record -q -N -B --no-bpf-event --kcore \\
+            -e dummy -o out/copy true
         """, tmp_path, programs=["perf"], timeout=900)
     stacks = stacks_of(folded(run.out / "trace.ptwho", "--kernel", run.out / "copy/kcore_dir",
                               *root_in(tmp_path)), "branchy")

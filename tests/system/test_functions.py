@@ -110,7 +110,8 @@ def guests(program, tmp_path_factory):
             made_guests.message(kind, vm.tsc(10), payload) for kind, payload in [
                 (2, made_guests.space(0x20000, 7, "parent")), (4, bytes(8) + program.image(7)),
                 (5, struct.pack("<QQQQQiI", 0, 0x20000, 7, 0x30000, 8, 8, 0)),
-                (2, made_guests.space(0x30000, 8, "child"))]) + made_guests.clock_message(vm.tsc(10**6)))
+                (2, made_guests.space(0x30000, 8, "child"))]) +
+            made_guests.clock_message(vm.tsc(10**6)))
         options += ["--guest-table", f"{name}={table}"]
     return host.finish(time), options
 
@@ -140,20 +141,20 @@ static int count;
 
 static int keep(void *user, const struct ptwho_event *event)
 {
-	return event->stack ? ptwho_event_copy(event, &kept[count++]) : 0;
+    return event->stack ? ptwho_event_copy(event, &kept[count++]) : 0;
 }
 
 int main(void)
 {
-	struct ptwho_read_options options = { sizeof(options), .sample_period = 100 };
-	struct ptwho_reader *reader;
-	int err = ptwho_reader_open_fd(0, &options, &reader);
+    struct ptwho_read_options options = { sizeof(options), .sample_period = 100 };
+    struct ptwho_reader *reader;
+    int err = ptwho_reader_open_fd(0, &options, &reader);
 
-	err = err ?: ptwho_reader_on_event(reader, keep, NULL) ?: ptwho_reader_run(reader);
-	ptwho_reader_close(reader);
-	for (int i = 0; i < count; i++)
-		printf("[%lu, \"%s\"]\n", kept[i]->time, kept[i]->stack->symbols[0]);
-	return -err;
+    err = err ?: ptwho_reader_on_event(reader, keep, NULL) ?: ptwho_reader_run(reader);
+    ptwho_reader_close(reader);
+    for (int i = 0; i < count; i++)
+        printf("[%lu, \"%s\"]\n", kept[i]->time, kept[i]->stack->symbols[0]);
+    return -err;
 }
 """
 
@@ -163,7 +164,8 @@ def test_the_library_gives_the_commands_samples(program, tmp_path):
                     "-lptwho", "-o", tmp_path / "user"], input=LIBRARY_USER.encode(), check=True)
     output = subprocess.check_output([tmp_path / "user"], input=file_of(program))
     samples = [[event["time"], event["symbols"][0]] for event in ptwho_lines(
-        "events", "--sample-period", "100ns", "-", stdin=file_of(program)) if event["name"] == "sample"]
+        "events", "--sample-period", "100ns", "-", stdin=file_of(program))
+        if event["name"] == "sample"]
     assert [json.loads(line) for line in output.splitlines()] == samples and len(samples) == 102
     refused = subprocess.run([tmp_path / "user"], input=CONTEXT_CAPTURE.read_bytes())
     assert refused.returncode == 42  # ENOMSG
@@ -183,7 +185,8 @@ def test_a_context_capture_is_refused_with_the_remedy(command):
 
 
 @pytest.mark.parametrize("option, path, cause", [
-    ("--guest-kernel", "/nowhere", "No such file"), ("--guest-kernel", __file__, "no whole x86 ELF"),
+    ("--guest-kernel", "/nowhere", "No such file"),
+    ("--guest-kernel", __file__, "no whole x86 ELF"),
     ("--kernel", ROOT / "docs", "needs kcore and kallsyms"), ("--kernel", "/dev/zero", "no whole"),
     ("--guest-root", __file__, "Not a directory"), ("--debug-dir", "/nowhere", "No such file")])
 def test_a_wrong_path_is_explained(program, option, path, cause):

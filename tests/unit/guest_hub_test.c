@@ -28,13 +28,18 @@ static struct {
 	struct record_sink sink;
 	struct owners owners;
 	uint64_t now, last_time, jump;
-	unsigned int troubles;
+	unsigned int troubles, images;
 	int agent;
 } host;
 
 static int take(struct record_sink *sink, const struct ptwho_record *record, const void *payload)
 {
 	assert_in_range(record->time, START, host.now + NSEC_PER_MSEC);
+	if (record->type == PTWHO_RECORD_GUEST_IMAGE) {
+		assert_int_equal(((const struct ptwho_guest_image *)payload)->vm_id, VM_ID);
+		assert_int_equal(((const char *)payload)[record->size - 1], '\0');
+		host.images++;
+	}
 	if (record->type != PTWHO_RECORD_GUEST_HORIZON)
 		host.last_time = record->time;
 	return owners_put(&host.owners, record, payload);
@@ -291,6 +296,46 @@ static void a_dump_stands_alone(void **state)
 	assert_int_equal(owner(ROOT), NO_ID);
 }
 
+/* It claims another VM's id, and its path has no end. */
+static void map_code(uint64_t space_id, uint64_t page)
+{
+	struct named_guest_image image = { { 99, { { 0, space_id }, page << 12, 1 << 12 } } };
+
+	memset(image.path, 'x', sizeof(image.path));
+	say((struct guest_message){ host.now + OFFSET, WIRE_IMAGE,
+				    .image = { &image, sizeof(image) } });
+	drain(0);
+}
+
+static unsigned int images_in_a_dump(void)
+{
+	drain(1);
+	host.images = 0;
+	assert_int_equal(hub_dump(host.hub, &host.sink), 0);
+	return host.images;
+}
+
+static void a_dump_has_the_images_of_live_spaces(void **state)
+{
+	greet();
+	map_code(7, 1);
+	map_code(7, 2);
+	map_code(7, 1);
+	assert_int_equal(images_in_a_dump(), 2);
+	say((struct guest_message){ host.now + OFFSET, WIRE_IMAGE_COPY,
+				    .copy.copy = { { ROOT, 7 }, { 2 * ROOT, 8 } } });
+	assert_int_equal(images_in_a_dump(), 4);
+	say((struct guest_message){ host.now + OFFSET, WIRE_SPACE_END,
+				    .space.space = { ROOT, 7 } });
+	assert_int_equal(images_in_a_dump(), 2);
+
+	for (int page = 0; page < GUEST_MAX_SPACE_IMAGES + 9; page++)
+		map_code(8, page);
+	assert_int_equal(images_in_a_dump(), GUEST_MAX_SPACE_IMAGES);
+	say((struct guest_message){ .type = WIRE_HELLO });
+	assert_int_equal(images_in_a_dump(), 0);
+}
+
 static void nothing_is_kept_of_a_vm_that_has_ended(void **state)
 {
 	greet();
@@ -340,6 +385,7 @@ int main(void)
 		HUB_TEST(the_table_is_bounded),
 		HUB_TEST(connecting_again_does_not_renew_the_allowance),
 		HUB_TEST(a_dump_stands_alone),
+		HUB_TEST(a_dump_has_the_images_of_live_spaces),
 		HUB_TEST(nothing_is_kept_of_a_vm_that_has_ended),
 		cmocka_unit_test(command_lines_name_their_vms),
 	};
