@@ -59,7 +59,7 @@ def chunk(records, sequence=0, kind=0, stands_alone=False):
     stored = _through(_zstd.ZSTD_compress2, _compressor, source=plain, room=2 * len(plain) + 512)
     times = [record.time for record in records if record.time and record.type > CPU] or [0]
     return with_crc(CHUNK.pack(CHUNK_MAGIC, kind, len(stored), len(plain), sequence, min(times),
-                                max(times), stands_alone)) + stored
+                               max(times), stands_alone)) + stored
 
 
 def pack(records, per_chunk=1000):

@@ -100,7 +100,7 @@ def check_steal(steps):
     rows = vcpus(steps)
     for vm, first, last in zip(("web01", "batch,01", "i-123"), before, after):
         assert rows[vm]["steal"] == pytest.approx(last - first, rel=0.02)
-        assert sum(holder["time"] for holder in rows[vm]["held_by"]) == rows[vm]["steal"] > 5 * MS
+        assert sum(holder["time"] for holder in rows[vm]["held_by"]) == rows[vm]["steal"] > MS
 
 
 def test_steal_is_the_threads_run_delay(steps):

@@ -211,9 +211,10 @@ def cap_address_space():
 
 @pytest.mark.parametrize("stored, plain, record_size", [
     (2**32 - 1, 64, 0), (None, 2**32 - 1, 0), (None, 2**22 + 1, 0), (None, None, 2**32 - 1)])
-def test_sizes_past_the_limits_are_refused_within_a_cap(capture, tmp_path, stored, plain, record_size):
+def test_sizes_past_the_limits_are_refused_in_2_gib(capture, tmp_path, stored, plain, record_size):
     """Their checksums are right. The sound chunks after them are still read."""
-    liar = SimpleNamespace(time=0, type=0, pack=lambda: made.RECORD.pack(record_size, 3, 0, 0, 0, 0, 0))
+    liar = SimpleNamespace(time=0, type=0,
+                           pack=lambda: made.RECORD.pack(record_size, 3, 0, 0, 0, 0, 0))
     chunk = made.chunk([liar])
     fields = list(made.CHUNK.unpack_from(chunk))
     fields[2:4] = stored or fields[2], plain or fields[3]

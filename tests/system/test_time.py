@@ -46,7 +46,8 @@ def test_mtcs_count_from_the_tma(freq, ctc, first):
     """In both, a counter wraps between the TMA and the MTC. One MTC is dropped."""
     edge = 10_000 - 7 + ((first << freq) - ctc) % 2**16 * 100
     assert spans(psb(tsc(10_000), tma(ctc, 7), pip(A)), mtc(first), pip(B), mtc(first + 1),
-                 mtc(first + 3), pip(C), options=["--mtc-freq", freq, "--tsc-art", "200:2"])[:2] == [
+                 mtc(first + 3), pip(C),
+                 options=["--mtc-freq", freq, "--tsc-art", "200:2"])[:2] == [
         (A, 10_000, edge), (B, edge, edge + (3 << freq) * 100)]
 
 

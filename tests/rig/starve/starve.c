@@ -46,8 +46,7 @@ static int count_leaked(char *text, const struct kernel_param *parameter)
 	unsigned long pfn, leaked = 0, seen = 0;
 	struct page *page;
 
-	xa_for_each(&pages, pfn, page)
-	{
+	xa_for_each(&pages, pfn, page) {
 		leaked += page_count(page) != 1;
 		seen++;
 		put_page(page);
