@@ -72,7 +72,7 @@ def libipt_blocks(bench):
     return against(bench, "libipt", seconds)
 
 
-# A sample every 100 us is perf's default. To count calls as we do, it has to sample each one.
+# A sample every 100 us is perf's default. At 100 ns it comes near to seeing each call.
 CASES = [Case("function/perf", perf_report("i100usg"), 5, "x perf", input="flow"),
-         Case("function/perf-calls", perf_report("cg"), 5, "x perf", input="flow"),
+         Case("function/perf-100ns", perf_report("i100nsg"), None, "x perf", input="flow"),
          Case("function/libipt", libipt_blocks, input="flow")]

@@ -253,9 +253,11 @@ def test_total_time_counts_recursion_once(report, lines):
     assert row["self"] == sum(ns for stack, ns in stacks if stack.endswith(";recurse"))
 
 
-def test_a_loop_takes_the_time_that_it_was_written_for(report):
+def test_a_long_loop_has_its_instructions_and_nearly_all_user_time(capture, report):
     row, = (row for row in rows_of(report, "stacks") if row["function"] == "with_interrupts")
-    assert row["self"] == pytest.approx(25_000_000, rel=0.02)
+    thread = ptwho_json("report", "--by", "thread", "--pid", row["pid"], capture)["rows"][0]
+    assert row["instructions"] == pytest.approx(5_000_000, abs=20)
+    assert 0.9 * thread["user_time"] < row["self"] < thread["user_time"]
 
 
 def test_patched_user_code_is_the_only_mismatch(capture, report, lines):

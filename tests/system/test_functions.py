@@ -50,6 +50,16 @@ def test_counts_with_returns_compressed_across_a_thunk(program):
     assert decoded(stacks_of(folded("-", stdin=file_of(program)), "job")) == STACKS
 
 
+def test_a_short_sleep_does_not_stretch_what_ran_before_it(program):
+    thread = made.Thread(40, "job", 0x5000)
+    host = made_flow.start(thread)
+    host.add(made_flow.IMAGE, 1, program.image(made_flow.space_id(thread)))
+    end = program.run(host, 100, ROUNDS)
+    host.put(end, made.tsc(host.zero + end + 100))
+    _, rows = functions(host.finish(end + 200), "--root", program.path.parents[1])
+    assert sum(rows[name]["self"] for name in program.starts) == ROUNDS * made_flow.ROUND_NS
+
+
 def test_names_stay_text(program):
     data = file_of(program, binary=program.binary(lambda name: name.encode() + b';\x1b[2J\n"\xff'))
     for command in (["report", "--by", "function"], ["events", "--sample-period", "100ns"],

@@ -14,8 +14,10 @@
 
 static char *keep(struct flow_study *flow, char *string)
 {
-	if (list_append(&flow->strings, cli_need(string)))
-		cli_need(NULL);
+	if (!string || list_append(&flow->strings, string)) {
+		free(string);
+		return cli_need(NULL);
+	}
 	return string;
 }
 

@@ -15,7 +15,10 @@
 /* A stream that goes on for longer without a PSB is decoded only this far. */
 #define MOST_RUN_BYTES (128u << 20)
 
-/* Cycles that account for less of a stretch than this leave a pause, which comes at its end. */
+/*
+ * Cycles that account for less of a stretch than this leave a pause, which comes at its end.
+ * Before a wake there is one in any case.
+ */
 #define PAUSE_SHARE 0.98
 
 /* What a callback returns to end the run. */
@@ -44,7 +47,8 @@ static void reach(struct still *still, uint64_t time)
 	uint64_t length = time - still->time;
 	double pace = (double)length / (double)(still->cycles ?: count + 1);
 
-	if (still->cycles && still->cycle_time && still->cycle_time < pace * PAUSE_SHARE)
+	if (still->cycles && still->cycle_time &&
+	    still->cycle_time < pace * (still->flags & ITEM_WOKE ? 1 : PAUSE_SHARE))
 		pace = still->cycle_time;
 	for (size_t i = 0; i < count; i++) {
 		double passed = pace * (double)(still->cycles ? items[i].time : i + 1) + 0.5;
