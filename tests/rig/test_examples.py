@@ -39,7 +39,7 @@ def test_none_is_refused(tmp_path):
 
 
 def test_those_that_follow_branches(tmp_path):
-    record = "ptwho record --mode branches --user-only -o out/trace.ptwho -- true"
+    record = "ptwho record --mode branches --user-only -o out/branches.ptwho -- true"
     result = rig.run(f"modprobe ptwho && {record}", tmp_path)
     subprocess.run(["bash", "-ec", "\n".join(filter(needs_branches, EXAMPLES))], check=True,
                    cwd=result.out, env=dict(os.environ, PATH=f"{BUILD}:{os.environ['PATH']}"))

@@ -352,19 +352,18 @@ static int take_run(struct occupant *cpu, const struct step *steps, const uint16
 		    size_t count)
 {
 	const struct known_identities *known = &cpu->scene->known;
+	struct span_run run = { .steps = steps,
+				.tenants = tenants,
+				.identities = known->identities,
+				.first_serial = known->first_serial,
+				.cpu = cpu->open.cpu,
+				.estimated = cpu->open.estimated };
 	size_t last = count - 1;
-	struct span_run run;
 	int err = 0;
 
 	while (last && tenants[last] / 2 == tenants[last - 1] / 2)
 		last--;
-	run = (struct span_run){ steps,
-				 tenants,
-				 last,
-				 known->identities,
-				 known->first_serial,
-				 cpu->open.cpu,
-				 cpu->open.estimated };
+	run.count = last;
 	for (struct listener *to = cpu->scene->listeners; last && to && !err; to = to->next)
 		err = to->run ? to->run(to, &run) : 0;
 
@@ -384,13 +383,17 @@ int occupant_take_steps(struct occupant *cpu, const struct step *steps, size_t c
 	uint16_t tenants[RUN_STEPS];
 	int err = 0;
 
-	for (size_t at = 0, taken; at < count && !err; at += taken) {
+	for (size_t at = 0; at < count && !err; at++) {
+		size_t found;
+
 		err = take_step(cpu, &steps[at]);
-		taken = 1;
 		if (err || count - at < SHORTEST_RUN || !begins_run(cpu, &steps[at]))
 			continue;
-		taken = find_tenants(cpu, steps + at, min_u64(count - at, RUN_STEPS), tenants);
-		err = take_run(cpu, steps + at, tenants, taken);
+		found = find_tenants(cpu, steps + at, min_u64(count - at, RUN_STEPS), tenants);
+		if (found > 1) {
+			err = take_run(cpu, steps + at, tenants, found);
+			at += found - 1;
+		}
 	}
 	return err;
 }

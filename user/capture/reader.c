@@ -99,7 +99,7 @@ static int put_records(struct reader *reader, const struct unpacking *chunk)
 	for (size_t at = 0; !err && at < chunk->header.plain_bytes;) {
 		const struct ptwho_record *record = (const void *)(chunk->plain + at);
 
-		if (prescan < end && prescan->bytes == (const uint8_t *)(record + 1))
+		if (ahead && prescan < end && prescan->bytes == (const uint8_t *)(record + 1))
 			ahead->prescan = prescan++;
 		err = put_record(reader, record, record + 1);
 		if (ahead)

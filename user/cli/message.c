@@ -3,8 +3,6 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdio_ext.h>
-#include <sys/stat.h>
-#include <unistd.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <syslog.h>

@@ -55,6 +55,7 @@ struct view {
 	struct view_cpu *cpus; /* by number */
 	struct view_row *rows; /* by view_row_compare() */
 	size_t cpu_count, row_count;
+	size_t row_capacity; /* while a viewer makes it */
 };
 
 /* By kind, then by identity. 0 for the same one's rows in two views, whatever its name. */

@@ -24,7 +24,6 @@ struct viewer {
 	struct vm_exits exits;
 	struct map interruptions; /* each vCPU's exits and steal, as a struct view_row */
 	uint64_t taken_until;	  /* 0 before the first span */
-	size_t row_capacity;	  /* of the view being made */
 };
 
 static struct view_row *get_interruptions(struct viewer *viewer, const struct identity *who)
@@ -91,16 +90,15 @@ static int take_cpus(const struct totals *totals, struct view *view)
 	return 0;
 }
 
-static int append(struct viewer *viewer, struct view *view, const struct view_row *row)
+static int append(struct view *view, const struct view_row *row)
 {
-	if (array_reserve(&view->rows, &viewer->row_capacity, view->row_count + 1))
+	if (array_reserve(&view->rows, &view->row_capacity, view->row_count + 1))
 		return -ENOMEM;
 	view->rows[view->row_count++] = *row;
 	return 0;
 }
 
-static int take_rows(struct viewer *viewer, const struct totals *totals, enum view_kind kind,
-		     struct view *view)
+static int take_rows(const struct totals *totals, enum view_kind kind, struct view *view)
 {
 	const struct row *row;
 	int err = 0;
@@ -114,7 +112,7 @@ static int take_rows(struct viewer *viewer, const struct totals *totals, enum vi
 		if (row->who.where == WHERE_HOST)
 			taken.kind = VIEW_HOST_PROCESS;
 		if (!err && (row->time || row->switches || row->host_time))
-			err = append(viewer, view, &taken);
+			err = append(view, &taken);
 	}
 	return err;
 }
@@ -125,13 +123,13 @@ static int take_interruptions(struct viewer *viewer, struct view *view)
 	int err = vcpu_states_cut(&viewer->states);
 
 	map_for_each(&viewer->interruptions, vcpu)
-		err = err ?: append(viewer, view, vcpu);
+		err = err ?: append(view, vcpu);
 	map_clear(&viewer->interruptions);
 	return err;
 }
 
 /* Each vCPU's row again, for fold_rows() to sum: that spares a listener a look-up for each span. */
-static int add_vm_rows(struct viewer *viewer, struct view *view)
+static int add_vm_rows(struct view *view)
 {
 	int err = 0;
 
@@ -143,7 +141,7 @@ static int add_vm_rows(struct viewer *viewer, struct view *view)
 		vm.kind = VIEW_VM;
 		vm.who.vcpu = NO_ID;
 		vm.who.vmcs = vm.who.vm_id ? NO_ADDRESS : vm.who.vmcs;
-		err = append(viewer, view, &vm);
+		err = append(view, &vm);
 	}
 	return err;
 }
@@ -187,10 +185,9 @@ int viewer_take(struct viewer *viewer, struct view *ret)
 	struct view view = { .host = *analysis_host(viewer->analysis) };
 	int err = analysis_cut(viewer->analysis) ?: take_cpus(&viewer->cpus, &view);
 
-	viewer->row_capacity = 0;
-	err = err ?: take_rows(viewer, &viewer->vcpus, VIEW_VCPU, &view);
-	err = err ?: take_rows(viewer, &viewer->processes, VIEW_GUEST_PROCESS, &view);
-	err = err ?: take_interruptions(viewer, &view) ?: add_vm_rows(viewer, &view);
+	err = err ?: take_rows(&viewer->vcpus, VIEW_VCPU, &view);
+	err = err ?: take_rows(&viewer->processes, VIEW_GUEST_PROCESS, &view);
+	err = err ?: take_interruptions(viewer, &view) ?: add_vm_rows(&view);
 	if (err) {
 		view_done(&view);
 		return err;

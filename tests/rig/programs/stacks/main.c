@@ -121,6 +121,7 @@ static NOINLINE void with_longjmp(void)
 	stay();
 }
 
+// NOLINTNEXTLINE(clang-diagnostic-unknown-attributes): gcc builds this
 static NOINLINE __attribute__((indirect_branch("thunk"), function_return("thunk"))) void
 through_thunks(void (*volatile function)(void))
 {
