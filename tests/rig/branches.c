@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* `branches ROOT` prints each branch that we find in standard input, as "TID FROM TO". */
+/* `branches ROOT` prints each branch that we find in standard input, as "TID [CPU] FROM TO". */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,8 +19,8 @@ static int print_branch(struct stay_observer *observer, const struct stay *stay)
 	if (stay->end < move->end)
 		return 0;
 	if (move->kind != MOVE_ON)
-		printf("%d %" PRIx64 " %" PRIx64 "\n", stay->node->owner->who.tid, last->last_ip,
-		       move->first_ip);
+		printf("%d [%u] %" PRIx64 " %" PRIx64 "\n", stay->node->owner->who.tid, stay->cpu,
+		       last->last_ip, move->first_ip);
 	*last = *move;
 	return 0;
 }

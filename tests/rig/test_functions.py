@@ -33,11 +33,14 @@ record all -- sh -c 'stacks; branchy 20'
 record bare --code none -- stacks
 killall vmm
 wait
-record user --user-only --code-limit 200K -- stacks
+taskset -p 1 $$ >/dev/null
+record user --user-only --code-limit 200K -- taskset 2 stacks
+taskset -p 3 $$ >/dev/null
 record changes --code kernel -- sh -c '
     echo 5 >/proc/self/oom_score_adj
     echo 1 >/sys/kernel/tracing/events/oom/oom_score_adj_update/enable
-    taskset 2 spin --duration 12 & usleep 8000; ptmodel overflow 1; wait'
+    taskset 2 spin --duration 100000 &
+    usleep 20000; ptmodel overflow 1; usleep 10000; kill $!'
 """
 
 MAIN = "_start;__libc_start_main;*;main;"
@@ -127,7 +130,9 @@ def assert_scenes(lines):
     found = marks(lines)
     for scene, stack in SCENES.items():
         assert any(map(pattern(stack).fullmatch, found)), scene
-    whole = [stack for stack in found if "[incomplete]" not in stack]
+    # What follows generated code is decoded only if an interrupt happens to state its address.
+    whole = [stack for stack in found
+             if "[incomplete]" not in stack and not stack.endswith("with_generated_code;mark")]
     assert len(whole) == len(SCENES), whole
 
 
@@ -157,21 +162,18 @@ def base_of(capture):
     return int(image["address"], 16) - image["offset"]
 
 
-@pytest.mark.parametrize("name, comm, last", [("all", "branchy", "exit"),
-                                              ("user", "stacks", "with_fork")])
-def test_branches_are_those_of_perf_script(run, root, name, comm, last, tmp_path):
-    """From main() on, within user mode. perf has neither the kernel nor the rig's vDSO."""
-    capture = run.out / f"{name}.ptwho"
-    rows = ptwho_json("report", "--by", "function", "--comm", comm, capture)["rows"]
-    shutil.copytree(root, tmp_path / "root")
-    for path in {row["file"] or "" for row in rows}:
-        if path.startswith("/usr/lib"):
-            (tmp_path / f"root{path}").parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(path, tmp_path / f"root{path}")
+def branches(capture, root, comm, last, folder, cpu=r"\d+", tid=r"-?\d+"):
+    """Ours and perf's, within user mode, from main() to the function `last`."""
+    shutil.copytree(root, folder / "root")
+    for row in ptwho_json("report", "--by", "function", "--comm", comm, capture)["rows"]:
+        path = row["file"] or ""
+        if path.startswith("/usr/lib") and not (folder / f"root{path}").exists():
+            (folder / f"root{path}").parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(path, folder / f"root{path}")
     symbols = subprocess.check_output(["nm", BIN / comm], text=True)
     start, end = (int(re.search(rf"(\w+) [tT] {name}$", symbols, re.M)[1], 16) +
                   (comm == "stacks" and base_of(capture)) for name in ("main", last))
-    line = rf"^ *{min(row['pid'] for row in rows)} +(\w{{2,12}}) [ =>]*(\w{{2,12}})\b"
+    line = rf"^ *{tid} +\[0*{cpu}\] +(\w{{2,12}}) [ =>]*(\w{{2,12}})\b"
 
     def between(text):
         pairs = [(int(source, 16), int(target, 16))
@@ -179,12 +181,25 @@ def test_branches_are_those_of_perf_script(run, root, name, comm, last, tmp_path
         targets = [target for _, target in pairs]
         return pairs[targets.index(start):targets.index(end, targets.index(start))]
 
-    ptwho("export", "--format", "perf", "-o", tmp_path / "perf.data", capture)
-    theirs = between(made_perf.perf("script", "-i", tmp_path / "perf.data", "--symfs",
-                                    tmp_path / "root", "--itrace=b", "-F", "tid,ip,addr"))
-    ours = between(subprocess.check_output([BUILD / "tests/rig/branches", root],
-                                           input=capture.read_bytes()).decode())
+    ptwho("export", "--format", "perf", "-o", folder / "perf.data", capture)
+    return (between(subprocess.check_output([BUILD / "tests/rig/branches", root],
+                                            input=capture.read_bytes()).decode()),
+            between(made_perf.perf("script", "-i", folder / "perf.data", "--symfs", folder / "root",
+                                   "--itrace=b", "-F", "tid,cpu,ip,addr")))
+
+
+def test_branches_are_those_of_perf_script(run, root, tmp_path):
+    """The program has CPU 1 to itself until it forks."""
+    ours, theirs = branches(run.out / "user.ptwho", root, "stacks", "with_fork", tmp_path, cpu=1)
     assert len(ours) > 5000 and ours == theirs
+
+
+def test_branches_between_stretches_of_the_kernel_are_perfs(capture, report, root, tmp_path):
+    """perf lacks the kernel's code, and sometimes finds its way back a few branches late."""
+    ours, theirs = branches(capture, root, "branchy", "exit", tmp_path,
+                            tid=rows_of(report, "branchy")[0]["pid"])
+    rest = iter(ours)
+    assert all(branch in rest for branch in theirs) and len(theirs) > 0.99 * len(ours) > 10000
 
 
 def test_stacks_of_a_program_without_frame_pointers(lines):
