@@ -69,7 +69,8 @@ static inline struct node *stack_move_plainly(struct stack *stack, struct tree *
 		stack->frames.count--;
 		return top[-1].node;
 	}
-	if (!move->at_entry || count >= MOST_SHOWN_FRAMES)
+	if (count >= MOST_SHOWN_FRAMES ||
+	    (!move->at_entry && (move->kind != MOVE_CALL || top->node->function == move->function)))
 		return NULL;
 	if (move->kind == MOVE_JUMP || move->kind == MOVE_INDIRECT_JUMP) {
 		if (top->node->function == move->function)
