@@ -366,6 +366,26 @@ static int take_event(struct walker *walker)
 	return leave_trace(walker, item, block->kind);
 }
 
+/* Takes the conditional branches that stay in the function, as far as there are bits at hand. */
+static HOT struct block *skim(struct walker *walker)
+{
+	uint64_t bits = walker->bits, executed = walker->executed;
+	struct block *block = walker->block;
+
+	while (block->exit == EXIT_CONDITIONAL && bits != NO_BITS) {
+		struct block *next = block->links[bits >> 63];
+
+		if (!next || next->function != block->function)
+			break;
+		executed += block->instructions;
+		bits <<= 1;
+		block = next;
+	}
+	walker->bits = bits;
+	walker->executed = executed;
+	return walker->block = block;
+}
+
 /* Decodes from the walker's block on, for as long as the code and the trace agree. */
 static int follow(struct walker *walker)
 {
@@ -373,7 +393,7 @@ static int follow(struct walker *walker)
 	int err = 0;
 
 	while (likely(!err)) {
-		struct block *block = walker->block;
+		struct block *block = walker->options.every_branch ? walker->block : skim(walker);
 
 		if (unlikely(walker->next->kind > ITEM_TIP) && walker->bits == NO_BITS) {
 			err = take_event(walker);
