@@ -4,8 +4,9 @@ import functools
 import os
 import subprocess
 import time
+from types import SimpleNamespace
 
-from bench.measure import PROGRAMS, PTWHO, Case, Result, Skip, cpu_seconds, cpu_time, usage_of
+from bench.measure import PROGRAMS, PTWHO, Case, Result, Skip, cpu_seconds, usage_of
 from harness import ptwho_json
 
 
@@ -34,25 +35,34 @@ def speedup(source):
     return run
 
 
+def report_under_time(bench, path, stdin=None):
+    """GNU time starts it, since a child of this process would inherit our peak size."""
+    figures = bench.folder / "time"
+    usage_of("time", "-o", figures, "-f", "%U %S %M", PTWHO, "report", "--strict", path, stdin=stdin)
+    user, system, kib = map(float, figures.read_text().split())
+    return SimpleNamespace(seconds=user + system, mib=kib / 1024)
+
+
 @functools.cache
-def full_read(path):
-    return usage_of(PTWHO, "report", "--strict", path)
+def from_file(bench, times):
+    return report_under_time(bench, capture(bench, times))
+
+
+@functools.cache
+def from_pipe(bench, times):
+    with subprocess.Popen([PROGRAMS / "long_capture", str(times * bench.size)],
+                          stdout=subprocess.PIPE) as source:
+        return report_under_time(bench, "-", source.stdout)
 
 
 def tenfold(bench):
-    """Through a pipe, so that it does not matter which of the two the page cache holds."""
-    small, large = (cpu_time(through_pipe(capture(bench, times))) for times in (4, 40))
-    return Result(large / small, f"{small:.2f} s, then {large:.2f} s")
-
-
-@functools.cache
-def through_pipe(path):
-    with subprocess.Popen(["cat", path], stdout=subprocess.PIPE) as cat:
-        return usage_of(PTWHO, "report", "--strict", "-", stdin=cat.stdout)
+    """Straight from their maker, so that it does not matter which the page cache would hold."""
+    small, large = (from_pipe(bench, times).seconds for times in (4, 40))
+    return Result(large / max(small, 0.01), f"{small:.2f} s, then {large:.2f} s")
 
 
 def memory(read):
-    return lambda bench: Result(read(capture(bench, 40)).ru_maxrss / 1024, "peak resident set")
+    return lambda bench: Result(read(bench, 40).mib, "peak resident set")
 
 
 def window(bench):
@@ -64,7 +74,7 @@ def window(bench):
         if not before_end:
             assert ptwho_json("report", *options, path)["total"] == 16 * 10**9
         times.append(bench.best(lambda: cpu_seconds(PTWHO, "report", *options, path)))
-    whole = cpu_time(full_read(path))
+    whole = from_file(bench, 40).seconds
     return Result(whole / max(times), f"{max(times):.3f} s at worst, of {whole:.1f} s")
 
 
@@ -73,7 +83,7 @@ CASES = [
            input=name) for name in ("skl-host-kvm", "skl-echo-cpu3", "clx-hello-cyc", "context")),
     Case("threads/capture", speedup(lambda bench: capture(bench, 1)), 1.7, "x one", input="long"),
     Case("long/tenfold", tenfold, 11, "x", lower_is_better=True, input="long"),
-    Case("long/memory-pipe", memory(through_pipe), 128, "MiB", lower_is_better=True, input="long"),
-    Case("long/memory-file", memory(full_read), 128, "MiB", lower_is_better=True, input="long"),
+    Case("long/memory-pipe", memory(from_pipe), 128, "MiB", lower_is_better=True, input="long"),
+    Case("long/memory-file", memory(from_file), 128, "MiB", lower_is_better=True, input="long"),
     Case("long/window", window, 100, "x full", input="long"),
 ]

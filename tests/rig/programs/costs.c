@@ -12,17 +12,24 @@
 
 #include "workload.h"
 
-#define WATCHED_TICKS 40000000ull
-#define ROUND_TRIPS   1000
+#define WINDOW_TICKS 8000000ull /* 40 ms: whole periods of both our timer and the kernel's */
+#define WINDOWS	     7
+#define ROUND_TRIPS  1000
 
-/* What interrupts take shows as fewer loops in a given time. */
+/* What interrupts take shows as fewer loops in a given time. In the best window nothing else ran.
+ */
 static unsigned long long loops(void)
 {
-	unsigned long long end = __rdtsc() + WATCHED_TICKS, count = 0;
+	unsigned long long most = 0;
 
-	while (__rdtsc() < end)
-		count++;
-	return count;
+	for (int window = 0; window < WINDOWS; window++) {
+		unsigned long long end = __rdtsc() + WINDOW_TICKS, count = 0;
+
+		while (__rdtsc() < end)
+			count++;
+		most = count > most ? count : most;
+	}
+	return most;
 }
 
 static unsigned long long one_switch(void)
