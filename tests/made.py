@@ -205,15 +205,19 @@ class Recorder:
             "<QQqQiiII16s", address, thread.pid, offset, int(ratio * 2**48), thread.pid,
             thread.tid or thread.pid, index, 0, thread.comm.encode()))
 
-    def tick(self, time, cpu=0, kind=TICK, gap=None):
+    def flush(self, time, cpu=0):
         stream = self.streams[cpu]
         if stream["bytes"]:
             self.add(TRACE, time, stream["bytes"], cpu, stream["offset"])
+        stream.update(offset=stream["offset"] + len(stream["bytes"]), bytes=b"")
+
+    def tick(self, time, cpu=0, kind=TICK, gap=None):
+        stream = self.streams[cpu]
+        self.flush(time, cpu)
         if gap:
             self.add(GAP, time, struct.pack("<II", gap, 0), cpu)
         self.add(CLOCK, time, struct.pack("<QqII", self.zero + time, self.offset, kind, 0), cpu)
-        stream.update(offset=stream["offset"] + len(stream["bytes"]), time=time,
-                      bytes=psb(tsc(self.zero + time), stream["context"], cbr(RATIO)))
+        stream.update(time=time, bytes=psb(tsc(self.zero + time), stream["context"], cbr(RATIO)))
         if kind == STOP:
             stream["bytes"] = b""
 

@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: MIT
 """Reading with several threads gives the very output of reading with one."""
+import os
 import random
 import subprocess
 
@@ -22,17 +23,22 @@ def spoiled(data, seed, places):
     return bytes(data)
 
 
-def as_capture(data):
+def as_capture(data, at_psbs=False):
     """The bytes as the trace of three CPUs, in records of uneven size."""
     dice, host, at = random.Random(0), made.Recorder(), 0
     for cpu in range(3):
         host.start(made.Thread(10 + cpu, "job", 0x104000000), cpu)
     while at < len(data):
         cpu, size = dice.randrange(3), dice.randrange(100_000)
+        if at_psbs:
+            size = max(data.find(b"\x02\x82" * 8, at + size // 4) - at - dice.randrange(3), 5000)
         host.streams[cpu]["bytes"] += data[at:at + size]
         at += size
         host.switch(1000 * at, host.threads[cpu], cpu)
-        host.tick(1000 * at, cpu)
+        if at_psbs and dice.random() < 0.5:
+            host.flush(1000 * at, cpu)
+        else:
+            host.tick(1000 * at, cpu)
     return host.finish(1000 * at + 1, per_chunk=6)
 
 
@@ -44,6 +50,8 @@ INPUTS = {
     "kvm": lambda: real_trace("skl-host-kvm.pt").read_bytes() * 2,
     "echo": lambda: real_trace("skl-echo-cpu3.pt").read_bytes() * 12,
     "capture": lambda: as_capture(synthetic("context", 1 << 20)),
+    "ticks": lambda: subprocess.check_output([BUILD / "tests/bench/long_capture", str(4 << 20)]),
+    "cut-at-psbs": lambda: as_capture(spoiled(synthetic("context", 1 << 20), 3, 200), at_psbs=True),
     "spoiled-capture": lambda: spoiled(as_capture(synthetic("tnt", 2 << 20)), 2, 3),
 }
 
@@ -55,3 +63,23 @@ def test_threads_change_nothing(tmp_path, name):
         one, *others = (ptwho(*command, "--threads", count, path) for count in (1, 2, 5))
         assert len(one.stdout) > 400
         assert all((other.stdout, other.stderr) == (one.stdout, one.stderr) for other in others)
+
+
+def threads_of(*arguments):
+    """How many the command has when it is well into its input, and waits for its reader."""
+    with subprocess.Popen([BUILD / "ptwho", *arguments], stdout=subprocess.PIPE) as command:
+        assert command.stdout.read(8 << 20)
+        count = len(os.listdir(f"/proc/{command.pid}/task"))
+        command.kill()
+    return count
+
+
+@pytest.mark.parametrize("name, whole_folder", [
+    ("context", False), ("capture", False), ("capture", True)])
+def test_the_threads_that_are_asked_for_are_there(tmp_path, name, whole_folder):
+    # What was read to tell the format is taken on one thread.
+    data = made.psb() + bytes(8 << 20) + synthetic("context", 8 << 20)
+    (path := tmp_path / "input.ptwho").write_bytes(as_capture(data) if name == "capture" else data)
+    command = "timeline", "--json", tmp_path if whole_folder else path
+    one, three = (threads_of(*command, "--threads", count) for count in ("1", "3"))
+    assert three >= one + 2

@@ -323,7 +323,7 @@ static int put_trace(struct analysis *analysis, struct cpu *cpu, const struct pt
 	int err;
 
 	if (!prescan || prescan->bytes != bytes || prescan->offset != record->offset ||
-	    prescan->signature != cpu->stream.signature)
+	    !stream_can_join(&cpu->stream, prescan))
 		return put_bytes(analysis, cpu, record, bytes, 0, record->size);
 
 	err = put_bytes(analysis, cpu, record, bytes, 0, prescan->from) ?:

@@ -124,6 +124,13 @@ static int end_run(struct stream *stream)
 	return err;
 }
 
+bool stream_can_join(const struct stream *stream, const struct prescan *prescan)
+{
+	return prescan->signature == stream->signature &&
+	       (prescan->from || (scanner_is_fresh(&stream->scanner) && stream->active &&
+				  stream->has_offset && stream->scanner.offset == prescan->offset));
+}
+
 int stream_join(struct stream *stream, const struct prescan *prescan)
 {
 	struct mark psb;

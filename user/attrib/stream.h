@@ -33,6 +33,9 @@ void stream_done(struct stream *stream);
 /* Takes a CPU, trace, gap or clock record. Returns 0 or -ENOMEM. */
 int stream_put(struct stream *stream, const struct ptwho_record *record, const void *payload);
 
+/* Whether @prescan, which is of the next trace record, is of use. */
+bool stream_can_join(const struct stream *stream, const struct prescan *prescan);
+
 /*
  * In place of the bytes that @prescan covers, once those before them have been put: takes its first
  * mark and its scanner. Its other marks follow through stream_put_marks().

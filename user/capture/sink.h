@@ -22,7 +22,10 @@ struct record_sink {
 	/* The payload is only lent. A negative errno stops the source, which returns it. */
 	int (*put)(struct record_sink *sink, const struct ptwho_record *record,
 		   const void *payload);
-	/* If set, a source may use several threads, and scan trace records ahead of time. */
+	/*
+	 * If set, a source may use several threads, and scan trace records ahead of time. A sink
+	 * that passes records on has the next one's.
+	 */
 	struct read_ahead *ahead;
 };
 

@@ -8,7 +8,7 @@
 /* Enough for a chunk of nothing but PIPs. What does not fit is scanned later. */
 #define CHUNK_MARKS (100u << 10)
 
-/* A shorter record would be scanned mostly before its first split anyway. */
+/* A shorter record is scanned in less time than it takes to hand it over. */
 #define PRESCAN_BYTES (4u << 10)
 
 /* Checked before any is passed on, so that a chunk is taken whole or not at all. */

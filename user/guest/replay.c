@@ -152,7 +152,9 @@ static int put(struct record_sink *sink, const struct ptwho_record *record, cons
 void guest_replay_init(struct guest_replay *replay, const struct guest_tables *tables,
 		       struct record_sink *next)
 {
-	*replay = (struct guest_replay){ { put }, next, tables, MAP_OF(uint64_t, struct guest_vm) };
+	*replay = (struct guest_replay){
+		{ put, next->ahead }, next, tables, MAP_OF(uint64_t, struct guest_vm)
+	};
 }
 
 void guest_replay_done(struct guest_replay *replay)

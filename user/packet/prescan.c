@@ -1,10 +1,20 @@
 // SPDX-License-Identifier: MIT
 #include "packet/prescan.h"
 
+/* A tick's PSB may come after some PADs. */
+#define OPENING_BYTES 64
+
+static bool opens_with_psb(const uint8_t *bytes, size_t size)
+{
+	size_t skip;
+
+	return frame_find_psb(bytes, min_u64(size, OPENING_BYTES), false, &skip);
+}
+
 bool prescan_run(struct prescan *prescan, const uint8_t *bytes, size_t size, uint64_t offset,
 		 uint32_t signature, struct mark *marks, size_t capacity)
 {
-	size_t from = scan_find_split(bytes, size, signature);
+	size_t from = opens_with_psb(bytes, size) ? 0 : scan_find_split(bytes, size, signature);
 
 	*prescan = (struct prescan){ bytes, offset, signature, from, from, marks };
 	scanner_init(&prescan->scanner, SCAN_BEST, signature);

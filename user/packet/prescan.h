@@ -2,7 +2,8 @@
 /*
  * A part of a trace record, scanned ahead of time on another thread. It begins at a PSB that every
  * scanner would find, so the stream's own scanner can stop there and take over its state
- * afterwards.
+ * afterwards. A record that opens with a PSB, as after each tick, is scanned from its start, which
+ * is of use only to a scanner that is looking for one.
  */
 #ifndef PACKET_PRESCAN_H
 #define PACKET_PRESCAN_H

@@ -75,6 +75,12 @@ void scanner_init(struct scanner *scanner, enum scan_engine engine, uint32_t sig
 /* Drops a half-read packet and the sums, and looks for a PSB from stream offset @offset on. */
 void scanner_restart(struct scanner *scanner, uint64_t offset);
 
+/* Whether it is as after a restart: looking for a PSB, with no byte held back. */
+static inline bool scanner_is_fresh(const struct scanner *scanner)
+{
+	return !scanner->synced && !scanner->seam.size && !scanner->framing.item_bytes;
+}
+
 /* The least room that scanner_feed() needs to make progress. */
 #define SCAN_MIN_MARKS 64
 
