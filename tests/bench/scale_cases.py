@@ -38,7 +38,8 @@ def speedup(source):
 def report_under_time(bench, path, stdin=None):
     """GNU time starts it, since a child of this process would inherit our peak size."""
     figures = bench.folder / "time"
-    usage_of("time", "-o", figures, "-f", "%U %S %M", PTWHO, "report", "--strict", path, stdin=stdin)
+    usage_of("time", "-o", figures, "-f", "%U %S %M", PTWHO, "report", "--strict", path,
+             stdin=stdin)
     user, system, kib = map(float, figures.read_text().split())
     return SimpleNamespace(seconds=user + system, mib=kib / 1024)
 

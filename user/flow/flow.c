@@ -144,6 +144,7 @@ static void release_job(void *job)
 
 static int play(struct flow *flow, struct pipeline *pipeline, struct replay *replay)
 {
+	struct piece *played = NULL;
 	size_t submitted = 0;
 	struct job *job;
 	int err = 0;
@@ -151,13 +152,19 @@ static int play(struct flow *flow, struct pipeline *pipeline, struct replay *rep
 	while (!err) {
 		while (submitted < flow->pieces.count && (job = pipeline_vacancy(pipeline))) {
 			*job = (struct job){ flow, &flow->pieces.at[submitted++] };
+			/* Fresh memory would cost a page fault for every hundred moves. */
+			if (played) {
+				job->piece->moves = played->moves;
+				played->moves = (struct move_list){};
+			}
 			pipeline_submit(pipeline);
 		}
 		job = pipeline_take(pipeline);
 		if (!job)
 			return replay_finish(replay);
 		flow->totals.mismatches += job->piece->mismatches;
-		err = job->piece->error ?: replay_take(replay, job->piece);
+		played = job->piece;
+		err = played->error ?: replay_take(replay, played);
 	}
 	return err;
 }

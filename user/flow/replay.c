@@ -18,7 +18,7 @@ struct thread {
 
 struct player {
 	const struct lane *lane;
-	struct move *moves;
+	struct move_list moves;
 	const struct move *move, *end;
 	size_t next_waypoint; /* at which the last piece ended */
 	uint64_t now;
@@ -390,18 +390,20 @@ int replay_take(struct replay *replay, struct piece *piece)
 	uint64_t start = piece->lane->waypoints.at[piece->first].time;
 	struct player *player = map_get(&replay->players, &piece->lane->cpu);
 	int err = player ? play_until(replay, start) : -ENOMEM;
+	struct move_list played;
 
 	if (err)
 		return err;
 	player->lane = piece->lane;
-	if (!player->moves || player->next_waypoint != piece->first)
+	if (!player->moves.at || player->next_waypoint != piece->first)
 		skip_to(replay, player, start);
-	free(player->moves);
-	player->move = player->moves = piece->moves.at;
-	player->end = player->move + piece->moves.count;
+	played = player->moves;
+	player->moves = piece->moves;
+	piece->moves = (struct move_list){ played.at, 0, played.capacity };
+	player->move = player->moves.at;
+	player->end = player->move + player->moves.count;
 	player->next_waypoint = piece->last;
 	player->move_start = player->now;
-	piece->moves.at = NULL;
 	return heap_push(&replay->waiting, player->now, player->lane->cpu, player);
 }
 
@@ -435,7 +437,7 @@ void replay_free(struct replay *replay)
 	if (!replay)
 		return;
 	map_for_each(&replay->players, player)
-		free(player->moves);
+		free(player->moves.at);
 	map_for_each(&replay->threads, thread)
 		stack_done(&thread->stack);
 	map_clear(&replay->players);

@@ -62,7 +62,7 @@ struct replay;
 struct replay *replay_new(const struct replay_config *config);
 void replay_free(struct replay *replay);
 
-/* Takes pieces in the order of their starts, and their moves with them. */
+/* Takes pieces in the order of their starts. Each gets an empty list in exchange for its moves. */
 int replay_take(struct replay *replay, struct piece *piece);
 int replay_finish(struct replay *replay);
 

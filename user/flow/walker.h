@@ -13,11 +13,16 @@ struct walk_options {
 	bool every_branch; /* each taken branch begins a move, within a function too */
 };
 
+struct move_list {
+	struct move *at;
+	size_t count, capacity;
+};
+
 struct piece {
 	const struct lane *lane;
 	size_t first, last; /* waypoints: a PSB, and the next piece's or the lane's last */
 
-	LIST_OF(struct move) moves;
+	struct move_list moves;
 	uint64_t mismatches;
 	int error;
 };
