@@ -19,7 +19,7 @@ include mk/user.mk mk/test.mk
 include $(filter-out mk/user.mk mk/test.mk,$(wildcard mk/*.mk))
 
 deps:
-	@scripts/install-packages
+	@scripts/install-packages $(FOR)
 
 clean:
 	rm -rf $(O)

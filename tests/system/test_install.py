@@ -128,7 +128,7 @@ def test_dkms_builds_a_module_that_traces(made, version, tmp_path, kernel, prefi
 def test_versions_and_build_dependencies_agree(version):
     assert f'PACKAGE_VERSION="{version}"' in (ROOT / "dkms.conf").read_text()
     assert run("dpkg-parsechangelog", "-SVersion", cwd=ROOT).strip() == version
-    to_build = (ROOT / "scripts/packages.txt").read_text().split("# To build")[1].split("#")[0]
+    to_build = (ROOT / "scripts/packages.txt").read_text().split("[build]")[1].split("[")[0]
     declared = re.findall(r"^ (\S+),$", (ROOT / "debian/control").read_text(), re.M)
     assert set(to_build.split()) - set(declared) == {"build-essential"}, "add to debian/control"
 
