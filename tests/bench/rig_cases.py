@@ -13,6 +13,7 @@ set -e
 modprobe ptwho
 taskset 2 costs
 taskset 1 ptwho record -o /tmp/trace.ptwho -- taskset 2 costs
+taskset 1 ptwho record -o /tmp/trace.ptwho --providers no-exits -- taskset 2 costs
 mount --bind /dev/null /proc/kallsyms
 taskset 1 perf record -q -B -N -a -e intel_pt/branch=0/ -o /tmp/perf.data -- taskset 2 costs
 """
@@ -29,11 +30,13 @@ def measure(bench):
     return costs
 
 
-def added(what):
+def added(name, what, with_exits=True):
     def run(bench):
-        plain, ours, perf = (getattr(cost, what) for cost in measure(bench))
-        return Result(ours - plain, f"perf adds {perf - plain:.0f}" + f", to {plain}" * bool(plain))
-    return Case(f"rig/{what}", run, unit="instr.", input="rig")
+        plain, default, no_exits, perf = (getattr(cost, what) for cost in measure(bench))
+        return Result((default if with_exits else no_exits) - plain,
+                      f"perf adds {perf - plain:.0f}" + f", to {plain:.0f}" * bool(plain))
+    return Case(f"rig/{name}", run, unit="instr.", input="rig")
 
 
-CASES = [added("tick"), added("switch"), added("exit")]
+CASES = [*(added(what, what) for what in ("tick", "switch", "exit")),
+         added("bare-exit", "exit", with_exits=False)]
