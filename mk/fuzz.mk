@@ -17,7 +17,7 @@ fuzzers:
 
 tsan:
 	+@$(call SANITIZED,tsan,-fsanitize=thread) $(O)/tsan/ptwho \
-		$(O)/tsan/tests/bench/synthesize $(O)/tsan/tests/bench/simulate
+		$(addprefix $(O)/tsan/tests/bench/,synthesize simulate long_capture)
 
 fuzz: test-programs fuzzers
 	@PTWHO_BUILD=$(abspath $(O)) PYTHONPATH=tests $(PYTHON) -B -m fuzz.run \
