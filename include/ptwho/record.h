@@ -272,7 +272,7 @@ struct ptwho_image_copy {
 
 #define PTWHO_STACK_FRAMES 32
 
-/* The stacks at this CPU's next record of .type: innermost frame first, and filled with zeros. */
+/* The stacks at this thread's next record of .type: innermost first, and filled with zeros. */
 struct ptwho_stack {
 	__u32 type;
 	__u32 reserved;

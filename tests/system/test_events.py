@@ -12,7 +12,7 @@ from harness import ptwho, ptwho_lines, real_trace
 from made import Record, Recorder, Thread
 
 SH, QEMU = Thread(10, "sh", 0x10000), Thread(30, "qemu", 0x30000, tid=31)
-VMCS, SCHEMA = 0x77000, 0x10
+VMCS, SCHEMA, STACK = 0x77000, 0x10, 0x11
 GUID = bytes(range(16))
 UNSIGNED, SIGNED, HEX, BOOL, TEXT = range(1, 6)
 
@@ -67,6 +67,31 @@ def test_fields_and_additions():
     assert [switch["context"][key] for key in ("where", "vm_pid", "vcpu")] == ["guest", 30, 2]
     assert switch["sample"] == {"cpu": 1, "khz": 1_600_000, "ip": None, "symbol": None}
     assert not {"context", "sample", "stack"} & set(events(busy_host())[-1])
+
+
+def test_a_stack_finds_its_record_whatever_comes_between():
+    def stack(time, kind, thread, frame, cpu=0):
+        host.add(STACK, time, struct.pack("<I4xQ504x", kind, frame), cpu, thread.ids)
+
+    def fork(time, parent, cpu=0):
+        host.add(made.FORK, time, parent._replace(pid=time, tid=time).pack(), cpu, parent.ids)
+
+    host = Recorder()
+    host.start(SH, 0)
+    host.start(QEMU, 1)
+    stack(40, made.FORK, SH, 0xa)
+    stack(41, made.SWITCH, SH, 0xb)
+    stack(42, made.FORK, QEMU, 0xc)
+    fork(43, QEMU)
+    fork(44, SH, cpu=1)
+    fork(45, SH, cpu=1)
+    # The record of this one is lost, and so is the stack of the next.
+    stack(50, made.FORK, SH, 0xd)
+    host.add(made.SIDEBAND_LOST, 52, struct.pack("<QQ", 2, host.zero + 51))
+    fork(53, SH)
+    listed = events(host.finish(100), "--stacks", "--providers=process")
+    assert [event.get("stack") for event in listed if event["name"] == "start"] == [
+        ["0xc"], ["0xa"], None, None]
 
 
 @pytest.mark.parametrize("options, times", [

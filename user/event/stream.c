@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include "event/held_stacks.h"
 #include "event/stream.h"
 
 #include <errno.h>
@@ -22,8 +23,6 @@
 struct cpu {
 	struct step_state steps;
 	int32_t pid, tid; /* of the last thread on the host, which is the vCPU's in a guest */
-	struct ptwho_stack stack;
-	int32_t stack_tid;
 };
 
 struct known_schema {
@@ -40,6 +39,7 @@ struct event_stream {
 
 	struct lifecycle *lifecycle; /* NULL if its events are not wanted */
 	struct subjects subjects;
+	struct held_stacks stacks;
 	struct map schemas; /* by schema_key() */
 	struct cpu *cpus[PTWHO_MAX_CPUS];
 	struct event_counts counts;
@@ -309,26 +309,24 @@ static bool is_traffic(unsigned int type)
 static int put_sideband(struct event_stream *stream, const struct ptwho_record *record,
 			const void *payload)
 {
-	struct cpu *cpu = record->cpu < PTWHO_MAX_CPUS ? stream->cpus[record->cpu] : NULL;
-	bool has_stack = cpu && cpu->stack.type == record->type && cpu->stack_tid == record->tid;
+	struct ptwho_stack held;
+	bool has_stack = held_stacks_take(&stream->stacks, record, &held);
 	uint64_t frames[2 * PTWHO_STACK_FRAMES];
 	struct ptwho_stack_trace stack = { frames };
 	struct identity who;
 	struct draft draft;
 
-	if (has_stack)
-		cpu->stack.type = 0;
 	if (!begin_draft(stream, record, payload, &draft))
 		return 0;
 	/* Hooks are attached before the state is dumped and the trace starts. */
 	if (!stream->traced && is_traffic(record->type))
 		return 0;
 	if (has_stack) {
-		stack.kernel_frames = copy_frames(frames, cpu->stack.kernel);
-		stack.count = stack.kernel_frames +
-			      copy_frames(frames + stack.kernel_frames, cpu->stack.user);
+		stack.kernel_frames = copy_frames(frames, held.kernel);
+		stack.count =
+			stack.kernel_frames + copy_frames(frames + stack.kernel_frames, held.user);
 		draft.stack = stack.count ? &stack : NULL;
-		draft.ip = cpu->stack.user[0] ?: PTWHO_UNKNOWN;
+		draft.ip = held.user[0] ?: PTWHO_UNKNOWN;
 	}
 	subjects_identify(&stream->subjects, record->type, &draft.event, &who);
 	draft.who = &who;
@@ -348,17 +346,10 @@ static int take_schema(struct event_stream *stream, const struct ptwho_record *r
 static int take_stack(struct event_stream *stream, const struct ptwho_record *record,
 		      const void *payload)
 {
-	struct cpu *cpu;
-
-	if (record->cpu >= PTWHO_MAX_CPUS || record->version)
+	if (record->version)
 		return 0;
-	cpu = get_cpu(stream, record->cpu);
-	if (!cpu)
-		return -ENOMEM;
-	record_read(&cpu->stack, sizeof(cpu->stack), record, payload);
-	cpu->stack_tid = record->tid;
 	stream->counts.stacks++;
-	return 0;
+	return held_stacks_put(&stream->stacks, record, payload);
 }
 
 static void count_drops(struct event_counts *counts, const struct ptwho_record *record,
@@ -395,6 +386,8 @@ static int hear_record(struct listener *listener, const struct ptwho_record *rec
 	default:
 		stream->counts.images += provider_of(record->type) == PROVIDER_IMAGE;
 		count_drops(&stream->counts, record, payload);
+		if (record->type == PTWHO_RECORD_SIDEBAND_LOST)
+			held_stacks_clear(&stream->stacks);
 		err = subjects_put(&stream->subjects, record, payload) ?:
 			      put_sideband(stream, record, payload);
 		subjects_retire(&stream->subjects, record, payload);
@@ -424,6 +417,7 @@ int event_stream_new(struct analysis *analysis, const struct event_filter *filte
 	stream->user = user;
 	stream->schemas = MAP_OF(uint32_t, struct known_schema);
 	subjects_init(&stream->subjects, analysis);
+	held_stacks_init(&stream->stacks);
 
 	stream->listener =
 		(struct listener){ .span = hear_span, .record = hear_record, .step = hear_step };
@@ -443,6 +437,7 @@ void event_stream_free(struct event_stream *stream)
 		return;
 	lifecycle_free(stream->lifecycle);
 	subjects_done(&stream->subjects);
+	held_stacks_clear(&stream->stacks);
 	map_clear(&stream->schemas);
 	for (size_t i = 0; i < PTWHO_MAX_CPUS; i++)
 		free(stream->cpus[i]);
