@@ -43,6 +43,28 @@ static void reduce_identity(struct identity *to, const struct identity *who)
 	memcpy(to->vm, who->vm, strlen(who->vm));
 }
 
+/*
+ * A kernel thread runs no user code. But where the trace's times are estimates, the code that ran
+ * just before or after it can be dated within its stint. That code is in the root that it borrows.
+ */
+static const struct owner *space_owner_of(struct lane *lane, const struct span *span,
+					  const struct owner *owner)
+{
+	if (!(span->who->flags & IDENTITY_LAZY))
+		lane->lender = owner;
+	return lane->lender && lane->lender->who.cr3 == span->who->cr3 ? lane->lender : owner;
+}
+
+static bool goes_on(const struct lane *lane, const struct stint *stint)
+{
+	const struct stint *last;
+
+	if (stint->unseen || !lane->stints.count)
+		return false;
+	last = &lane->stints.at[lane->stints.count - 1];
+	return last->owner == stint->owner && last->space_owner == stint->space_owner;
+}
+
 static int take_span(struct listener *listener, const struct span *span)
 {
 	struct itinerary *itinerary = container_of(listener, struct itinerary, listener);
@@ -59,6 +81,7 @@ static int take_span(struct listener *listener, const struct span *span)
 		return -ENOMEM;
 	stint.owner->who = key;
 	stint.owner->selected = key.where && selection_has_identity(itinerary->selection, &key);
+	stint.space_owner = space_owner_of(lane, span, stint.owner);
 
 	if (key.where == WHERE_HOST && key.tid > 0) {
 		if (!stint.owner->selected || !selection_has_cpu(itinerary->selection, span->cpu)) {
@@ -69,10 +92,7 @@ static int take_span(struct listener *listener, const struct span *span)
 			stint.unseen = true;
 		}
 	}
-	if (!stint.unseen && lane->stints.count &&
-	    lane->stints.at[lane->stints.count - 1].owner == stint.owner)
-		return 0;
-	return list_append(&lane->stints, stint);
+	return goes_on(lane, &stint) ? 0 : list_append(&lane->stints, stint);
 }
 
 static int take_step(struct listener *listener, uint32_t cpu, const struct step *step)

@@ -24,7 +24,8 @@ struct owner {
 struct stint {
 	uint64_t start;
 	struct owner *owner;
-	bool unseen; /* the thread has just run where nothing is decoded */
+	const struct owner *space_owner; /* whose user addresses are loaded */
+	bool unseen;			 /* the thread has just run where nothing is decoded */
 };
 
 struct waypoint {
@@ -61,6 +62,7 @@ struct lane {
 	/* Our offsets are the stream's plus .shift. They only grow, and skip one at each gap. */
 	uint64_t shift, reached;
 	bool broken;
+	const struct owner *lender; /* the last to run on a root of its own */
 	LIST_OF(struct extent) extents;
 	LIST_OF(struct waypoint) waypoints;
 	LIST_OF(struct stint) stints;

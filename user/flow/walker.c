@@ -192,7 +192,7 @@ static void change_context(struct walker *walker, const struct item *item)
 	walker->stint_end = at + 1 < count ? stints[at + 1].start : UINT64_MAX;
 	if (at && stints[at].owner->who.where == (walker->guest ? WHERE_HOST : WHERE_GUEST))
 		at--;
-	memory_enter(walker->memory, &stints[at].owner->who, item->time, item->mode);
+	memory_enter(walker->memory, &stints[at].space_owner->who, item->time, item->mode);
 }
 
 static HOT void enter_context(struct walker *walker, const struct item *item)
