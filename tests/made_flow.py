@@ -9,6 +9,7 @@ import made
 IMAGE, IMAGE_COPY, CODE = 0x301, 0x304, 0x701
 BRANCH_EN = 1 << 13
 LOADED = 0x7f0000001000
+JOB = made.Thread(40, "job", 0x5000)
 
 SOURCE = """
 .macro function name
@@ -82,11 +83,16 @@ def space_id(thread):
     return struct.unpack_from("<Q", thread.pack(), 32)[0]
 
 
+def start_job(program):
+    """A recorder on whose CPU JOB runs and has `program` mapped."""
+    host = start(JOB)
+    host.add(IMAGE, 1, program.image(space_id(JOB)))
+    return host
+
+
 def capture(program, rounds=10, binary=None, part_bytes=64):
     """The records of one process that runs `program`, with its code unless `binary` is empty."""
-    thread = made.Thread(40, "job", 0x5000)
-    host = start(thread)
-    host.add(IMAGE, 1, program.image(space_id(thread)))
+    host = start_job(program)
     end = program.run(host, 100, rounds) + 100
     host.tick(end, kind=made.STOP)
     binary = program.binary() if binary is None else binary

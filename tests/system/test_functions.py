@@ -51,9 +51,7 @@ def test_counts_with_returns_compressed_across_a_thunk(program):
 
 
 def test_a_short_sleep_does_not_stretch_what_ran_before_it(program):
-    thread = made.Thread(40, "job", 0x5000)
-    host = made_flow.start(thread)
-    host.add(made_flow.IMAGE, 1, program.image(made_flow.space_id(thread)))
+    host = made_flow.start_job(program)
     end = program.run(host, 100, ROUNDS)
     host.put(end, made.tsc(host.zero + end + 100))
     _, rows = functions(host.finish(end + 200), "--root", program.path.parents[1])
@@ -63,12 +61,10 @@ def test_a_short_sleep_does_not_stretch_what_ran_before_it(program):
 @pytest.mark.parametrize("sleeper", [made.IDLE, made.Thread(15, "kworker")], ids=lambda t: t.comm)
 def test_user_code_dated_into_a_kernel_threads_time_is_decoded(program, sleeper):
     """Without cycle counts, the trace's times are rougher than those of the switches."""
-    thread = made.Thread(40, "job", 0x5000)
-    host = made_flow.start(thread)
-    host.add(made_flow.IMAGE, 1, program.image(made_flow.space_id(thread)))
+    host = made_flow.start_job(program)
     host.switch(100 + 2 * made_flow.ROUND_NS, made.IDLE)
     host.switch(100 + 4 * made_flow.ROUND_NS, sleeper)
-    host.switch(100 + 7 * made_flow.ROUND_NS, thread)
+    host.switch(100 + 7 * made_flow.ROUND_NS, made_flow.JOB)
     end = program.run(host, 100, ROUNDS)
     report, rows = functions(host.finish(end + 100), "--root", program.path.parents[1])
     assert (report["instructions"], report["mismatches"]) == (12 * ROUNDS, 0)
@@ -76,9 +72,7 @@ def test_user_code_dated_into_a_kernel_threads_time_is_decoded(program, sleeper)
 
 
 def test_a_root_of_unknown_owner_is_not_given_the_code_of_the_one_before(program):
-    thread = made.Thread(40, "job", 0x5000)
-    host = made_flow.start(thread)
-    host.add(made_flow.IMAGE, 1, program.image(made_flow.space_id(thread)))
+    host = made_flow.start_job(program)
     host.switch(50, made.IDLE)
     host.load(60, 0x9000)
     end = program.run(host, 100, ROUNDS)

@@ -24,7 +24,7 @@ struct record_sink {
 		   const void *payload);
 	/*
 	 * If set, a source may use several threads, and scan trace records ahead of time. A sink
-	 * that passes records on has the next one's.
+	 * that passes records on unchanged can lend the next one's.
 	 */
 	struct read_ahead *ahead;
 };

@@ -1,5 +1,4 @@
 // SPDX-License-Identifier: MIT
-#include "event/held_stacks.h"
 #include "event/stream.h"
 
 #include <errno.h>
@@ -7,6 +6,7 @@
 
 #include "capture/schemas.h"
 #include "event/context.h"
+#include "event/held_stacks.h"
 #include "event/lifecycle.h"
 #include "event/record.h"
 #include "event/steps.h"

@@ -16,8 +16,7 @@
 #define WINDOWS	     7
 #define ROUND_TRIPS  1000
 
-/* What interrupts take shows as fewer loops in a given time. In the best window nothing else ran.
- */
+/* Interrupts show as fewer loops in a given time. In the best window nothing else ran. */
 static unsigned long long loops(void)
 {
 	unsigned long long most = 0;
