@@ -163,7 +163,7 @@ static void the_pmi_comes_early_only_with_a_single_entry(void **state)
 
 static void a_single_range_wraps(void **state)
 {
-	const uint64_t psb_bytes = 16 + 4 + PIP_BYTES + 2;
+	const uint64_t first_pip = 46; /* after the PSB+, and padded to 6 modulo 8 */
 
 	host_boot("skylake");
 	host_wrmsr(MSR_OUTPUT_BASE, HOST_BUFFER);
@@ -172,7 +172,7 @@ static void a_single_range_wraps(void **state)
 	make_pips(100);
 	host_stop();
 	assert_int_equal(host_rdmsr(MSR_OUTPUT_MASK_PTRS),
-			 (psb_bytes + 100UL * PIP_BYTES) % 256 << 32 | 0xff);
+			 (first_pip + 100UL * PIP_BYTES) % 256 << 32 | 0xff);
 	assert_int_equal(host.words[(HOST_BUFFER + 256) / 8], 0);
 	assert_string_equal(host.failure, "");
 }

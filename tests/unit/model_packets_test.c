@@ -33,16 +33,47 @@ static void contexts_are_dated_and_have_no_pcid(void **state)
 	assert_int_equal(ptm_wants[0], 0);
 	host.tsc += 10;
 	host_load_cr3(BIT(63) | 0x6000 | 0x801);
-	host.tsc += 1000000;
+	host.tsc += 600;
 	host_vm_entry(0x9000, 0x6000, 0x100);
 	host.state.pae = true;
 	host_load_cr3(0x7020);
 	host.state.pae = false;
 	host.tsc += 2;
 	host_vm_exit(1);
-	assert_string_equal(host_packets(), "psb tsc:1000 cbr:3 pip:5000 psbend cyc:15 pip:6000 "
-					    "cyc:1500000 vmcs:9000 pip.nr:6000 pip.nr:7020 "
-					    "cyc:3 pip:5000");
+	assert_string_equal(host_packets(),
+			    "psb cyc:157 tsc:1000 cbr:32 pip:5000 psbend cyc:159 pip:6000 "
+			    "cyc:4095 cyc:4095 cyc:1401 vmcs:9000 pip.nr:6000 pip.nr:7020 "
+			    "cyc:32 pip:5000");
+}
+
+/* 740,011 ticks at 0.999 * 32 / 2 cycles each are 2,888 wraps and 1,975 cycles. */
+static void the_frequency_changes_and_is_off_its_nominal_value(void **state)
+{
+	host_boot("skylake");
+	host.tsc = 0;
+	host_start(CTL_CONTEXTS | CTL_CYC_EN | 3 << 24);
+	host.tsc = 740011 + 100;
+	host_load_cr3(0x6000);
+	assert_contains(host_packets(), "cyc:4095 cyc:1975 cbr:30 cyc:1499 pip:6000");
+}
+
+static void pips_are_padded_on_either_side_of_their_cyc(void **state)
+{
+	static const char *const profiles[] = { "skylake", "sapphire-rapids" };
+	const uint8_t *buffer = host.memory + HOST_BUFFER, *pip;
+
+	for (int i = 0; i < 2; i++) {
+		host_boot(profiles[i]);
+		host_start(CTL_CONTEXTS | CTL_CYC_EN);
+		host_load_cr3(0x7000);
+		host.tsc += 10;
+		host_load_cr3(0x6000);
+		host_stop();
+		pip = memmem(buffer, PAGE_BYTES, "\x02\x43\x00\x06", 4);
+		assert_int_equal((pip - buffer) % 8, 6);
+		assert_int_equal(pip[-1] == 0, i);
+		assert_int_equal(pip[-8] == 0, !i);
+	}
 }
 
 static void only_a_zero_byte_count_forces_psb(void **state)
@@ -55,9 +86,10 @@ static void only_a_zero_byte_count_forces_psb(void **state)
 	host_stop();
 	host_wrmsr(MSR_STATUS, 0);
 	host_start(CTL_CONTEXTS);
-	assert_string_equal(host_packets(),
-			    "psb tsc:1000 cbr:3 pip:5000 vmcs:ffffffffff000 psbend tsc:1000 cbr:3 "
-			    "psb cbr:3 pip:5000 vmcs:ffffffffff000 psbend");
+	assert_string_equal(
+		host_packets(),
+		"psb tsc:1000 cbr:32 pip:5000 vmcs:ffffffffff000 psbend tsc:1000 cbr:32 "
+		"psb cbr:32 pip:5000 vmcs:ffffffffff000 psbend");
 }
 
 static void psb_keeps_its_period(void **state)
@@ -71,7 +103,7 @@ static void psb_keeps_its_period(void **state)
 			host_load_cr3(0x6000);
 		host_stop();
 		second = memmem(buffer + 16, HOST_BUFFER_SIZE - 16, buffer, 16);
-		assert_in_range(second - buffer, 2048 << period, (2048 << period) + 8);
+		assert_in_range(second - buffer, 2048 << period, (2048 << period) + 16);
 	}
 }
 
@@ -88,7 +120,7 @@ static void a_psb_in_a_guest_has_its_tsc(void **state)
 {
 	fill_a_psb_period_in_a_guest("skylake", CTL_CONTEXTS | CTL_TSC_EN | CTL_MTC_EN);
 	assert_contains(host_packets(),
-			"psb tsc:1001000 tma:1eb+4 cbr:3 pip.nr:6000 vmcs:9000 psbend");
+			"psb tsc:1001000 tma:1eb+4 cbr:32 pip.nr:6000 vmcs:9000 psbend");
 }
 
 static void skz84_adds_a_byte_to_a_guest_tma(void **state)
@@ -169,7 +201,7 @@ static void user_only_has_no_pip(void **state)
 	host_far_branch(USER_IP, 3);
 	host_far_branch(HOST_IP, 0);
 	assert_string_equal(host_packets(),
-			    "psb cbr:3 psbend 64-bit pge:00400000 fup:0000 pgd pge:0000 pgd");
+			    "psb cbr:32 psbend 64-bit pge:00400000 fup:0000 pgd pge:0000 pgd");
 }
 
 static void the_cr3_filter_hides_other_spaces(void **state)
@@ -180,7 +212,7 @@ static void the_cr3_filter_hides_other_spaces(void **state)
 	host_load_cr3(0x7000);
 	host_load_cr3(0x6000 | 0x801);
 	host_load_cr3(0x7000);
-	assert_string_equal(host_packets(), "psb cbr:3 psbend pip:6000 " PGE "pgd");
+	assert_string_equal(host_packets(), "psb cbr:32 psbend pip:6000 " PGE "pgd");
 }
 
 static void address_ranges_filter_and_stop(void **state)
@@ -216,7 +248,7 @@ static void ptwrite_needs_the_feature(void **state)
 	host_start(CTL_CONTEXTS | CTL_PTW_EN | CTL_FUP_ON_PTW);
 	ptm_ptwrite(0, HOST_IP, BIT(63), 8);
 	assert_string_equal(host_packets_after_psb(),
-			    "ptw4:2 cbr:5 ptw8:8000000000000000 fup:ffff81000000");
+			    "ptw4:2 cbr:35 ptw8:8000000000000000 fup:ffff81000000");
 }
 
 /* libipt 2.0 knows neither CFE nor EVD; test_model.py has perf read them. */
@@ -225,8 +257,7 @@ static void event_trace_describes_a_vm_exit(void **state)
 	static const char expected[] = "\x02\x53\x01\0\0\0\0\0\0\0\0"
 				       "\x02\x53\x02\x1e\0\0\0\0\0\0\0"
 				       "\x02\x13\x88\0"
-				       "\x7d\x00\x01\0\0\0\0"
-				       "\x02\x43";
+				       "\x7d\x00\x01\0\0\0\0";
 
 	host_boot("sapphire-rapids");
 	host_start(CTL_CONTEXTS | CTL_EVENT_EN);
@@ -248,13 +279,24 @@ static void an_overflow_loses_packets_and_repeats_no_context(void **state)
 	assert_contains(host_packets(), PGE "ovf fup:000000000110 pip.nr:7000");
 }
 
-static void sleep_once(const char *profile, uint64_t ctl)
+/* 1,000 ticks are 15,984 cycles, of which three wraps are lost with the other packets. */
+static void the_cyc_of_an_overflow_may_have_wrapped(void **state)
+{
+	host_boot("skylake");
+	host_start(CTL_CONTEXTS | CTL_CYC_EN);
+	host_cpuid(PTM_CONTROL_LEAF, 0, PTM_FAULT_OVERFLOW, 100);
+	host.tsc += 1000;
+	host_load_cr3(0x7000);
+	assert_string_equal(host_packets_after_psb(), "cyc:3699 ovf");
+}
+
+static void sleep_once(const char *profile, uint64_t ctl, uint64_t ticks)
 {
 	host_boot(profile);
 	host_start(CTL_CONTEXTS | CTL_TSC_EN | CTL_CYC_EN | ctl);
 	host.tsc += 0x10;
 	ptm_halt(0);
-	host.tsc += 0x1000;
+	host.tsc += ticks;
 	interrupt();
 	host.tsc += 2;
 	host_load_cr3(0x6000);
@@ -262,24 +304,28 @@ static void sleep_once(const char *profile, uint64_t ctl)
 
 static void a_halt_stops_the_cycle_counter_on_some_cores(void **state)
 {
-	sleep_once("skylake", 0);
-	assert_string_equal(host_packets_after_psb(), "cyc:24 tsc:2010 cbr:3 cyc:3 pip:6000");
-	sleep_once("hybrid", 0);
-	assert_string_equal(host_packets_after_psb(), "cyc:8228 pip:6000");
-	sleep_once("sapphire-rapids", CTL_PWR_EVT_EN);
+	sleep_once("skylake", 0, 0x1000);
+	assert_string_equal(host_packets_after_psb(), "cyc:255 tsc:2010 cbr:32 cyc:32 pip:6000");
+	sleep_once("hybrid", 0, 0x100);
+	assert_string_equal(host_packets_after_psb(), "cyc:4095 cyc:1379 pip:6000");
+	sleep_once("hybrid", 0, 0x10000);
+	assert_contains(host_packets_after_psb(),
+			"cyc:4095 cyc:2704 tsc:11010 cbr:40 cyc:40 pip:6000");
+	sleep_once("sapphire-rapids", CTL_PWR_EVT_EN, 0x1000);
 	assert_string_equal(host_packets_after_psb(),
-			    "pwre cyc:40 exstop tsc:2010 cbr:5 pwrx cyc:5 pip:6000");
+			    "pwre cyc:279 exstop tsc:2010 cbr:35 pwrx cyc:35 pip:6000");
 }
 
 static void a_threshold_withholds_cycles_and_loses_none(void **state)
 {
 	host_boot("hybrid");
-	host_start(CTL_CONTEXTS | CTL_CYC_EN | 5 << 19);
+	host.cpu = 1;
+	host_start(CTL_CONTEXTS | CTL_CYC_EN | 7 << 19);
 	for (int i = 0; i < 3; i++) {
 		host.tsc += 4;
 		host_load_cr3(0x6000);
 	}
-	assert_string_equal(host_packets_after_psb(), "pip:6000 cyc:16 pip:6000 pip:6000");
+	assert_string_equal(host_packets_after_psb(), "pip:6000 cyc:95 pip:6000 pip:6000");
 }
 
 /* With no TSC but those of PSB+, so that libipt has to work from TMA, MTC and CYC. */
@@ -327,17 +373,24 @@ static void assert_libipt_finds_the_times(const char *profile, unsigned int cpu,
 
 static void libipt_finds_the_time_of_each_switch(void **state)
 {
-	/* libipt rounds at every MTC and keeps 8 bits of the cycle ratio; 20 ticks are 0.1 us. */
-	assert_libipt_finds_the_times("sapphire-rapids", 0, CTL_CYC_EN | 6 << 14, 20);
+	/*
+	 * libipt keeps a cycle's length in 1/256 of a tick. So with a core ratio of up to 18 times
+	 * the TSC's, it may be off by 18/256 of an MTC period, and by a tick at each CYC.
+	 */
+	assert_libipt_finds_the_times("sapphire-rapids", 0, CTL_CYC_EN | 6 << 14,
+				      512 * 18 / 256 + 4);
 	assert_libipt_finds_the_times("sapphire-rapids", 0, 3 << 14, 64);
-	assert_libipt_finds_the_times("hybrid", 1, CTL_CYC_EN | 9 << 14, 100);
-	assert_libipt_finds_the_times("skylake", 0, CTL_CYC_EN | 9 << 14, 100);
+	assert_libipt_finds_the_times("hybrid", 1, CTL_CYC_EN | 9 << 14, 2667 * 12 / 256 + 16);
+	assert_libipt_finds_the_times("skylake", 0, CTL_CYC_EN | 9 << 14, 4267 * 16 / 256 + 20);
 }
 
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(contexts_are_dated_and_have_no_pcid),
+		cmocka_unit_test(the_frequency_changes_and_is_off_its_nominal_value),
+		cmocka_unit_test(pips_are_padded_on_either_side_of_their_cyc),
+		cmocka_unit_test(the_cyc_of_an_overflow_may_have_wrapped),
 		cmocka_unit_test(only_a_zero_byte_count_forces_psb),
 		cmocka_unit_test(psb_keeps_its_period),
 		cmocka_unit_test(a_psb_in_a_guest_has_its_tsc),

@@ -198,7 +198,7 @@ static void a_snapshot_holds_a_running_trace(void **state)
 	free(saved);
 	ptm_truth_start();
 	assert_int_equal(ptm_wants[0], PTM_WANT_BRANCHES);
-	assert_contains(host_packets(), "psb pip:5000 cbr:5 psbend");
+	assert_contains(host_packets(), "psb pip:5000 cbr:35 psbend");
 }
 
 static void the_truth_log_needs_no_trace(void **state)

@@ -32,6 +32,22 @@ void ptm_send_extended(struct ptm_cpu *cpu, uint8_t opcode, uint64_t payload, si
 	ptm_send(cpu, 0x02 | opcode << 8, 2, payload, size);
 }
 
+/* Pads until a packet that follows `before` more bytes starts at 6 modulo 8 in memory. */
+static void pad(struct ptm_cpu *cpu, size_t before)
+{
+	ptm_send(cpu, 0, (6 - before - FIELD(cpu->output.at.ptrs, PTRS_OFFSET)) % 8, 0, 0);
+}
+
+/* The CYC before a PIP or a TSC, which Skylake's recordings show aligned in this way. */
+void ptm_send_padded_cyc(struct ptm_cpu *cpu)
+{
+	ptm_flush_tnt(cpu);
+	if (!ptm_core(cpu)->pads_follow_cyc)
+		pad(cpu, ptm_cyc_bytes(cpu));
+	ptm_send_cyc(cpu);
+	pad(cpu, 0);
+}
+
 void ptm_flush_tnt(struct ptm_cpu *cpu)
 {
 	unsigned int count = cpu->flow.tnt_count;
@@ -100,7 +116,7 @@ void ptm_send_pip(struct ptm_cpu *cpu)
 
 	if (!cpu->flow.context_en || !(cpu->rtit.ctl & CTL_OS))
 		return;
-	ptm_send_cyc(cpu);
+	ptm_send_padded_cyc(cpu);
 	ptm_send_extended(cpu, 0x43, cr3 >> 5 << 1 | cpu->seen.guest, 6);
 }
 
@@ -161,6 +177,8 @@ void ptm_send_overflow(struct ptm_cpu *cpu)
 	ptm_send_extended(cpu, 0xf3, 0, 0);
 	if (cpu->clock.tsc_lost)
 		ptm_send_time(cpu);
+	else if (cpu->clock.cbr_lost)
+		ptm_send_cbr(cpu);
 	if (cpu->flow.packet_en)
 		ptm_send_ip(cpu, PTM_FUP, cpu->seen.ip);
 	ptm_log_event(cpu, "overflow-end");

@@ -24,7 +24,6 @@ static const struct ptm_core broadwell = {
 	.outputs = OUTPUT_TOPA,
 	.non_turbo_ratio = 2,
 	.core_bus_ratio = 2,
-	.clocks_stop_in_halt = true,
 	.bdm106 = true,
 };
 
@@ -41,8 +40,8 @@ static const struct ptm_core skylake = {
 	.tsc_ticks = 25,
 	.crystal_ticks = 3,
 	.non_turbo_ratio = 2,
-	.core_bus_ratio = 3,
-	.clocks_stop_in_halt = true,
+	.core_bus_ratio = 32,
+	.ratio_step = 2,
 	.time_leads_psb = true,
 };
 
@@ -59,8 +58,9 @@ static const struct ptm_core sapphire_rapids = {
 	.tsc_ticks = 16,
 	.crystal_ticks = 2,
 	.non_turbo_ratio = 2,
-	.core_bus_ratio = 5,
-	.clocks_stop_in_halt = true,
+	.core_bus_ratio = 35,
+	.ratio_step = 5,
+	.pads_follow_cyc = true,
 	.skz84 = true,
 };
 
@@ -79,7 +79,9 @@ static const struct ptm_core performance_core = {
 	.tsc_ticks = 125,
 	.crystal_ticks = 24,
 	.non_turbo_ratio = 2,
-	.core_bus_ratio = 4,
+	.core_bus_ratio = 40,
+	.ratio_step = 4,
+	.shallow_halt_ticks = PTM_TSC_HZ / 10000,
 };
 
 static const struct ptm_core efficient_core = {
@@ -96,8 +98,8 @@ static const struct ptm_core efficient_core = {
 	.tsc_ticks = 125,
 	.crystal_ticks = 24,
 	.non_turbo_ratio = 3,
-	.core_bus_ratio = 2,
-	.clocks_stop_in_halt = true,
+	.core_bus_ratio = 36,
+	.ratio_step = 3,
 	.time_leads_psb = true,
 	.long_tnt = true,
 };

@@ -21,11 +21,14 @@ struct ptm_core {
 	bool traces_vmx; /* IA32_VMX_MISC[14] */
 
 	uint32_t tsc_ticks, crystal_ticks; /* the ratio in CPUID.15H */
-	uint8_t non_turbo_ratio, core_bus_ratio;
+	uint8_t non_turbo_ratio;
+	uint8_t core_bus_ratio; /* the highest of three, which take turns */
+	uint8_t ratio_step;	/* between those */
 
 	/* Where the manual leaves a choice, cores differ, so that no decoder relies on one. */
-	bool clocks_stop_in_halt;
-	bool time_leads_psb; /* in PSB+, TSC comes before the PIP that says whose it is */
+	uint32_t shallow_halt_ticks; /* a longer halt stops the cycle counter and MTC */
+	bool pads_follow_cyc;	     /* so they stand between a CYC and the packet that it dates */
+	bool time_leads_psb;	     /* in PSB+, TSC comes before the PIP that says whose it is */
 	bool long_tnt;
 
 	bool bdm106, skz84;
@@ -52,13 +55,14 @@ struct ptm_output {
 };
 
 struct ptm_clock {
-	uint64_t now;		/* the host TSC of the packets being made */
-	uint64_t counting_from; /* when the cycle counter last started */
-	uint64_t cycles_before; /* what it had counted by then */
-	uint64_t cycles_sent;
+	uint64_t now;	   /* the host TSC of the packets being made */
+	uint64_t cycles;   /* since the last CYC */
+	uint64_t fraction; /* of a cycle; see cycle_divisor() */
+	uint64_t stops_at; /* in a halt: when the clocks stop */
 	uint64_t next_mtc; /* in crystal ticks */
+	uint8_t ratio;	   /* core:bus */
 	bool halted;
-	bool tsc_lost; /* to an overflow, so it is owed */
+	bool tsc_lost, cbr_lost; /* to an overflow, so they are owed */
 };
 
 #define RETURN_STACK_DEPTH 64
@@ -172,6 +176,7 @@ enum ptm_ip_packet {
 void ptm_send(struct ptm_cpu *cpu, uint64_t opcode, size_t opcode_size, uint64_t payload,
 	      size_t payload_size);
 void ptm_send_extended(struct ptm_cpu *cpu, uint8_t opcode, uint64_t payload, size_t size);
+void ptm_send_padded_cyc(struct ptm_cpu *cpu);
 void ptm_send_tnt(struct ptm_cpu *cpu, bool taken);
 void ptm_flush_tnt(struct ptm_cpu *cpu);
 void ptm_send_ip(struct ptm_cpu *cpu, enum ptm_ip_packet kind, uint64_t ip);
@@ -188,7 +193,9 @@ void ptm_clock_start(struct ptm_cpu *cpu);
 void ptm_clock_advance(struct ptm_cpu *cpu);
 void ptm_clock_halt(struct ptm_cpu *cpu);
 void ptm_clock_wake(struct ptm_cpu *cpu);
+size_t ptm_cyc_bytes(const struct ptm_cpu *cpu);
 void ptm_send_cyc(struct ptm_cpu *cpu);
+void ptm_send_cbr(struct ptm_cpu *cpu);
 void ptm_send_time(struct ptm_cpu *cpu);
 
 /* flow.c */
