@@ -163,7 +163,7 @@ static void the_pmi_comes_early_only_with_a_single_entry(void **state)
 
 static void a_single_range_wraps(void **state)
 {
-	const uint64_t first_pip = 46; /* after the PSB+, and padded to 6 modulo 8 */
+	const uint64_t first_pip = 38; /* after the PSB+, and padded to 6 modulo 8 */
 
 	host_boot("skylake");
 	host_wrmsr(MSR_OUTPUT_BASE, HOST_BUFFER);
