@@ -11,6 +11,8 @@
 
 #define P(kind) PTWHO_PACKET_##kind
 
+#define FULL_COUNTER 4095
+
 /* What a decoder must keep track of. */
 struct generator {
 	struct stream *stream;
@@ -18,6 +20,7 @@ struct generator {
 	struct ptwho_packet_context context;
 	struct ptwho_packet_bbp block;
 	uint64_t last_ip;
+	bool wrapping; /* every CYC is a full counter's */
 };
 
 void packet_list_add(struct packet_list *list, const struct ptwho_packet_context *context,
@@ -108,7 +111,7 @@ static uint64_t pick_cycles(struct dice *dice)
 {
 	unsigned int most = dice_one_in(dice, 50) ? 61 : dice_one_in(dice, 20) ? 26 : 12;
 
-	return dice_bits(dice, 1 + dice_below(dice, most));
+	return dice_one_in(dice, 4) ? FULL_COUNTER : dice_bits(dice, 1 + dice_below(dice, most));
 }
 
 static void make_power(struct generator *gen, struct ptwho_packet *packet)
@@ -170,7 +173,7 @@ static void make_packet(struct generator *gen, struct ptwho_packet *packet)
 		encode_mtc(out, word);
 		break;
 	case P(CYC):
-		packet->cyc = pick_cycles(gen->dice);
+		packet->cyc = gen->wrapping ? FULL_COUNTER : pick_cycles(gen->dice);
 		encode_cyc(out, packet->cyc);
 		break;
 	case P(CBR):
@@ -273,6 +276,21 @@ static void add_packet(struct generator *gen, unsigned int kind)
 	packet_list_add(&stream->known, &gen->context, &packet);
 }
 
+/* As a real CPU in the default mode: wraps, and a PIP with PADs on either side of its CYC. */
+static void add_padded_pip(struct generator *gen)
+{
+	static const unsigned int kinds[] = { P(CYC), P(PAD), P(CYC), P(PAD) };
+	static const unsigned int most[] = { 100, 12, 2, 12 };
+
+	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
+		gen->wrapping = !i;
+		for (size_t left = dice_below(gen->dice, 1 + dice_below(gen->dice, most[i])); left;
+		     left--)
+			add_packet(gen, kinds[i]);
+	}
+	add_packet(gen, dice_one_in(gen->dice, 20) ? P(OVF) : P(PIP));
+}
+
 void stream_generate(struct stream *stream, struct dice *dice, size_t size)
 {
 	struct generator gen = { .stream = stream, .dice = dice };
@@ -284,19 +302,22 @@ void stream_generate(struct stream *stream, struct dice *dice, size_t size)
 		unsigned int kind =
 			in_block && dice_one_in(dice, 2) ? P(BIP) : pick_kind(dice, stream->mix);
 
-		if (!(stream->without >> kind & 1) && (kind != P(BIP) || in_block))
+		if (stream->mix == MIX_CONTEXT && kind == P(PIP) && !stream->without)
+			add_padded_pip(&gen);
+		else if (!(stream->without >> kind & 1) && (kind != P(BIP) || in_block))
 			add_packet(&gen, kind);
 	}
 }
 
 void stream_damage(struct stream *stream, struct dice *dice)
 {
-	/* The two errata, a CYC that is too long, and the start of a PSB. */
+	/* The two errata, a CYC that is too long, and the start of a PSB, and a whole one. */
 	static const char *const plants[] = {
 		"\x07\x02\xf3",
 		"\x02\x73\x11\x22\x33\x44\x55\x66",
 		"\x07\x01\x01\x01\x01\x01\x01\x01\x01\x01\x01",
 		"\x02\x82\x02\x82\x02",
+		"\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82",
 	};
 	struct encoder *out = &stream->out;
 

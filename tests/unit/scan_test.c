@@ -128,6 +128,8 @@ static bool mark_of(struct mark *mark, const struct known_packet *known, const u
 		mark->kind = rules[i].mark;
 		mark->value = rules[i].value;
 		mark->detail = mark->kind == MARK_PTW ? packet->ptw.size : 0;
+		if (mark->kind == MARK_TMA)
+			mark->detail = (after_opcode(known, bytes) & 0xfe00ff0000) != 0;
 		return true;
 	}
 	return false;
@@ -145,6 +147,7 @@ static void add_expected(struct marks *list, struct mark *mark)
 static void expect_marks(struct marks *list, const struct stream *stream)
 {
 	struct mark mark = { 0 };
+	uint64_t last_cyc = 0;
 	int last_mtc = -1;
 
 	for (size_t i = 0; i < stream->known.count; i++) {
@@ -153,10 +156,13 @@ static void expect_marks(struct marks *list, const struct stream *stream)
 
 		if (packet->kind == PTWHO_PACKET_CYC) {
 			mark.cycles += packet->cyc;
+			last_cyc = packet->cyc;
 		} else if (packet->kind == PTWHO_PACKET_MTC && last_mtc >= 0) {
 			mark.mtcs += (packet->mtc - last_mtc + 256) % 256;
 			mark.mtc_cycles = mark.cycles;
 		} else if (mark_of(&mark, known, stream->out.bytes)) {
+			if (mark.kind == MARK_OVF && mark.cycles)
+				mark.value = last_cyc;
 			add_expected(list, &mark);
 		}
 

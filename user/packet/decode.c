@@ -228,6 +228,12 @@ static ALWAYS_INLINE bool pass(struct ptwho_decoder *decoder, const uint8_t **at
 	return call(decoder, packet, kind, size);
 }
 
+/* Whether a packet's last byte and the one after it could both be part of a PSB. */
+static ALWAYS_INLINE bool may_be_cut(const uint8_t *packet, size_t size)
+{
+	return unlikely((load_le16(packet + size - 1) & 0x7f7f) == 0x0202);
+}
+
 /*
  * Takes the packet at *@at, which is outside a block and LANES_MARGIN or more from the piece's end,
  * and moves past it. Returns false at damage, at a block, and if the decode has failed. Each common
@@ -251,7 +257,7 @@ static ALWAYS_INLINE bool deliver_next(struct ptwho_decoder *decoder, const uint
 		}
 		if (!opcode)
 			return pass(decoder, at, packet, PTWHO_PACKET_PAD, 1);
-		if ((uint16_t)head == PIP_OPCODE) {
+		if ((uint16_t)head == PIP_OPCODE && !may_be_cut(bytes, PIP_BYTES)) {
 			read_pip(&packet->pip, bytes);
 			return pass(decoder, at, packet, PTWHO_PACKET_PIP, PIP_BYTES);
 		}
@@ -263,21 +269,22 @@ static ALWAYS_INLINE bool deliver_next(struct ptwho_decoder *decoder, const uint
 		uint32_t more = head >> 2 & 1;
 
 		if (likely(packet->kind != PTWHO_PACKET_PIP && !(head >> 8 & more) &&
-			   (uint16_t)(head >> 8) != OVF_OPCODE)) {
+			   (uint16_t)(head >> 8) != OVF_OPCODE && !may_be_cut(bytes, 1 + more))) {
 			packet->cyc = opcode >> 3 | (head >> 4 & 0xfe0 & -more);
 			return pass(decoder, at, packet, PTWHO_PACKET_CYC, 1 + more);
 		}
 		size = short_cyc_size(head);
-		if (size) {
+		if (size && !may_be_cut(bytes, size)) {
 			packet->cyc = short_cyc_count(head, size);
 			return pass(decoder, at, packet, PTWHO_PACKET_CYC, size);
 		}
-	} else if (opcode == OPCODE_MTC) {
+	} else if (opcode == OPCODE_MTC && !may_be_cut(bytes, 2)) {
 		packet->mtc = head >> 8;
 		return pass(decoder, at, packet, PTWHO_PACKET_MTC, 2);
 	} else {
 		frame = frame_by_opcode[opcode];
-		if (likely(frame.kind >= PTWHO_PACKET_TIP && frame.kind <= PTWHO_PACKET_FUP)) {
+		if (likely(frame.kind >= PTWHO_PACKET_TIP && frame.kind <= PTWHO_PACKET_FUP &&
+			   !may_be_cut(bytes, frame.size))) {
 			read_ip(&packet->ip, &decode->last_ip, opcode, load_le64(bytes + 1));
 			return pass(decoder, at, packet, frame.kind, frame.size);
 		}
@@ -307,7 +314,7 @@ static void decode_each(struct ptwho_decoder *decoder, struct piece *piece, size
 /* Returns the bytes taken. */
 static size_t take_batch(struct ptwho_decoder *decoder, const struct batch *batch, uint64_t offset)
 {
-	size_t sound = batch->end, taken = batch->end;
+	size_t sound = batch->end, taken = batch->end, overlap;
 	struct ptwho_packet packet = { 0 };
 
 	for (size_t i = 0; i < batch->stop_count; i++) {
@@ -321,6 +328,13 @@ static size_t take_batch(struct ptwho_decoder *decoder, const struct batch *batc
 			taken = at - batch->bytes;
 			break;
 		}
+	}
+	/* Goes back to the start of a cut packet that the batch has stepped over. */
+	overlap = frame_psb_overlap(batch->bytes + taken, taken, LANES_MARGIN - PSB_BYTES);
+	if (overlap && sound == taken && !decoder->decode.error) {
+		for (taken -= overlap; taken && batch->passed[taken] == OPCODE_EXTENDED;)
+			taken--;
+		sound = taken;
 	}
 	if (decoder->counter)
 		batch_count(batch, sound, decoder->counter->packets);

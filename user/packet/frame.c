@@ -153,8 +153,7 @@ static struct frame frame_extended(uint8_t errata, const uint8_t *bytes, size_t 
 			return framed(FRAME_BAD_OPCODE, 0);
 		break;
 	case PTWHO_PACKET_TMA:
-		/* Reserved bits are the only sign of the erratum that the stream itself gives. */
-		if (errata & ERRATUM_SKZ84 && (bytes[4] || bytes[6] & 0xfe))
+		if (errata & ERRATUM_SKZ84 && payload_tma_is_corrupt(bytes))
 			return framed(FRAME_JUNK, frame.size + 1);
 		break;
 	default:
@@ -190,12 +189,66 @@ static struct frame frame_whole(struct framing framing, const uint8_t *bytes, si
 	}
 }
 
+enum answer {
+	NO,
+	YES,
+	NEEDS_MORE_BYTES,
+};
+
+/* A payload that ends in 02 82 lengthens the pattern, so the PSB is the end of the run. */
+static enum answer starts_psb(const uint8_t *bytes, size_t size, bool last)
+{
+	size_t after = size > PSB_BYTES ? min_u64(size - PSB_BYTES, 2) : 0;
+
+	if (memcmp(bytes, psb_pattern, min_u64(size, PSB_BYTES)) != 0)
+		return NO;
+	if (size < PSB_BYTES)
+		return last ? NO : NEEDS_MORE_BYTES;
+	if (memcmp(bytes + PSB_BYTES, psb_pattern, after) != 0)
+		return YES;
+	if (after == 2)
+		return NO;
+	return last ? YES : NEEDS_MORE_BYTES;
+}
+
+static enum answer is_cut_by_psb(const uint8_t *packet, size_t packet_size, size_t size, bool last)
+{
+	if (size > packet_size && (packet[packet_size - 1] ^ packet[packet_size]) != 0x80)
+		return NO;
+	for (size_t at = packet_size - 1; at > 0 && is_psb_byte(packet[at]); at--) {
+		enum answer answer = starts_psb(packet + at, size - at, last);
+
+		if (answer != NO)
+			return answer;
+	}
+	return NO;
+}
+
+size_t frame_psb_overlap(const uint8_t *bytes, size_t behind, size_t size)
+{
+	for (size_t back = 1; back <= behind && back < PSB_BYTES && is_psb_byte(*(bytes - back));
+	     back++) {
+		if (starts_psb(bytes - back, size + back, false) != NO)
+			return back;
+	}
+	return 0;
+}
+
 struct frame frame_slowly(struct framing *framing, const uint8_t *bytes, size_t size, bool last)
 {
 	struct frame frame = frame_whole(*framing, bytes, size, last);
 
 	if (frame.kind == FRAME_SHORT || frame.size > size)
 		return framed(FRAME_SHORT, 0);
+
+	if (frame.size && is_psb_byte(bytes[frame.size - 1])) {
+		enum answer cut = is_cut_by_psb(bytes, frame.size, size, last);
+
+		if (cut != NO)
+			frame = framed(cut == YES ? FRAME_BAD_PAYLOAD : FRAME_SHORT, 0);
+		if (cut == NEEDS_MORE_BYTES)
+			return frame;
+	}
 
 	if (frame.kind == PTWHO_PACKET_BBP)
 		framing->item_bytes = bytes[2] & 0x80 ? 4 : 8;

@@ -27,6 +27,14 @@
 #define PSB_BYTES     16
 #define CYC_MAX_BYTES 10
 
+/*
+ * The cycle counter sends a CYC of its own each time that it is full (SDM 36.3.6.1). It has 12 bits
+ * from Skylake to Comet Lake, so these are most of a trace without branches.
+ */
+#define CYC_WRAP	0xfeff /* both bytes, as a little-endian number */
+#define CYC_WRAP_BYTES	2
+#define CYC_WRAP_CYCLES 4095
+
 /* In a CYC's first four bytes, the bits that say that another byte follows. */
 #define CYC_MORE_BITS 0x01010104u
 
@@ -58,6 +66,21 @@ extern const struct frame frame_by_opcode[256] __attribute__((visibility("hidden
 /* The errata that affect framing on the CPU whose CPUID.1:EAX is @signature. */
 uint8_t frame_errata(uint32_t signature);
 
+/* Whether @byte is one of the two that a PSB repeats. */
+static ALWAYS_INLINE bool is_psb_byte(uint8_t byte)
+{
+	return (byte & 0x7f) == OPCODE_EXTENDED;
+}
+
+/*
+ * Where the output stopped in the middle of a packet, the next PSB follows at once, and would be
+ * read as that packet's payload. A packet in which a PSB starts is therefore FRAME_BAD_PAYLOAD.
+ *
+ * The fast paths step over packets without that check, but always stop inside such a PSB. This
+ * tells them so: it returns how many of the @behind bytes before @bytes are part of a PSB, or 0.
+ */
+size_t frame_psb_overlap(const uint8_t *bytes, size_t behind, size_t size);
+
 struct frame frame_slowly(struct framing *framing, const uint8_t *bytes, size_t size, bool last);
 
 /*
@@ -69,7 +92,8 @@ static ALWAYS_INLINE struct frame frame_next(struct framing *framing, const uint
 {
 	struct frame frame = frame_by_opcode[bytes[0]];
 
-	if (__builtin_expect(frame.size && frame.size <= size && !framing->item_bytes, 1))
+	if (likely(frame.size && frame.size <= size && !framing->item_bytes &&
+		   !is_psb_byte(bytes[frame.size - 1])))
 		return frame;
 	return frame_slowly(framing, bytes, size, last);
 }

@@ -16,9 +16,6 @@
 #define LANE_BYTES   16
 #define VECTOR_BYTES 32
 
-/* How far ahead to ask for bytes, since the hardware's prefetcher stops at each page's end. */
-#define PREFETCH_BYTES 2048
-
 /*
  * A pointer to byte i of the lane is INSIDE + i. One that leaves the lane thus has its top bit set,
  * which makes a shuffle by it give zero.
@@ -113,7 +110,7 @@ LANES_CODE size_t lanes_skim(const uint8_t *bytes, size_t size)
 			return at + LANE_BYTES + pointer_index(out);
 		}
 		entry = out;
-		__builtin_prefetch(bytes + at + PREFETCH_BYTES);
+		__builtin_prefetch(bytes + at + LANES_PREFETCH_BYTES);
 	}
 	return at + pointer_index(entry);
 }
@@ -224,7 +221,7 @@ LANES_CODE void batch_frame(struct batch *batch, const uint8_t *bytes, size_t si
 		_mm256_store_si256((__m256i *)(batch->sizes + at), sizes);
 		_mm256_store_si256((__m256i *)(batch->passed + at),
 				   _mm256_blendv_epi8(ALL(OPCODE_EXTENDED), opcode, passed));
-		__builtin_prefetch(bytes + at + PREFETCH_BYTES);
+		__builtin_prefetch(bytes + at + LANES_PREFETCH_BYTES);
 	}
 	/* The last packet may end past the last vector, and a range may be read up to its end. */
 	for (size_t at = size; at < size + LANES_MARGIN; at += VECTOR_BYTES)

@@ -23,6 +23,9 @@
 /* No packet that starts in the bytes framed reaches this far past them, and no load does. */
 #define LANES_MARGIN 64
 
+/* How far ahead to ask for bytes, since the hardware's prefetcher stops at each page's end. */
+#define LANES_PREFETCH_BYTES 2048
+
 /* A batch is a multiple of the least, and small enough to stay in the first-level cache. */
 #define BATCH_MIN_BYTES 64
 #define BATCH_MAX_BYTES 2048

@@ -35,6 +35,12 @@ static ALWAYS_INLINE struct mark *put_mark(struct scan *scan, enum mark_kind kin
 	return mark;
 }
 
+static ALWAYS_INLINE void add_cyc(struct scan_sums *sums, uint64_t payload)
+{
+	sums->cycles += payload;
+	sums->last_cyc = payload;
+}
+
 /* Marks a packet after which the MTC before it is no base for the next. */
 static ALWAYS_INLINE void put_time_mark(struct scan *scan, enum mark_kind kind, uint64_t offset,
 					uint64_t value)
@@ -65,7 +71,7 @@ static ALWAYS_INLINE void scan_packet(struct scan *scan, struct frame frame, con
 
 	switch (frame.kind) {
 	case PTWHO_PACKET_CYC:
-		scan->sums.cycles += payload_cyc(packet, frame.size);
+		add_cyc(&scan->sums, payload_cyc(packet, frame.size));
 		break;
 	case PTWHO_PACKET_MTC:
 		scan_mtc(scan, packet[1], offset);
@@ -79,9 +85,10 @@ static ALWAYS_INLINE void scan_packet(struct scan *scan, struct frame frame, con
 	case PTWHO_PACKET_TMA:
 		value = payload_tma_ctc(packet) | (uint64_t)payload_tma_fast_counter(packet) << 16;
 		put_time_mark(scan, MARK_TMA, offset, value);
+		scan->next[-1].detail = payload_tma_is_corrupt(packet);
 		break;
 	case PTWHO_PACKET_OVF:
-		put_time_mark(scan, MARK_OVF, offset, 0);
+		put_time_mark(scan, MARK_OVF, offset, scan->sums.cycles ? scan->sums.last_cyc : 0);
 		break;
 	case PTWHO_PACKET_PSBEND:
 		put_mark(scan, MARK_PSBEND, offset, 0);
@@ -122,7 +129,7 @@ static ALWAYS_INLINE void scan_packet(struct scan *scan, struct frame frame, con
 
 /*
  * The vector engine. Goes on from a packet's start for as long as it is sure, and leaves blocks,
- * damage and the end of the piece to the scalar one.
+ * damage and the end of the piece to the scalar one. LANES_MIN_BYTES must be left.
  */
 void scan_vector(struct scan *scan, struct framing *framing, struct piece *piece);
 

@@ -4,6 +4,7 @@
 #define PACKET_PAYLOAD_H
 
 #include <endian.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
@@ -83,6 +84,12 @@ static inline uint16_t payload_tma_ctc(const uint8_t *packet)
 static inline uint16_t payload_tma_fast_counter(const uint8_t *packet)
 {
 	return load_le16(packet + 5) & 0x1ff;
+}
+
+/* Reserved bits are the only sign of erratum SKZ84 that the stream itself gives. */
+static inline bool payload_tma_is_corrupt(const uint8_t *packet)
+{
+	return packet[4] || packet[6] & 0xfe;
 }
 
 /* The 4 or 8 bytes that a PTW or a BIP carries. */

@@ -26,10 +26,31 @@ void scanner_restart(struct scanner *scanner, uint64_t offset)
 	};
 }
 
+/*
+ * Returns the place up to which only the scalar engine may go. If the vector engine has run into a
+ * PSB, it has taken a cut packet for a whole one, and its work is undone.
+ */
+static size_t try_vector(struct scan *scan, struct framing *framing, struct piece *piece)
+{
+	struct framing framing_before = *framing;
+	struct scan before = *scan;
+	size_t from = piece->done, to;
+
+	scan_vector(scan, framing, piece);
+	to = piece->done;
+	if (frame_psb_overlap(piece->bytes + to, to - from, piece->size - to)) {
+		*scan = before;
+		*framing = framing_before;
+		piece->done = from;
+	}
+	return to;
+}
+
 static bool scan_piece(void *reader, struct piece *piece)
 {
 	struct scanner *scanner = ((struct scan_reader *)reader)->scanner;
 	struct scan *scan = &((struct scan_reader *)reader)->scan;
+	size_t scalar_until = 0;
 
 	while (piece->done < piece->size) {
 		const uint8_t *packet = piece->bytes + piece->done;
@@ -61,8 +82,9 @@ static bool scan_piece(void *reader, struct piece *piece)
 		scan_packet(scan, frame, packet, offset);
 		piece->done += frame.size;
 
-		if (HAVE_LANES && scanner->vector)
-			scan_vector(scan, &scanner->framing, piece);
+		if (HAVE_LANES && scanner->vector && piece->done >= scalar_until &&
+		    piece->size - piece->done >= LANES_MIN_BYTES)
+			scalar_until = try_vector(scan, &scanner->framing, piece);
 	}
 	return true;
 }

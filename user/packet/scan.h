@@ -19,10 +19,10 @@ enum mark_kind {
 	MARK_PIP,  /* value: CR3, with NR in bit 0 */
 	MARK_VMCS, /* value: physical address, 0 if none is loaded */
 	MARK_TSC,  /* value: TSC[55:0] */
-	MARK_TMA,  /* value: CTC[15:0], with FastCounter in bits 24:16 */
+	MARK_TMA,  /* value: CTC[15:0], with FastCounter in bits 24:16; detail: it is corrupt */
 	MARK_MTC,  /* value: payload. Only the first after a PSB, TSC, TMA or OVF is marked */
 	MARK_CBR,  /* value: core:bus ratio */
-	MARK_OVF,
+	MARK_OVF,  /* value: the payload of the last CYC, or 0 if its .cycles are */
 	MARK_STOP,
 	MARK_PTW,    /* value: payload; detail: its size in bytes */
 	MARK_EXSTOP, /* this and the next three: value holds the bytes after the opcode */
@@ -53,6 +53,7 @@ enum scan_engine {
 struct scan_sums {
 	uint64_t cycles;
 	uint64_t mtc_cycles;
+	uint64_t last_cyc; /* its payload, if .cycles is not 0 */
 	uint32_t mtcs;
 	uint8_t last_mtc;
 	bool mark_next_mtc;

@@ -1,46 +1,88 @@
 // SPDX-License-Identifier: MIT
 /*
- * The fast scan has three gaits. A context-mode trace, and the PSB+ of any, is nearly all marks
- * and is walked packet by packet. Long runs of branches are skimmed. Branches that are mixed with
- * CYC or MTC packets go in batches.
+ * The fast scan has three methods. A context-mode trace, and the PSB+ of any, is walked from mark
+ * to mark. Long runs of branches are skimmed. Branches that are mixed with CYC or MTC packets go in
+ * batches.
  */
 #include "packet/lanes.h"
 #include "packet/marks.h"
 
 #if HAVE_LANES
 
+#include <immintrin.h>
+
 /* Leaving and entering the skim costs about as much as a batch takes for this many bytes. */
 #define SKIM_WORTH_BYTES 256
 
+#define WINDOW_BYTES 64
+
+/* A bit for each byte of a window: whether it is the byte of @pair that its place calls for. */
+static ALWAYS_INLINE LANES_CODE uint64_t window_matches(const uint8_t *window, uint16_t pair)
+{
+	__m256i pattern = _mm256_set1_epi16((short)pair);
+	__m256i low = _mm256_loadu_si256((const __m256i *)window);
+	__m256i high = _mm256_loadu_si256((const __m256i *)window + 1);
+
+	return (uint32_t)_mm256_movemask_epi8(_mm256_cmpeq_epi8(low, pattern)) |
+	       (uint64_t)_mm256_movemask_epi8(_mm256_cmpeq_epi8(high, pattern)) << 32;
+}
+
+static ALWAYS_INLINE LANES_CODE size_t pad_bytes(const uint8_t *bytes)
+{
+	return _tzcnt_u64(load_le64(bytes)) / 8;
+}
+
 /*
- * After a mark, takes CYC and PIP in turn, each CYC of up to four bytes, and returns where that
- * ends. The next CYC is loaded before this one's size is known, which halves the chain between the
- * two.
+ * Takes what nearly all of a context-mode trace is: wraps, PADs, a CYC, PADs and a PIP, of which
+ * all but the PIP may be absent. Returns where something else starts.
+ *
+ * The next round starts after the first two bytes that look like a PIP. So it need not wait for the
+ * sizes of the packets before those, which only confirm the guess.
  */
 static ALWAYS_INLINE LANES_CODE size_t take_dated_pips(struct scan *scan, const uint8_t *bytes,
 						       size_t at, size_t last, uint64_t offset)
 {
-	size_t most = at <= last ? (last - at) / (4 + PIP_BYTES) : 0;
-	struct mark *mark = scan->next, *end = mark + min_u64(most, scan->end - mark);
-	const uint8_t *next = bytes + at;
-	uint32_t head = load_le32(next);
+	while (at <= last && scan->next < scan->end) {
+		const uint8_t *window = bytes + at;
+		size_t wrap_bytes = _tzcnt_u64(~window_matches(window, CYC_WRAP)) & ~1ull;
+		size_t pip, cyc, cyc_size;
+		uint32_t head;
 
-	offset -= (uintptr_t)bytes;
-	for (; mark < end && !(~head & 3) && ~head & CYC_MORE_BITS; mark++) {
-		size_t end_bit = __builtin_ctz(~head & CYC_MORE_BITS), extra = end_bit / 8;
-		const uint8_t *pip = next + 1 + extra;
+		scan->sums.cycles += wrap_bytes / CYC_WRAP_BYTES * CYC_WRAP_CYCLES;
+		__builtin_prefetch(window + LANES_PREFETCH_BYTES);
+		if (wrap_bytes == WINDOW_BYTES) {
+			scan->sums.last_cyc = CYC_WRAP_CYCLES;
+			at += WINDOW_BYTES;
+			continue;
+		}
 
-		if (load_le16(pip) != PIP_OPCODE)
-			break;
-		*mark = (struct mark){ .offset = offset + (uintptr_t)pip,
-				       .value = payload_pip(pip),
-				       .cycles = short_cyc_count(head, 1 + extra),
-				       .kind = MARK_PIP };
-		head = load_le64(next + 1 + PIP_BYTES) >> (end_bit & ~7);
-		next = pip + PIP_BYTES;
+		pip = _tzcnt_u64(window_matches(window, 0x0202) &
+				 window_matches(window + 1, 0x4343));
+		cyc = wrap_bytes + pad_bytes(window + wrap_bytes);
+		head = load_le32(window + cyc);
+		cyc_size = (head & 3) == 3 ? short_cyc_size(head) : 0;
+		if (unlikely(pip == WINDOW_BYTES ||
+			     pip != cyc + cyc_size + pad_bytes(window + cyc + cyc_size))) {
+			if (!wrap_bytes)
+				break;
+			scan->sums.last_cyc = CYC_WRAP_CYCLES;
+			at += wrap_bytes;
+			continue;
+		}
+		scan->sums.cycles += short_cyc_count(head, cyc_size);
+		put_mark(scan, MARK_PIP, offset + at + pip, payload_pip(window + pip));
+		at += pip + PIP_BYTES;
 	}
-	scan->next = mark;
-	return next - bytes;
+	return at;
+}
+
+/* As frame_next(), outside a block. A PSB that cuts a plain packet is left to the caller to find.
+ */
+static ALWAYS_INLINE struct frame frame_here(struct framing *framing, const uint8_t *bytes)
+{
+	struct frame frame = frame_by_opcode[bytes[0]];
+
+	return likely(frame.size) ? frame : frame_slowly(framing, bytes, LANES_MARGIN, false);
 }
 
 /* Walks up to a TNT8 or a TIP, and returns true; or to what it leaves to the scalar engine. */
@@ -57,10 +99,13 @@ static ALWAYS_INLINE LANES_CODE bool walk(struct scan *scan, struct framing *fra
 		struct frame frame;
 		size_t size;
 
-		if ((head & 3) == 3) {
+		if ((uint16_t)head == CYC_WRAP) {
+			at = take_dated_pips(scan, bytes, at, last, offset);
+			continue;
+		} else if ((head & 3) == 3) {
 			size = short_cyc_size(head);
 			if (size) {
-				scan->sums.cycles += short_cyc_count(head, size);
+				add_cyc(&scan->sums, short_cyc_count(head, size));
 				at += size;
 				continue;
 			}
@@ -73,7 +118,7 @@ static ALWAYS_INLINE LANES_CODE bool walk(struct scan *scan, struct framing *fra
 			continue;
 		}
 
-		frame = frame_next(framing, bytes + at, LANES_MARGIN, false);
+		frame = frame_here(framing, bytes + at);
 		at_branch = frame.kind == PTWHO_PACKET_TNT8 || frame.kind == PTWHO_PACKET_TIP;
 		if (at_branch || frame.kind > FRAME_JUNK)
 			break;
@@ -100,17 +145,30 @@ static ALWAYS_INLINE void add_cycles(struct scan_sums *sums, const struct batch 
 		sums->cycles += batch_cycles(batch, from, to);
 }
 
+/* Notes the last CYC that the batch has passed in [@from, @to), for an OVF that may follow. */
+static ALWAYS_INLINE void find_last_cyc(struct scan_sums *sums, const struct batch *batch,
+					ptrdiff_t from, ptrdiff_t to)
+{
+	while (batch->has_cyc && --to >= from) {
+		if ((batch->passed[to] & 3) == 3) {
+			sums->last_cyc = payload_cyc(batch->bytes + to, batch->sizes[to]);
+			return;
+		}
+	}
+}
+
 /* Returns the bytes taken. */
 static ALWAYS_INLINE size_t take_batch(struct scan *scan, struct framing *framing,
 				       const struct batch *batch, uint64_t offset)
 {
 	struct scan_sums *sums = &scan->sums;
 	const uint8_t *bytes = batch->bytes;
-	ptrdiff_t summed = 0, mtc = -1;
+	ptrdiff_t summed = 0, searched = 0, mtc = -1;
 
 	for (size_t i = 0; i < batch->stop_count; i++) {
 		ptrdiff_t at = batch->stops[i];
-		struct frame frame;
+		struct frame frame = { FRAME_SHORT };
+		bool ends;
 
 		if (bytes[at] == OPCODE_MTC && !sums->mark_next_mtc) {
 			sums->mtcs += (uint8_t)(bytes[at + 1] - sums->last_mtc);
@@ -121,16 +179,21 @@ static ALWAYS_INLINE size_t take_batch(struct scan *scan, struct framing *framin
 
 		add_cycles(sums, batch, summed, mtc, at);
 		summed = at;
-		if (scan->next == scan->end)
-			return at;
-		frame = frame_next(framing, bytes + at, LANES_MARGIN, false);
+		if (scan->next < scan->end)
+			frame = frame_here(framing, bytes + at);
+		ends = frame.size != batch->sizes[at] || framing->item_bytes;
+		if (unlikely(ends || frame.kind == PTWHO_PACKET_OVF))
+			find_last_cyc(sums, batch, searched, at);
 		if (frame.kind > FRAME_JUNK)
 			return at;
 		scan_packet(scan, frame, bytes + at, offset + at);
-		if (frame.size != batch->sizes[at] || framing->item_bytes)
+		if (ends)
 			return at + frame.size;
+		if (frame.kind == PTWHO_PACKET_CYC)
+			searched = at;
 	}
 	add_cycles(sums, batch, summed, mtc, batch->end);
+	find_last_cyc(sums, batch, searched, batch->end);
 	return batch->end;
 }
 
@@ -139,9 +202,6 @@ LANES_CODE void scan_vector(struct scan *shared, struct framing *framing, struct
 	size_t reach = SKIM_WORTH_BYTES, short_skims = 0;
 	struct scan scan = *shared;
 	struct batch batch;
-
-	if (piece->size < LANES_MIN_BYTES)
-		return;
 
 	while (!framing->item_bytes && walk(&scan, framing, piece)) {
 		const uint8_t *bytes = piece->bytes + piece->done;

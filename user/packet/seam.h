@@ -9,8 +9,8 @@
 
 #include "packet/frame.h"
 
-/* The most that a reader needs to see at once: a PSB, and whether its pattern goes on. */
-#define SEAM_LOOKAHEAD (PSB_BYTES + 2)
+/* The most that a reader needs to see at once: a PSB cut by another, and what follows that. */
+#define SEAM_LOOKAHEAD (2 * PSB_BYTES + 2)
 
 struct piece {
 	const uint8_t *bytes;
