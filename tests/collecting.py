@@ -25,9 +25,9 @@ def read_metrics(path):
     return metrics
 
 
-def simulate(path, **plan):
+def simulate(path, exact=1, **plan):
     """Writes a made-up host's capture, and returns what really ran. See bench/simulate.c."""
-    words = [f"{name}={value}" for name, value in plan.items()]
+    words = [f"{name}={value}" for name, value in dict(plan, exact=exact).items()]
     return json.loads(subprocess.check_output([BUILD / "tests/bench/simulate", path, *words]))
 
 

@@ -6,6 +6,8 @@ import shutil
 import subprocess
 from types import SimpleNamespace
 
+import pytest
+
 from bench.measure import PROGRAMS, Case, Result, Skip
 from collecting import read_metrics, simulate
 from harness import TRACES
@@ -72,10 +74,10 @@ def host(cpus, vms, load):
         plan, capture = LOADS[load], bench.folder / "host.ptwho"
         bytes_a_tick = cpus * plan["slices"] * plan["exits"] * 100
         ticks = max(1, bench.size // bytes_a_tick)
-        truth = simulate(capture, cpus=cpus, vms=vms, vcpus=4, ticks=ticks,
+        truth = simulate(capture, exact=0, cpus=cpus, vms=vms, vcpus=4, ticks=ticks,
                          part_ticks=min(750, max(1, (8 << 20) // bytes_a_tick)), **plan)
         run, seconds = through_ring(bench, capture), ticks / 100
-        assert run.metrics["cpu_seconds_total", "guest"] == truth["guest"]
+        assert run.metrics["cpu_seconds_total", "guest"] == pytest.approx(truth["guest"], rel=0.005)
         return Result(run.seconds / seconds,
                       f"{vms} VMs, {run.records / 1e6 / seconds:.1f} MB/s in, "
                       f"{run.written / 1e9 / seconds * 3600:.1f} GB/h out, "

@@ -68,7 +68,7 @@ class Bench:
         path = self.folder / f"{name}.pt"
         if path.exists():
             return path
-        if name in ("tnt", "context"):
+        if name in ("tnt", "context", "wraps"):
             with path.open("wb") as file:
                 subprocess.run([PROGRAMS / "synthesize", name, str(self.size)], stdout=file,
                                check=True)

@@ -5,8 +5,8 @@
  *
  *	simulate FILE [NAME=NUMBER...]
  *
- * Each tick of each CPU is a row of equal slices: a process, vCPUs in turn, and last the idle task.
- * The TSC counts ns.
+ * Each tick of each CPU is a row of equal slices: a process, vCPUs in turn, and last the idle task,
+ * which sleeps in three ticks of four. The TSC counts ns.
  */
 #include <err.h>
 #include <fcntl.h>
@@ -15,12 +15,11 @@
 #include <stdlib.h>
 
 #include "capture/writer.h"
+#include "support/core.h"
 #include "support/dice.h"
-#include "support/encoder.h"
 #include "util/parse.h"
 #include "util/util.h"
 
-#define RATIO	     16
 #define CONTEXT_MODE 0x50f
 #define GUEST_SPACES 16
 #define FIRST_JOB    1000000
@@ -33,12 +32,13 @@ static struct plan {
 	uint64_t roots;	 /* that a guest loads between an entry and its exit */
 	uint64_t jobs;	 /* of a tick's slices, how many go to processes that end with them */
 	uint64_t vm_starts;
+	uint64_t exact; /* see struct core */
 } plan = { 2, 2, 2, 100, 10, 100, 10, 4, 1, 1, 0 };
 
 struct cpu {
 	uint32_t number;
-	struct encoder trace;
-	uint64_t offset, traced_until, root, turn;
+	struct core core;
+	uint64_t turn;
 	struct ptwho_thread running;
 };
 
@@ -111,21 +111,13 @@ static void state_vm(uint64_t vm, uint16_t type, uint64_t time)
 		EMIT(SPACE_END, PTWHO_NO_CPU, time, leader.space);
 }
 
-static void load(struct cpu *cpu, uint64_t time, uint64_t root, bool guest)
-{
-	encode_cyc(&cpu->trace, time - cpu->traced_until);
-	encode_pip(&cpu->trace, root, guest);
-	cpu->traced_until = time;
-	cpu->root = root;
-}
-
 static void switch_to(struct cpu *cpu, uint64_t time, const struct ptwho_thread *next)
 {
 	struct ptwho_switch change = { *next, PTWHO_LEAVE_BLOCKED };
 
 	EMIT(SWITCH, cpu->number, time, change, .pid = cpu->running.pid, .tid = cpu->running.tid);
 	if (next->space.root)
-		load(cpu, time, next->space.root, false);
+		core_load_cr3(&cpu->core, time, next->space.root, false);
 	cpu->running = *next;
 }
 
@@ -157,14 +149,14 @@ static uint64_t within(uint64_t start, uint64_t end, uint64_t nth, uint64_t coun
 
 static void run_guest(struct cpu *cpu, uint64_t vm, uint64_t index, uint64_t start, uint64_t end)
 {
-	uint64_t host_root = cpu->root, entered = within(start, end, 0, 16);
+	uint64_t host_root = cpu->core.cr3, entered = within(start, end, 0, 16);
 	uint64_t left = within(start, end, 15, 16);
 	struct ptwho_vm_exit exit = { vm_id(vm), entered, index, EXIT_REASON, ++truth.exits };
 
 	for (uint64_t i = 0; i <= plan.roots; i++)
-		load(cpu, i ? within(entered, left, i, plan.roots + 1) : entered,
-		     0x1000000 + dice_below(&dice, GUEST_SPACES) * 0x2a6000, true);
-	load(cpu, left, host_root, false);
+		core_load_cr3(&cpu->core, i ? within(entered, left, i, plan.roots + 1) : entered,
+			      0x1000000 + dice_below(&dice, GUEST_SPACES) * 0x2a6000, true);
+	core_load_cr3(&cpu->core, left, host_root, false);
 	EMIT(VM_EXIT, cpu->number, left + 1, exit, .pid = cpu->running.pid,
 	     .tid = cpu->running.tid);
 	truth.guest += left - entered;
@@ -184,7 +176,7 @@ static void run_vcpu(struct cpu *cpu, uint64_t start, uint64_t end)
 		EMIT(WAKE, cpu->number, start - wait, wake);
 		truth.steal += wait;
 		switch_to(cpu, start, &thread);
-		encode_vmcs(&cpu->trace, vmcs_of(vm, index));
+		core_load_vmcs(&cpu->core, start, vmcs_of(vm, index));
 	}
 	for (uint64_t i = 0; i < plan.exits; i++)
 		run_guest(cpu, vm, index, start + i * share, start + (i + 1) * share);
@@ -200,29 +192,30 @@ static void put_clock(const struct cpu *cpu, uint64_t time, enum ptwho_clock_kin
 static void run_tick(struct cpu *cpu, uint64_t start, uint64_t end, enum ptwho_clock_kind kind)
 {
 	uint64_t slice = (end - start) / plan.slices, time = start + slice / 2;
+	struct core *core = &cpu->core;
+	bool sleeps = plan.exact || (start / (end - start) + cpu->number) % 4;
 
-	encode_psb(&cpu->trace);
-	encode_tsc(&cpu->trace, start);
-	encode_pip(&cpu->trace, cpu->root, false);
-	encode_cbr(&cpu->trace, RATIO);
-	encode_psbend(&cpu->trace);
-	cpu->traced_until = start;
-
+	core_start(core, start);
+	if (sleeps)
+		core_sleep(core, time - 1);
 	for (uint64_t i = 0; i + 1 < plan.slices; i++, time += slice)
 		(i < plan.jobs ? run_job : run_vcpu)(cpu, time, time + slice);
 	switch_to(cpu, time, &idle);
+	core_run(core, sleeps ? time : end);
+	if (sleeps)
+		core_sleep(core, end);
 
-	emit((struct ptwho_record){ cpu->trace.size, PTWHO_RECORD_TRACE, .cpu = cpu->number,
-				    .time = end, .offset = cpu->offset },
-	     cpu->trace.bytes);
+	emit((struct ptwho_record){ core->out.size, PTWHO_RECORD_TRACE, .cpu = cpu->number,
+				    .time = end, .offset = core->offset },
+	     core->out.bytes);
 	put_clock(cpu, end, kind);
-	cpu->offset += cpu->trace.size;
-	cpu->trace.size = 0;
+	core_drained(core);
 }
 
 static void begin_part(const struct cpu *cpus, uint64_t time)
 {
-	struct ptwho_cpu setup = { CONTEXT_MODE, 16 << 20, plan.tick_ms * NSEC_PER_MSEC, 0, RATIO };
+	struct ptwho_cpu setup = { CONTEXT_MODE, 16 << 20, plan.tick_ms * NSEC_PER_MSEC, 0,
+				   CORE_NONTURBO_RATIO };
 	struct ptwho_host host = { PTWHO_HOST_SIDEBAND | PTWHO_HOST_KVM | PTWHO_HOST_HAS_CLOCK |
 					   PTWHO_HOST_EXITS,
 				   1000000, 1772000000 * NSEC_PER_SEC, "simulated" };
@@ -254,7 +247,8 @@ static void simulate(struct cpu *cpus)
 	uint64_t time = NSEC_PER_SEC, length = plan.tick_ms * NSEC_PER_MSEC;
 
 	for (uint32_t i = 0; i < plan.cpus; i++)
-		cpus[i] = (struct cpu){ i, .root = 0x1000, .running = idle };
+		cpus[i] = (struct cpu){ i, .core = { .cr3 = 0x1000, .exact = plan.exact },
+					.running = idle };
 	for (uint64_t tick = 1; tick <= plan.ticks; tick++, time += length) {
 		bool last = tick == plan.ticks;
 
@@ -271,7 +265,7 @@ static void simulate(struct cpu *cpus)
 			     NULL);
 	}
 	for (uint32_t i = 0; i < plan.cpus; i++)
-		encoder_done(&cpus[i].trace);
+		encoder_done(&cpus[i].core.out);
 }
 
 static void set(const char *word)
@@ -283,9 +277,9 @@ static void set(const char *word)
 	static const struct {
 		const char *prefix;
 		uint64_t *value;
-	} fields[] = { FIELD(cpus),    FIELD(vms),	  FIELD(vcpus),	   FIELD(ticks),
-		       FIELD(tick_ms), FIELD(part_ticks), FIELD(slices),   FIELD(exits),
-		       FIELD(roots),   FIELD(jobs),	  FIELD(vm_starts) };
+	} fields[] = { FIELD(cpus),    FIELD(vms),	  FIELD(vcpus),	    FIELD(ticks),
+		       FIELD(tick_ms), FIELD(part_ticks), FIELD(slices),    FIELD(exits),
+		       FIELD(roots),   FIELD(jobs),	  FIELD(vm_starts), FIELD(exact) };
 
 	for (size_t i = 0; i < ARRAY_SIZE(fields); i++) {
 		size_t length = strlen(fields[i].prefix);

@@ -5,88 +5,21 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "support/core.h"
 #include "support/stream.h"
 
 #define PSB_PERIOD 4096
 #define PROCESSES  64
 #define VCPUS	   8
+#define FIRST_ROOT 0x104000000
+#define FIRST_VMCS 0x3f9f98000
+#define FIRST_TSC  (1ull << 40)
 
-struct cpu {
-	struct encoder out;
-	struct dice dice;
-	bool branches;
-	uint64_t tsc; /* which runs at the core's speed */
-	uint64_t cr3;
-	uint64_t vmcs;
-};
+static struct dice dice;
 
-static uint64_t any_root(struct cpu *cpu)
+static uint64_t any_root(void)
 {
-	return 0x104000000 + dice_below(&cpu->dice, PROCESSES) * 0x2a6000;
-}
-
-static void psb_plus(struct cpu *cpu)
-{
-	encode_psb(&cpu->out);
-	encode_tsc(&cpu->out, cpu->tsc);
-	encode_pip(&cpu->out, cpu->cr3, false);
-	encode_vmcs(&cpu->out, cpu->vmcs);
-	encode_cbr(&cpu->out, 30);
-	if (cpu->branches) {
-		encode_mode_exec(&cpu->out, 64, false);
-		encode_fup(&cpu->out, 3, 0x55d0c0de0000);
-	}
-	encode_psbend(&cpu->out);
-}
-
-/* From some hundred cycles to a million, so that CYCs have two to four bytes. */
-static void run_awhile(struct cpu *cpu)
-{
-	unsigned int bits = 8 + dice_below(&cpu->dice, 13);
-	uint64_t cycles = 100 + dice_bits(&cpu->dice, bits);
-
-	cpu->tsc += cycles;
-	encode_cyc(&cpu->out, cycles);
-}
-
-static void load_cr3(struct cpu *cpu, uint64_t cr3, bool guest)
-{
-	run_awhile(cpu);
-	encode_pip(&cpu->out, cr3, guest);
-}
-
-/* A busy KVM host with PTI: system calls, VM entries and exits, and switches. */
-static void context_step(struct cpu *cpu)
-{
-	uint64_t choice = dice_below(&cpu->dice, 100);
-
-	if (choice < 60) {
-		load_cr3(cpu, cpu->cr3 + 0x1000, false);
-	} else if (choice < 88) {
-		load_cr3(cpu, any_root(cpu), true);
-	} else if (choice < 98) {
-		cpu->cr3 = any_root(cpu);
-	} else {
-		cpu->vmcs = 0x3f9f98000 + dice_below(&cpu->dice, VCPUS) * 0x11000;
-		run_awhile(cpu);
-		encode_vmcs(&cpu->out, cpu->vmcs);
-		return;
-	}
-	load_cr3(cpu, cpu->cr3, false);
-}
-
-/* Loops of conditional branches, with an indirect one now and then. */
-static void tnt_step(struct cpu *cpu)
-{
-	cpu->tsc += 20;
-	if (dice_one_in(&cpu->dice, 20000)) {
-		cpu->cr3 = any_root(cpu);
-		encode_pip(&cpu->out, cpu->cr3, false);
-	} else if (dice_one_in(&cpu->dice, 50)) {
-		encode_tip(&cpu->out, 1, dice_roll(&cpu->dice));
-	} else {
-		encode_tnt8(&cpu->out, dice_bits(&cpu->dice, 6), 6);
-	}
+	return FIRST_ROOT + dice_below(&dice, PROCESSES) * 0x2a6000;
 }
 
 static void write_out(const struct encoder *out)
@@ -95,28 +28,87 @@ static void write_out(const struct encoder *out)
 		err(1, "standard output");
 }
 
-static void write_host(bool branches, size_t size)
+/* The lengths are spread evenly over 13 powers of two, from 2^@least_bits ns. */
+static uint64_t later(const struct core *core, unsigned int least_bits)
 {
-	struct cpu cpu = {
-		.branches = branches, .tsc = 1ull << 40, .cr3 = 0x104000000, .vmcs = 0x3f9f98000
-	};
+	return core->now + 30 + dice_bits(&dice, least_bits + dice_below(&dice, 13));
+}
 
-	for (size_t written = 0; written < size; written += cpu.out.size) {
-		cpu.out.size = 0;
-		psb_plus(&cpu);
-		while (cpu.out.size < PSB_PERIOD)
-			(branches ? tnt_step : context_step)(&cpu);
-		write_out(&cpu.out);
+/* A KVM host with PTI: system calls, VM entries and exits, switches and sleeps. */
+static void context_step(struct core *core, unsigned int least_bits)
+{
+	uint64_t choice = dice_below(&dice, 1000), cr3 = core->cr3;
+
+	if (choice < 600) {
+		core_load_cr3(core, later(core, least_bits), cr3 + 0x1000, false);
+	} else if (choice < 880) {
+		uint64_t root = any_root();
+
+		core_load_cr3(core, later(core, least_bits), root, true);
+	} else if (choice < 979) {
+		cr3 = any_root();
+	} else if (choice < 999) {
+		uint64_t vmcs = FIRST_VMCS + dice_below(&dice, VCPUS) * 0x11000;
+
+		core_load_vmcs(core, later(core, least_bits), vmcs);
+		return;
+	} else {
+		core_sleep(core, later(core, least_bits));
 	}
-	encoder_done(&cpu.out);
+	core_load_cr3(core, later(core, least_bits), cr3, false);
+}
+
+static void write_contexts(unsigned int least_bits, size_t size)
+{
+	struct core core = { .cr3 = FIRST_ROOT, .vmcs = FIRST_VMCS };
+
+	for (core_start(&core, FIRST_TSC); core.offset < size; core_drained(&core)) {
+		while (core.out.size < PSB_PERIOD)
+			context_step(&core, least_bits);
+		write_out(&core.out);
+	}
+	encoder_done(&core.out);
+}
+
+/* Loops of conditional branches, with an indirect one now and then, and no cycle counts. */
+static void write_branches(size_t size)
+{
+	uint64_t tsc = FIRST_TSC, cr3 = FIRST_ROOT;
+	struct encoder out = {};
+
+	for (size_t written = 0; written < size; written += out.size) {
+		out.size = 0;
+		encode_psb(&out);
+		encode_tsc(&out, tsc);
+		encode_pip(&out, cr3, false);
+		encode_vmcs(&out, FIRST_VMCS);
+		encode_cbr(&out, 30);
+		encode_mode_exec(&out, 64, false);
+		encode_fup(&out, 3, 0x55d0c0de0000);
+		encode_psbend(&out);
+		for (; out.size < PSB_PERIOD; tsc += 20) {
+			if (dice_one_in(&dice, 20000)) {
+				while ((written + out.size) % 8 != 6)
+					encode_pad(&out);
+				cr3 = any_root();
+				encode_pip(&out, cr3, false);
+			} else if (dice_one_in(&dice, 50)) {
+				encode_tip(&out, 1, dice_roll(&dice));
+			} else {
+				encode_tnt8(&out, dice_bits(&dice, 6), 6);
+			}
+		}
+		write_out(&out);
+	}
+	encoder_done(&out);
 }
 
 /* Every kind that perf reads, in no meaningful order. */
 static void write_mixed(size_t size)
 {
 	struct stream stream = { .mix = MIX_EVEN, .without = KIND(TRIG) };
-	struct dice dice = { 1 };
 
+	dice = (struct dice){ 1 };
 	stream_generate(&stream, &dice, size);
 	write_out(&stream.out);
 	stream_done(&stream);
@@ -130,10 +122,12 @@ int main(int argc, char **argv)
 	if (strcmp(kind, "mixed") == 0)
 		write_mixed(size);
 	else if (strcmp(kind, "tnt") == 0)
-		write_host(true, size);
+		write_branches(size);
 	else if (strcmp(kind, "context") == 0)
-		write_host(false, size);
+		write_contexts(4, size); /* a PIP every 5 us */
+	else if (strcmp(kind, "wraps") == 0)
+		write_contexts(8, size); /* every 80 us, about as on the busy made host */
 	else
-		errx(2, "usage: synthesize tnt|context|mixed BYTES");
+		errx(2, "usage: synthesize tnt|context|wraps|mixed BYTES");
 	return 0;
 }

@@ -44,6 +44,7 @@ def as_capture(data, at_psbs=False):
 
 INPUTS = {
     "context": lambda: synthetic("context", 1 << 20),
+    "wraps": lambda: synthetic("wraps", 2 << 20),
     "dense": lambda: (made.psb(made.tsc(1)) + made.pip(4096) * 399 + made.pip(8192)) * 300,
     "mixed": lambda: synthetic("mixed", 2 << 20),
     "spoiled": lambda: spoiled(synthetic("tnt", 3 << 20), 1, 300),
