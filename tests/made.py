@@ -132,6 +132,11 @@ def cyc(count):
     return bytes(out)
 
 
+def wraps(count):
+    """That many cycles, as a counter of 12 bits sends them."""
+    return cyc(4095) * (count // 4095) + (cyc(count % 4095) if count % 4095 else b"")
+
+
 def psb(*packets):
     return b"\x02\x82" * 8 + b"".join(packets) + PSBEND
 
@@ -200,10 +205,10 @@ class Recorder:
         if thread.root:
             self.load(time, thread.root, cpu)
 
-    def vcpu(self, time, address, thread, index=0, offset=0, ratio=1, kind=VCPU):
+    def vcpu(self, time, address, thread, index=0, offset=0, ratio=1, kind=VCPU, nested=False):
         self.add(kind, time, struct.pack(
             "<QQqQiiII16s", address, thread.pid, offset, int(ratio * 2**48), thread.pid,
-            thread.tid or thread.pid, index, 0, thread.comm.encode()))
+            thread.tid or thread.pid, index, nested, thread.comm.encode()))
 
     def flush(self, time, cpu=0):
         stream = self.streams[cpu]

@@ -173,7 +173,7 @@ enum ptwho_gap_cause {
 	PTWHO_GAP_UNSTATED,    /* the trace has not yet said what runs */
 	PTWHO_GAP_OFFLINE,     /* the CPU was offline or the host suspended */
 	PTWHO_GAP_TIME_JUMP,   /* two parts of a stream that do not follow each other in time */
-	PTWHO_GAP_UNTRACED,    /* perf kept only certain tasks, or only snapshots */
+	PTWHO_GAP_UNTRACED,    /* perf kept only certain tasks or snapshots, or PT was off */
 	PTWHO_GAP_CAUSES
 };
 

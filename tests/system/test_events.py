@@ -39,7 +39,7 @@ def busy_host():
     host.add(made.FORK, 50, SH._replace(pid=11).pack(), 0, SH.ids)
     host.load(60, QEMU.root, cpu=1)
     host.put(70, b"\x02\xc2\x21" + bytes(7) + b"\x02\x22\x00\x51")
-    host.put(80, made.OVF)
+    host.put(80, made.cyc(1) + made.OVF)
     host.put(90, made.psb(made.tsc(host.zero + 90), made.pip(SH.root), made.cbr(made.RATIO)))
     return host.finish(100)
 

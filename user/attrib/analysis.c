@@ -475,6 +475,15 @@ const struct ptwho_host *analysis_host(const struct analysis *analysis)
 	return &analysis->scene.host;
 }
 
+bool analysis_met_skz84(const struct analysis *analysis)
+{
+	for (const struct cpu *cpu = analysis->first_cpu; cpu; cpu = cpu->next) {
+		if (cpu->stream.clock.corrupt_tmas && !cpu->stream.signature)
+			return true;
+	}
+	return false;
+}
+
 const struct identity *analysis_running(struct analysis *analysis, uint32_t cpu)
 {
 	static const struct identity nobody = NOBODY;

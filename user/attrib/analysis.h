@@ -76,6 +76,9 @@ uint64_t analysis_now(const struct analysis *analysis);
 /* All zeros before the first record. Times are in ns with PTWHO_HOST_HAS_CLOCK, else TSC ticks. */
 const struct ptwho_host *analysis_host(const struct analysis *analysis);
 
+/* Whether the trace showed signs of erratum SKZ84, on a CPU whose model is not known. */
+bool analysis_met_skz84(const struct analysis *analysis);
+
 /* For listeners: who runs on @cpu now. Valid until the next call into the analysis. */
 const struct identity *analysis_running(struct analysis *analysis, uint32_t cpu);
 

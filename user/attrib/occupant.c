@@ -10,6 +10,9 @@
 /* In a cache key, roots and causes are told apart by a bit that no root has. */
 #define KEY_LOSS 2ull
 
+/* A guest's root that must not be shown, since it may be that of a nested guest. */
+#define UNKNOWN_GUEST_ROOT NO_ADDRESS
+
 static bool in_guest(const struct occupant *cpu)
 {
 	return !cpu->loss && cpu->root & ROOT_GUEST;
@@ -38,7 +41,8 @@ static void identify(const struct occupant *cpu, uint64_t root, struct identity 
 	const struct owners *owners = &cpu->scene->owners;
 
 	if (root & ROOT_GUEST) {
-		identify_guest(owners, cpu->vmcs, root & ~ROOT_GUEST, who);
+		identify_guest(owners, cpu->vmcs,
+			       root == UNKNOWN_GUEST_ROOT ? NO_ADDRESS : root & ~ROOT_GUEST, who);
 		return;
 	}
 	identify_host(owners, thread, cpu->loss ? cpu->thread.space.root : root, who);
@@ -176,17 +180,35 @@ static inline uint64_t fold_root(const struct occupant *cpu, uint64_t value, boo
 		*ret_user_half = value & user_half;
 		return value & ~(user_half | 0xfff);
 	}
+	if (unlikely(cpu->may_be_nested)) {
+		*ret_user_half = false;
+		return UNKNOWN_GUEST_ROOT;
+	}
 	fold = owners_fold(&scene->owners, cpu->vmcs, value & ~ROOT_GUEST);
 	*ret_user_half = fold->user_half;
 	return fold->root | ROOT_GUEST;
 }
 
+/*
+ * After an overflow the CPU does not say again which VMCS is loaded, but a thread enters only its
+ * own vCPU. If that vCPU has guests of its own, the thread does not tell which level runs.
+ */
+static void infer_vmcs(struct occupant *cpu)
+{
+	if (!cpu->thread_serial || cpu->has_incoming || in_guest(cpu) || lacks_sideband(cpu))
+		return;
+	cpu->vmcs = owners_vmcs_of_thread(&cpu->scene->owners, &cpu->thread, &cpu->may_be_nested);
+}
+
 static int take_root(struct occupant *cpu, const struct step *step)
 {
 	bool user_half;
-	uint64_t root = fold_root(cpu, step->value, &user_half);
+	uint64_t root;
 	int err;
 
+	if (unlikely(!cpu->vmcs) && step->value & ROOT_GUEST)
+		infer_vmcs(cpu);
+	root = fold_root(cpu, step->value, &user_half);
 	if (root == cpu->root && !cpu->loss) {
 		count_user_time(cpu, max_u64(step->time, cpu->user_since));
 		cpu->in_user_half = user_half;
@@ -210,6 +232,7 @@ static int lose_context(struct occupant *cpu, const struct step *step, enum ptwh
 	cpu->loss = cause;
 	cpu->root = 0;
 	cpu->vmcs = 0;
+	cpu->may_be_nested = false;
 	cpu->in_user_half = false;
 	admit_incoming(cpu);
 	return err;
@@ -225,6 +248,7 @@ static int take_rare_step(struct occupant *cpu, const struct step *step)
 		if (in_guest(cpu))
 			err = cut(cpu, step->time, step->flags & STEP_ESTIMATED);
 		cpu->vmcs = step->value;
+		cpu->may_be_nested = false;
 		return err;
 	case STEP_LOSS:
 		return lose_context(cpu, step, step->value);
@@ -274,7 +298,7 @@ static bool is_calm(const struct occupant *cpu)
 	const struct scene *scene = cpu->scene;
 
 	if (scene->single_spans || scene->step_listeners || cpu->loss || cpu->has_incoming ||
-	    cpu->untraced || cpu->hides_entries)
+	    cpu->untraced || cpu->hides_entries || cpu->may_be_nested)
 		return false;
 	return !(scene->host.flags & PTWHO_HOST_SIDEBAND) ||
 	       (cpu->thread_serial && !lacks_sideband(cpu));
@@ -296,7 +320,8 @@ static __attribute__((noinline)) uint16_t learn_value(const struct occupant *cpu
 	bool user_half;
 	uint64_t root;
 
-	if (known_is_full(known))
+	/* A VM entry with no VMCS is left to infer_vmcs(). */
+	if (known_is_full(known) || (value & ROOT_GUEST && !cpu->vmcs))
 		return 0;
 	root = fold_root(cpu, value, &user_half);
 	number = known_number(&known->values, key_of(value, cpu->vmcs, cpu->thread_serial));
@@ -326,7 +351,7 @@ static size_t find_root_tenants(const struct occupant *cpu, const struct step *s
 	return count;
 }
 
-/* The same for as far as a run can go, which is at least one step. It takes the VMCSs on the way.
+/* The same for as far as a run can go. It takes the VMCSs on the way.
  */
 static size_t find_tenants(struct occupant *cpu, const struct step *steps, size_t most,
 			   uint16_t *tenants)

@@ -28,7 +28,8 @@ struct occupant {
 	struct span open; /* .who, .end and .bytes are filled in when it ends */
 	uint64_t offset;  /* of the last step */
 	uint64_t root;
-	uint64_t vmcs; /* or 0 */
+	uint64_t vmcs;	    /* or 0 */
+	bool may_be_nested; /* .vmcs is inferred, and its vCPU has another for nested guests */
 	uint64_t user_since;
 	bool in_user_half;
 	bool has_open;

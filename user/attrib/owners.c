@@ -138,6 +138,27 @@ void owners_forget_spaces(struct owners *owners)
 	owners->generation++;
 }
 
+uint64_t owners_vmcs_of_thread(const struct owners *owners, const struct ptwho_thread *thread,
+			       bool *ret_nests)
+{
+	const uint64_t *vmcs = map_find(&owners->vcpu_threads, &thread->tid);
+	const struct ptwho_vcpu *vcpu = vmcs ? map_find(&owners->vcpus, vmcs) : NULL;
+	const struct ptwho_vcpu *other;
+
+	*ret_nests = false;
+	if (!vcpu || vcpu->vm_pid != thread->pid)
+		return 0;
+	map_for_each(&owners->vcpus, other) {
+		if (other == vcpu || other->tid != vcpu->tid)
+			continue;
+		/* A thread that runs several vCPUs in turn does not tell which. */
+		if (other->vm_id != vcpu->vm_id || other->vcpu != vcpu->vcpu)
+			return 0;
+		*ret_nests = true;
+	}
+	return *vmcs;
+}
+
 static void name_thread(const struct owners *owners, const struct ptwho_thread *thread,
 			struct identity *who)
 {

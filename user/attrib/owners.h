@@ -43,6 +43,10 @@ void owners_forget_spaces(struct owners *owners);
 /* After a time without any, so may everything else. */
 void owners_forget(struct owners *owners);
 
+/* The VMCS of the vCPU that @thread runs, or 0. *@ret_nests says that it has one for L2 too. */
+uint64_t owners_vmcs_of_thread(const struct owners *owners, const struct ptwho_thread *thread,
+			       bool *ret_nests);
+
 /* These fill in an identity that begins as NOBODY. */
 void identify_guest(const struct owners *owners, uint64_t vmcs, uint64_t root,
 		    struct identity *who);

@@ -104,9 +104,10 @@ static void print_gaps(struct table *table, const struct inventory *inventory)
 		json_close('}');
 }
 
-static void print_facts(enum output_format format, const struct input_state *input,
+static void print_facts(enum output_format format, const struct reading *reading,
 			const struct inventory *inventory)
 {
+	const struct input_state *input = &reading->input;
 	bool has_clock = inventory->host.flags & PTWHO_HOST_HAS_CLOCK;
 	struct table *table = table_new(format);
 
@@ -130,6 +131,8 @@ static void print_facts(enum output_format format, const struct input_state *inp
 		fact_number(table, "damaged_bytes", input->capture.damaged_bytes, NULL);
 	}
 	print_gaps(table, inventory);
+	fact_number(table, "bytes_before_psb", reading->bytes_before_psb,
+		    format_size(reading->bytes_before_psb).text);
 	table_finish(table);
 }
 
@@ -165,19 +168,21 @@ static void print_cpus(enum output_format format, const struct input_state *inpu
 	table_finish(table);
 }
 
-static void print_info(enum output_format format, const struct input_state *input,
+static void print_info(enum output_format format, const struct reading *reading,
 		       const struct inventory *inventory)
 {
+	const struct input_state *input = &reading->input;
+
 	if (format == OUTPUT_JSON) {
 		json_open(NULL, '{');
-		print_facts(format, input, inventory);
+		print_facts(format, reading, inventory);
 		json_open("cpus", '[');
 		print_cpus(format, input, inventory);
 		json_close(']');
 		json_close('}');
 		return;
 	}
-	print_facts(format, input, inventory);
+	print_facts(format, reading, inventory);
 	if (format == OUTPUT_TABLE && input->format != INPUT_RAW) {
 		putchar('\n');
 		print_cpus(format, input, inventory);
@@ -209,7 +214,7 @@ static int run(int argc, char **argv)
 	}
 	status = status ?: reading_run(&reading, &inventory.sink);
 	if (!status)
-		print_info(format, &reading.input, &inventory);
+		print_info(format, &reading, &inventory);
 	excerpt_done(&excerpt);
 	inventory_done(&inventory);
 	return status ?: reading_status(&reading);

@@ -9,6 +9,7 @@
 #include "capture/rtit.h"
 #include "cli/guest_options.h"
 #include "capture/signature.h"
+#include "cli/lead_in.h"
 #include "cli/reading.h"
 #include "cli/series.h"
 #include "guest/replay.h"
@@ -237,10 +238,11 @@ static int read_one(struct reading *reading, struct record_sink *sink)
 int reading_run(struct reading *reading, struct record_sink *sink)
 {
 	struct guest_replay guests;
+	struct lead_in lead_in;
 	int status;
 
-	guest_replay_init(&guests, &reading->guest_tables,
-			  progress_begin(&reading->progress, &reading->input, sink));
+	lead_in_init(&lead_in, progress_begin(&reading->progress, &reading->input, sink));
+	guest_replay_init(&guests, &reading->guest_tables, &lead_in.sink);
 	status = series_is_needed(reading) ? series_run(reading, &guests.sink) :
 					     read_one(reading, &guests.sink);
 	progress_end(&reading->progress);
@@ -249,6 +251,8 @@ int reading_run(struct reading *reading, struct record_sink *sink)
 	if (!status && guests.last_vm.flags & PTWHO_VM_SHADOW_PAGING)
 		warn_of_shadow_paging();
 	guest_replay_done(&guests);
+	lead_in_done(&lead_in);
+	reading->bytes_before_psb = lead_in.bytes;
 	guest_tables_done(&reading->guest_tables);
 
 	if (!status && !reading->quiet && reading->input.repeated_bytes)

@@ -21,8 +21,9 @@ struct reading {
 	struct raw_options raw;
 	struct input_state input;
 	struct progress progress;
-	bool quiet; /* another pass will give the warnings */
-	bool lossy; /* part of the input was lost, and a warning has said so */
+	bool quiet;		   /* another pass will give the warnings */
+	uint64_t bytes_before_psb; /* over all CPUs */
+	bool lossy;		   /* part of the input was lost, and a warning has said so */
 };
 
 /* The group's settings are a struct reading. */

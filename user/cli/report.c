@@ -20,6 +20,7 @@ static void print_json_summary(const struct study *study, const char *host, cons
 	json_number("total", losses->total);
 	json_number("estimated", losses->estimated);
 	json_number("unattributed", losses->unattributed);
+	json_number("bytes_before_psb", study->reading.bytes_before_psb);
 	json_open("losses", '{');
 	for (unsigned int cause = 0; cause < PTWHO_GAP_CAUSES; cause++) {
 		if (!losses->by_cause[cause].count)
@@ -50,6 +51,9 @@ static void print_summary(const struct study *study, const char *host)
 	printf(", %.2f%% unattributed", percent(losses->unattributed, losses->total));
 	if (percent(losses->estimated, losses->total) >= 1)
 		printf(", %.0f%% with estimated times", percent(losses->estimated, losses->total));
+	if (study->reading.bytes_before_psb)
+		printf("; %s before the first PSB cannot be decoded",
+		       format_size(study->reading.bytes_before_psb).text);
 	puts("\n");
 }
 

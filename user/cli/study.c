@@ -132,6 +132,9 @@ static void warn_of_losses(struct study *study)
 		cli_warning(
 			"the trace has no host time stamps to measure by, so go by its bytes; enable TSC packets to get times");
 	}
+	if (analysis_met_skz84(study->analysis))
+		cli_warning(
+			"some TMA packets are corrupt, as Xeons write them in a guest (erratum SKZ84); to read past them, name the CPU, such as with --cpu-model 6/85/7");
 	if (analysis_host(study->analysis)->flags & PTWHO_HOST_TSC_UNSTABLE)
 		cli_warning("the host's TSC was unstable, so times within a tick may be off");
 }

@@ -13,6 +13,9 @@
 /* While NR is not known, a TSC must come this soon after the last to count as the host's. */
 #define NEAR_TICKS (1ll << 32)
 
+/* Twice the longest in the recorded traces, padding included. */
+#define MAX_PSB_PLUS_BYTES 256
+
 static inline struct step *add_step(struct clock *clock, enum step_kind kind, uint64_t offset,
 				    uint64_t value)
 {
@@ -52,19 +55,40 @@ static void forget_context(struct clock *clock, enum ptwho_gap_cause cause)
 
 void clock_lose(struct clock *clock, enum ptwho_gap_cause cause)
 {
+	/* A loss within the very first PSB+ counts like any other. */
+	if (clock->psb.open)
+		begin(clock, clock->psb.offset);
 	clock->psb.open = false;
 	if (!clock->begun)
 		return;
 	if (clock->root != NOT_STATED || clock->vmcs != NOT_STATED || clock->loss != cause)
 		add_step(clock, STEP_LOSS, clock->at.offset, cause);
 	forget_context(clock, cause);
-
-	/* Before the first anchor there is nothing to date by, and nothing for a hole to spoil. */
-	if (clock->dating.anchored)
-		dating_extrapolate(&clock->dating, &clock->at);
-	clock->dating.holed = true;
+	dating_lose(&clock->dating, &clock->at);
 	clock->crystal.state = CRYSTAL_UNKNOWN;
 	clock->last_mtc = -1;
+}
+
+/* The same for a loss that began at an earlier cycle position, with no step since. */
+static void lose_since(struct clock *clock, uint64_t cycles, enum ptwho_gap_cause cause)
+{
+	uint64_t now = clock->at.cycles;
+
+	clock->at.cycles = cycles;
+	clock_lose(clock, cause);
+	clock->at.cycles = now;
+}
+
+/*
+ * Until the host's TSC is seen, two of one vCPU are all there is to learn the cycle rate from. Its
+ * offset cancels out. Were it scaled, the host's would outvote it later.
+ */
+static void calibrate_by_guest(struct clock *clock, const struct anchor *stamp, uint64_t vmcs)
+{
+	if (vmcs == clock->guest_stamp_vmcs && !clock->dating.holed)
+		dating_calibrate(&clock->dating, &clock->guest_stamp, stamp);
+	clock->guest_stamp = *stamp;
+	clock->guest_stamp_vmcs = vmcs;
 }
 
 static void take_guest_tsc(struct clock *clock, const struct anchor *stamp, uint64_t vmcs)
@@ -72,14 +96,29 @@ static void take_guest_tsc(struct clock *clock, const struct anchor *stamp, uint
 	const struct guest_tsc *guest = map_find(clock->guest_tscs, &vmcs);
 	struct step *step;
 
+	if (!clock->host_tsc && vmcs != NOT_STATED)
+		calibrate_by_guest(clock, stamp, vmcs);
 	if (!guest || !clock->dating.anchored)
 		return;
 	step = add_step(clock, STEP_GUEST_TSC, stamp->at.offset,
 			guest_tsc_to_host(guest, stamp->tsc, clock->host_tsc));
 	step->time = stamp->at.cycles;
 	step->mtcs = stamp->at.mtcs;
-	step->detail = stamp->closed;
+	step->detail = stamp->kind;
 	clock->dating.guest_notes++;
+}
+
+/*
+ * A raw stream has no record of when tracing was off, and the PSB+ that starts it again looks like
+ * any other. Only the time that no cycles account for gives it away.
+ */
+static void find_break(struct clock *clock, struct anchor *stamp)
+{
+	if (clock->supervised || !dating_finds_break(&clock->dating, stamp))
+		return;
+	clock->at.offset = stamp->at.offset;
+	lose_since(clock, clock->psb.cycles, PTWHO_GAP_UNTRACED);
+	stamp->kind = ANCHOR_WAKE;
 }
 
 /* Returns true if the packet became an anchor. */
@@ -99,6 +138,8 @@ static bool take_tsc(struct clock *clock, struct anchor stamp, uint64_t root, ui
 	if (dating->anchored)
 		stamp.tsc = clock->host_tsc + ahead;
 	if (!dating->anchored || (ahead >= 0 && ahead < LONGEST_SILENCE)) {
+		if (clock->psb.open)
+			find_break(clock, &stamp);
 		dating_anchor(dating, &stamp);
 	} else if (clock->supervised) {
 		return false;
@@ -129,9 +170,9 @@ static void end_psb(struct clock *clock)
 	struct psb_state *psb = &clock->psb;
 	bool anchored = false;
 
-	psb->open = false;
 	if (psb->stamp.tsc != NOT_STATED)
 		anchored = take_tsc(clock, psb->stamp, psb->root, psb->vmcs);
+	psb->open = false;
 	/* A TMA sent in a guest may be corrupt (SKZ84), and the crystal runs on without it. */
 	if (anchored && psb->tma != NOT_STATED)
 		crystal_align(&clock->crystal, clock->host_tsc, psb->tma);
@@ -154,6 +195,7 @@ static void begin_psb(struct clock *clock, uint64_t offset)
 	clock->psb = (struct psb_state){
 		.open = true,
 		.offset = offset,
+		.cycles = clock->at.cycles,
 		.tma = NOT_STATED,
 		.root = NOT_STATED,
 		.vmcs = NOT_STATED,
@@ -163,7 +205,7 @@ static void begin_psb(struct clock *clock, uint64_t offset)
 
 static void take_tsc_mark(struct clock *clock, const struct mark *mark)
 {
-	struct anchor stamp = { clock->at, mark->value };
+	struct anchor stamp = { clock->at, mark->value, ANCHOR_WAKE };
 
 	/* Outside a PSB+, a TSC packet says that the clocks had stopped. */
 	if (!clock->psb.open) {
@@ -174,9 +216,10 @@ static void take_tsc_mark(struct clock *clock, const struct mark *mark)
 		}
 		return;
 	}
-	/* So does a PSB+ that no CYC leads up to: tracing has just been turned on. */
-	stamp.closed = !clock->paused && (clock->at.cycles != clock->step_cycles ||
-					  clock->at.cycles == clock->dating.last.at.cycles);
+	/* So does a PSB+ after a pause, or one that no CYC leads up to: tracing was off. */
+	if (!clock->paused && (clock->at.cycles != clock->step_cycles ||
+			       clock->at.cycles == clock->dating.last.at.cycles))
+		stamp.kind = ANCHOR_COUNTED;
 	stamp.at.offset = clock->psb.offset;
 	clock->psb.stamp = stamp;
 }
@@ -184,12 +227,12 @@ static void take_tsc_mark(struct clock *clock, const struct mark *mark)
 /* The last MTC, which came @cycles_since cycles before the clock's position, is an anchor. */
 static void anchor_on_mtc(struct clock *clock, uint64_t cycles_since)
 {
-	struct anchor anchor = { clock->at, crystal_tsc(&clock->crystal), true };
+	struct anchor anchor = { clock->at, crystal_tsc(&clock->crystal), ANCHOR_COUNTED };
 
 	/* Inside a PSB+, its TSC is still to be read, and is the better anchor. */
 	if (clock->psb.open && clock->psb.stamp.tsc != NOT_STATED)
 		return;
-	anchor.at.cycles -= cycles_since * clock->units_per_cycle;
+	anchor.at.cycles -= cycles_since * clock->dating.units_per_cycle;
 	if (anchor.tsc >= clock->dating.last.tsc)
 		dating_anchor(&clock->dating, &anchor);
 }
@@ -221,10 +264,8 @@ static void take_cbr(struct clock *clock, const struct mark *mark)
 	if (!mark->value || mark->value == clock->cbr)
 		return;
 	clock->cbr = mark->value;
-	clock->units_per_cycle = (UNITS_PER_BUS_CYCLE + clock->cbr / 2) / clock->cbr;
-	if (clock->nonturbo_ratio)
-		rate_set_nominal(&clock->dating.per_cycle,
-				 (double)clock->nonturbo_ratio / UNITS_PER_BUS_CYCLE);
+	clock->dating.units_per_cycle = (UNITS_PER_BUS_CYCLE + clock->cbr / 2) / clock->cbr;
+	clock->dating.cycle_rate.nominal = (double)clock->nonturbo_ratio / UNITS_PER_BUS_CYCLE;
 	add_step(clock, STEP_PACKET, mark->offset, mark->value)->detail = MARK_CBR;
 }
 
@@ -257,6 +298,41 @@ static void take_pip(struct clock *clock, const struct mark *mark)
 	}
 }
 
+/*
+ * OVF is sent when the overflow ends, and the CYC before it spans the loss (SDM 36.3.8.2). So the
+ * context is known only up to the packet before that CYC.
+ */
+static void take_overflow(struct clock *clock, const struct mark *mark)
+{
+	uint64_t since_mtc = mark->cycles - mark->mtc_cycles;
+
+	lose_since(clock,
+		   clock->at.cycles -
+			   min_u64(mark->value, since_mtc) * clock->dating.units_per_cycle,
+		   PTWHO_GAP_OVERFLOW);
+}
+
+/* Whether @mark cannot be part of the open PSB+. OVF ends one by rule, the others after damage. */
+static bool ends_psb(const struct psb_state *psb, const struct mark *mark)
+{
+	if (mark->offset - psb->offset > MAX_PSB_PLUS_BYTES)
+		return true;
+	switch (mark->kind) {
+	case MARK_PIP:
+		return psb->root != NOT_STATED;
+	case MARK_VMCS:
+		return psb->vmcs != NOT_STATED;
+	case MARK_TSC:
+		return psb->stamp.tsc != NOT_STATED;
+	case MARK_PSB:
+	case MARK_OVF:
+	case MARK_STOP:
+		return true;
+	default:
+		return false;
+	}
+}
+
 static void take_mark(struct clock *clock, const struct mark *mark)
 {
 	bool tma_expected = clock->tma_expected;
@@ -280,6 +356,7 @@ static void take_mark(struct clock *clock, const struct mark *mark)
 		take_tsc_mark(clock, mark);
 		break;
 	case MARK_TMA:
+		clock->corrupt_tmas += mark->detail;
 		if (clock->psb.open)
 			clock->psb.tma = mark->value;
 		else if (tma_expected)
@@ -292,7 +369,7 @@ static void take_mark(struct clock *clock, const struct mark *mark)
 		take_cbr(clock, mark);
 		break;
 	case MARK_OVF:
-		clock_lose(clock, PTWHO_GAP_OVERFLOW);
+		take_overflow(clock, mark);
 		break;
 	case MARK_STOP:
 		clock_lose(clock, PTWHO_GAP_DISABLED);
@@ -307,7 +384,7 @@ static void take_mark(struct clock *clock, const struct mark *mark)
 
 static inline void advance(struct clock *clock, const struct mark *mark, uint64_t offset)
 {
-	clock->at.cycles += mark->cycles * clock->units_per_cycle;
+	clock->at.cycles += mark->cycles * clock->dating.units_per_cycle;
 	clock->at.offset = offset;
 	if (mark->mtcs)
 		count_mtcs(clock, mark->mtcs, mark->cycles - mark->mtc_cycles);
@@ -318,7 +395,8 @@ static const struct mark *take_pips(struct clock *clock, const struct mark *mark
 				    const struct mark *end)
 {
 	struct step_queue *queue = clock->dating.queue;
-	uint64_t cycles = clock->at.cycles, root = clock->root, units = clock->units_per_cycle;
+	uint64_t cycles = clock->at.cycles, root = clock->root,
+		 units = clock->dating.units_per_cycle;
 	struct step *step = &queue->steps[queue->count];
 	uint32_t mtcs = clock->at.mtcs;
 
@@ -345,6 +423,8 @@ void clock_take_marks(struct clock *clock, const struct mark *marks, size_t coun
 
 	/* The bound is met at the same mark however the marks come in batches. */
 	while (mark < end) {
+		if (unlikely(clock->psb.open) && ends_psb(&clock->psb, mark))
+			end_psb(clock);
 		if (mark->kind == MARK_PIP && !mark->mtcs && !clock->psb.open) {
 			size_t room =
 				MOST_UNDATED - min_u64(queue->count - queue->dated, MOST_UNDATED);
@@ -364,13 +444,16 @@ void clock_take_marks(struct clock *clock, const struct mark *marks, size_t coun
 
 void clock_take_tail(struct clock *clock, const struct mark *tail, uint64_t offset)
 {
-	advance(clock, tail, offset);
+	/* One that was cut before its PIP does not say whose TSC it holds. */
+	if (clock->psb.open && clock->psb.root != NOT_STATED)
+		end_psb(clock);
 	clock->psb.open = false;
+	advance(clock, tail, offset);
 }
 
 void clock_pause(struct clock *clock, uint64_t tsc)
 {
-	struct anchor anchor = { clock->at, tsc };
+	struct anchor anchor = { clock->at, tsc, ANCHOR_PAUSE };
 
 	dating_anchor(&clock->dating, &anchor);
 	/* This outranks the packets, and the TSC itself starts anew after a suspend. */
@@ -403,7 +486,8 @@ void clock_init(struct clock *clock, struct step_queue *queue, const struct map 
 	*clock = (struct clock){
 		.dating.queue = queue,
 		.guest_tscs = guest_tscs,
-		.units_per_cycle = UNITS_PER_BUS_CYCLE / ASSUMED_RATIO,
+		.dating.units_per_cycle = UNITS_PER_BUS_CYCLE / ASSUMED_RATIO,
+		.guest_stamp_vmcs = NOT_STATED,
 		.last_mtc = -1,
 	};
 	forget_context(clock, PTWHO_GAP_UNSTATED);
@@ -421,8 +505,8 @@ void clock_configure(struct clock *clock, const struct ptwho_cpu *cpu, bool supe
 		crystal->crystal_ticks = cpu->leaf_15[0];
 		crystal->tsc_ticks = cpu->leaf_15[1];
 		crystal->period_shift = RTIT_MTC_FREQ(cpu->rtit_ctl);
-		rate_set_nominal(&clock->dating.per_mtc, (double)(1 << crystal->period_shift) *
-								 crystal->tsc_ticks /
-								 crystal->crystal_ticks);
+		clock->dating.mtc_ticks = (double)(1 << crystal->period_shift) * crystal->tsc_ticks;
+		clock->dating.mtc_periods = crystal->crystal_ticks;
+		clock->dating.mtc_is_nominal = true;
 	}
 }

@@ -15,7 +15,7 @@
 /* A PSB+ has its packets in no fixed order, so it is read at its end. */
 struct psb_state {
 	bool open;
-	uint64_t offset;
+	uint64_t offset, cycles;  /* the position of its PSB */
 	uint64_t tma, root, vmcs; /* or NOT_STATED */
 	struct anchor stamp;	  /* .tsc is the packet's 56 bits, or NOT_STATED */
 };
@@ -29,7 +29,9 @@ struct clock {
 	uint64_t root, vmcs;	      /* or NOT_STATED */
 	uint64_t host_tsc;	      /* of the last TSC packet or pause that was believed */
 	uint64_t step_cycles;	      /* .at.cycles at the last step */
-	uint32_t units_per_cycle;
+	struct anchor guest_stamp;    /* the last TSC packet of a guest, while .host_tsc is 0 */
+	uint64_t guest_stamp_vmcs;
+	uint64_t corrupt_tmas; /* with reserved bits set, as erratum SKZ84 leaves them */
 	uint32_t nonturbo_ratio;
 	int last_mtc; /* or -1 */
 	uint8_t cbr;
@@ -42,7 +44,7 @@ struct clock {
 };
 
 /* The most steps that one mark, or one of the calls below, adds. The caller makes the room. */
-#define STEPS_PER_MARK 6
+#define STEPS_PER_MARK 8
 
 void clock_init(struct clock *clock, struct step_queue *queue, const struct map *guest_tscs);
 void clock_configure(struct clock *clock, const struct ptwho_cpu *cpu, bool supervised);

@@ -1,13 +1,27 @@
 // SPDX-License-Identifier: MIT
+#include <math.h>
+
 #include "clock/dating.h"
+#include "packet/frame.h"
 #include "util/util.h"
 
-/* A rate stands for about this many TSC ticks of the past, and a nominal one starts with 1/64. */
-#define RATE_MEMORY 0x1p26
+/* How far a TSC or MTC packet may be from the cycle count that comes with it, in TSC ticks. */
+#define ANCHOR_JITTER 256
 
-/* An interval this much longer than its nominal rate predicts was not all counted. */
-#define RATE_TOLERANCE 1.125
-#define RATE_SLACK     256
+/* The module reads the TSC within this time of turning the trace off. */
+#define PAUSE_DELAY (3 * UNITS_PER_USEC)
+
+/* An interval that is this much longer than its cycles or MTCs account for was not all counted. */
+#define SHORTFALL 1.125
+/* In TSC ticks, some 20 us. A smaller shortfall is no proof that tracing was off. */
+#define SHORTEST_BREAK 65536
+/* The rate of a CPU whose non-turbo ratio is the highest that its 8 bits can hold. */
+#define SLOWEST_RATE (255.0 / UNITS_PER_BUS_CYCLE)
+/* Where nothing tells the rate, a cycle at the assumed ratio is one tick. */
+#define ASSUMED_RATE ((double)ASSUMED_RATIO / UNITS_PER_BUS_CYCLE)
+
+/* The longest run of intervals that is measured as one, in TSC ticks. */
+#define LONGEST_SAMPLE (1u << 26)
 
 /* Keeps the conversion from double defined, whatever the packets claim. */
 #define LONGEST_INTERVAL (1ull << 52)
@@ -56,32 +70,19 @@ static struct line begin_line(const struct dating *dating, const struct position
 	return line;
 }
 
-static struct rate *rate_of(struct dating *dating, enum measure measure)
+/* TSC ticks for each of @units of progress, or 0. Marks the line if that is not exact. */
+static double known_slope(const struct dating *dating, struct line *line, double units)
 {
-	return measure == BY_CYCLES ? &dating->per_cycle :
-	       measure == BY_MTCS   ? &dating->per_mtc :
-				      NULL;
-}
+	bool exact;
+	double slope;
 
-static double slope_of(const struct rate *rate)
-{
-	return rate && rate->units > 0 ? rate->ticks / rate->units : 0;
-}
-
-void rate_set_nominal(struct rate *rate, double ticks_per_unit)
-{
-	if (!rate->nominal)
-		*rate = (struct rate){ RATE_MEMORY / 64, RATE_MEMORY / 64 / ticks_per_unit, true };
-}
-
-static void learn(struct rate *rate, double ticks, double units)
-{
-	if (rate->ticks > RATE_MEMORY) {
-		rate->ticks /= 2;
-		rate->units /= 2;
-	}
-	rate->ticks += ticks;
-	rate->units += units;
+	if (line->measure == BY_BYTES)
+		return 0;
+	if (line->measure == BY_MTCS)
+		return dating->mtc_periods ? dating->mtc_ticks / dating->mtc_periods : 0;
+	slope = cycle_rate_for(&dating->cycle_rate, units, &exact);
+	line->estimated |= !exact;
+	return slope;
 }
 
 static inline uint64_t line_time(const struct line *line, int64_t units)
@@ -124,45 +125,167 @@ static void date_steps(struct dating *dating, const struct line *from, size_t co
 	queue->dated = count;
 }
 
-/* Chooses between the known rate and stretching the interval's progress to fit its length. */
-static void fit_line(struct dating *dating, struct line *line, const struct anchor *anchor)
+/* Whether a counter that ran at @slope for all of @length would have come much further. */
+static bool falls_short(double length, double units, double slope, double slack)
+{
+	return length > slope * units * SHORTFALL + slack;
+}
+
+bool dating_finds_break(const struct dating *dating, const struct anchor *anchor)
+{
+	double units = (double)progress(BY_CYCLES, &dating->last.at, &anchor->at);
+	bool exact;
+
+	return dating->anchored && !dating->holed && units > 0 &&
+	       falls_short((double)(anchor->tsc - dating->last.tsc), units,
+			   cycle_rate_for(&dating->cycle_rate, units, &exact) ?: SLOWEST_RATE,
+			   SHORTEST_BREAK);
+}
+
+static bool learn_from_counted(struct dating *dating, const struct anchor *from,
+			       const struct anchor *to)
+{
+	double units = (double)progress(BY_CYCLES, &from->at, &to->at);
+	double length = (double)(to->tsc - from->tsc);
+
+	return units > 0 &&
+	       cycle_rate_learn(&dating->cycle_rate,
+				(struct rate_bounds){ (length - ANCHOR_JITTER) / units,
+						      (length + ANCHOR_JITTER) / units });
+}
+
+void dating_calibrate(struct dating *dating, const struct anchor *from, const struct anchor *to)
+{
+	double units = (double)progress(BY_CYCLES, &from->at, &to->at);
+
+	if (to->kind == ANCHOR_COUNTED && to->tsc > from->tsc &&
+	    !falls_short((double)(to->tsc - from->tsc), units,
+			 dating->cycle_rate.nominal ?: SLOWEST_RATE, SHORTEST_BREAK))
+		learn_from_counted(dating, from, to);
+}
+
+/*
+ * The cycles after a tick's last CYC are never sent. They are fewer than fill the counter, since it
+ * sends a CYC whenever it is full. Returns whether the tick's cycles can be believed.
+ */
+static bool learn_from_tick(struct dating *dating, const struct anchor *pause)
+{
+	const struct anchor *from = &dating->counted_since;
+	struct cycle_rate *rate = &dating->cycle_rate;
+	double wrap = (double)CYC_WRAP_CYCLES * dating->units_per_cycle;
+	double units = (double)progress(BY_CYCLES, &from->at, &pause->at);
+	double bytes = (double)progress(BY_BYTES, &from->at, &pause->at);
+	double length = (double)(pause->tsc - from->tsc);
+	struct rate_bounds tick = { length / (units + wrap + PAUSE_DELAY), (length + 1) / units };
+	struct rate_bounds before = dating->last_tick;
+	bool plausible = cycle_rate_is_plausible(rate, tick);
+
+	dating->last_tick = tick;
+	if (units <= wrap * bytes / CYC_WRAP_BYTES * SHORTFALL)
+		return plausible && cycle_rate_learn(rate, tick);
+
+	/*
+	 * So many cycles in so few bytes come from a wider counter, which may keep back any number.
+	 * Such a tick proves nothing, unless the one before it gave the same result.
+	 */
+	if (plausible && rate_bounds_overlap(tick, before) &&
+	    (!rate->count || tick.low <= rate->learnt.high))
+		(void)cycle_rate_learn(rate, tick);
+	return true;
+}
+
+/*
+ * Between two anchors that the counters reached, progress is stretched to fit. Returns false if
+ * there is too little of it for that.
+ */
+static bool stretch_to_fit(struct dating *dating, struct line *line, const struct anchor *anchor,
+			   double units)
+{
+	double length = (double)line->length, nominal = dating->cycle_rate.nominal;
+	struct line by_rate = *line;
+
+	if (line->measure == BY_MTCS && !dating->mtc_is_nominal) {
+		dating->mtc_ticks += length;
+		dating->mtc_periods += units;
+	} else if (line->measure == BY_MTCS) {
+		if (falls_short(length, units, known_slope(dating, line, units), ANCHOR_JITTER))
+			return false;
+	} else if (line->measure == BY_CYCLES) {
+		if (nominal && falls_short(length, units, nominal, ANCHOR_JITTER)) {
+			line->estimated = true;
+			return false;
+		}
+		if (!learn_from_counted(dating, &dating->counted_since, anchor)) {
+			double slope = known_slope(dating, &by_rate, units);
+
+			dating->counted_since = *anchor;
+			line->estimated |= fabs(length - slope * units) > slope * PAUSE_DELAY;
+		}
+	}
+	line->slope = length / units;
+	return true;
+}
+
+/* Returns true if the counters ran and were sent all the way. */
+static bool fit_line(struct dating *dating, struct line *line, const struct anchor *anchor)
 {
 	double units = (double)progress(line->measure, &line->origin, &anchor->at);
-	struct rate *rate = rate_of(dating, line->measure);
-	double length = (double)line->length, known = slope_of(rate);
-	bool counted = anchor->closed && !dating->holed;
+	double length = (double)line->length;
 
-	if (counted && rate && rate->nominal)
-		counted = length < known * units * RATE_TOLERANCE + RATE_SLACK;
-	if (counted && rate && length > 0)
-		learn(rate, length, units);
+	if (units <= 0)
+		return false;
+	if (!dating->holed && anchor->kind == ANCHOR_COUNTED &&
+	    stretch_to_fit(dating, line, anchor, units))
+		return line->measure == BY_CYCLES;
+	if (!dating->holed && anchor->kind == ANCHOR_PAUSE && line->measure == BY_CYCLES)
+		line->estimated |= !learn_from_tick(dating, anchor);
 
-	if (known > 0 && !counted && known * units < length) {
-		line->slope = known;
-		/* What was lost lies before the steps, so they are measured back from the end. */
-		if (dating->holed && anchor->closed) {
-			line->length = (uint64_t)(known * units);
-			line->start = anchor->tsc - line->length;
-		}
-		return;
+	line->slope = known_slope(dating, line, units);
+	if (!line->slope || line->slope * units >= length) {
+		/* More cycles than fit before the anchor mean that a CYC was damaged. */
+		line->estimated |= line->slope * (units - PAUSE_DELAY) > length;
+		line->slope = length / units;
+	} else if (dating->holed) {
+		/*
+		 * What was lost lies before the steps, so they are measured back from the anchor.
+		 * If a sleep lies after them as well, nothing tells when they were: all of that
+		 * time stays with the loss.
+		 */
+		line->length = anchor->kind == ANCHOR_WAKE ? 0 : (uint64_t)(line->slope * units);
+		line->start = anchor->tsc - line->length;
 	}
-	line->slope = units > 0 ? length / units : 0;
-	line->estimated |= !counted && !known;
+	return false;
+}
+
+/* A stream that begins in a guest has steps before the host's first TSC. */
+static void fit_first_line(const struct dating *dating, struct line *line,
+			   const struct anchor *anchor)
+{
+	double units = (double)progress(line->measure, &line->origin, &anchor->at);
+
+	line->estimated = true;
+	if (line->measure == BY_CYCLES && anchor->kind == ANCHOR_COUNTED && !dating->holed)
+		line->slope = known_slope(dating, line, units);
+	if (line->slope * units < (double)min_u64(anchor->tsc, LONGEST_INTERVAL))
+		line->length = (uint64_t)(line->slope * units);
+	line->start = anchor->tsc - line->length;
 }
 
 static void date_until(struct dating *dating, const struct anchor *anchor, size_t end)
 {
 	struct line line = begin_line(dating, &anchor->at);
+	bool counted = false;
 
 	if (!dating->anchored) {
-		line.start = anchor->tsc;
-		line.estimated = true;
+		fit_first_line(dating, &line, anchor);
 	} else if (anchor->tsc > line.start) {
 		line.length = min_u64(anchor->tsc - line.start, LONGEST_INTERVAL);
-		fit_line(dating, &line, anchor);
+		counted = fit_line(dating, &line, anchor);
 	}
 	date_steps(dating, &line, end);
 
+	if (!counted || anchor->tsc - dating->counted_since.tsc > LONGEST_SAMPLE)
+		dating->counted_since = *anchor;
 	dating->last = *anchor;
 	dating->latest = max_u64(dating->latest, anchor->tsc + dating->shift);
 	dating->anchored = true;
@@ -197,12 +320,9 @@ void dating_extrapolate(struct dating *dating, const struct position *at)
 	struct line line = begin_line(dating, at);
 
 	line.length = LONGEST_INTERVAL;
-	line.slope = slope_of(rate_of(dating, line.measure));
-	if (line.measure == BY_CYCLES && !line.slope) {
-		/* With nothing to calibrate against, a cycle at the assumed ratio is one tick. */
-		line.slope = (double)ASSUMED_RATIO / UNITS_PER_BUS_CYCLE;
-		line.estimated = true;
-	}
+	line.slope = known_slope(dating, &line, (double)progress(line.measure, &line.origin, at));
+	if (line.measure == BY_CYCLES && !line.slope)
+		line.slope = ASSUMED_RATE;
 	if (!dating->anchored)
 		line.slope = 0;
 	date_steps(dating, &line, dating->queue->count);
@@ -213,9 +333,23 @@ void dating_extrapolate(struct dating *dating, const struct position *at)
 	dating->guest_notes = 0;
 }
 
+void dating_lose(struct dating *dating, const struct position *at)
+{
+	/*
+	 * Nothing tells when the steps between two losses were, so they get no time. Nor do those
+	 * before the first anchor, for which there is no time yet.
+	 */
+	if (dating->holed)
+		dating->last.at = *at;
+	if (dating->anchored)
+		dating_extrapolate(dating, at);
+	dating->holed = true;
+}
+
 void dating_jump(struct dating *dating, const struct anchor *anchor)
 {
 	dating->shift = dating->latest - anchor->tsc;
 	dating->last = *anchor;
+	dating->counted_since = *anchor;
 	dating->holed = false;
 }

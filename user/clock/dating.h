@@ -9,38 +9,42 @@
 
 #include <stdbool.h>
 
+#include "clock/cycle_rate.h"
 #include "clock/step.h"
 
-/* Cycles are counted as this many units per bus cycle, which makes them independent of the CBR. */
-#define UNITS_PER_BUS_CYCLE (1u << 20)
-
-/* The ratio that is assumed before a CBR packet. Any would do: it cancels out in calibration. */
+/* The core:bus ratio that is assumed before a CBR packet. Any would do: it cancels out. */
 #define ASSUMED_RATIO 32
 
 /* How far the stream has come, by each measure. Only differences have a meaning. */
 struct position {
-	uint64_t cycles;
+	uint64_t cycles; /* in the units of cycle_rate.h */
 	uint64_t offset;
 	uint32_t mtcs;
+};
+
+/* What the counters were doing just before an anchor. */
+enum anchor_kind {
+	ANCHOR_WAKE,	/* they had stopped, for any length of time: a sleep, or tracing off */
+	ANCHOR_PAUSE,	/* they ran until the module's tick, but the last cycles were not sent */
+	ANCHOR_COUNTED, /* they ran, and were sent, all the way up to it */
 };
 
 struct anchor {
 	struct position at;
 	uint64_t tsc;
-	/* The counters ran all the way up to it. Not so at a wake from sleep, or at a pause. */
-	bool closed;
-};
-
-/* TSC ticks per unit of progress, as two sums that slowly forget. */
-struct rate {
-	double ticks, units;
-	bool nominal; /* it began from the CPU's own ratios, so it is nearly right */
+	enum anchor_kind kind;
 };
 
 struct dating {
 	struct step_queue *queue;
 	struct anchor last;
-	struct rate per_cycle, per_mtc;
+	struct anchor counted_since; /* every cycle from here to .last is in the trace */
+	struct cycle_rate cycle_rate;
+	struct rate_bounds last_tick; /* what the last tick without a sleep said of the rate */
+	uint32_t units_per_cycle;     /* at the present frequency */
+	/* Their ratio is an MTC period's length: by CPUID, or summed from the trace. */
+	double mtc_ticks, mtc_periods;
+	bool mtc_is_nominal;
 	uint64_t latest;    /* no step is dated before this */
 	uint64_t shift;	    /* added to each time, after a jump */
 	size_t guest_notes; /* STEP_GUEST_TSCs among the undated steps */
@@ -49,15 +53,22 @@ struct dating {
 	bool holed;  /* packets were lost since the last anchor */
 };
 
-void rate_set_nominal(struct rate *rate, double ticks_per_unit);
-
 /* Dates every undated step, all of which lie before @anchor. */
 void dating_anchor(struct dating *dating, const struct anchor *anchor);
 
 /* The same where no anchor is to come: by the known rates, as far as they reach. */
 void dating_extrapolate(struct dating *dating, const struct position *at);
 
+/* The same where packets are lost from @at on. */
+void dating_lose(struct dating *dating, const struct position *at);
+
 /* Goes on from an anchor that does not follow the last one, as if it did. */
 void dating_jump(struct dating *dating, const struct anchor *anchor);
+
+/* Whether the cycles up to @anchor are so few that tracing must have been off before it. */
+bool dating_finds_break(const struct dating *dating, const struct anchor *anchor);
+
+/* Learns the cycle rate from two time stamps on some other clock that runs at the TSC's rate. */
+void dating_calibrate(struct dating *dating, const struct anchor *from, const struct anchor *to);
 
 #endif /* CLOCK_DATING_H */
