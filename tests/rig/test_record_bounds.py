@@ -36,6 +36,11 @@ spawn --prefix final 2 >/dev/null
 END
 step flight ptwho record --overwrite --history 64K --ring-size 1M -o out/flight -- sh fly
 
+step branches ptwho record --overwrite --mode branches --code none --ring-size 1M -o out/branches \\
+    -- sh -c 'spawn --prefix early 2; spin --pin 0,1 --threads 2 --duration 60' >/dev/null
+step wraps ptwho record --overwrite --ring-size 256K --tick 10ms --cpus 1 -o out/wraps -- \\
+    spin --pin 1 --duration 600
+
 step cut livesource cut out/cut0 out/cut1 /dev/full out/cut3
 kill $vm
 """
@@ -89,6 +94,20 @@ def test_a_flight_recorder_keeps_the_latest_whole(steps, name, holds):
     assert holds in names and "early0" not in names
     kept = sum(32 + len(record.payload) for record in capture.records if record.number > 0xff)
     assert kept < 2 * 64 << 10
+
+
+def test_a_flight_recorder_of_branches_keeps_what_its_rings_hold(steps):
+    steps.expect("branches", 0)
+    capture = Capture(steps.out / "branches")
+    capture.check_order()
+    assert 1 << 19 < sum(len(record.payload) for record in capture.of("trace", cpu=0)) < 1 << 20
+
+
+def test_a_flight_recorder_is_not_spent_on_wraps(steps):
+    """Its 256 KiB would hold 0.2 s of this CPU's trace as it was written."""
+    steps.expect("wraps", 0)
+    info = ptwho_json("info", "--strict", steps.out / "wraps")
+    assert info["duration"] > 0.6e9 and info["trace_bytes"] > 3 * 256 << 10
 
 
 @pytest.mark.parametrize("name", ["cut0", "cut1", "cut3"])

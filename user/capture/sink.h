@@ -11,6 +11,7 @@
 #define CAPTURE_SINK_H
 
 #include <errno.h>
+#include <stdbool.h>
 #include <string.h>
 
 #include <ptwho/record.h>
@@ -33,6 +34,12 @@ static inline int record_put(struct record_sink *sink, const struct ptwho_record
 			     const void *payload)
 {
 	return sink->put(sink, record, payload);
+}
+
+/* Whether it is part of one CPU's stream, as opposed to sideband. */
+static inline bool record_is_of_stream(const struct ptwho_record *record)
+{
+	return record->type >= PTWHO_RECORD_CPU && record->type <= PTWHO_RECORD_GAP;
 }
 
 /* Copies a payload of any age into today's struct: cut if longer, filled with zeros if shorter. */

@@ -18,12 +18,9 @@
 
 #define SNAPSHOT_PATIENCE_NS (2 * NSEC_PER_SEC)
 
-/* Long trace records are split, so that batches fill up. */
-#define SLICE_BYTES (BATCH_BYTES / 8 - sizeof(struct ptwho_record))
-
 struct part {
 	uint64_t began;
-	uint64_t bytes;
+	uint64_t bytes_before;	/* of the batcher, when it began */
 	uint64_t opening_bytes; /* of the state that it begins with; 0 until its first clock */
 };
 
@@ -37,7 +34,7 @@ struct collector {
 
 	/* The source's thread has these to itself. */
 	struct record_sink sink;
-	struct batch *batch; /* being filled, or NULL */
+	struct batcher batcher;
 	uint64_t sequence;
 	uint64_t time;
 	struct progress progress;
@@ -49,15 +46,11 @@ struct collector {
 	atomic_bool cut_asked;
 };
 
-int collector_publish(struct collector *collector)
+static int publish(struct batcher *batcher, struct batch *batch)
 {
-	struct batch *batch = collector->batch;
+	struct collector *collector = container_of(batcher, struct collector, batcher);
 	int err = 0;
 
-	if (!batch)
-		return 0;
-	collector->batch = NULL;
-	batch = batch_seal(batch);
 	batch->sequence = collector->sequence++;
 	batch->time = collector->time;
 	batch->traced = collector->progress.traced - collector->published;
@@ -67,63 +60,40 @@ int collector_publish(struct collector *collector)
 	for (int i = 0; i < STAGES && !err; i++)
 		err = stage_offer(&collector->stages[i], batch,
 				  collector->flags & COLLECTOR_PATIENT);
-	batch_release(batch);
 	return err;
 }
 
-static int append(struct collector *collector, const struct ptwho_record *record,
-		  const void *payload)
+int collector_publish(struct collector *collector)
 {
-	int err;
-
-	if (collector->batch && batch_append(collector->batch, record, payload))
-		return 0;
-	err = collector_publish(collector);
-	if (err)
-		return err;
-	collector->batch = batch_new(record);
-	return collector->batch && batch_append(collector->batch, record, payload) ? 0 : -ENOMEM;
-}
-
-static int append_trace(struct collector *collector, const struct ptwho_record *record,
-			const uint8_t *bytes)
-{
-	struct ptwho_record slice = *record;
-	int err = 0;
-
-	for (size_t done = 0; done < record->size && !err; done += slice.size) {
-		slice.offset = record->offset + done;
-		slice.size = min_u64(record->size - done, SLICE_BYTES);
-		err = append(collector, &slice, bytes + done);
-	}
-	collector->trace_bytes += record->size;
-	return err;
+	return batcher_flush(&collector->batcher);
 }
 
 static int put(struct record_sink *sink, const struct ptwho_record *record, const void *payload)
 {
 	struct collector *collector = container_of(sink, struct collector, sink);
+	struct batcher *batcher = &collector->batcher;
 	struct part *part = &collector->part;
-	int err = 0;
+	int err;
 
 	if (record->type == PTWHO_RECORD_HOST) {
-		err = collector_publish(collector);
-		*part = (struct part){ .began = record->time };
+		err = batcher_begin_part(batcher);
+		if (err)
+			return err;
+		*part = (struct part){ record->time, batcher->bytes };
 		collector->time = record->time;
-	}
-	if (record->type == PTWHO_RECORD_CLOCK) {
-		part->opening_bytes = part->opening_bytes ?: part->bytes;
+	} else if (record->type == PTWHO_RECORD_CLOCK) {
+		part->opening_bytes = part->opening_bytes ?: batcher->bytes - part->bytes_before;
 		collector->time = max_u64(collector->time, record->time);
+	} else if (record->type == PTWHO_RECORD_TRACE) {
+		collector->trace_bytes += record->size;
 	}
-	part->bytes += sizeof(*record) + record->size;
-	if (err)
-		return err;
-	if (record->type == PTWHO_RECORD_TRACE)
-		return append_trace(collector, record, payload);
 
-	err = append(collector, record, payload) ?:
-		      progress_note(&collector->progress, record, payload);
-	return !err && record->type == PTWHO_RECORD_END ? collector_publish(collector) : err;
+	err = batcher_put(batcher, record, payload);
+	if (!err)
+		err = progress_note(&collector->progress, record, payload);
+	if (!err && record->type == PTWHO_RECORD_END)
+		err = batcher_flush(batcher);
+	return err;
 }
 
 struct record_sink *collector_sink(struct collector *collector)
@@ -141,13 +111,13 @@ static bool someone_awaits_part(struct collector *collector)
 bool collector_wants_cut(struct collector *collector)
 {
 	const struct part *part = &collector->part;
+	uint64_t bytes = collector->batcher.bytes - part->bytes_before;
 	uint64_t age = collector->time - part->began;
 
 	if (atomic_exchange(&collector->cut_asked, false))
 		return true;
 	/* However small the limit, restating takes no more than half of the bytes. */
-	if (part->opening_bytes &&
-	    part->bytes >= max_u64(collector->part_bytes, 2 * part->opening_bytes))
+	if (part->opening_bytes && bytes >= max_u64(collector->part_bytes, 2 * part->opening_bytes))
 		return true;
 	return age >= collector->part_ns || (age >= RETRY_NS && someone_awaits_part(collector));
 }
@@ -162,8 +132,8 @@ static void limit_parts(struct collector *collector, const struct collector_conf
 		ns = min_u64(ns, config->archive.file_ns / PARTS_PER_FILE);
 	}
 	if (config->recorder.bytes) {
-		bytes = min_u64(bytes, config->recorder.bytes / RECORDER_PARTS);
-		ns = min_u64(ns, config->recorder.ns / RECORDER_PARTS);
+		bytes = min_u64(bytes, config->recorder.bytes / HISTORY_PARTS);
+		ns = min_u64(ns, config->recorder.ns / HISTORY_PARTS);
 	}
 	collector->part_bytes = bytes;
 	collector->part_ns = ns;
@@ -246,6 +216,7 @@ int collector_new(const struct collector_config *config, unsigned int flags, not
 		return -ENOMEM;
 	collector->flags = flags;
 	collector->sink.put = put;
+	collector->batcher.publish = publish;
 	limit_parts(collector, config);
 	recorder_init(&collector->recorder, &config->recorder);
 	err = start(collector, config, notify);

@@ -9,58 +9,30 @@
 #include "collect/shelf.h"
 #include "collect/thread.h"
 
-#define LINK STAGES
-
 /* Batches that stay while they are written, whatever the recorder forgets meanwhile. */
 struct excerpt {
 	struct batch **batches;
 	size_t count;
 };
 
-static void forget_oldest_part(struct recorder *recorder)
-{
-	struct batch *batch;
-
-	while ((batch = recorder->first) != recorder->second_part) {
-		recorder->first = batch->next[LINK];
-		recorder->bytes -= batch_bytes(batch);
-		recorder->count--;
-		batch_release(batch);
-	}
-	while (batch && (batch = batch->next[LINK]) && !batch->begins_part)
-		;
-	recorder->second_part = batch;
-	recorder->parts--;
-}
-
-/* The newest part may have only just begun, so the one before it stays whatever its size. */
 static bool holds_too_much(const struct recorder *recorder)
 {
 	const struct recorder_config *config = &recorder->config;
+	const struct history *history = &recorder->history;
 
 	if (!config->bytes)
-		return recorder->parts;
-	return recorder->parts > 2 &&
-	       (recorder->bytes > config->bytes ||
-		recorder->last->time - recorder->second_part->time >= config->ns);
+		return history->parts;
+	return history_can_shrink(history) &&
+	       (history->bytes > config->bytes ||
+		history->last->time - history->second_part->time >= config->ns);
 }
 
 void recorder_keep(struct recorder *recorder, struct batch *batch)
 {
 	pthread_mutex_lock(&recorder->lock);
-	if (recorder->first || batch->begins_part) {
-		if (recorder->first)
-			recorder->last->next[LINK] = batch;
-		else
-			recorder->first = batch;
-		recorder->last = batch_hold(batch);
-		recorder->bytes += batch_bytes(batch);
-		recorder->count++;
-		if (batch->begins_part && ++recorder->parts == 2)
-			recorder->second_part = batch;
-	}
+	history_keep(&recorder->history, batch);
 	while (holds_too_much(recorder))
-		forget_oldest_part(recorder);
+		history_forget_oldest(&recorder->history);
 	if (batch->ends_part) {
 		recorder->ends++;
 		pthread_cond_broadcast(&recorder->part_ended);
@@ -91,12 +63,12 @@ static int hold_all(const struct recorder *recorder, struct excerpt *excerpt)
 {
 	if (!recorder->config.bytes)
 		return -EOPNOTSUPP;
-	if (!recorder->first)
+	if (!recorder->history.first)
 		return -ENODATA;
-	excerpt->batches = calloc(recorder->count, sizeof(struct batch *));
+	excerpt->batches = calloc(recorder->history.count, sizeof(struct batch *));
 	if (!excerpt->batches)
 		return -ENOMEM;
-	for (struct batch *batch = recorder->first; batch; batch = batch->next[LINK])
+	for (struct batch *batch = recorder->history.first; batch; batch = batch->newer)
 		excerpt->batches[excerpt->count++] = batch_hold(batch);
 	return 0;
 }
@@ -196,6 +168,5 @@ void recorder_init(struct recorder *recorder, const struct recorder_config *conf
 
 void recorder_done(struct recorder *recorder)
 {
-	while (recorder->parts)
-		forget_oldest_part(recorder);
+	history_clear(&recorder->history);
 }

@@ -1,27 +1,22 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The flight recorder: the latest parts, in memory. Unlike the module's overwrite mode it can stand
- * beside continuous capture and live analysis, which need every byte drained anyway.
+ * The service's flight recorder: a history that the draining thread fills while another writes it
+ * out as a snapshot.
  */
 #ifndef COLLECT_RECORDER_H
 #define COLLECT_RECORDER_H
 
 #include <pthread.h>
 
-#include "collect/batch.h"
-
-/* Parts should be no larger than this fraction of either limit. */
-#define RECORDER_PARTS 8
+#include "capture/history.h"
+#include "collect/config.h"
 
 struct recorder {
 	pthread_mutex_t lock; /* never held across I/O */
 	pthread_cond_t part_ended;
 	struct recorder_config config;
-	struct batch *first, *last;
-	struct batch *second_part; /* its first batch, or NULL */
-	uint64_t bytes, count;
-	uint64_t parts; /* that are kept, the unfinished one too */
-	uint64_t ends;	/* of parts, ever */
+	struct history history;
+	uint64_t ends; /* of parts, ever */
 };
 
 void recorder_init(struct recorder *recorder, const struct recorder_config *config);

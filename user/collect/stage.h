@@ -8,7 +8,10 @@
 
 #include <pthread.h>
 
-#include "collect/batch.h"
+#include "capture/batch.h"
+#include "collect/config.h"
+
+_Static_assert(STAGES <= BATCH_QUEUES, "each stage has a queue");
 
 /* The worker is called at least this often. */
 #define STAGE_IDLE_MS 100

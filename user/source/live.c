@@ -5,11 +5,12 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "capture/history.h"
 #include "capture/schemas.h"
 #include "source/device.h"
 #include "source/guests.h"
 #include "source/host.h"
-#include "source/sideband_history.h"
+#include "util/util.h"
 
 #define DEFAULT_HISTORY_FLOOR (16ULL << 20)
 #define UNFINISHED_WAIT_US    1000
@@ -23,28 +24,77 @@ struct live {
 	struct device *device;
 	struct sideband *sideband; /* NULL without topics */
 	struct hub *hub;
-	/* A flight recorder's sideband. Otherwise, what the next recording begins with. */
-	struct history history;
-	uint64_t history_bytes;
 	unsigned int topics; /* those asked for */
+	bool begun;	     /* the host record and the history are sent */
+
+	/* What a flight recorder keeps. Otherwise, what the next recording begins with. */
+	struct history history;
+	struct batcher batcher;
+	struct record_sink keeper; /* into the history */
+	struct batch *newest_part; /* its first batch, whose time is the end of its dump */
+
 	bool overwrite;
-	bool begun; /* the host record and the history are sent */
+	/*
+	 * Branches come too fast to be copied, so the module keeps them in its rings. Any other
+	 * trace is drained into the history, where its wraps take no room.
+	 */
+	bool trace_stays_in_rings;
+	uint64_t max_sideband_bytes, max_trace_bytes;
+	/* The batcher's counts when the newest part's dump had been stored, and that dump's size.
+	 */
+	uint64_t part_sideband_from, part_trace_from, dump_bytes;
 };
 
 /* Passes records on, and keeps them for the next recording too. */
 struct overlap {
 	struct record_sink sink;
 	struct record_sink *next;
-	struct history *history;
+	struct record_sink *keeper;
 };
 
-/* Holds each CPU's stream back until a time from which the sideband explains it. */
+/*
+ * Makes one recording of a flight recorder's parts. Each CPU's stream is held back until a time
+ * from which the sideband explains it, and what each later part restates of it is left out.
+ */
 struct late_start {
 	struct record_sink sink;
 	struct record_sink *next;
 	uint64_t since;
-	bool started[PTWHO_MAX_CPUS];
+	bool described[PTWHO_MAX_CPUS];
+	uint64_t last_clock[PTWHO_MAX_CPUS]; /* or 0 before the start */
 };
+
+static int keep_batch(struct batcher *batcher, struct batch *batch)
+{
+	struct live *live = container_of(batcher, struct live, batcher);
+
+	if (batch->begins_part)
+		live->newest_part = batch;
+	history_keep(&live->history, batch);
+	return 0;
+}
+
+static int keep(struct record_sink *sink, const struct ptwho_record *record, const void *payload)
+{
+	return batcher_put(&container_of(sink, struct live, keeper)->batcher, record, payload);
+}
+
+static void forget_history(struct live *live)
+{
+	(void)batcher_flush(&live->batcher);
+	history_clear(&live->history);
+}
+
+/* The time from which the history is complete, or 0 if it has no sideband. */
+static uint64_t history_since(const struct live *live)
+{
+	return live->history.first && live->sideband ? live->history.first->time : 0;
+}
+
+static uint64_t sideband_bytes(const struct live *live)
+{
+	return live->batcher.bytes - live->batcher.trace_bytes;
+}
 
 static int drain_guests(struct live *live, struct record_sink *sink)
 {
@@ -60,17 +110,27 @@ static int await_guests(struct live *live, uint64_t time, uint64_t patience,
 	return guests_settle(live->hub, device_info(live->device)->tsc_khz, time, patience, sink);
 }
 
-static int begin_segment(struct live *live)
+static int begin_part(struct live *live)
 {
-	int err = history_begin(&live->history);
+	uint64_t before = sideband_bytes(live);
+	int err = batcher_begin_part(&live->batcher);
 
+	live->newest_part = NULL;
 	if (!err && live->sideband)
-		err = sideband_dump(live->sideband, hub_watch(live->hub, &live->history.sink));
+		err = sideband_dump(live->sideband, hub_watch(live->hub, &live->keeper));
 	if (!err)
-		err = hub_dump(live->hub, &live->history.sink);
+		err = hub_dump(live->hub, &live->keeper);
 	if (!err)
-		history_dumped(&live->history, live->sideband ? host_now() : 0);
-	return err;
+		err = batcher_flush(&live->batcher);
+	if (err)
+		return err;
+
+	if (live->newest_part)
+		live->newest_part->time = host_now();
+	live->part_sideband_from = sideband_bytes(live);
+	live->part_trace_from = live->batcher.trace_bytes;
+	live->dump_bytes = live->part_sideband_from - before;
+	return 0;
 }
 
 static int open_sideband(struct live *live, const struct live_config *config)
@@ -128,13 +188,14 @@ static int start(struct live *live, struct live_config *config, struct live_fail
 
 	/* Hooks, then the state, then the trace: so the first byte has its owner. */
 	failure->step = LIVE_OPEN_SIDEBAND;
-	err = open_sideband(live, config) ?:
-		      begin_segment(live) ?:
-					    drain_guests(live, &live->history.sink);
+	err = open_sideband(live, config) ?: begin_part(live) ?: drain_guests(live, &live->keeper);
 	if (err)
 		return err;
 
+	if (!live->trace_stays_in_rings)
+		config->trace.flags &= ~PTWHO_OVERWRITE;
 	err = device_start(live->device, &config->trace);
+	config->trace.flags |= live->overwrite ? PTWHO_OVERWRITE : 0;
 	*failure = (struct live_failure){ LIVE_START_TRACE, config->trace.refusal };
 	return err ?: device_note(live->device);
 }
@@ -148,20 +209,20 @@ int live_open(struct live_config *config, struct live_failure *failure, struct l
 		*failure = (struct live_failure){ .step = LIVE_OPEN_DEVICE };
 		return -ENOMEM;
 	}
+	live->batcher.publish = keep_batch;
+	live->keeper.put = keep;
+	live->overwrite = config->trace.flags & PTWHO_OVERWRITE;
+	live->trace_stays_in_rings = live->overwrite && config->trace.flags & PTWHO_BRANCHES;
 	err = start(live, config, failure);
 	if (err) {
 		live_close(live);
 		return err;
 	}
-	if (!config->history_bytes) {
-		uint64_t rings = config->trace.ring_bytes * device_status(live->device)->streams;
-
-		config->history_bytes =
-			rings > DEFAULT_HISTORY_FLOOR ? rings : DEFAULT_HISTORY_FLOOR;
-	}
-	live->history_bytes = config->history_bytes;
+	live->max_trace_bytes = config->trace.ring_bytes * device_status(live->device)->streams;
+	if (!config->history_bytes)
+		config->history_bytes = max_u64(live->max_trace_bytes, DEFAULT_HISTORY_FLOOR);
+	live->max_sideband_bytes = config->history_bytes;
 	live->topics = config->topics;
-	live->overwrite = config->trace.flags & PTWHO_OVERWRITE;
 	*ret = live;
 	return 0;
 }
@@ -173,7 +234,7 @@ void live_close(struct live *live)
 	device_close(live->device);
 	sideband_close(live->sideband);
 	hub_close(live->hub);
-	history_clear(&live->history);
+	forget_history(live);
 	free(live);
 }
 
@@ -187,7 +248,7 @@ const struct device *live_device(const struct live *live)
 	return live->device;
 }
 
-static int send_beginning(const struct live *live, struct record_sink *sink)
+static int send_beginning(struct live *live, struct record_sink *sink)
 {
 	const struct ptwho_info *info = device_info(live->device);
 	unsigned int topics = live->sideband ? sideband_topics(live->sideband) : 0;
@@ -196,10 +257,12 @@ static int send_beginning(const struct live *live, struct record_sink *sink)
 		.size = sizeof(host),
 		.type = PTWHO_RECORD_HOST,
 		.cpu = PTWHO_NO_CPU,
-		.time = history_since(&live->history) ?: host_now(),
 	};
-	int err;
+	int err = batcher_flush(&live->batcher);
 
+	if (err)
+		return err;
+	record.time = history_since(live) ?: host_now();
 	host_describe(&host);
 	host.tsc_khz = info->tsc_khz;
 	host.flags = PTWHO_HOST_HAS_CLOCK | (info->flags & PTWHO_INFO_PTI ? PTWHO_HOST_PTI : 0) |
@@ -230,7 +293,7 @@ static int begin_once(struct live *live, struct record_sink *sink)
 	int err = live->begun ? 0 : send_beginning(live, sink);
 
 	if (!err) {
-		history_clear(&live->history);
+		forget_history(live);
 		live->begun = true;
 	}
 	return err;
@@ -266,28 +329,55 @@ static int drain_all(struct live *live, struct record_sink *sideband, struct rec
 	return err ?: device_drain(live->device, trace);
 }
 
-static int keep_sideband(struct live *live)
+static int drain(struct live *live, struct record_sink *sink)
 {
-	int result = drain_sideband(live, &live->history.sink);
+	int result = device_note(live->device);
 
-	if (result < 0)
-		return result;
-	return history_trim(&live->history, live->history_bytes) ? begin_segment(live) : 0;
-}
-
-int live_drain(struct live *live, struct record_sink *sink)
-{
-	int result;
-
-	if (live->overwrite)
-		return keep_sideband(live);
-	result = begin_once(live, sink) ?: device_note(live->device);
 	if (!result)
 		result = drain_sideband(live, sink);
 	/* Behind an unfinished sideband record, the trace waits for the next round. */
 	if (result)
 		return result < 0 ? result : 0;
 	return device_drain(live->device, sink);
+}
+
+static bool holds_too_much(const struct live *live)
+{
+	const struct history *history = &live->history;
+
+	return history_can_shrink(history) &&
+	       (history->bytes - history->trace_bytes > live->max_sideband_bytes ||
+		history->trace_bytes > live->max_trace_bytes);
+}
+
+static bool part_is_full(const struct live *live)
+{
+	uint64_t sideband = sideband_bytes(live) - live->part_sideband_from;
+	uint64_t trace = live->batcher.trace_bytes - live->part_trace_from;
+
+	/* However small the limits, dumps make up no more than half of what is kept. */
+	return (sideband > max_u64(live->max_sideband_bytes / HISTORY_PARTS, live->dump_bytes)) ||
+	       (trace > max_u64(live->max_trace_bytes / HISTORY_PARTS, live->dump_bytes));
+}
+
+static int fill_history(struct live *live)
+{
+	int err = drain(live, &live->keeper);
+
+	if (!err && part_is_full(live)) {
+		err = begin_part(live);
+		device_restate(live->device);
+	}
+	while (holds_too_much(live))
+		history_forget_oldest(&live->history);
+	return err;
+}
+
+int live_drain(struct live *live, struct record_sink *sink)
+{
+	if (live->overwrite)
+		return fill_history(live);
+	return begin_once(live, sink) ?: drain(live, sink);
 }
 
 /* Once the trace has stopped, all of it is published and there is nothing to tick. */
@@ -306,7 +396,7 @@ int live_flush(struct live *live, struct record_sink *sink)
 	int err;
 
 	if (live->overwrite)
-		return keep_sideband(live);
+		return fill_history(live);
 	err = begin_once(live, sink) ?: tick_now(live);
 	return err ?: drain_all(live, sink, sink);
 }
@@ -319,7 +409,7 @@ int live_finish(struct live *live, struct record_sink *sink)
 	if (err)
 		return err;
 	if (live->overwrite)
-		return await_guests(live, end, STOPPED_PATIENCE_NS, &live->history.sink) ?:
+		return await_guests(live, end, STOPPED_PATIENCE_NS, &live->keeper) ?:
 			       live_snapshot(live, sink);
 	err = begin_once(live, sink) ?: drain_all(live, sink, sink);
 	if (!err)
@@ -334,17 +424,17 @@ static int put_in_both(struct record_sink *sink, const struct ptwho_record *reco
 	struct overlap *overlap = (struct overlap *)sink;
 	int err = record_put(overlap->next, record, payload);
 
-	return err ?: record_put(&overlap->history->sink, record, payload);
+	return err ?: record_put(overlap->keeper, record, payload);
 }
 
 /* For a recording that ends now, while the trace goes on. */
 static int end_guests(struct live *live, struct record_sink *sink)
 {
-	struct overlap overlap = { { put_in_both }, sink, &live->history };
+	struct overlap overlap = { { put_in_both }, sink, &live->keeper };
 	uint64_t end = host_now();
 
 	return await_guests(live, end, RUNNING_PATIENCE_NS, &overlap.sink) ?:
-		       hub_conclude(live->hub, end, sink, &live->history.sink);
+		       hub_conclude(live->hub, end, sink, &live->keeper);
 }
 
 /*
@@ -353,12 +443,12 @@ static int end_guests(struct live *live, struct record_sink *sink)
  */
 static int drain_to_cut(struct live *live, struct record_sink *sink)
 {
-	struct overlap overlap = { { put_in_both }, sink, &live->history };
+	struct overlap overlap = { { put_in_both }, sink, &live->keeper };
 	int err;
 
-	history_clear(&live->history);
+	forget_history(live);
 	live->begun = false;
-	err = begin_segment(live) ?: tick_now(live);
+	err = begin_part(live) ?: tick_now(live);
 	if (!err)
 		err = drain_all(live, &overlap.sink, sink) ?: end_guests(live, sink);
 	device_restate(live->device);
@@ -391,18 +481,29 @@ static int put_once_started(struct record_sink *sink, const struct ptwho_record 
 			    const void *payload)
 {
 	struct late_start *late = (struct late_start *)sink;
+	uint32_t cpu = record->cpu;
 	struct ptwho_clock clock;
 
-	if (record->type == PTWHO_RECORD_CPU || record->cpu >= PTWHO_MAX_CPUS ||
-	    late->started[record->cpu])
+	if (!record_is_of_stream(record) || cpu >= PTWHO_MAX_CPUS)
 		return record_put(late->next, record, payload);
-	if (record->type != PTWHO_RECORD_CLOCK || record->time < late->since)
-		return 0;
+	if (record->type == PTWHO_RECORD_CPU) {
+		if (late->described[cpu])
+			return 0;
+		late->described[cpu] = true;
+		return record_put(late->next, record, payload);
+	}
+	if (record->type != PTWHO_RECORD_CLOCK)
+		return late->last_clock[cpu] ? record_put(late->next, record, payload) : 0;
+
 	record_read(&clock, sizeof(clock), record, payload);
-	if (clock.kind == PTWHO_CLOCK_STOP)
+	if (!late->last_clock[cpu]) {
+		if (record->time < late->since || clock.kind == PTWHO_CLOCK_STOP)
+			return 0;
+		clock.kind = PTWHO_CLOCK_START;
+	} else if (record->time == late->last_clock[cpu] && clock.kind == PTWHO_CLOCK_START) {
 		return 0;
-	clock.kind = PTWHO_CLOCK_START;
-	late->started[record->cpu] = true;
+	}
+	late->last_clock[cpu] = record->time;
 	return record_put(late->next, record, &clock);
 }
 
@@ -411,25 +512,38 @@ static int refuse(struct record_sink *sink, const struct ptwho_record *record, c
 	return -ECANCELED;
 }
 
+static int send_with_rings(struct live *live, struct late_start *late)
+{
+	struct record_sink refuser = { refuse };
+	int err = device_hold(live->device), released;
+
+	if (err)
+		return err;
+	err = drain_all_sideband(live, &live->keeper) ?: send_beginning(live, &late->sink);
+	/* Only a snapshot lets go of the rings. */
+	released = device_snapshot(live->device, err ? &refuser : &late->sink);
+	return err ?: released;
+}
+
+static int send_history(struct live *live, struct late_start *late)
+{
+	int err = tick_now(live);
+
+	if (!err)
+		err = drain_all(live, &live->keeper, &live->keeper);
+	return err ?: send_beginning(live, &late->sink);
+}
+
 int live_snapshot(struct live *live, struct record_sink *sink)
 {
 	struct late_start late = { .sink = { put_once_started }, .next = sink };
-	struct record_sink refuser = { refuse };
 	int err;
 
 	if (!live->overwrite)
 		return -EINVAL;
-	err = device_hold(live->device);
-	if (err)
-		return err;
-	err = drain_all_sideband(live, &live->history.sink) ?: send_beginning(live, sink);
-	if (err) {
-		/* Only a snapshot lets go of the rings. */
-		(void)device_snapshot(live->device, &refuser);
-		return err;
-	}
-	late.since = history_since(&live->history);
-	return device_snapshot(live->device, &late.sink) ?:
-		       end_guests(live, sink)		 ?:
-							   send_end(sink);
+	late.since = history_since(live);
+	err = live->trace_stays_in_rings ? send_with_rings(live, &late) : send_history(live, &late);
+	if (!err)
+		err = end_guests(live, sink);
+	return err ?: send_end(sink);
 }

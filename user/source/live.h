@@ -12,7 +12,7 @@
  *	live_close(live);
  *
  * The same loop serves a flight recorder (PTWHO_OVERWRITE). Its drains send nothing and only keep
- * the sideband in memory; live_snapshot() and live_finish() each send a whole recording.
+ * the latest records in memory; live_snapshot() and live_finish() each send a whole recording.
  *
  * Calls return 0, or a negative errno that may be the sink's. Use one thread at a time.
  */
