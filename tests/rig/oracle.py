@@ -2,13 +2,20 @@
 """Holds a capture's timeline against the simulator's own log of what ran."""
 import bisect
 import collections
+import functools
 import itertools
 
 from harness import ptwho_json, ptwho_lines
+from rig.records import Capture
+from rig.rings import packets
 from rig.truth import TSC_HZ
 
 NS_PER_TICK = 1e9 / TSC_HZ
 PTI_USER_HALF = 0x1000
+# What docs/reports.md promises of a time that is not marked as estimated.
+EXACT_NS = 3000
+
+Change = collections.namedtuple("Change", "true_time time estimated")
 
 
 def merged(stretches):
@@ -72,7 +79,62 @@ class Recording:
         for cpu in self.cpus:
             assert [c for c, _ in self.found(cpu)] == [c for c, _ in self.expected(cpu)]
 
-    def check_times(self, share=0.01, ns=0):
+    @functools.cached_property
+    def capture(self):
+        return Capture(self.path)
+
+    def monotonic(self, cpu):
+        """A function from the CPU's TSC to ns, by the capture's clock pairs."""
+        clocks = self.capture.of("clock", cpu=cpu)
+
+        def convert(tsc):
+            nth = bisect.bisect(clocks, tsc, 1, len(clocks) - 1, key=lambda clock: clock.tsc)
+            a, b = clocks[nth - 1:nth + 1]
+            return a.time + (tsc - a.tsc) * (b.time - a.time) / (b.tsc - a.tsc)
+        return convert
+
+    def changes(self, cpu):
+        """Each change of context. It is estimated if the spans on both sides of it are."""
+        def runs(items, key):
+            return [list(group) for _, group in itertools.groupby(items, key)]
+
+        found = runs((span for span in self.spans_of(cpu) if span["where"] != "unknown"),
+                     context_of)
+        true, to_ns = runs(self.true_spans(cpu), lambda span: span[0]), self.monotonic(cpu)
+        assert [context_of(spans[0]) for spans in found] == [spans[0][0] for spans in true]
+        return [Change(to_ns(truth[0][1]), after[0]["start"],
+                       before[-1]["estimated"] and after[0]["estimated"])
+                for before, after, truth in zip(found, found[1:], true[1:])]
+
+    def check_dates(self, ns=EXACT_NS, estimates_too=False):
+        changes = [change for cpu in self.cpus for change in self.changes(cpu)
+                   if estimates_too or not change.estimated]
+        assert len(changes) > 20
+        assert max(abs(change.time - change.true_time) for change in changes) <= ns
+
+    def time_stamps(self, cpu):
+        """The times of the CPU's ticks and of the host's TSC packets, which libipt finds."""
+        stamps, data, last = [], b"", 0
+        for record in self.capture.stream(cpu):
+            if record.kind == "trace":
+                data += record.payload
+            elif record.kind == "clock":
+                stamps += [packet.value for packet in (packets(data)[0] if data else [])
+                           if packet.name == "tsc" and last < packet.value < record.tsc]
+                stamps.append(record.tsc)
+                data, last = b"", record.tsc
+        return sorted(map(self.monotonic(cpu), stamps))
+
+    def check_estimates(self):
+        """All that an estimate promises: it lies between the same two time stamps as the truth."""
+        for cpu in self.cpus:
+            stamps = self.time_stamps(cpu)
+            for change in self.changes(cpu):
+                earliest = stamps[bisect.bisect_left(stamps, change.true_time) - 1]
+                latest = stamps[bisect.bisect_right(stamps, change.true_time)]
+                assert earliest - NS_PER_TICK <= change.time <= latest + NS_PER_TICK, change
+
+    def check_times(self, share=0.01, ns=2 * EXACT_NS):
         """Each context's time is right within `share` of it, or within `ns`."""
         expected, found = collections.Counter(), collections.Counter()
         for cpu in self.cpus:

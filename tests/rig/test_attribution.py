@@ -48,6 +48,7 @@ def test_contexts_come_in_the_true_order(busy):
 
 
 def test_each_context_has_its_true_time(busy):
+    busy.check_dates()
     busy.check_times(share=0.01)
 
 

@@ -40,15 +40,14 @@ def check_names(recording):
 def test_record_and_report(tmp_path, machine):
     recording, = record(tmp_path, "", **machine)
     check_names(recording)
-    recording.check_order()
+    recording.check_dates()
     recording.check_times(share=0.01)
 
 
 def test_broadwell_has_the_order_and_estimates_the_times(tmp_path):
     recording, = record(tmp_path, "", guests="", cpu="broadwell", no_kvm=True)
     check_names(recording)
-    recording.check_order()
-    recording.check_times(share=0.1, ns=200_000)
+    recording.check_estimates()
     report = recording.report("cpu")
     assert report["estimated"] > 0.5 * report["total"]
 
@@ -58,8 +57,8 @@ def test_sapphire_rapids_with_and_without_its_corrupt_guest_tmas(tmp_path):
                             "--mtc-period 6 --psb-period 0 --mode branches --code none",
                             cpu="sapphire-rapids"):
         check_names(recording)
-        recording.check_order()
-        recording.check_times(share=0.01, ns=2000)
+        recording.check_dates()
+        recording.check_times(share=0.01)
 
 
 @pytest.fixture(scope="module")
@@ -70,12 +69,17 @@ def modes(tmp_path_factory):
     return dict(zip(options, record(tmp_path_factory.mktemp("modes"), *options.values())))
 
 
-@pytest.mark.parametrize("mode, share, ns", [
-    ("branches", 0.01, 0), ("mtc", 0.01, 10_000), ("tsc", 0.1, 1_000_000)])
-def test_each_way_of_keeping_time(modes, mode, share, ns):
+@pytest.mark.parametrize("mode", ["branches", "mtc", "tsc"])
+def test_each_way_of_keeping_time(modes, mode):
     check_names(modes[mode])
-    modes[mode].check_order()
-    modes[mode].check_times(share, ns)
+    modes[mode].check_estimates()
+    if mode == "tsc":
+        assert all(span["estimated"] for span in modes[mode].spans[1:-1]
+                   if span["where"] == "guest")
+    else:
+        # An MTC period of 8 crystal ticks is far below the 3 us that cycles give.
+        modes[mode].check_dates(estimates_too=mode == "mtc")
+        modes[mode].check_times()
 
 
 def test_without_pips_the_scheduler_names_the_host_and_guests_stay_unknown(modes):

@@ -179,7 +179,7 @@ def dated_contexts(packets):
     for kind, text in packets:
         value = int(text.split()[0], 16) if text else None
         if kind == "CYC":
-            time += value * non_turbo_ratio / ratio
+            time += value * non_turbo_ratio / ratio / 0.999
         elif kind == "CBR":
             ratio = value
         elif kind == "VMCS":

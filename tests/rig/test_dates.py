@@ -1,0 +1,91 @@
+# SPDX-License-Identifier: MIT
+"""Dates and overflows against the simulator's log, on CPUs that have the habits of real ones."""
+import pytest
+
+from rig import rig
+from rig.oracle import EXACT_NS, Recording
+from rig.truth import parse
+
+OVERFLOW_TICKS = [20_000, 200_000, 700_000] * 3
+
+# CPU 1 never sleeps. CPU 0 does in nearly every tick, for lengths that it changes.
+SCRIPT = f"""
+modprobe ptwho
+mkfifo ready
+vmm -name guest=busy --weights 3,1 --io 1 --pin 1 --duration 0 --ready ready >out/who &
+read -r vm <ready
+ptmodel mark 0
+taskset 1 ptwho record -o out/dates -- sh -c '
+    spin --pin 0 --duration 30
+    for sleep in 1200 7000; do
+        spin --pin 0 --sleep $sleep --duration 70 & spin --pin 0 --sleep $sleep --duration 70; wait
+    done' >/dev/null
+ptmodel mark 1
+ptmodel mark 2
+taskset 1 ptwho record -o out/overflows -- sh -c '
+    for ticks in {" ".join(map(str, OVERFLOW_TICKS))}; do
+        sleep 0.007; ptmodel overflow 1 $ticks; ptmodel overflow 0 $ticks
+    done; sleep 0.02'
+ptmodel mark 3
+kill $vm
+"""
+
+
+@pytest.fixture(scope="module", params=["skylake", "sapphire-rapids", "hybrid"])
+def run(request, tmp_path_factory):
+    return rig.run(SCRIPT, tmp_path_factory.mktemp("dates"), cpu=request.param)
+
+
+@pytest.fixture(scope="module")
+def dates(run):
+    return Recording(run, "dates", 0)
+
+
+@pytest.fixture(scope="module")
+def overflows(run):
+    return Recording(run, "overflows", 1)
+
+
+@pytest.mark.parametrize("cpu", [0, 1], ids=["sleeping", "busy"])
+def test_each_change_is_dated_within_3_us(dates, cpu):
+    changes = dates.changes(cpu)
+    worst = max(abs(change.time - change.true_time) for change in changes)
+    print(f"{len(changes)} changes, the worst {worst:.0f} ns off")
+    assert worst <= EXACT_NS
+
+
+def test_only_the_first_ticks_are_estimated(dates):
+    """By the third tick, each CPU has been through one without a sleep."""
+    for cpu in dates.cpus:
+        learnt = dates.capture.of("clock", cpu=cpu)[3].time
+        later = [change for change in dates.changes(cpu) if change.time > learnt]
+        assert later and not any(change.estimated for change in later)
+
+
+def test_the_trace_is_mostly_wraps(dates):
+    data = b"".join(record.payload for record in dates.capture.of("trace", cpu=1))
+    assert data.count(b"\xff\xfe") * 2 > 0.7 * len(data)
+    assert 1e6 < len(data) / (dates.info["duration"] / 1e9) < 2.5e6
+
+
+@pytest.mark.parametrize("cpu", [0, 1], ids=["sleeping", "busy"])
+def test_the_time_that_an_overflow_dropped_is_unknown(overflows, cpu):
+    to_ns = overflows.monotonic(cpu)
+    edges = [to_ns(line.tsc) for line in
+             overflows.truth.events("overflow", "overflow-end", cpu=cpu)]
+    dropped = list(zip(edges[::2], edges[1::2], strict=True))
+    shown = sum(max(0, min(end, span["end"]) - max(start, span["start"]))
+                for start, end in dropped
+                for span in overflows.spans_of(cpu) if span["cause"] == "overflow")
+    share = shown / sum(end - start for start, end in dropped)
+    print(f"{share:.4%} of it")
+    assert len(dropped) == len(OVERFLOW_TICKS) and share >= 0.98
+
+
+def test_after_an_overflow_the_guest_is_still_its_vcpus(run, overflows):
+    vcpu, = parse(run.text("who"), "vcpu")
+    spans = overflows.spans_of(1)
+    assert any(gap["cause"] == "overflow" and span["where"] == "guest"
+               for gap, span in zip(spans, spans[1:]))
+    assert {(span["vm"], span["vm_pid"], span["vcpu"]) for span in spans
+            if span["where"] == "guest"} == {("busy", vcpu.pid, 0)}
