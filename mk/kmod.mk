@@ -24,7 +24,3 @@ kmod:
 
 lint-kmod:
 	+$(call step,SPARSE)$(call kbuild,$(O)/kmod-lint,C=2 CF=-Wsparse-error)
-
-# The rig's test of the rings reads them as the collector does.
-$(O)/rig/bin/ringsteps: user/source/device.c user/source/device.h user/util/heap.c user/util/array.c
-$(O)/rig/bin/ringsteps: RIG_FLAGS += -Iuser

@@ -2,7 +2,7 @@
 # `make manual`: the manual pages and the completion, in $(O)/man. Commands and options come from
 # the commands' own tables, settings from data/ptwho.conf, and functions from the library's map.
 
-COMMANDS := $(shell sed -n 's/^\tX(\(.*\)).*/\1/p' user/cli/commands.h)
+COMMANDS := $(shell sed -n 's/^\tX(\(.*\)).*/\1/p' user/cli/common/commands.h)
 MANUAL_PAGES := ptwho.1 $(COMMANDS:%=ptwho-%.1) ptwho.conf.5 libptwho.3
 DESCRIBE := $(O)/man/describe
 

@@ -38,3 +38,11 @@ $(addprefix $(RIG_BIN)/,$(RIG_FOLDER_PROGRAMS)): $(RIG_HEADERS)
 $(RIG_BIN)/livesource: $(O)/internal.a
 $(RIG_BIN)/livesource: RIG_FLAGS = -Iuser -pthread $(CFLAGS) $(LDFLAGS)
 $(RIG_BIN)/livesource: RIG_LIBS = $(O)/internal.a $(LIB_LIBS)
+
+# The rig's test of the rings reads them as the collector does.
+$(RIG_BIN)/ringsteps: user/live/device.c user/live/device.h user/util/heap.c user/util/array.c
+$(RIG_BIN)/ringsteps: RIG_FLAGS += -Iuser
+
+# The stand-in for an agent.
+$(RIG_BIN)/standin: user/guest/wire.c user/guest/wire.h user/util/array.c
+$(RIG_BIN)/standin: RIG_LIBS = -Iuser -lz

@@ -12,9 +12,11 @@ LIB_LIBS := -lipt -ldw -lsupc++ -lbpf -lelf -lzstd -lz -lcsv
 CLI_LIBS := -lncursesw -ltinfo -linih -lsystemd
 
 BPF_SOURCES := $(wildcard user/*/bpf/*.bpf.c)
-LIB_SOURCES := $(filter-out user/cli/%,$(wildcard user/*/*.c))
-CLI_SOURCES := $(wildcard user/cli/*.c)
+LIB_SOURCES := $(filter-out user/cli/% user/service/%,$(wildcard user/*/*.c))
+SERVICE_SOURCES := $(wildcard user/service/*.c)
+CLI_SOURCES := $(filter-out user/cli/standalone/%,$(wildcard user/cli/*.c user/cli/*/*.c))
 LIB_OBJECTS := $(LIB_SOURCES:%.c=$(O)/%.o)
+SERVICE_OBJECTS := $(SERVICE_SOURCES:%.c=$(O)/%.o)
 CLI_OBJECTS := $(CLI_SOURCES:%.c=$(O)/%.o)
 SKELETONS := $(patsubst %.bpf.c,$(O)/skel/%.skel.h,$(notdir $(BPF_SOURCES)))
 
@@ -26,12 +28,15 @@ $(O)/%.o: %.c | $(SKELETONS)
 	$(call step,CC)$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -MD -MP -c $< -o $@ \
 		-MT '$(abspath $@) $(patsubst $(CURDIR)/%,%,$(abspath $@))'
 
+# The assembler includes the HTML page's style and script, which the compiler's own list omits.
+$(O)/user/cli/report/page.o: $(wildcard user/cli/report/page/*)
+
 # gcc pairs the stores of the hot loops here into vectors, which costs more than it saves.
 $(O)/user/clock/clock.o $(O)/user/sink/totals.o: ALL_CFLAGS += -fno-tree-slp-vectorize
 $(O)/user/flow/%.o: ALL_CFLAGS += -fno-tree-slp-vectorize
 
-# Every symbol of the library, private ones too, for the command and the tests.
-$(O)/internal.a: $(LIB_OBJECTS)
+# Every symbol of the library and the service, private ones too, for the command and the tests.
+$(O)/internal.a: $(LIB_OBJECTS) $(SERVICE_OBJECTS)
 	$(call step,AR)rm -f $@ && $(AR) rcs $@ $^
 
 $(O)/ptwho: $(CLI_OBJECTS) $(O)/internal.a

@@ -4,7 +4,7 @@ import re
 
 from harness import ROOT, ptwho
 
-COMMANDS = re.findall(r"^\tX\((\w+)\)", (ROOT / "user/cli/commands.h").read_text(), re.M)
+COMMANDS = re.findall(r"^\tX\((\w+)\)", (ROOT / "user/cli/common/commands.h").read_text(), re.M)
 
 
 def examples_of(*command):

@@ -20,9 +20,9 @@
 
 #include "capture/format.h"
 #include "capture/reader.h"
-#include "collect/collector.h"
-#include "source/host.h"
+#include "service/collector.h"
 #include "util/array.h"
+#include "util/host.h"
 #include "util/util.h"
 
 #define MIB (1ull << 20)

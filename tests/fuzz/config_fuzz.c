@@ -2,9 +2,9 @@
 /* The service's settings: a file, and after a form feed one --set. */
 #include <string.h>
 
-#include "cli/service_config.h"
-#include "collect/protocol.h"
+#include "cli/service/service_config.h"
 #include "fuzz/fuzz.h"
+#include "service/protocol.h"
 #include "util/util.h"
 
 static bool is_path(const char path[CONFIG_PATH_BYTES])

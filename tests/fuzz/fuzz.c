@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "cli/commands.h"
+#include "cli/common/commands.h"
 #include "fuzz/fuzz.h"
 #include "util/io.h"
 #include "util/util.h"

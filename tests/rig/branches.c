@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "flow/flow.h"
-#include "source/input.h"
+#include "input/input.h"
 
 /* A move is heard again for each part that it is cut into. */
 static struct move last_moves[PTWHO_MAX_CPUS];

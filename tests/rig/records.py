@@ -63,7 +63,7 @@ class Capture:
                 if record.cpu == cpu and record.kind in ("cpu", "trace", "gap", "clock")]
 
     def check_order(self):
-        """Holds the file to the rules of user/capture/sink.h."""
+        """Holds the file to the rules of user/record/sink.h."""
         kinds = [record.kind for record in self.records]
         assert (kinds[0], kinds[-1]) == ("host", "end")
         assert kinds.count("end") == 1

@@ -17,8 +17,8 @@ struct core {
 	uint64_t cr3, vmcs;
 	bool guest;
 	/*
-	 * An ideal core instead: one frequency, its nominal rate, no wraps and no PSB+ unasked. Hours
-	 * of it are small, and times can be found to the ns as long as each tick has a sleep.
+	 * An ideal core instead: one frequency, its nominal rate, no wraps and no PSB+ unasked.
+	 * Hours of it are small, and times can be found to the ns as long as each tick has a sleep.
 	 */
 	bool exact;
 

@@ -7,7 +7,7 @@
 
 #include <cmocka.h>
 
-#include "collect/collector.h"
+#include "service/collector.h"
 #include "util/util.h"
 
 #define KIB 1024ull

@@ -10,9 +10,9 @@
 
 #include <cmocka.h>
 
+#include "agent/uplink.h"
 #include "attrib/owners.h"
 #include "guest/hub.h"
-#include "guest/uplink.h"
 #include "support/dice.h"
 
 #define VM_ID  5

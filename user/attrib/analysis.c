@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "attrib/occupant.h"
-#include "attrib/stream.h"
 #include "clock/guest_tsc.h"
+#include "clock/stream.h"
 #include "util/heap.h"
 #include "util/pipeline.h"
 #include "util/util.h"

@@ -10,7 +10,7 @@
 
 #include "attrib/run.h"
 #include "attrib/selection.h"
-#include "capture/sink.h"
+#include "record/sink.h"
 
 /* Each call may be NULL. A negative errno stops the analysis, and the source returns it. */
 struct listener {

@@ -2,9 +2,9 @@
 #include <errno.h>
 
 #include "attrib/guest_owners.h"
-#include "capture/sink.h"
 #include "guest/names.h"
 #include "guest/vmm.h"
+#include "record/sink.h"
 #include "util/text.h"
 
 #define PCID_BITS 0xfffull

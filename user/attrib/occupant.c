@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "attrib/occupant.h"
-#include "capture/rtit.h"
+#include "record/rtit.h"
 #include "util/util.h"
 
 #define PTI_USER_HALF 0x1000ull

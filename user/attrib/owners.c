@@ -2,7 +2,7 @@
 #include <errno.h>
 
 #include "attrib/guest_owners.h"
-#include "capture/sink.h"
+#include "record/sink.h"
 #include "util/text.h"
 
 #define copy_name(to, field) text_copy(to, sizeof(to), field, sizeof(field))

@@ -9,7 +9,7 @@
 #include <stdint.h>
 #include <zlib.h>
 
-#include <ptwho/record.h>
+#include "record/sink.h"
 
 /* The line end and ^Z show a transfer in text mode, as in PNG. */
 #define CAPTURE_MAGIC	"PTWHO\r\n\x1a"
@@ -58,10 +58,5 @@ bool chunk_parse(const uint8_t *bytes, size_t size, struct chunk_header *ret);
 
 /* The index of the first such header from @from on, or @size. */
 size_t chunk_find(const uint8_t *bytes, size_t size, size_t from);
-
-static inline size_t record_stored_bytes(size_t payload_bytes)
-{
-	return sizeof(struct ptwho_record) + ((payload_bytes + 7) & ~(size_t)7);
-}
 
 #endif /* CAPTURE_FORMAT_H */

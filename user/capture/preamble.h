@@ -9,7 +9,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "capture/sink.h"
+#include "record/sink.h"
 #include "util/map.h"
 
 #define PREAMBLE_MAX_PAYLOAD 1024

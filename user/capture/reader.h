@@ -3,7 +3,7 @@
 #ifndef CAPTURE_READER_H
 #define CAPTURE_READER_H
 
-#include "capture/sink.h"
+#include "record/sink.h"
 #include "util/io.h"
 
 struct capture_state {

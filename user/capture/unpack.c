@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include <stdlib.h>
 
-#include "capture/sink.h"
 #include "capture/unpack.h"
+#include "record/sink.h"
 #include "util/array.h"
 
 /* Enough for a chunk of nothing but PIPs. What does not fit is scanned later. */

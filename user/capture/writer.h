@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-#include "capture/sink.h"
+#include "record/sink.h"
 
 /* The largest payload of one record. Trace records may be of any size: the writer splits them. */
 #define CAPTURE_MAX_PAYLOAD (1u << 20)

@@ -4,14 +4,14 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "cli/commands.h"
-#include "cli/options.h"
-#include "cli/record_control.h"
-#include "guest/uplink.h"
-#include "source/agent.h"
-#include "source/guests.h"
-#include "source/host.h"
-#include "source/sideband.h"
+#include "agent/agent.h"
+#include "agent/uplink.h"
+#include "cli/common/commands.h"
+#include "cli/common/options.h"
+#include "cli/record/record_control.h"
+#include "live/guests.h"
+#include "live/sideband.h"
+#include "util/host.h"
 #include "util/parse.h"
 
 #define PERIOD_MS  100

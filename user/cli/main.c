@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "cli/commands.h"
+#include "cli/common/commands.h"
 #include "util/util.h"
 
 /* To add a command, name it in commands.h. */

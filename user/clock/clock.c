@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
-#include "capture/rtit.h"
 #include "clock/clock.h"
 #include "clock/guest_tsc.h"
+#include "record/rtit.h"
 #include "util/util.h"
 
 /* Bounds memory where anchors are rare: past this many steps, they are dated by the rates. */

@@ -5,7 +5,7 @@
 #include <ptwho/event.h>
 
 #include "attrib/vm_exits.h"
-#include "capture/names.h"
+#include "record/names.h"
 #include "util/util.h"
 
 #define PICK(number, ...)                                            \

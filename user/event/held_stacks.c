@@ -2,8 +2,8 @@
 #include <errno.h>
 #include <stdint.h>
 
-#include "capture/sink.h"
 #include "event/held_stacks.h"
+#include "record/sink.h"
 
 /* So many can only be stacks whose records never came. */
 #define MOST_HELD (4 * PTWHO_MAX_CPUS)

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "attrib/span.h"
-#include "capture/schemas.h"
+#include "record/schemas.h"
 #include "util/sized.h"
 #include "util/text.h"
 #include "util/util.h"

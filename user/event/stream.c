@@ -4,14 +4,14 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "capture/schemas.h"
-#include "event/context.h"
 #include "event/held_stacks.h"
-#include "event/lifecycle.h"
 #include "event/record.h"
 #include "event/steps.h"
 #include "event/subjects.h"
-#include "source/sideband.h"
+#include "live/sideband.h"
+#include "record/schemas.h"
+#include "task/context.h"
+#include "task/lifecycle.h"
 #include "util/text.h"
 #include "util/util.h"
 

@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-#include "capture/sink.h"
+#include "record/sink.h"
 #include "util/util.h"
 
 struct file_key {

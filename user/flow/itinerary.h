@@ -8,8 +8,8 @@
 #define FLOW_ITINERARY_H
 
 #include "attrib/analysis.h"
-#include "capture/rtit.h"
 #include "flow/atlas.h"
+#include "record/rtit.h"
 #include "util/array.h"
 #include "util/map.h"
 

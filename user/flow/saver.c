@@ -7,7 +7,7 @@
 #include "flow/elf_file.h"
 #include "flow/file_key.h"
 #include "flow/kcore.h"
-#include "source/sideband_image.h"
+#include "live/sideband_image.h"
 #include "util/map.h"
 
 #define PART_BYTES (256u << 10)

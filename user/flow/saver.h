@@ -11,7 +11,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "capture/sink.h"
+#include "record/sink.h"
 
 #define DEFAULT_CODE_LIMIT (256ull << 20)
 

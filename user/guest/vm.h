@@ -6,12 +6,12 @@
 #ifndef GUEST_VM_H
 #define GUEST_VM_H
 
-#include "capture/sink.h"
 #include "clock/guest_tsc.h"
 #include "guest/images.h"
 #include "guest/names.h"
 #include "guest/table.h"
 #include "guest/vmm.h"
+#include "record/sink.h"
 
 /* The host's two clocks, read together. */
 struct host_moment {

@@ -9,7 +9,7 @@
 #include <linux/perf_event.h>
 #include <stdint.h>
 
-#include "capture/rtit.h"
+#include "record/rtit.h"
 
 #define PERF_MAGIC	 "PERFILE2"
 #define PERF_MAGIC_BYTES 8

@@ -2,8 +2,8 @@
 /* What a perf.data says of itself: its events, its machine and its clock. */
 #include <stdio.h>
 
-#include "capture/signature.h"
 #include "perf/recording.h"
+#include "record/signature.h"
 #include "util/array.h"
 #include "util/parse.h"
 #include "util/text.h"

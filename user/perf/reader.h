@@ -3,7 +3,7 @@
 #ifndef PERF_READER_H
 #define PERF_READER_H
 
-#include "capture/sink.h"
+#include "record/sink.h"
 #include "util/io.h"
 
 struct perf_state {

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "capture/writer.h"
-#include "source/live.h"
+#include "live/live.h"
 #include "workload.h"
 
 #define ROUNDS_PER_FILE 3

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* ptwho-agent: `ptwho agent` alone, small enough to link statically and copy into any guest. */
-#include "cli/commands.h"
+#include "cli/common/commands.h"
 
 int main(int argc, char **argv)
 {

@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "cli/commands.h"
-#include "cli/options.h"
+#include "cli/common/commands.h"
+#include "cli/common/options.h"
 #include "util/util.h"
 
 #define WORD_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789_-."

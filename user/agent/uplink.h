@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: MIT */
+/* The guest's end of a channel. */
+#ifndef AGENT_UPLINK_H
+#define AGENT_UPLINK_H
+
+#include "guest/wire.h"
+
+#define UPLINK_PORT_NAME "org.ptwho.agent"
+
+/*
+ * Each returns a descriptor or a negative errno. @port is a device's path, or the name that the VMM
+ * gave the port. -ENOTCONN means that it is there, but nobody reads it.
+ */
+int uplink_open_serial(const char *port);
+int uplink_open_vsock(uint32_t port);
+
+/* Returns 0, the error of a write, or -ETIMEDOUT if the host has stopped reading. */
+int uplink_send(int fd, const struct message_list *list);
+
+/*
+ * Waits for a request, a signal or the time. Returns WIRE_ASK_RESTATE if that was asked, -ENOTCONN
+ * if the host has gone, and else 0.
+ */
+int uplink_wait(int fd, int timeout_ms);
+
+#endif /* AGENT_UPLINK_H */

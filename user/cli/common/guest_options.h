@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: MIT */
+/* --agent and --guest-table, and what to say of guests whose names are missing. */
+#ifndef CLI_COMMON_GUEST_OPTIONS_H
+#define CLI_COMMON_GUEST_OPTIONS_H
+
+#include "cli/common/options.h"
+#include "guest/hub.h"
+
+option_setter option_agent; /* struct hub_config */
+/* struct guest_tables. It reads the file at once, and exits if that fails. */
+option_setter option_guest_table;
+/* The same for a service, which must outlive a bad file. */
+option_setter try_guest_table;
+
+#define GUEST_TABLE_HELP "Name a VM's processes from an agent's file or a CSV; may be repeated"
+
+/* Returns the exit status. */
+int explain_channel_failure(const struct channel_spec *channel, int error);
+
+/* After the tables have been applied. */
+void warn_of_unused_tables(const struct guest_tables *tables);
+void warn_of_shadow_paging(void);
+
+#endif /* CLI_COMMON_GUEST_OPTIONS_H */

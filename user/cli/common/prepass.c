@@ -1,0 +1,76 @@
+// SPDX-License-Identifier: MIT
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cli/common/prepass.h"
+#include "util/io.h"
+
+static int copy_all(int from, int to)
+{
+	struct window input = { .fd = from };
+	int err;
+
+	while (!(err = window_fill(&input, 1)) && input.size &&
+	       !(err = write_all(to, input.bytes, input.size)))
+		window_skip(&input, input.size);
+	window_done(&input);
+	return err;
+}
+
+/* Makes standard input a file that holds all of the input, if that can be read only once. */
+static int spool(struct reading *reading)
+{
+	bool is_stdin = !strcmp(reading->path, "-");
+	struct stat status;
+	int from, to, err;
+
+	if (reading->path_count > 1 ||
+	    (is_stdin ? fstat(STDIN_FILENO, &status) : stat(reading->path, &status)) ||
+	    S_ISREG(status.st_mode) || S_ISDIR(status.st_mode))
+		return 0;
+
+	from = is_stdin ? STDIN_FILENO : open(reading->path, O_RDONLY | O_CLOEXEC);
+	if (from < 0)
+		return reading_explain(reading, reading->path, -errno);
+	to = open_scratch_file();
+	err = to < 0 ? to : copy_all(from, to);
+	if (!err && (lseek(to, 0, SEEK_SET) || dup2(to, STDIN_FILENO) < 0))
+		err = -errno;
+	if (to >= 0)
+		close(to);
+	if (!is_stdin)
+		close(from);
+	reading->path = "-";
+	if (err)
+		return cli_error(
+			"cannot keep the input for a second pass: %s; set TMPDIR, or name a file",
+			strerror(-err));
+	return 0;
+}
+
+int prepass_run(struct reading *reading, struct excerpt *excerpt)
+{
+	int status = spool(reading), err;
+	off_t start = lseek(STDIN_FILENO, 0, SEEK_CUR);
+	struct analysis *analysis;
+
+	if (status)
+		return status;
+	if (analysis_new(&analysis))
+		cli_need(NULL);
+	analysis_select(analysis, &reading->selection);
+	analysis_listen(analysis, &excerpt->listener);
+
+	reading->quiet = true;
+	status = reading_run(reading, analysis_sink(analysis));
+	reading->quiet = false;
+	if (!status && (err = analysis_finish(analysis)))
+		status = reading_explain(reading, reading_name(reading), err);
+	analysis_free(analysis);
+
+	if (!status && !strcmp(reading->path, "-") && lseek(STDIN_FILENO, start, SEEK_SET) < 0)
+		status = reading_explain(reading, reading_name(reading), -errno);
+	return status;
+}

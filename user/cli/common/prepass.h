@@ -1,0 +1,21 @@
+/* SPDX-License-Identifier: MIT */
+/* Commands that work on trace bytes attribute the input first, to learn which are selected. */
+#ifndef CLI_COMMON_PREPASS_H
+#define CLI_COMMON_PREPASS_H
+
+#include "cli/common/reading.h"
+#include "stats/excerpt.h"
+
+/* A selection of CPUs alone needs none. */
+static inline bool prepass_is_needed(const struct selection *selection)
+{
+	return selection_names_someone(selection) || selection->from.kind || selection->to.kind;
+}
+
+/*
+ * Fills @excerpt, which the caller has initialised, and leaves the input ready for reading_run().
+ * A pipe is kept in a temporary file for that. Returns 0, or an exit status.
+ */
+int prepass_run(struct reading *reading, struct excerpt *excerpt);
+
+#endif /* CLI_COMMON_PREPASS_H */

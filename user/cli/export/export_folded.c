@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: MIT
+/* Stacks as flame graph tools read them: "owner;outer;inner weight". */
+#include <inttypes.h>
+#include <search.h>
+
+#include "cli/common/flow_study.h"
+#include "cli/export/export.h"
+#include "flow/names.h"
+#include "flow/stack.h"
+#include "util/util.h"
+
+/* Threads of one name, and functions of one name, share their lines. */
+struct line_key {
+	const struct line *parent;
+	const char *name; /* one pointer for each text */
+};
+
+struct line {
+	uint64_t time;
+};
+
+struct folding {
+	struct flow_study flow;
+	struct map lines;
+	void *texts; /* a search tree */
+};
+
+static int compare_texts(const void *a, const void *b)
+{
+	return strcmp(a, b);
+}
+
+static struct line *get_line(struct folding *folding, const struct line *parent, const char *name)
+{
+	char **known =
+		tfind(name, &folding->texts, compare_texts) ?:
+			cli_need(tsearch(cli_need(strdup(name)), &folding->texts, compare_texts));
+
+	return cli_need(map_get(&folding->lines, &(struct line_key){ parent, *known }));
+}
+
+static struct line *get_owner_line(struct folding *folding, const struct line *parent,
+				   const char *name, const char *prefix, uint64_t number)
+{
+	char fallback[40], *clean;
+	struct line *line;
+
+	snprintf(fallback, sizeof(fallback), "%s 0x%" PRIx64, prefix, number);
+	clean = cli_need(frame_text(*name ? name : number == NO_ADDRESS ? "[unknown]" : fallback));
+	line = get_line(folding, parent, clean);
+	free(clean);
+	return line;
+}
+
+static void fold_owner(struct folding *folding, const struct owner *owner)
+{
+	const struct identity *who = &owner->who;
+	struct line *path[MOST_SHOWN_FRAMES + 1] = {};
+
+	if (who->where == WHERE_GUEST)
+		path[0] = get_owner_line(folding, NULL, who->vm, "vmcs", who->vmcs);
+	path[0] = get_owner_line(folding, path[0], who->comm, "cr3", who->cr3);
+	for (const struct node *node = owner->root; (node = node_next(node, owner->root));) {
+		path[node->depth] = get_line(folding, path[node->depth - 1],
+					     flow_study_name(&folding->flow, node->function));
+		path[node->depth]->time += node->counts.self;
+	}
+}
+
+static void write_line(const struct folding *folding, const struct line *line, uint64_t weight,
+		       FILE *stream)
+{
+	const char *names[MOST_SHOWN_FRAMES + 2];
+	size_t count = 0;
+
+	while (line) {
+		const struct line_key *key = map_key(&folding->lines, line);
+
+		names[count++] = key->name;
+		line = key->parent;
+	}
+	while (count--) {
+		fputs_unlocked(names[count], stream);
+		putc_unlocked(count ? ';' : ' ', stream);
+	}
+	fprintf(stream, "%" PRIu64 "\n", weight);
+}
+
+static void write_lines(struct folding *folding, FILE *stream)
+{
+	const struct ptwho_host *host = analysis_host(folding->flow.study->analysis);
+	uint32_t khz = host->flags & PTWHO_HOST_HAS_CLOCK ? 0 : host->tsc_khz;
+	const struct line *line;
+
+	if (!(host->flags & PTWHO_HOST_HAS_CLOCK) && !khz)
+		cli_warning("the weights are in TSC ticks; give --tsc-khz to have them in ns");
+	for (const struct owner *owner = NULL;
+	     (owner = flow_next_owner(folding->flow.flow, owner));)
+		fold_owner(folding, owner);
+	map_for_each(&folding->lines, line) {
+		uint64_t ns = khz ? (__uint128_t)line->time * NSEC_PER_MSEC / khz : line->time;
+
+		if (ns && !ferror(stream))
+			write_line(folding, line, ns, stream);
+	}
+}
+
+int export_folded(struct export *export)
+{
+	struct folding folding = { .lines = MAP_OF(struct line_key, struct line) };
+	int status =
+		flow_study_begin(&folding.flow, &export->study, false) ?: study_run(&export->study);
+
+	status = status ?: flow_study_decode(&folding.flow, NULL, NULL);
+	if (!status)
+		write_lines(&folding, export->file.stream);
+	map_clear(&folding.lines);
+	tdestroy(folding.texts, free);
+	flow_study_end(&folding.flow);
+	return status;
+}

@@ -1,0 +1,316 @@
+// SPDX-License-Identifier: MIT
+#include <errno.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cli/common/commands.h"
+#include "cli/common/guest_options.h"
+#include "cli/common/trace_failure.h"
+#include "cli/common/trace_options.h"
+#include "cli/record/record_code.h"
+#include "cli/record/record_control.h"
+#include "cli/record/record_output.h"
+#include "cli/record/record_summary.h"
+#include "live/device.h"
+#include "util/host.h"
+#include "util/parse.h"
+#include "util/util.h"
+
+/* If we are killed, the file lacks no more than this and a tick. */
+#define FLUSH_PERIOD_NS (500 * NSEC_PER_MSEC)
+
+struct settings {
+	const char *path;
+	uint64_t duration; /* 0 for no limit */
+	bool strict;
+	char **command; /* or NULL */
+	struct live_config live;
+	struct saver_config code;
+};
+
+struct recording {
+	const struct settings *settings;
+	struct live *live;
+	struct record_output output;
+	struct saver *saver;
+	struct tally *tally;
+	struct workload workload;
+	struct ptwho_refusal refusal; /* the last that we told of */
+	unsigned int snapshots;
+	bool timed_out;
+};
+
+static const char *set_duration(void *field, const char *value)
+{
+	uint64_t ns;
+
+	if (!parse_duration(value, &ns) || !ns)
+		return "a duration above zero, such as 500ms, 10s or 5m";
+	*(uint64_t *)field = ns;
+	return NULL;
+}
+
+static const struct option_spec record_options[] = {
+	{ "output", "FILE", "Where to write (default trace.ptwho); - is standard output",
+	  option_text, offsetof(struct settings, path), 'o' },
+	{ "duration", "TIME", "Stop after this long", set_duration,
+	  offsetof(struct settings, duration), 'd' },
+	{ "strict", NULL, "Fail if anything was lost", option_flag,
+	  .offset = offsetof(struct settings, strict) },
+	{},
+};
+
+static bool is_flight_recorder(const struct settings *settings)
+{
+	return settings->live.trace.flags & PTWHO_OVERWRITE;
+}
+
+static const char *output_name(const char *path)
+{
+	return output_is_stdout(path) ? "standard output" : path;
+}
+
+static int cannot_write(const char *path, int error)
+{
+	return cli_error("cannot write %s: %s; choose another place with -o", output_name(path),
+			 strerror(-error));
+}
+
+/* The writer repeats its own error, which tells it from the source's. */
+static int cannot_go_on(const struct record_output *output, int error)
+{
+	if (!capture_writer_flush(output->writer))
+		return cli_error("cannot read the trace: %s; see dmesg", strerror(-error));
+	return cli_error("cannot write %s: %s; what was written before can be read",
+			 output_name(output->path), strerror(-error));
+}
+
+static int write_snapshot(const struct recording *recording, struct record_output *output)
+{
+	struct saver *saver =
+		record_code_saver(recording->settings->code, &recording->settings->live,
+				  capture_writer_sink(output->writer));
+	struct tally *tally = cli_need(malloc(sizeof(*tally)));
+	int err;
+
+	tally_init(tally, saver_sink(saver));
+	saver_expect_end(saver);
+	err = live_snapshot(recording->live, &tally->sink) ?: capture_writer_flush(output->writer);
+	if (!err)
+		err = record_output_commit(output);
+	if (!err)
+		record_summary(tally, output->path, capture_writer_bytes(output->writer));
+	record_code_summary(saver);
+	saver_free(saver);
+	free(tally);
+	return err;
+}
+
+/* A snapshot that fails does not end the recording. */
+static void take_snapshot(struct recording *recording)
+{
+	const struct settings *settings = recording->settings;
+	struct record_output output;
+	struct stat file;
+	char *path = NULL;
+	int err;
+
+	if (!is_flight_recorder(settings) || output_is_stdout(settings->path)) {
+		cli_warning("a snapshot needs --overwrite, and a file's name for -o");
+		return;
+	}
+	do {
+		free(path);
+		if (asprintf(&path, "%s.%u", settings->path, ++recording->snapshots) < 0)
+			path = NULL;
+	} while (!lstat(cli_need(path), &file));
+
+	err = record_output_open(&output, path);
+	if (!err) {
+		int written = write_snapshot(recording, &output);
+
+		err = record_output_close(&output);
+		err = written ?: err;
+	}
+	if (err)
+		cli_warning("cannot write the snapshot %s: %s", path, strerror(-err));
+	free(path);
+}
+
+static void tell_of_untraced_cpu(struct recording *recording)
+{
+	const struct ptwho_refusal *refusal = &device_status(live_device(recording->live))->refusal;
+	struct diagnosis diagnosis;
+
+	if (!refusal->reason || (refusal->reason == recording->refusal.reason &&
+				 refusal->cpu == recording->refusal.cpu))
+		return;
+	recording->refusal = *refusal;
+	diagnose_refusal(refusal, -EIO, &diagnosis);
+	cli_warning("a CPU that came online is not traced: %s", diagnosis.cause);
+}
+
+/* Returns false once the recording should end. */
+static bool wait_for_more(struct recording *recording, uint64_t began)
+{
+	uint64_t duration = recording->settings->duration, elapsed = host_now() - began;
+	struct pollfd device = { .fd = live_fd(recording->live), .events = POLLIN };
+	uint64_t wait = LIVE_PERIOD_MS * NSEC_PER_MSEC;
+
+	if (control_wants_stop() || workload_has_ended(&recording->workload))
+		return false;
+	if (duration && elapsed >= duration) {
+		recording->timed_out = true;
+		return false;
+	}
+	if (duration)
+		wait = min_u64(wait, duration - elapsed);
+	if (ppoll(&device, 1, &(struct timespec){ .tv_nsec = (long)wait }, NULL) > 0 &&
+	    (device.revents & (POLLHUP | POLLERR))) {
+		cli_warning("the module has stopped the trace, as it does before a reboot");
+		return false;
+	}
+	return true;
+}
+
+static int stream(struct recording *recording)
+{
+	struct record_sink *sink = &recording->tally->sink;
+	struct capture_writer *writer = recording->output.writer;
+	uint64_t began = host_now(), flushed = 0, part_began = 0;
+
+	do {
+		int err = live_drain(recording->live, sink);
+
+		if (!err && capture_writer_bytes(writer) - part_began >= CAPTURE_PART_BYTES) {
+			part_began = capture_writer_bytes(writer);
+			err = live_cut(recording->live, sink);
+		}
+		if (!err && !is_flight_recorder(recording->settings) &&
+		    host_now() - flushed >= FLUSH_PERIOD_NS) {
+			flushed = host_now();
+			err = capture_writer_flush(writer);
+		}
+		if (err)
+			return err;
+		tell_of_untraced_cpu(recording);
+		if (control_wants_snapshot())
+			take_snapshot(recording);
+	} while (wait_for_more(recording, began));
+
+	saver_expect_end(recording->saver);
+	return live_finish(recording->live, sink) ?: capture_writer_flush(writer);
+}
+
+static int conclude(const struct recording *recording)
+{
+	const struct settings *settings = recording->settings;
+	bool lost = record_summary(recording->tally, output_name(settings->path),
+				   capture_writer_bytes(recording->output.writer));
+	struct ptwho_counters counters;
+
+	record_code_summary(recording->saver);
+	if (!recording->tally->trace_bytes)
+		return cli_error(
+			"the capture holds no trace; 'ptwho check --selftest' may tell why");
+	if (!device_counters(live_device(recording->live), &counters) && counters.late_ticks)
+		cli_note("%llu of %llu ticks came late", counters.late_ticks, counters.ticks);
+	if (lost && settings->strict)
+		return cli_error("part of the recording was lost, and --strict is set");
+	return EXIT_SUCCESS;
+}
+
+/* Tracing is on, and the old capture is still whole. */
+static int record_live(struct recording *recording)
+{
+	const struct settings *settings = recording->settings;
+	int err;
+
+	if (control_wants_stop())
+		return cli_error("interrupted before the recording began");
+	if (settings->command) {
+		int status = workload_start(&recording->workload, settings->command,
+					    !output_is_stdout(settings->path));
+
+		if (status)
+			return status;
+	} else if (!settings->duration) {
+		cli_note("recording; press Ctrl-C to stop");
+	}
+	err = record_output_commit(&recording->output);
+	if (err)
+		return cannot_write(settings->path, err);
+	err = stream(recording);
+	return err ? cannot_go_on(&recording->output, err) : conclude(recording);
+}
+
+static int record(struct settings *settings)
+{
+	struct recording recording = { .settings = settings };
+	int status, workload_status, err;
+
+	err = record_output_open(&recording.output, settings->path);
+	if (err) {
+		/* Who may not write here may seldom trace either, and should hear that first. */
+		status = trace_obstacle();
+		return status ?: cannot_write(settings->path, err);
+	}
+	control_catch_signals();
+	recording.tally = cli_need(malloc(sizeof(*recording.tally)));
+	recording.saver = record_code_saver(settings->code, &settings->live,
+					    capture_writer_sink(recording.output.writer));
+	tally_init(recording.tally, saver_sink(recording.saver));
+
+	status = trace_start(&settings->live, &recording.live);
+	if (!status) {
+		status = record_live(&recording);
+		live_close(recording.live);
+		warn_of_unused_tables(&settings->live.guests.tables);
+	}
+	saver_free(recording.saver);
+	free(recording.tally);
+	err = record_output_close(&recording.output);
+	if (err && !status)
+		status = cannot_write(settings->path, err);
+
+	/* Our own trouble is no reason to kill the user's work. */
+	workload_status = workload_finish(&recording.workload, recording.timed_out);
+	return status ?: workload_status;
+}
+
+static int run(int argc, char **argv)
+{
+	struct settings settings = { .path = "trace.ptwho", .code = DEFAULT_CODE };
+	const struct option_group groups[] = {
+		{ record_options, &settings },
+		{ trace_options, &settings.live },
+		{ code_options, &settings.code },
+		{},
+	};
+	int first;
+
+	trace_options_init(&settings.live);
+	first = options_parse_in_order(&record_command, groups, argc, argv);
+	if (first < argc)
+		settings.command = argv + first;
+	if (output_is_stdout(settings.path) && isatty(STDOUT_FILENO))
+		cli_usage_error(&record_command, "a capture is binary; redirect it or use -o FILE");
+	return record(&settings);
+}
+
+const struct command record_command = {
+	.name = "record",
+	.summary = "Trace the whole host into a capture",
+	.operands = "[-- COMMAND...]",
+	.examples = "  ptwho record --duration 5s\n"
+		    "  ptwho record -o build.ptwho -- make -j8\n"
+		    "  ptwho record --mode branches --cpus 1 --duration 100ms\n"
+		    "  ptwho record --duration 1s -o - | ptwho report -\n",
+	.details =
+		"It ends with COMMAND, whose exit status it takes; after --duration, which also\n"
+		"terminates COMMAND; or on SIGINT or SIGTERM. With --overwrite the capture is\n"
+		"written at the end, and SIGUSR1 writes FILE.1, FILE.2 and so on meanwhile.\n",
+	.run = run,
+};

@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: MIT
+#include "cli/record/record_code.h"
+
+#include "util/text.h"
+
+static const char *set_code(void *settings, const char *value)
+{
+	struct saver_config *config = settings;
+	bool all = !strcmp(value, "all");
+
+	config->kernel = all || !strcmp(value, "kernel");
+	config->user = all || !strcmp(value, "user");
+	if (!config->kernel && !config->user && strcmp(value, "none") != 0)
+		return "all, user, kernel or none";
+	return NULL;
+}
+
+const struct option_spec code_options[] = {
+	{ "code", "WHICH", "The code that a branch capture carries: all, user, kernel or none",
+	  .set = set_code },
+	{ "code-limit", "SIZE", "The most of it, before compression (default 256M)", option_size,
+	  offsetof(struct saver_config, limit) },
+	{},
+};
+
+struct saver *record_code_saver(struct saver_config asked, const struct live_config *live,
+				struct record_sink *next)
+{
+	uint32_t flags = live->trace.flags;
+	bool has_flow = flags & PTWHO_BRANCHES && !(flags & PTWHO_NO_TNT);
+
+	asked.kernel &= has_flow && !(flags & PTWHO_USER_ONLY);
+	asked.user &= has_flow && !(flags & PTWHO_KERNEL_ONLY);
+	return cli_need(saver_new(&asked, next));
+}
+
+void record_code_summary(const struct saver *saver)
+{
+	const struct saver_result *result = saver_result(saver);
+
+	if (result->bytes)
+		cli_note("saved %s of code and symbols", format_size(result->bytes).text);
+	if (result->kernel_error)
+		cli_warning(
+			"cannot save the kernel's code from /proc/kcore and /proc/kallsyms: %s; that needs root, no lockdown and kernel.kptr_restrict below 2",
+			strerror(-result->kernel_error));
+	if (result->over_limit)
+		cli_warning("the code of %u files or modules did not fit; raise --code-limit",
+			    result->over_limit);
+	if (result->unreadable)
+		cli_warning(
+			"%u files were gone or replaced before their code could be saved; give copies to 'ptwho report' with --root",
+			result->unreadable);
+}

@@ -1,0 +1,54 @@
+/* SPDX-License-Identifier: MIT */
+/* The page of `report --html`: who is on it, and its two halves. */
+#ifndef CLI_REPORT_PAGE_H
+#define CLI_REPORT_PAGE_H
+
+#include <stdio.h>
+
+#include "cli/common/study.h"
+#include "stats/label.h"
+#include "stats/overview.h"
+
+/* With OVERVIEW_SEGMENTS, these keep the page under 5 MB whatever the names are. */
+#define PAGE_ROWS	 1200
+#define PAGE_LISTED_VMS	 40
+#define PAGE_LISTED_ROWS 12 /* in each group */
+
+/* A VM, or the host. */
+struct group {
+	struct label name;
+	bool is_vm;
+	size_t index;
+	uint64_t time;
+	size_t row_count;
+};
+
+struct page_row {
+	const struct row *row;
+	const struct group *group;
+};
+
+/* Its actors are .rows in order, then "others", then each cause of loss. */
+struct page {
+	FILE *out;
+	const struct study *study;
+	const struct overview *overview;
+	struct map groups_by_key;
+	struct group **groups; /* VMs, longest first; then the host */
+	size_t group_count;
+	struct page_row *rows; /* the longest PAGE_ROWS, by group */
+	size_t row_count;
+};
+
+static inline bool page_lists(const struct group *group)
+{
+	return !group->is_vm || group->index < PAGE_LISTED_VMS;
+}
+
+/* The timeline as JSON, which may stand inside a script element. */
+void page_write_data(const struct page *page);
+
+/* Runs the study and writes the page. Returns 0 or an exit status. */
+int report_html(struct study *study, const char *path);
+
+#endif /* CLI_REPORT_PAGE_H */

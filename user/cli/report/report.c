@@ -1,0 +1,240 @@
+// SPDX-License-Identifier: MIT
+#include <stdio.h>
+
+#include "cli/common/commands.h"
+#include "cli/common/json.h"
+#include "cli/report/page.h"
+#include "cli/report/report.h"
+#include "record/names.h"
+#include "util/util.h"
+
+static void print_json_summary(const struct study *study, const char *host, const char *by)
+{
+	const struct losses *losses = &study->losses;
+
+	json_text("host", *host ? host : NULL);
+	json_text("by", by);
+	json_text("clock", study_clock_name(study));
+	json_number("start", losses->start);
+	json_number("end", losses->end);
+	json_number("total", losses->total);
+	json_number("estimated", losses->estimated);
+	json_number("unattributed", losses->unattributed);
+	json_number("bytes_before_psb", study->reading.bytes_before_psb);
+	json_open("losses", '{');
+	for (unsigned int cause = 0; cause < PTWHO_GAP_CAUSES; cause++) {
+		if (!losses->by_cause[cause].count)
+			continue;
+		json_open(gap_cause_name(cause), '{');
+		json_number("time", losses->by_cause[cause].time);
+		json_number("count", losses->by_cause[cause].count);
+		json_close('}');
+	}
+	json_close('}');
+}
+
+static double percent(uint64_t part, uint64_t whole)
+{
+	return whole ? 100 * (double)part / (double)whole : 0;
+}
+
+static void print_summary(const struct study *study, const char *host)
+{
+	const struct losses *losses = &study->losses;
+	char clean[TEXT_CLEAN_BYTES(sizeof(((struct ptwho_host *)0)->name))];
+
+	if (*host)
+		printf("%s: ", text_clean(clean, sizeof(clean), host, SIZE_MAX, true));
+	printf("%s traced", study_format_time(study, losses->end - losses->start).text);
+	if (losses->total != losses->end - losses->start)
+		printf(", %s of CPU time", study_format_time(study, losses->total).text);
+	printf(", %.2f%% unattributed", percent(losses->unattributed, losses->total));
+	if (percent(losses->estimated, losses->total) >= 1)
+		printf(", %.0f%% with estimated times", percent(losses->estimated, losses->total));
+	if (study->reading.bytes_before_psb)
+		printf("; %s before the first PSB cannot be decoded",
+		       format_size(study->reading.bytes_before_psb).text);
+	puts("\n");
+}
+
+struct table *report_open_with(const struct study *study, const char *by,
+			       void (*summarize)(const void *argument), const void *argument)
+{
+	const struct ptwho_host *host = analysis_host(study->analysis);
+	struct table *table = table_new(study->format);
+	char name[sizeof(host->name) + 1];
+
+	text_copy(name, sizeof(name), host->name, sizeof(host->name));
+	if (study->format == OUTPUT_JSON) {
+		json_open(NULL, '{');
+		print_json_summary(study, name, by);
+		if (summarize)
+			summarize(argument);
+		json_open("rows", '[');
+	} else if (study->format == OUTPUT_TABLE) {
+		print_summary(study, name);
+	} else {
+		table_set_constant(table, "host", name);
+	}
+	return table;
+}
+
+struct table *report_open(const struct study *study, const char *by)
+{
+	return report_open_with(study, by, NULL, NULL);
+}
+
+void report_close(const struct study *study, struct table *table)
+{
+	table_finish(table);
+	if (study->format == OUTPUT_JSON) {
+		json_close(']');
+		json_close('}');
+	}
+}
+
+void report_time_cells(const struct study *study, struct table *table, uint64_t time,
+		       uint64_t bytes)
+{
+	const struct losses *losses = &study->losses;
+
+	study_time_cell(study, table, "time", time);
+	table_share(table, "share", losses->total ? time : bytes, losses->total ?: losses->bytes);
+}
+
+static void row_cells(const struct study *study, struct table *table, enum grouping by,
+		      const struct row *row)
+{
+	bool pti = analysis_host(study->analysis)->flags & PTWHO_HOST_PTI;
+
+	if (by == BY_CPU)
+		table_id(table, "cpu", row->cpu);
+	identity_cells(table, &row->who);
+	report_time_cells(study, table, row->time, row->bytes);
+
+	if (by == BY_CPU) {
+		study_time_cell(study, table, "guest_time", row->guest_time);
+		study_time_cell(study, table, "host_time", row->host_time);
+		study_time_cell(study, table, "idle_time", row->idle_time);
+		study_time_cell(study, table, "unattributed", row->unattributed);
+	} else if (by == BY_VM) {
+		if (row->who.vm_id)
+			study_time_cell(study, table, "host_time", row->host_time);
+		else
+			table_null(table, "host_time");
+	} else if (row->user_time || (pti && row->who.where == WHERE_HOST)) {
+		study_time_cell(study, table, "user_time", row->user_time);
+	} else {
+		table_null(table, "user_time");
+	}
+	table_number(table, "switches", row->switches);
+	table_quantity(table, "bytes", row->bytes, format_size(row->bytes).text);
+}
+
+static void print_totals(const struct study *study, const struct report_kind *kind,
+			 const struct totals *totals)
+{
+	struct table *table = report_open(study, kind->name);
+	size_t count;
+	struct row **rows = cli_need(totals_sorted(totals, &count));
+
+	if (kind->by == BY_LEAF)
+		report_tree(study, table, rows, count);
+	for (size_t i = 0; i < count && kind->by != BY_LEAF; i++) {
+		row_cells(study, table, kind->by, rows[i]);
+		table_end_row(table);
+	}
+	if (table_needs_header(table)) {
+		row_cells(study, table, kind->by, &(struct row){ .who = NOBODY });
+		table_end_header(table);
+	}
+	report_close(study, table);
+	free(rows);
+}
+
+static int run_totals(struct study *study, const struct report_kind *kind)
+{
+	struct totals *totals = cli_need(malloc(sizeof(*totals)));
+	int status;
+
+	totals_init(totals, kind->by);
+	study_listen(study, &totals->listener);
+	status = study_run(study);
+	if (!status)
+		print_totals(study, kind, totals);
+	totals_done(totals);
+	free(totals);
+	return status;
+}
+
+static const struct report_kind tree = { "tree", run_totals, BY_LEAF };
+
+static const struct report_kind kinds[] = {
+	{ "space", run_totals, BY_SPACE },
+	{ "process", run_totals, BY_PROCESS },
+	{ "thread", run_totals, BY_THREAD },
+	{ "vm", run_totals, BY_VM },
+	{ "vcpu", report_vcpus },
+	{ "cpu", run_totals, BY_CPU },
+	{ "exit", report_exits, BY_VM },
+	{ "exit,process", report_exits, BY_PROCESS },
+	{ "task", report_tasks },
+	{ "function", report_functions },
+};
+
+#define KIND_NAMES "space, process, thread, vm, vcpu, cpu, task, function, exit or exit,process"
+
+static const char *set_kind(void *field, const char *value)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
+		if (!strcmp(value, kinds[i].name)) {
+			*(const struct report_kind **)field = &kinds[i];
+			return NULL;
+		}
+	}
+	return KIND_NAMES;
+}
+
+struct choices {
+	const struct report_kind *kind;
+	const char *html;
+};
+
+static int run(int argc, char **argv)
+{
+	static const struct option_spec options[] = {
+		{ "by", "WHAT", "A row for each " KIND_NAMES, .set = set_kind },
+		{ "html", "FILE", "Write one page with the totals and a timeline", option_text,
+		  offsetof(struct choices, html) },
+		{},
+	};
+	struct choices choices = {};
+	const struct report_kind *kind;
+	struct study study;
+
+	study_begin(&study, &report_command, &(struct option_group){ options, &choices }, argc,
+		    argv);
+	kind = choices.kind;
+	if (choices.html && (kind || study.format != OUTPUT_TABLE))
+		cli_usage_error(&report_command, "--html goes with none of --by, --json and --csv");
+	if (choices.html)
+		return study_end(&study, report_html(&study, choices.html));
+	if (!kind)
+		kind = study.format == OUTPUT_TABLE ? &tree : &kinds[0];
+	return study_end(&study, kind->run(&study, kind));
+}
+
+const struct command report_command = {
+	.name = "report",
+	.summary = "Show how long each process, VM, vCPU and address space ran",
+	.operands = "[FILE|DIRECTORY]...",
+	.examples = "  ptwho report trace.ptwho                  # a tree of VMs and the host\n"
+		    "  ptwho report --by vcpu trace.ptwho\n"
+		    "  ptwho report --by process --json trace.ptwho\n"
+		    "  ptwho report --by function branches.ptwho # after record --mode branches\n"
+		    "  ptwho report --html page.html trace.ptwho\n",
+	.details = "Without --by, people get a tree, and JSON and CSV get the rows of --by space.\n"
+		   "FILE is trace.ptwho unless named, and - is standard input.\n",
+	.follows_flow = true,
+	.run = run,
+};

@@ -1,0 +1,38 @@
+/* SPDX-License-Identifier: MIT */
+/* The frame that every kind of report shares. */
+#ifndef CLI_REPORT_REPORT_H
+#define CLI_REPORT_REPORT_H
+
+#include "cli/common/study.h"
+#include "stats/totals.h"
+
+/* One value of --by. */
+struct report_kind {
+	const char *name;
+	/* Adds its listeners, calls study_run() and prints. Returns 0 or an exit status. */
+	int (*run)(struct study *study, const struct report_kind *kind);
+	enum grouping by; /* for the kinds that are plain totals */
+};
+
+/* Prints the totals, and returns the table for the rows. */
+struct table *report_open(const struct study *study, const char *by);
+/* The same, and in JSON @summarize adds members to the totals. */
+struct table *report_open_with(const struct study *study, const char *by,
+			       void (*summarize)(const void *argument), const void *argument);
+void report_close(const struct study *study, struct table *table);
+
+/* The cells "time" and "share". Where a trace has no time, the share is of its bytes. */
+void report_time_cells(const struct study *study, struct table *table, uint64_t time,
+		       uint64_t bytes);
+
+int report_vcpus(struct study *study, const struct report_kind *kind);
+/* With BY_PROCESS, by the guest's process too. */
+int report_exits(struct study *study, const struct report_kind *kind);
+
+/* Prints the rows of BY_LEAF as a tree. */
+void report_tree(const struct study *study, struct table *table, struct row **rows, size_t count);
+
+int report_tasks(struct study *study, const struct report_kind *kind);
+int report_functions(struct study *study, const struct report_kind *kind);
+
+#endif /* CLI_REPORT_REPORT_H */

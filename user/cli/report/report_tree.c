@@ -1,0 +1,172 @@
+// SPDX-License-Identifier: MIT
+/* The default report: VMs with their vCPUs and address spaces, the host's processes, and the loss.
+ */
+#include <stdio.h>
+
+#include "cli/report/report.h"
+#include "record/names.h"
+#include "stats/label.h"
+#include "util/array.h"
+
+/* The rest of a branch is summed in one line, so that the tree fits a screen or two. */
+#define MOST_CHILDREN 15
+
+struct node {
+	char label[LABEL_BYTES];
+	uint64_t key;
+	uint64_t time, bytes, switches;
+	bool is_leaf;
+	const char *rest; /* what its children are, and the --by that lists them all */
+	struct node *children;
+	size_t count, capacity;
+};
+
+static struct node *add_child(struct node *parent, uint64_t key)
+{
+	if (array_reserve(&parent->children, &parent->capacity, parent->count + 1))
+		cli_need(NULL);
+	parent->children[parent->count] = (struct node){ .key = key };
+	return &parent->children[parent->count++];
+}
+
+static struct node *get_branch(struct node *parent, uint64_t key, const struct row *row)
+{
+	struct node *node = NULL;
+
+	for (size_t i = 0; i < parent->count && !node; i++) {
+		if (parent->children[i].key == key)
+			node = &parent->children[i];
+	}
+	node = node ?: add_child(parent, key);
+	node->time += row->time;
+	node->bytes += row->bytes;
+	return node;
+}
+
+static void add_leaf(struct node *parent, const struct row *row)
+{
+	struct node *leaf = add_child(parent, 0);
+
+	memcpy(leaf->label, label_process(&row->who).text, LABEL_BYTES);
+	leaf->time = row->time;
+	leaf->bytes = row->bytes;
+	leaf->switches = row->switches;
+	leaf->is_leaf = true;
+}
+
+static void add_guest_row(struct node *vms, struct node *unnamed, const struct row *row)
+{
+	const struct identity *who = &row->who;
+	struct node *vm, *vcpu;
+
+	if (who->vm_id) {
+		vm = get_branch(vms, who->vm_id, row);
+		memcpy(vm->label, label_vm(who).text, LABEL_BYTES);
+		vm->rest = "vcpu";
+		vcpu = get_branch(vm, who->vcpu, row);
+		snprintf(vcpu->label, LABEL_BYTES, "vCPU %d", who->vcpu);
+	} else {
+		vcpu = get_branch(unnamed, who->vmcs, row);
+		memcpy(vcpu->label, label_vm(who).text, LABEL_BYTES);
+	}
+	vcpu->rest = "space";
+	add_leaf(vcpu, row);
+}
+
+static void add_losses(struct node *node, const struct losses *losses)
+{
+	for (unsigned int cause = 0; cause < PTWHO_GAP_CAUSES; cause++) {
+		const struct loss *loss = &losses->by_cause[cause];
+		struct node *leaf;
+
+		if (!loss->count)
+			continue;
+		leaf = add_child(node, cause);
+		snprintf(leaf->label, LABEL_BYTES, "%s", gap_cause_name(cause));
+		leaf->time = loss->time;
+		leaf->bytes = loss->bytes;
+		node->time += loss->time;
+		node->bytes += loss->bytes;
+	}
+}
+
+static int compare_nodes(const void *left, const void *right)
+{
+	const struct node *a = left, *b = right;
+
+	if (a->time != b->time)
+		return a->time > b->time ? -1 : 1;
+	return strcmp(a->label, b->label);
+}
+
+static void print_line(const struct study *study, struct table *table, const struct node *node,
+		       int depth)
+{
+	char label[LABEL_BYTES + 16];
+
+	snprintf(label, sizeof(label), "%*s%s", 2 * depth, "", node->label);
+	table_text(table, "who", label);
+	report_time_cells(study, table, node->time, node->bytes);
+	if (node->is_leaf)
+		table_number(table, "switches", node->switches);
+	else
+		table_quantity(table, "switches", 0, "");
+	table_end_row(table);
+}
+
+static void print_node(const struct study *study, struct table *table, struct node *node, int depth)
+{
+	size_t shown = node->rest && node->count > MOST_CHILDREN + 1 ? MOST_CHILDREN : node->count;
+	struct node rest = {};
+
+	if (depth >= 0)
+		print_line(study, table, node, depth);
+	if (node->count)
+		qsort(node->children, node->count, sizeof(*node->children), compare_nodes);
+	for (size_t i = 0; i < shown; i++)
+		print_node(study, table, &node->children[i], depth + 1);
+
+	for (size_t i = shown; i < node->count; i++) {
+		rest.time += node->children[i].time;
+		rest.bytes += node->children[i].bytes;
+	}
+	if (shown < node->count) {
+		snprintf(rest.label, LABEL_BYTES, "%zu more (see --by %s)", node->count - shown,
+			 node->rest);
+		print_line(study, table, &rest, depth + 1);
+	}
+}
+
+static void node_done(struct node *node)
+{
+	for (size_t i = 0; i < node->count; i++)
+		node_done(&node->children[i]);
+	free(node->children);
+}
+
+void report_tree(const struct study *study, struct table *table, struct row **rows, size_t count)
+{
+	struct node vms = {}, unnamed = {}, lost = { .label = "unattributed" };
+	struct node host = { .label = "host", .rest = "process" };
+
+	for (size_t i = 0; i < count; i++) {
+		if (rows[i]->who.where == WHERE_GUEST || rows[i]->who.vm_id) {
+			add_guest_row(&vms, &unnamed, rows[i]);
+		} else {
+			add_leaf(&host, rows[i]);
+			host.time += rows[i]->time;
+			host.bytes += rows[i]->bytes;
+		}
+	}
+	add_losses(&lost, &study->losses);
+
+	print_node(study, table, &vms, -1);
+	print_node(study, table, &unnamed, -1);
+	print_node(study, table, &host, 0);
+	print_node(study, table, &lost, 0);
+
+	node_done(&vms);
+	node_done(&unnamed);
+	node_done(&host);
+	node_done(&lost);
+}

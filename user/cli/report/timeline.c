@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: MIT
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "cli/common/commands.h"
+#include "cli/common/study.h"
+#include "record/names.h"
+#include "util/util.h"
+
+struct timeline {
+	struct listener listener;
+	struct study study;
+	struct table *table;
+};
+
+static void start_cell(const struct timeline *timeline, uint64_t time)
+{
+	uint64_t origin = timeline->study.reading.selection.origin;
+	uint64_t distance = time < origin ? origin - time : time - origin;
+	char seconds[32];
+
+	if (timeline->study.format != OUTPUT_TABLE ||
+	    !(analysis_host(timeline->study.analysis)->flags & PTWHO_HOST_HAS_CLOCK)) {
+		table_number(timeline->table, "start", time);
+		return;
+	}
+	/* As --from and --to take it. */
+	snprintf(seconds, sizeof(seconds), "%s%llu.%09llu s", time < origin ? "-" : "",
+		 distance / NSEC_PER_SEC, distance % NSEC_PER_SEC);
+	table_quantity(timeline->table, "start", time, seconds);
+}
+
+static int print_span(struct listener *listener, const struct span *span)
+{
+	struct timeline *timeline = container_of(listener, struct timeline, listener);
+	const struct study *study = &timeline->study;
+	const struct identity *who = span->who;
+	struct table *table = timeline->table;
+
+	table_number(table, "cpu", span->cpu);
+	start_cell(timeline, span->start);
+	if (study->format == OUTPUT_TABLE) {
+		study_time_cell(study, table, "time", span->end - span->start);
+	} else {
+		table_number(table, "end", span->end);
+		table_text(table, "clock", study_clock_name(study));
+	}
+	identity_cells(table, who);
+	table_bool(table, "lazy", who->flags & IDENTITY_LAZY);
+	table_text(table, "cause", who->cause ? gap_cause_name(who->cause) : NULL);
+	table_bool(table, "estimated", span->estimated);
+	if (study->format != OUTPUT_TABLE) {
+		table_number(table, "offset", span->offset);
+		table_number(table, "bytes", span->bytes);
+	}
+	return table_end_row(table);
+}
+
+static int run(int argc, char **argv)
+{
+	struct timeline timeline = { .listener.span = print_span };
+	int status;
+
+	study_begin(&timeline.study, &timeline_command, NULL, argc, argv);
+	timeline.table = table_new(timeline.study.format);
+	study_listen(&timeline.study, &timeline.listener);
+	status = study_run(&timeline.study);
+	table_finish(timeline.table);
+	return study_end(&timeline.study, status);
+}
+
+const struct command timeline_command = {
+	.name = "timeline",
+	.summary = "List who ran, span by span",
+	.operands = "[FILE|DIRECTORY]...",
+	.examples = "  ptwho timeline trace.ptwho\n"
+		    "  ptwho timeline --json trace.ptwho   # one span a line\n",
+	.details = "Spans come in the order in which they ended.\n",
+	.run = run,
+};

@@ -1,0 +1,46 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The parts of `ptwho top`. A feed (top_feeds.c) makes a view for each interval and hands it to a
+ * display (top_screen.c or top_batch.c). Both displays lay it out with top_tree.h.
+ */
+#ifndef CLI_TOP_TOP_H
+#define CLI_TOP_TOP_H
+
+#include "cli/common/reading.h"
+#include "cli/common/table.h"
+#include "cli/top/top_tree.h"
+#include "live/live.h"
+
+struct top_display {
+	/* Takes over what @view holds. @is_last if the feed has no more. */
+	void (*show)(struct top_display *display, struct view *view, bool is_last);
+	/* Serves the user for at most @ms, or until @fd is readable. It may be -1. */
+	void (*wait)(struct top_display *display, int fd, int ms);
+	void (*close)(struct top_display *display);
+	bool is_watched; /* so a capture is played at its own pace */
+	bool paused;
+	bool finished;
+};
+
+/* @origin says where the views come from. NULL after saying why there can be no screen. */
+struct top_display *top_screen_open(const char *origin, enum top_sort sort);
+struct top_display *top_batch_open(const char *origin, enum top_sort sort,
+				   enum output_format format);
+
+struct top {
+	uint64_t interval; /* ns */
+	uint64_t count;	   /* of intervals, or 0 for no end */
+	uint64_t shown;
+	const struct selection *selection; /* of whom to list */
+	struct top_display *display;
+};
+
+/* Each runs until the user, the count or the input ends it, and returns the exit status. */
+int top_feed_service(struct top *top, int socket, const char *path);
+int top_feed_live(struct top *top, struct live *live);
+int top_feed_file(struct top *top, struct reading *reading);
+
+/* Says what an error of service/client.h means. Returns the exit status. */
+int top_explain_service(const char *path, int err);
+
+#endif /* CLI_TOP_TOP_H */

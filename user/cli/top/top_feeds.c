@@ -1,0 +1,303 @@
+// SPDX-License-Identifier: MIT
+/* Where top's views come from: the service, a trace of its own, or a file. */
+#include <errno.h>
+#include <poll.h>
+
+#include "cli/record/record_control.h"
+#include "cli/top/top.h"
+#include "record/names.h"
+#include "service/client.h"
+#include "util/host.h"
+#include "util/util.h"
+
+/* A signal that comes just before a wait is seen after this long. */
+#define LONGEST_WAIT_MS 250
+
+static bool is_over(const struct top *top)
+{
+	return top->display->finished || control_wants_stop() ||
+	       (top->count && top->shown >= top->count);
+}
+
+/* A live view goes on during a pause, unseen. */
+static void show(struct top *top, struct view *view, bool is_last)
+{
+	if (!top->display->paused) {
+		if (view_select(view, top->selection))
+			cli_need(NULL);
+		top->display->show(top->display, view, is_last);
+		top->shown++;
+	}
+	view_done(view);
+}
+
+/* Returns false, without waiting, once @deadline has come. */
+static bool wait_toward(struct top *top, uint64_t deadline, int fd, uint64_t most_ms)
+{
+	uint64_t now = host_now();
+
+	if (now >= deadline)
+		return false;
+	top->display->wait(top->display, fd,
+			   (int)min_u64((deadline - now) / NSEC_PER_MSEC + 1, most_ms));
+	return true;
+}
+
+static void wait_until(struct top *top, uint64_t deadline)
+{
+	while (!top->display->finished && !control_wants_stop() &&
+	       wait_toward(top, deadline, -1, LONGEST_WAIT_MS))
+		;
+}
+
+/* Keeps the beat, but does not hurry to make up for intervals that were missed. */
+static uint64_t next_deadline(const struct top *top, uint64_t last)
+{
+	uint64_t now = host_now();
+
+	return (now < last + top->interval / 2 ? last : now) + top->interval;
+}
+
+/* The last interval gets its time on the screen too. */
+static void linger(struct top *top)
+{
+	if (top->display->is_watched)
+		wait_until(top, host_now() + top->interval);
+}
+
+int top_explain_service(const char *path, int err)
+{
+	switch (err) {
+	case -EACCES:
+		cli_error("%s: permission denied; the collector answers only root, so use sudo",
+			  path);
+		return EXIT_NO_PERMISSION;
+	case -ENOENT:
+	case -ECONNREFUSED:
+		return cli_error("no collector listens at %s; start one, or use --trace", path);
+	case -ECONNRESET:
+		return cli_error("the collector at %s has stopped; see 'systemctl status ptwho'",
+				 path);
+	case -ETIMEDOUT:
+		return cli_error("the collector at %s does not answer; see 'journalctl -u ptwho'",
+				 path);
+	case -EPROTO:
+		return cli_error("the collector at %s is of another version; restart it", path);
+	case -EUSERS:
+		cli_error("the collector at %s has too many clients; close another top", path);
+		return EXIT_BUSY;
+	default:
+		return cli_error("%s: %s", path, strerror(-err));
+	}
+}
+
+int top_feed_service(struct top *top, int socket, const char *path)
+{
+	uint64_t deadline = 0;
+	struct view view = {};
+	int err = client_view(socket, &view);
+
+	view_done(&view);
+	while (!err && !is_over(top)) {
+		deadline = next_deadline(top, deadline);
+		wait_until(top, deadline);
+		if (!is_over(top) && !(err = client_view(socket, &view)))
+			show(top, &view, false);
+	}
+	if (err)
+		return top_explain_service(path, err);
+	linger(top);
+	return EXIT_SUCCESS;
+}
+
+struct watch {
+	struct analysis *analysis;
+	struct viewer *viewer;
+};
+
+static struct watch watch_new(void)
+{
+	struct watch watch;
+
+	if (analysis_new(&watch.analysis) || viewer_new(watch.analysis, &watch.viewer))
+		exit(cli_error("out of memory"));
+	return watch;
+}
+
+static void watch_done(struct watch *watch)
+{
+	analysis_free(watch->analysis);
+	viewer_free(watch->viewer);
+}
+
+static bool has_stopped(const struct live *live)
+{
+	struct pollfd device = { live_fd(live), POLLIN };
+
+	return poll(&device, 1, 0) > 0 && device.revents & (POLLHUP | POLLERR);
+}
+
+static int drain_until(struct top *top, struct live *live, struct record_sink *sink,
+		       uint64_t deadline)
+{
+	int err = 0;
+
+	while (!err && !is_over(top) && wait_toward(top, deadline, live_fd(live), LIVE_PERIOD_MS))
+		err = has_stopped(live) ? -ESHUTDOWN : live_drain(live, sink);
+	return err ?: live_flush(live, sink);
+}
+
+int top_feed_live(struct top *top, struct live *live)
+{
+	struct watch watch = watch_new();
+	uint64_t deadline = 0;
+	int err = 0;
+
+	while (!err && !is_over(top)) {
+		struct view view;
+
+		deadline = next_deadline(top, deadline);
+		err = drain_until(top, live, analysis_sink(watch.analysis), deadline);
+		if (!err && !is_over(top) && !(err = viewer_take(watch.viewer, &view)))
+			show(top, &view, false);
+	}
+	watch_done(&watch);
+	if (err == -ESHUTDOWN)
+		return cli_error("the module has stopped the trace, as it does before a reboot");
+	if (err)
+		return cli_error("cannot follow the trace: %s; run 'ptwho check'", strerror(-err));
+	linger(top);
+	return EXIT_SUCCESS;
+}
+
+struct player {
+	struct analysis_alarm alarm; /* at this interval's end, on the file's clock */
+	struct top *top;
+	struct watch watch;
+	struct reading *reading;
+	uint64_t length;   /* of an interval on that clock, or 0 if it has no known rate */
+	uint64_t deadline; /* when the next may be shown, on our clock */
+	struct view held;  /* until it is known whether it is the last */
+	bool has_enough;
+};
+
+static void play_held(struct player *player, bool is_last)
+{
+	struct top *top = player->top;
+	const struct view_sums *sums = &player->held.sums;
+
+	if (!sums->total || is_over(top))
+		return;
+	for (unsigned int cause = 0; cause < PTWHO_GAP_CAUSES; cause++)
+		player->reading->lossy |= sums->lost[cause] && gap_cause_advice(cause);
+	if (top->display->is_watched) {
+		wait_until(top, player->deadline);
+		while (top->display->paused && !is_over(top))
+			top->display->wait(top->display, -1, LONGEST_WAIT_MS);
+		player->deadline = next_deadline(top, player->deadline);
+	}
+	if (!is_over(top))
+		show(top, &player->held, is_last);
+}
+
+/* Returns 1 for an interval with trace in it, 0 for one without, or a negative errno. */
+static int end_interval(struct player *player)
+{
+	const struct selection *selection = &player->reading->selection;
+	struct view view;
+	int err = viewer_take(player->watch.viewer, &view);
+
+	if (err)
+		return err;
+	if (!view.sums.total || view.sums.end <= selection->start) {
+		view_done(&view);
+		return 0;
+	}
+	play_held(player, false);
+	view_done(&player->held);
+	player->held = view;
+	return 1;
+}
+
+static uint64_t first_time(const struct player *player)
+{
+	const struct selection *selection = &player->reading->selection;
+
+	return min_u64(max_u64(selection->start, selection->origin), selection->end);
+}
+
+static int end_and_go_on(struct analysis_alarm *alarm, uint64_t next)
+{
+	struct player *player = container_of(alarm, struct player, alarm);
+	uint64_t end = player->reading->selection.end, left = end - alarm->time;
+	uint64_t step = player->length;
+	int result = end_interval(player);
+
+	if (result < 0)
+		return result;
+	player->has_enough = !left || is_over(player->top);
+	if (player->has_enough)
+		return SINK_HAS_ENOUGH;
+	/* Days may lie between two recordings. */
+	if (!result && next != UINT64_MAX && next > alarm->time && alarm->time > first_time(player))
+		step *= max_u64((next - alarm->time) / step, 1);
+	alarm->time += min_u64(step, left);
+	return 0;
+}
+
+/* The first alarm comes before anything is taken, when the clock and the start are known. */
+static int begin_playing(struct analysis_alarm *alarm, uint64_t next)
+{
+	struct player *player = container_of(alarm, struct player, alarm);
+	const struct selection *selection = &player->reading->selection;
+	const struct ptwho_host *host = analysis_host(player->watch.analysis);
+
+	player->length = player->top->interval;
+	if (!(host->flags & PTWHO_HOST_HAS_CLOCK))
+		player->length = (__uint128_t)player->length * host->tsc_khz / NSEC_PER_MSEC;
+	player->has_enough = !player->length || !selection->resolved;
+	if (player->has_enough)
+		return SINK_HAS_ENOUGH;
+	alarm->time = first_time(player);
+	alarm->ring = end_and_go_on;
+	return 0;
+}
+
+static int play_rest(struct player *player)
+{
+	const char *name = reading_name(player->reading);
+	struct top *top = player->top;
+	int err = 0;
+
+	if (!player->has_enough)
+		err = analysis_finish(player->watch.analysis);
+	if (!err && !player->has_enough)
+		err = end_interval(player);
+	if (err < 0 && err != SINK_HAS_ENOUGH)
+		return reading_explain(player->reading, name, err);
+	if (player->has_enough && !player->length)
+		return cli_error("%s does not say how fast its TSC ran; give --tsc-khz", name);
+	play_held(player, true);
+	if (!top->shown && !is_over(top))
+		return cli_error("%s holds no timed trace to show; 'ptwho info' tells what it has",
+				 name);
+
+	if (top->count)
+		linger(top);
+	else if (top->display->is_watched)
+		wait_until(top, UINT64_MAX);
+	return reading_status(player->reading);
+}
+
+int top_feed_file(struct top *top, struct reading *reading)
+{
+	struct player player = { { .ring = begin_playing }, top, watch_new(), reading };
+	int status;
+
+	analysis_select(player.watch.analysis, &reading->selection);
+	analysis_set_alarm(player.watch.analysis, &player.alarm);
+	status = reading_run(reading, analysis_sink(player.watch.analysis)) ?: play_rest(&player);
+	view_done(&player.held);
+	watch_done(&player.watch);
+	return status;
+}

@@ -1,0 +1,66 @@
+/* SPDX-License-Identifier: MIT */
+/* A view as people see it: a heading, a bar for each CPU, and a sorted tree. */
+#ifndef CLI_TOP_TOP_TREE_H
+#define CLI_TOP_TOP_TREE_H
+
+#include "stats/label.h"
+#include "stats/view.h"
+#include "util/text.h"
+
+/* In the order of the columns. */
+enum top_sort {
+	TOP_BY_SHARE,
+	TOP_BY_SWITCHES,
+	TOP_BY_EXITS,
+	TOP_BY_STEAL,
+	TOP_BY_NAME,
+	TOP_SORTS
+};
+
+const char *top_sort_name(enum top_sort sort);
+
+#define BAR_GUEST '#'
+#define BAR_HOST  '|'
+#define BAR_LOST  '?'
+
+/* The branches that are no VM. A VM's is its vm_key(). */
+#define BRANCH_HOST (UINT64_MAX - 3)
+#define BRANCH_IDLE (UINT64_MAX - 2)
+#define BRANCH_LOST (UINT64_MAX - 1)
+
+struct top_line {
+	struct view_row row; /* .who is not set in the lines that sum others */
+	struct label label;
+	uint64_t branch;
+	bool is_child;
+	size_t children; /* the lines that follow a branch's own */
+};
+
+struct top_tree {
+	struct top_line *lines;
+	size_t count;
+};
+
+/* Free .lines afterwards. */
+struct top_tree top_tree_make(const struct view *view, enum top_sort sort, bool reversed);
+
+/* Clean text, without the line's end. */
+struct top_text {
+	char text[TEXT_CLEAN_BYTES(LABEL_BYTES) + 80];
+};
+
+struct top_text top_format_title(const struct view *view, const char *origin);
+struct top_text top_format_summary(const struct view *view);
+
+/* A narrow screen has @only the share and the column that it is sorted by. */
+#define TOP_ALL_COLUMNS TOP_SORTS
+struct top_text top_format_columns(enum top_sort only);
+/* @mark stands before the name. */
+struct top_text top_format_line(const struct view *view, const struct top_line *line,
+				enum top_sort only, const char *mark);
+
+/* Exactly @width characters of BAR_* and spaces, for a @width up to 200. */
+struct top_text top_format_bar(const struct view_cpu *cpu, int width);
+unsigned int top_busy_percent(const struct view_cpu *cpu);
+
+#endif /* CLI_TOP_TOP_TREE_H */

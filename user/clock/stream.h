@@ -1,0 +1,49 @@
+/* SPDX-License-Identifier: MIT */
+/* One CPU's trace, gap and clock records become steps on the output's clock. */
+#ifndef CLOCK_STREAM_H
+#define CLOCK_STREAM_H
+
+#include "clock/clock.h"
+#include "packet/prescan.h"
+#include "record/sink.h"
+
+struct clock_pair {
+	uint64_t tsc;
+	uint64_t ns;
+};
+
+struct stream {
+	struct step_queue queue;
+	struct scanner scanner;
+	uint32_t signature;
+	struct clock clock;
+	const struct ptwho_host *host;
+	struct clock_pair pair; /* the last one, if .has_pair */
+	bool has_pair;
+	bool has_offset;  /* the next trace record should go on from the scanner's offset */
+	bool active;	  /* more steps are to be expected */
+	uint64_t reached; /* no step that is not yet ready is earlier than this */
+};
+
+/* @host and @guest_tscs must outlive the stream. */
+void stream_init(struct stream *stream, const struct ptwho_host *host,
+		 const struct map *guest_tscs);
+void stream_done(struct stream *stream);
+
+/* Takes a CPU, trace, gap or clock record. Returns 0 or -ENOMEM. */
+int stream_put(struct stream *stream, const struct ptwho_record *record, const void *payload);
+
+/* Whether @prescan, which is of the next trace record, is of use. */
+bool stream_can_join(const struct stream *stream, const struct prescan *prescan);
+
+/*
+ * In place of the bytes that @prescan covers, once those before them have been put: takes its first
+ * mark and its scanner. Its other marks follow through stream_put_marks().
+ */
+int stream_join(struct stream *stream, const struct prescan *prescan);
+int stream_put_marks(struct stream *stream, const struct mark *marks, size_t count);
+
+/* The input has ended: makes every step ready. */
+int stream_finish(struct stream *stream);
+
+#endif /* CLOCK_STREAM_H */

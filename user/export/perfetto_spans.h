@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: MIT */
+/* Draws who ran: a track for each CPU, and a group for each VM. docs/timelines.md lists them. */
+#ifndef EXPORT_PERFETTO_SPANS_H
+#define EXPORT_PERFETTO_SPANS_H
+
+#include "attrib/vcpu_states.h"
+#include "attrib/vm_exits.h"
+#include "export/perfetto.h"
+
+struct perfetto_spans {
+	struct listener listener;
+	struct vcpu_states states;
+	struct vm_exits exits;
+	struct perfetto *writer;
+	const struct selection *selection;
+};
+
+/* Then add .listener to @analysis, behind the selection. The others add themselves. */
+void perfetto_spans_init(struct perfetto_spans *spans, struct perfetto *writer,
+			 struct analysis *analysis, const struct selection *selection);
+
+/* After analysis_finish(). Returns 0 or -ENOMEM. */
+int perfetto_spans_finish(struct perfetto_spans *spans);
+void perfetto_spans_done(struct perfetto_spans *spans);
+
+#endif /* EXPORT_PERFETTO_SPANS_H */

@@ -1,0 +1,38 @@
+/* SPDX-License-Identifier: MIT */
+/* Records from a file or a pipe of any format that we read, told apart by content. */
+#ifndef INPUT_INPUT_H
+#define INPUT_INPUT_H
+
+#include "capture/reader.h"
+#include "input/raw.h"
+#include "perf/reader.h"
+
+enum input_format {
+	INPUT_RAW,
+	INPUT_CAPTURE,
+	INPUT_PERF,
+	INPUT_FOREIGN,
+};
+
+struct input_state {
+	enum input_format format;
+	const char *foreign; /* what a foreign file is, such as "a gzip file" */
+	bool compressed;     /* and whether unpacking it may help */
+	uint64_t bytes;
+	uint64_t repeated_bytes; /* of trace, dropped since its time had been read already */
+	struct capture_state capture;
+	struct perf_state perf;
+};
+
+/*
+ * Reads @fd to its end. Returns 0, the sink's error, the error of a read, or
+ *   -ENODATA          the input is empty, or a capture without one sound chunk
+ *   -EBADMSG          it is in no format that we read
+ *   -EXDEV            it joins captures of different hosts
+ *   -ENOTSUP          it is a perf.data that we cannot use; .perf.refusal says why
+ *   -EPROTONOSUPPORT  it is a capture of a newer version
+ */
+int input_read(int fd, const struct raw_options *raw, struct record_sink *sink,
+	       struct input_state *state);
+
+#endif /* INPUT_INPUT_H */

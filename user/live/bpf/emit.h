@@ -1,0 +1,142 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * How a BPF program sends a record. There are three ways, and none wakes the reader:
+ *
+ *   ring_begin(), ring_end()  From any context, of any size. All CPUs share the ring and its lock,
+ *                             so this is for what happens seldom.
+ *   lane_begin(), lane_end()  For hot hooks that run with interrupts off. Each CPU has its own lane
+ *                             and takes no lock, and a flood there drops nothing from the ring.
+ *   dump_write()              From an iterator, which waits for its reader and drops nothing.
+ *
+ * The begin calls return the payload to fill, all of it, or NULL after counting a drop.
+ */
+#ifndef LIVE_BPF_EMIT_H
+#define LIVE_BPF_EMIT_H
+
+#include "live/bpf/kernel.h"
+#include "live/bpf/shared.h"
+
+#define READ_ONCE(x)	     (*(volatile typeof(x) *)&(x))
+#define WRITE_ONCE(x, value) (*(volatile typeof(x) *)&(x) = (value))
+
+/* sideband_load() replaces these three with the maps that all objects share. */
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+} ring SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(key_size, sizeof(__u32));
+	__uint(value_size, sizeof(struct lane));
+} lanes SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(key_size, sizeof(__u32));
+	__uint(value_size, sizeof(struct slot));
+} slots SEC(".maps");
+
+struct kernel_layout layout;
+
+static __always_inline __u64 physical(__u64 address)
+{
+	if (address >= START_KERNEL_MAP)
+		return address - START_KERNEL_MAP + layout.phys_base;
+	return address - layout.page_offset_base;
+}
+
+/* Dates a record and says where it happened. */
+static __always_inline void stamp(struct ptwho_record *record, __u16 type, __u32 size)
+{
+	__u64 ids = bpf_get_current_pid_tgid();
+
+	record->size = size;
+	record->type = type;
+	record->version = 0;
+	record->cpu = bpf_get_smp_processor_id();
+	record->reserved = 0;
+	record->time = bpf_ktime_get_ns();
+	record->pid = (__s32)(ids >> 32);
+	record->tid = (__s32)ids;
+}
+
+static __always_inline struct lane *find_lane(__u32 index)
+{
+	return bpf_map_lookup_elem(&lanes, &index);
+}
+
+static __always_inline void count_drop(struct lane *lane)
+{
+	if (!lane)
+		return;
+	if (READ_ONCE(lane->drops.count) == READ_ONCE(lane->drops.reported))
+		WRITE_ONCE(lane->drops.since, bpf_ktime_get_ns());
+	__sync_fetch_and_add(&lane->drops.count, 1);
+}
+
+static __always_inline void *ring_begin(__u16 type, __u32 size)
+{
+	struct ptwho_record *record = bpf_ringbuf_reserve(&ring, sizeof(*record) + size, 0);
+
+	if (!record) {
+		count_drop(find_lane(SHARED_LANE));
+		return NULL;
+	}
+	/* Dated after it has its place: a reader that has passed a time has all that is older. */
+	stamp(record, type, size);
+	return record + 1;
+}
+
+static __always_inline void ring_end(void *payload)
+{
+	bpf_ringbuf_submit((struct ptwho_record *)payload - 1, BPF_RB_NO_WAKEUP);
+}
+
+/* NULL on a CPU that is not watched. */
+static __always_inline struct lane *this_lane(void)
+{
+	struct lane *lane = find_lane(CPU_LANE(bpf_get_smp_processor_id()));
+
+	return lane && lane->slots ? lane : NULL;
+}
+
+/* The size is at most SLOT_PAYLOAD_BYTES. */
+static __always_inline void *lane_begin(struct lane *lane, __u16 type, __u32 size)
+{
+	__u32 index = lane->first + (lane->head & (lane->slots - 1));
+	struct slot *slot = bpf_map_lookup_elem(&slots, &index);
+
+	if (!slot || lane->head - READ_ONCE(lane->tail) >= lane->slots) {
+		count_drop(lane);
+		return NULL;
+	}
+	stamp(&slot->record, type, size);
+	return slot->payload;
+}
+
+static __always_inline void lane_end(struct lane *lane)
+{
+	/* x86 keeps stores in order. Pairs with the acquiring load in drain_lane(). */
+	barrier();
+	WRITE_ONCE(lane->head, lane->head + 1);
+}
+
+/* Call it before reading the state, so that a change in between is the later record and wins. */
+static __always_inline void dump_stamp(struct ptwho_record *record, __u16 type, __u32 size)
+{
+	*record = (struct ptwho_record){
+		.size = size,
+		.type = type,
+		.cpu = PTWHO_NO_CPU,
+		.time = bpf_ktime_get_ns(),
+	};
+}
+
+/* The payload follows the record in memory. */
+static __always_inline void dump_write(struct bpf_iter_meta *meta, struct ptwho_record *record,
+				       __u32 size)
+{
+	bpf_seq_write(meta->seq, record, sizeof(*record) + size);
+}
+
+#endif /* LIVE_BPF_EMIT_H */

@@ -1,0 +1,91 @@
+/* SPDX-License-Identifier: MIT */
+/* KVM's types, in the manner of kernel.h. Those of VMX are in kvm_intel's BTF. */
+#ifndef LIVE_BPF_KVM_H
+#define LIVE_BPF_KVM_H
+
+#include "live/bpf/kernel.h"
+
+#define KVM_X86_TDX_VM 5
+#define EFER_LMA       0x400
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct upid {
+	int nr;
+};
+
+struct hlist_head {
+	struct hlist_node *first;
+};
+
+struct pid {
+	struct hlist_head tasks[1];
+	struct upid numbers[1];
+};
+
+struct kvm_arch {
+	__u8 vm_type; /* since 6.8 */
+};
+
+struct kvm {
+	struct mm_struct *mm;
+	struct {
+		struct {
+			int counter;
+		} refs;
+	} users_count;
+	struct kvm_arch arch;
+};
+
+struct kvm_vcpu_arch {
+	__u64 efer;
+	__u64 l1_tsc_offset;
+	__u64 l1_tsc_scaling_ratio;
+	__u64 tsc_offset; /* these two follow the level that runs */
+	__u64 tsc_scaling_ratio;
+};
+
+struct kvm_vcpu_stat_generic {
+	__u64 blocking;
+};
+
+struct kvm_vcpu_stat {
+	struct kvm_vcpu_stat_generic generic;
+	__u64 guest_mode; /* it runs L2 */
+};
+
+struct kvm_vcpu {
+	struct kvm *kvm;
+	int vcpu_id;
+	struct pid *pid;
+	struct kvm_vcpu_arch arch;
+	struct kvm_vcpu_stat stat;
+};
+
+struct loaded_vmcs {
+	void *vmcs;
+};
+
+struct nested_vmx {
+	struct loaded_vmcs vmcs02;
+};
+
+union vmx_exit_reason {
+	__u32 full;
+};
+
+struct vcpu_vt {
+	union vmx_exit_reason exit_reason;
+};
+
+/* It begins with its kvm_vcpu. */
+struct vcpu_vmx {
+	union vmx_exit_reason exit_reason; /* until 6.15 */
+	struct vcpu_vt vt;
+	struct loaded_vmcs vmcs01;
+	struct nested_vmx nested;
+};
+
+#pragma clang attribute pop
+
+#endif /* LIVE_BPF_KVM_H */

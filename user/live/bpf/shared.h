@@ -1,0 +1,57 @@
+/* SPDX-License-Identifier: MIT */
+/* The memory that the BPF programs share with user space. */
+#ifndef LIVE_BPF_SHARED_H
+#define LIVE_BPF_SHARED_H
+
+#include <ptwho/record.h>
+
+#define SLOT_PAYLOAD_BYTES 96
+
+/* Turns kernel addresses into physical ones. Both values are randomised at boot. */
+struct kernel_layout {
+	__u64 page_offset_base;
+	__u64 phys_base;
+};
+
+/* Page tables that no process owns. Those that a kernel lacks, or hides, stay zero. */
+enum kernel_space {
+	KERNEL_SPACE_INIT,
+	KERNEL_SPACE_POKING,
+	KERNEL_SPACE_EFI,
+	KERNEL_SPACES
+};
+
+struct dumped_thread {
+	struct ptwho_record record;
+	struct ptwho_thread thread;
+};
+
+struct slot {
+	struct ptwho_record record;
+	__u8 payload[SLOT_PAYLOAD_BYTES];
+};
+
+struct drops {
+	__u64 count;
+	__u64 since;	/* the time of the first one that is not yet reported */
+	__u64 reported; /* written by the reader */
+};
+
+/*
+ * A CPU's own queue: .slots entries of the slot array, from .first on. Lane 0 has no slots and
+ * counts the drops of the shared ring; CPU n has lane n + 1.
+ */
+struct lane {
+	__u64 head;
+	__u32 first;
+	__u32 slots; /* a power of two, or 0 if this CPU is not watched */
+	struct drops drops;
+	__u64 padding[3];
+	__u64 tail; /* written by the reader, on a cache line of its own */
+	__u64 more_padding[7];
+};
+
+#define SHARED_LANE   0
+#define CPU_LANE(cpu) ((cpu) + 1)
+
+#endif /* LIVE_BPF_SHARED_H */

@@ -1,0 +1,86 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Sideband: what the kernel knows and the trace does not say, as records from BPF programs. It
+ * needs neither PT nor the module. To add hooks, see sideband_provider.h.
+ */
+#ifndef LIVE_SIDEBAND_H
+#define LIVE_SIDEBAND_H
+
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "record/sink.h"
+
+/* Nothing wakes the reader, so it has to drain this often. */
+#define SIDEBAND_PERIOD_MS 20
+
+#define SIDEBAND_MIN_BYTES     (4ULL << 10)
+#define SIDEBAND_DEFAULT_BYTES (2ULL << 20)
+#define SIDEBAND_MAX_BYTES     (256ULL << 20)
+
+enum sideband_topic {
+	SIDEBAND_PROCESSES = 1 << 0, /* threads, fork, exec, exit, rename, address spaces */
+	SIDEBAND_SWITCHES = 1 << 1,  /* switches, and who runs at a dump */
+	SIDEBAND_VCPUS = 1 << 2,     /* from whenever kvm_intel is loaded */
+	SIDEBAND_EXITS = 1 << 3,     /* with SIDEBAND_VCPUS: VM exits, and wakes of vCPU threads */
+	SIDEBAND_WAKES = 1 << 4,     /* wakes of every thread */
+
+	SIDEBAND_IMAGES = 1 << 8,	  /* executable mappings */
+	SIDEBAND_STACKS = 1 << 9,	  /* call stacks, for the records of the other topics */
+	SIDEBAND_ATTRIBUTES = 1 << 10,	  /* threads' priorities and deadlines */
+	SIDEBAND_COMMAND_LINES = 1 << 11, /* in exec records */
+};
+
+#define SIDEBAND_ATTRIBUTION \
+	(SIDEBAND_PROCESSES | SIDEBAND_SWITCHES | SIDEBAND_VCPUS | SIDEBAND_EXITS)
+
+#define SIDEBAND_TASKS (SIDEBAND_WAKES | SIDEBAND_ATTRIBUTES)
+
+/* Each call is optional. */
+struct sideband_observer {
+	/* Takes libbpf's warnings, the verifier's log among them. */
+	void (*log)(const char *format, va_list arguments);
+	/* A provider that we can do without has failed, or with 0, has joined after the start. */
+	void (*changed)(const char *provider, int error);
+};
+
+struct sideband_config {
+	unsigned int topics;
+	/* A bitmap of PTWHO_MAX_CPUS bits: whose switches are wanted. NULL or empty means all. */
+	const __u64 *cpus;
+	/* Of each CPU's lane; the shared ring has twice as much. A power of two, or 0. */
+	uint64_t buffer_bytes;
+	/* From the module. If 0 they are looked up, which takes CAP_SYSLOG and KALLSYMS_ALL. */
+	uint64_t page_offset_base;
+	uint64_t phys_base;
+	struct sideband_observer observer;
+};
+
+struct sideband;
+
+/*
+ * Attaches the hooks. Returns -EPERM without the capabilities, -ENODATA on a kernel without BTF,
+ * -EADDRNOTAVAIL if page_offset_base was not given and cannot be found, or libbpf's error.
+ */
+int sideband_open(const struct sideband_config *config, struct sideband **ret);
+/* Accepts NULL. */
+void sideband_close(struct sideband *sideband);
+
+/* The topics whose hooks are attached now. */
+unsigned int sideband_topics(const struct sideband *sideband);
+
+/*
+ * Sends the present state: the kernel's address spaces, every thread, who runs on each CPU, every
+ * vCPU. With the records of all later drains, it needs nothing that came before.
+ */
+int sideband_dump(struct sideband *sideband, struct record_sink *sink);
+
+/*
+ * Sends every record older than the call, and returns 0. After a drop it also sends a
+ * PTWHO_RECORD_SIDEBAND_LOST and a dump. Returns 1 if it had to stop at a record that its hook is
+ * still writing: call again before relying on what is older. Errors are the sink's or a dump's.
+ */
+int sideband_drain(struct sideband *sideband, struct record_sink *sink);
+
+#endif /* LIVE_SIDEBAND_H */

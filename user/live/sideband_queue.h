@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: MIT */
+/* The reading end of the shared ring and of the CPUs' lanes. bpf/emit.h is the writing end. */
+#ifndef LIVE_SIDEBAND_QUEUE_H
+#define LIVE_SIDEBAND_QUEUE_H
+
+#include "live/sideband.h"
+
+struct bpf_object;
+struct sideband_queue;
+
+/* With @lanes false, no CPU is watched. */
+int sideband_queue_new(const struct sideband_config *config, bool lanes,
+		       struct sideband_queue **ret);
+/* Accepts NULL. */
+void sideband_queue_free(struct sideband_queue *queue);
+
+/* Makes an object that is not yet loaded write here. */
+int sideband_queue_share(const struct sideband_queue *queue, struct bpf_object *object);
+int sideband_queue_next_cpu(const struct sideband_queue *queue, int cpu);
+
+/* Returns as sideband_drain() does. */
+int sideband_queue_drain(struct sideband_queue *queue, struct record_sink *sink);
+/* Sends a record for each queue that has dropped any since the last call. Returns how many. */
+int sideband_queue_report_drops(struct sideband_queue *queue, struct record_sink *sink);
+
+#endif /* LIVE_SIDEBAND_QUEUE_H */

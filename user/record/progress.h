@@ -1,0 +1,43 @@
+/* SPDX-License-Identifier: MIT */
+/* How far each CPU's stream has come, so that what is dropped after it can be stated as a gap. */
+#ifndef RECORD_PROGRESS_H
+#define RECORD_PROGRESS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "record/sink.h"
+
+struct progress_cpu {
+	struct ptwho_cpu setup;
+	struct ptwho_clock clock;
+	uint64_t time; /* of .clock; 0 while it is not traced */
+};
+
+/* Zero is the start. */
+struct progress {
+	struct ptwho_host host;
+	uint64_t traced; /* ns between clock records, over all CPUs */
+	struct progress_cpu *cpus;
+	size_t count, capacity;
+};
+
+/* These return 0 or -ENOMEM. */
+int progress_note(struct progress *progress, const struct ptwho_record *record,
+		  const void *payload);
+int progress_copy(struct progress *to, const struct progress *from);
+
+/*
+ * Sends a part that holds only a PTWHO_GAP_SLOW_WRITER on each CPU, from its last clock record
+ * until just before the host record @next.
+ */
+int progress_bridge(const struct progress *progress, const struct ptwho_record *next,
+		    const void *payload, struct record_sink *sink);
+
+/* Moves each traced CPU's last clock record up to @until, as a bridge does. */
+void progress_skip(struct progress *progress, uint64_t until);
+
+/* Leaves it at the start. */
+void progress_done(struct progress *progress);
+
+#endif /* RECORD_PROGRESS_H */

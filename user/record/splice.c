@@ -1,0 +1,137 @@
+// SPDX-License-Identifier: MIT
+#include <stdlib.h>
+
+#include "record/splice.h"
+#include "util/util.h"
+
+static void catch_up(struct splice_cpu *cpu)
+{
+	cpu->floor = cpu->sideband;
+	cpu->catching_up = cpu->clock;
+}
+
+static int put_host(struct splice *splice, struct ptwho_record *record, const void *payload)
+{
+	struct ptwho_host host;
+
+	record_read(&host, sizeof(host), record, payload);
+	if (!splice->begun) {
+		splice->first_offset = host.realtime_offset;
+	} else if (memcmp(host.name, splice->host.name, sizeof(host.name)) != 0) {
+		return -EXDEV;
+	} else if (memcmp(host.boot_id, splice->host.boot_id, sizeof(host.boot_id)) != 0) {
+		record->time -= splice->shift;
+		splice->shift = (uint64_t)host.realtime_offset - splice->first_offset;
+		/* A wall clock that was wrong must not hide a whole boot. */
+		if ((int64_t)(record->time + splice->shift) <= (int64_t)splice->newest)
+			splice->shift = splice->newest + 1 - record->time;
+		record->time += splice->shift;
+	}
+	splice->begun = true;
+	splice->host = host;
+
+	for (uint32_t cpu = 0; cpu < splice->cpu_limit; cpu++)
+		catch_up(&splice->cpus[cpu]);
+	catch_up(&splice->cpus[PTWHO_MAX_CPUS]);
+
+	if (!splice->shift)
+		return record_put(splice->next, record, payload);
+	host.realtime_offset = (int64_t)(host.realtime_offset - splice->shift);
+	record->size = sizeof(host);
+	return record_put(splice->next, record, &host);
+}
+
+static int put_clock(struct splice *splice, struct splice_cpu *cpu, struct ptwho_record *record,
+		     const void *payload)
+{
+	struct ptwho_clock clock;
+
+	record_read(&clock, sizeof(clock), record, payload);
+	if (cpu->catching_up) {
+		if (record->time < cpu->clock || clock.kind == PTWHO_CLOCK_STOP)
+			return 0;
+		clock.kind = PTWHO_CLOCK_START;
+		cpu->catching_up = false;
+	}
+	cpu->clock = record->time;
+	splice->newest = max_u64(splice->newest, record->time);
+	clock.realtime_offset = (int64_t)(clock.realtime_offset - splice->shift);
+	record->size = sizeof(clock);
+	return record_put(splice->next, record, &clock);
+}
+
+static int put_trace(struct splice *splice, struct splice_cpu *cpu, struct ptwho_record *record,
+		     const void *payload)
+{
+	if (cpu->catching_up) {
+		splice->repeated_bytes += record->size;
+		return 0;
+	}
+	if (record->offset + cpu->offset_shift < cpu->end)
+		cpu->offset_shift = cpu->end - record->offset;
+	record->offset += cpu->offset_shift;
+	cpu->end = record->offset + record->size;
+	return record_put(splice->next, record, payload);
+}
+
+static int put_sideband(struct splice *splice, struct splice_cpu *cpu, struct ptwho_record *record,
+			const void *payload)
+{
+	struct ptwho_sideband_lost lost;
+
+	if (cpu->floor && record->time <= cpu->floor)
+		return 0;
+	cpu->sideband = max_u64(cpu->sideband, record->time);
+	splice->newest = max_u64(splice->newest, record->time);
+	if (record->type != PTWHO_RECORD_SIDEBAND_LOST || !splice->shift)
+		return record_put(splice->next, record, payload);
+
+	record_read(&lost, sizeof(lost), record, payload);
+	lost.since += splice->shift;
+	record->size = sizeof(lost);
+	return record_put(splice->next, record, &lost);
+}
+
+static int put(struct record_sink *sink, const struct ptwho_record *original, const void *payload)
+{
+	struct splice *splice = container_of(sink, struct splice, sink);
+	struct splice_cpu *cpu = &splice->cpus[min_u64(original->cpu, PTWHO_MAX_CPUS)];
+	struct ptwho_record record = *original;
+
+	if (record.cpu < PTWHO_MAX_CPUS)
+		splice->cpu_limit = max_u64(splice->cpu_limit, record.cpu + 1);
+	if (record.time)
+		record.time += splice->shift;
+
+	switch (record.type) {
+	case PTWHO_RECORD_HOST:
+		return put_host(splice, &record, payload);
+	case PTWHO_RECORD_CLOCK:
+		return put_clock(splice, cpu, &record, payload);
+	case PTWHO_RECORD_TRACE:
+		return put_trace(splice, cpu, &record, payload);
+	case PTWHO_RECORD_GAP:
+		return cpu->catching_up ? 0 : record_put(splice->next, &record, payload);
+	default:
+		/* The capture's own records, such as CPU and end, are for every recording to state.
+		 */
+		if (record.type >> 8 == 0 && record.type != PTWHO_RECORD_SIDEBAND_LOST)
+			return record_put(splice->next, &record, payload);
+		/* Guests' records are dated back, so age tells nothing. Repeats do no harm. */
+		if (record.type >> 8 == PTWHO_RECORD_GUEST_SPACE >> 8)
+			return record_put(splice->next, &record, payload);
+		return put_sideband(splice, cpu, &record, payload);
+	}
+}
+
+struct splice *splice_new(struct record_sink *next)
+{
+	struct splice *splice = calloc(1, sizeof(*splice));
+
+	if (splice) {
+		splice->sink.put = put;
+		splice->sink.ahead = next->ahead;
+		splice->next = next;
+	}
+	return splice;
+}

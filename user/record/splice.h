@@ -1,0 +1,41 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Joins recordings into one. Each begins with a host record and stands alone, so neighbours share
+ * the sideband around their cut, and a snapshot may repeat what a file has had. What is no later
+ * than what has passed is dropped. Times of a later boot are moved onto the first one's clock,
+ * and offsets that begin anew are moved to follow on.
+ */
+#ifndef RECORD_SPLICE_H
+#define RECORD_SPLICE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "record/sink.h"
+
+struct splice_cpu {
+	uint64_t clock;	   /* the time of its last clock record */
+	uint64_t sideband; /* and of its latest sideband */
+	uint64_t floor;	   /* sideband up to this time was in an earlier recording */
+	uint64_t end;	   /* the offset after its last trace byte */
+	uint64_t offset_shift;
+	bool catching_up;
+};
+
+struct splice {
+	struct record_sink sink;
+	struct record_sink *next;
+	struct ptwho_host host; /* the latest, as it was recorded */
+	int64_t first_offset;	/* the first one's .realtime_offset */
+	uint64_t shift;
+	uint64_t newest;
+	uint64_t repeated_bytes; /* of trace */
+	uint32_t cpu_limit;
+	bool begun;
+	struct splice_cpu cpus[PTWHO_MAX_CPUS + 1]; /* the last is for PTWHO_NO_CPU */
+};
+
+/* To be freed with free(). Its sink returns -EXDEV for a recording from another host. */
+struct splice *splice_new(struct record_sink *next);
+
+#endif /* RECORD_SPLICE_H */

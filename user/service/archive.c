@@ -1,0 +1,260 @@
+// SPDX-License-Identifier: MIT
+#include <stdlib.h>
+
+#include "capture/writer.h"
+#include "record/progress.h"
+#include "service/archive.h"
+#include "service/shelf.h"
+#include "util/host.h"
+#include "util/util.h"
+
+/* If we are killed, the file lacks no more than this, a drain and a tick. */
+#define FLUSH_PERIOD_NS (400 * NSEC_PER_MSEC)
+
+struct archive {
+	struct record_sink sink;
+	notice_handler *notify;
+	struct archive_config config;
+
+	struct shelf shelf;
+	struct capture_writer *writer; /* NULL without an open file */
+	uint64_t file_bytes;	       /* as of the last whole chunk */
+	uint64_t file_began;	       /* on the trace's clock */
+	uint64_t flushed;	       /* on ours */
+
+	struct progress seen, stored;
+	uint64_t settled;	 /* the part of .seen.traced that is either stored or dropped */
+	uint64_t dropped_before; /* the present trouble */
+	bool gap_due;		 /* from .stored on */
+	struct archive_figures figures;
+
+	pthread_mutex_t lock; /* never held across I/O */
+	struct archive_config wanted;
+	struct archive_figures shown;
+};
+
+static int close_file(struct archive *archive)
+{
+	capture_writer_free(archive->writer);
+	archive->writer = NULL;
+	return shelf_end(&archive->shelf, archive->file_bytes);
+}
+
+static void count_as_dropped(struct archive *archive)
+{
+	archive->figures.dropped += archive->seen.traced - archive->settled;
+	archive->settled = archive->seen.traced;
+}
+
+static void fail(struct archive *archive, int error)
+{
+	(void)close_file(archive);
+	if (!archive->figures.error)
+		archive->dropped_before = archive->figures.dropped;
+	if (error != archive->figures.error)
+		archive->notify(&(struct notice){ NOTICE_CANNOT_STORE, STAGE_CAPTURE,
+						  archive->config.directory, error });
+	archive->figures.error = error;
+	archive->gap_due = true;
+	count_as_dropped(archive);
+}
+
+/* The writer has written a chunk, and so everything that we have seen. */
+static int note_stored(struct archive *archive)
+{
+	struct archive_figures *figures = &archive->figures;
+	uint64_t bytes = capture_writer_bytes(archive->writer);
+	int err;
+
+	figures->written += bytes - archive->file_bytes;
+	archive->file_bytes = bytes;
+	err = shelf_find(&archive->shelf, &archive->config) ?:
+		      progress_copy(&archive->stored, &archive->seen);
+	if (err)
+		return err;
+	archive->settled = archive->seen.traced;
+	archive->flushed = host_now();
+
+	err = shelf_make_room(&archive->shelf, &archive->config, bytes);
+	figures->stored = archive->shelf.old_bytes + bytes;
+	if (!err && figures->error) {
+		archive->notify(&(struct notice){ NOTICE_STORING, STAGE_CAPTURE,
+						  archive->config.directory, 0,
+						  figures->dropped - archive->dropped_before });
+		figures->error = 0;
+	}
+	return err;
+}
+
+/* Takes the result of each call to the writer. */
+static void check(struct archive *archive, int err)
+{
+	if (!err && capture_writer_bytes(archive->writer) != archive->file_bytes)
+		err = note_stored(archive);
+	if (err)
+		fail(archive, err);
+}
+
+static void flush(struct archive *archive)
+{
+	if (archive->writer)
+		check(archive, capture_writer_flush(archive->writer));
+	archive->flushed = host_now();
+}
+
+static void end_file(struct archive *archive)
+{
+	int err;
+
+	flush(archive);
+	err = close_file(archive);
+	if (err)
+		fail(archive, err);
+}
+
+static int begin_file(struct archive *archive, const struct ptwho_record *record,
+		      const void *payload)
+{
+	struct ptwho_host host;
+
+	record_read(&host, sizeof(host), record, payload);
+	archive->file_bytes = 0;
+	archive->file_began = record->time;
+	return shelf_begin(&archive->shelf, &archive->config, (int64_t)(record->time + host.realtime_offset)) ?:
+		       capture_writer_new(archive->shelf.file, &archive->writer);
+}
+
+static void adopt_settings(struct archive *archive)
+{
+	struct archive_config wanted;
+
+	pthread_mutex_lock(&archive->lock);
+	wanted = archive->wanted;
+	pthread_mutex_unlock(&archive->lock);
+
+	if (!wanted.enabled || strcmp(wanted.directory, archive->config.directory) != 0)
+		end_file(archive);
+	archive->config = wanted;
+	if (!wanted.enabled) {
+		progress_done(&archive->stored);
+		archive->figures.error = 0;
+	}
+}
+
+/* The gap is written at once, which also tests the disk before more is entrusted to it. */
+static void state_gap(struct archive *archive, const struct ptwho_record *record,
+		      const void *payload)
+{
+	struct capture_writer *writer = archive->writer;
+	int err = progress_bridge(&archive->stored, record, payload, capture_writer_sink(writer)) ?:
+			  capture_writer_flush(writer);
+
+	archive->gap_due = false;
+	/* Should the next write fail, its gap begins where this one ends. */
+	progress_skip(&archive->seen, record->time - 1);
+	check(archive, err);
+}
+
+static void begin_part(struct archive *archive, const struct ptwho_record *record,
+		       const void *payload)
+{
+	const struct archive_config *config = &archive->config;
+	int err = 0;
+
+	flush(archive);
+	adopt_settings(archive);
+	if (archive->file_bytes >= config->file_bytes ||
+	    record->time - archive->file_began >= config->file_ns)
+		end_file(archive);
+	if (config->enabled && !archive->writer)
+		err = begin_file(archive, record, payload);
+	if (err)
+		fail(archive, err);
+	if (archive->writer && archive->gap_due)
+		state_gap(archive, record, payload);
+}
+
+static int put(struct record_sink *sink, const struct ptwho_record *record, const void *payload)
+{
+	struct archive *archive = container_of(sink, struct archive, sink);
+	int err;
+
+	if (record->type == PTWHO_RECORD_HOST)
+		begin_part(archive, record, payload);
+	err = progress_note(&archive->seen, record, payload);
+	if (archive->writer)
+		check(archive, record_put(capture_writer_sink(archive->writer), record, payload));
+	else if (archive->config.enabled)
+		count_as_dropped(archive);
+	else
+		archive->settled = archive->seen.traced;
+	return err;
+}
+
+static void show_figures(struct archive *archive)
+{
+	pthread_mutex_lock(&archive->lock);
+	archive->shown = archive->figures;
+	pthread_mutex_unlock(&archive->lock);
+}
+
+int archive_work(void *context, const struct batch *batch, bool after_drop)
+{
+	struct archive *archive = context;
+	int err = 0;
+
+	archive->gap_due |= after_drop;
+	if (batch)
+		err = batch_replay(batch, &archive->sink);
+	if (host_now() - archive->flushed >= FLUSH_PERIOD_NS)
+		flush(archive);
+	show_figures(archive);
+	return err;
+}
+
+void archive_finish(void *context)
+{
+	end_file(context);
+	show_figures(context);
+}
+
+void archive_configure(struct archive *archive, const struct archive_config *config)
+{
+	pthread_mutex_lock(&archive->lock);
+	archive->wanted = *config;
+	pthread_mutex_unlock(&archive->lock);
+}
+
+struct archive_figures archive_figures(struct archive *archive)
+{
+	struct archive_figures figures;
+
+	pthread_mutex_lock(&archive->lock);
+	figures = archive->shown;
+	pthread_mutex_unlock(&archive->lock);
+	return figures;
+}
+
+int archive_new(const struct archive_config *config, notice_handler *notify, struct archive **ret)
+{
+	struct archive *archive = calloc(1, sizeof(*archive));
+
+	if (!archive)
+		return -ENOMEM;
+	archive->sink.put = put;
+	archive->notify = notify;
+	archive->config = archive->wanted = *config;
+	archive->shelf = SHELF_CLOSED;
+	pthread_mutex_init(&archive->lock, NULL);
+	*ret = archive;
+	return 0;
+}
+
+void archive_free(struct archive *archive)
+{
+	if (!archive)
+		return;
+	progress_done(&archive->seen);
+	progress_done(&archive->stored);
+	free(archive);
+}

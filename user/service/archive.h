@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The capture stage: batches into rotated files. Files change only where a part begins. After any
+ * failure it drops the rest of the part and tries again with the next, in a new file that begins
+ * with a gap for all that was lost.
+ */
+#ifndef SERVICE_ARCHIVE_H
+#define SERVICE_ARCHIVE_H
+
+#include "service/stage.h"
+
+struct archive_figures {
+	uint64_t written; /* bytes, ever */
+	uint64_t stored;  /* bytes in the directory */
+	uint64_t dropped; /* ns of traced time, over all CPUs */
+	int error;	  /* why it cannot store now */
+};
+
+struct archive;
+
+int archive_new(const struct archive_config *config, notice_handler *notify, struct archive **ret);
+/* Accepts NULL. */
+void archive_free(struct archive *archive);
+
+/* For its stage. */
+stage_worker archive_work;
+void archive_finish(void *archive);
+
+/* From any thread. New settings hold from the next part on. */
+void archive_configure(struct archive *archive, const struct archive_config *config);
+struct archive_figures archive_figures(struct archive *archive);
+
+#endif /* SERVICE_ARCHIVE_H */

@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: MIT
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/time.h>
+#include <unistd.h>
+
+#include "service/client.h"
+#include "service/protocol.h"
+
+#define VIEW_PATIENCE_SECONDS	  10
+#define SNAPSHOT_PATIENCE_SECONDS 120
+
+static int set_patience(int fd, int option, time_t seconds)
+{
+	struct timeval time = { .tv_sec = seconds };
+
+	return setsockopt(fd, SOL_SOCKET, option, &time, sizeof(time)) ? -errno : 0;
+}
+
+int client_connect(const char *path)
+{
+	struct sockaddr_un address;
+	int fd, err = protocol_address(path, &address);
+
+	if (err)
+		return err;
+	fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	if (fd < 0)
+		return -errno;
+	err = set_patience(fd, SO_SNDTIMEO, VIEW_PATIENCE_SECONDS);
+	if (!err && connect(fd, (struct sockaddr *)&address, sizeof(address)))
+		err = errno == EAGAIN ? -ETIMEDOUT : -errno;
+	if (err)
+		close(fd);
+	return err ?: fd;
+}
+
+static int ask(int fd, enum request_kind kind, time_t patience)
+{
+	struct message message = { PROTOCOL_VERSION, kind };
+	int err = set_patience(fd, SO_RCVTIMEO, patience) ?:
+			  protocol_send(fd, &message, sizeof(message));
+
+	/* A collector that turns us away says why before it hangs up. */
+	if (!err || err == -ECONNRESET)
+		err = protocol_receive(fd, &message, sizeof(message));
+	if (err)
+		return err;
+	return message.version == PROTOCOL_VERSION ? -message.error : -EPROTO;
+}
+
+int client_view(int fd, struct view *ret)
+{
+	struct view_head head = {};
+	struct view view;
+	int err = ask(fd, REQUEST_VIEW, VIEW_PATIENCE_SECONDS) ?:
+			  protocol_receive(fd, &head, sizeof(head));
+
+	if (err)
+		return err;
+	if (head.cpu_count > PTWHO_MAX_CPUS || head.row_count > PROTOCOL_MOST_ROWS)
+		return -EPROTO;
+	view = (struct view){
+		.host = head.host,
+		.sums = head.sums,
+		.cpus = calloc(head.cpu_count + 1, sizeof(*view.cpus)),
+		.rows = calloc(head.row_count + 1, sizeof(*view.rows)),
+		.cpu_count = head.cpu_count,
+		.row_count = head.row_count,
+	};
+	err = view.cpus && view.rows ? 0 : -ENOMEM;
+	err = err ?: protocol_receive(fd, view.cpus, view.cpu_count * sizeof(*view.cpus));
+	err = err ?: protocol_receive(fd, view.rows, view.row_count * sizeof(*view.rows));
+	if (err)
+		view_done(&view);
+	else
+		*ret = view;
+	return err;
+}
+
+int client_snapshot(int fd, char ret_path[PATH_MAX])
+{
+	int err = ask(fd, REQUEST_SNAPSHOT, SNAPSHOT_PATIENCE_SECONDS), received = err;
+
+	/* No path follows if the request was not taken. */
+	if (err != -ETIMEDOUT)
+		received = protocol_receive(fd, ret_path, PATH_MAX);
+	ret_path[received ? 0 : PATH_MAX - 1] = '\0';
+	return err ?: received;
+}

@@ -1,0 +1,255 @@
+// SPDX-License-Identifier: MIT
+#include <stdlib.h>
+
+#include "capture/writer.h"
+#include "record/progress.h"
+#include "service/collector.h"
+#include "service/exporter.h"
+#include "service/recorder.h"
+#include "util/host.h"
+#include "util/util.h"
+
+/* A file outgrows its size or its age by at most one part. */
+#define PARTS_PER_FILE	8
+#define LONGEST_PART_NS (60 * NSEC_PER_SEC)
+
+/* Each cut restates every thread, so a disk that stays full is tried no more often than this. */
+#define RETRY_NS NSEC_PER_SEC
+
+#define SNAPSHOT_PATIENCE_NS (2 * NSEC_PER_SEC)
+
+struct part {
+	uint64_t began;
+	uint64_t bytes_before;	/* of the batcher, when it began */
+	uint64_t opening_bytes; /* of the state that it begins with; 0 until its first clock */
+};
+
+struct collector {
+	unsigned int flags;
+	struct archive *archive;
+	struct monitor *monitor;
+	struct stage stages[STAGES];
+	struct recorder recorder;
+	struct exporter exporter;
+
+	/* The source's thread has these to itself. */
+	struct record_sink sink;
+	struct batcher batcher;
+	uint64_t sequence;
+	uint64_t time;
+	struct progress progress;
+	uint64_t published; /* of .progress.traced */
+	struct part part;
+
+	_Atomic uint64_t part_bytes, part_ns; /* the limits */
+	_Atomic uint64_t trace_bytes;
+	atomic_bool cut_asked;
+};
+
+static int publish(struct batcher *batcher, struct batch *batch)
+{
+	struct collector *collector = container_of(batcher, struct collector, batcher);
+	int err = 0;
+
+	batch->sequence = collector->sequence++;
+	batch->time = collector->time;
+	batch->traced = collector->progress.traced - collector->published;
+	collector->published = collector->progress.traced;
+
+	recorder_keep(&collector->recorder, batch);
+	for (int i = 0; i < STAGES && !err; i++)
+		err = stage_offer(&collector->stages[i], batch,
+				  collector->flags & COLLECTOR_PATIENT);
+	return err;
+}
+
+int collector_publish(struct collector *collector)
+{
+	return batcher_flush(&collector->batcher);
+}
+
+static int put(struct record_sink *sink, const struct ptwho_record *record, const void *payload)
+{
+	struct collector *collector = container_of(sink, struct collector, sink);
+	struct batcher *batcher = &collector->batcher;
+	struct part *part = &collector->part;
+	int err;
+
+	if (record->type == PTWHO_RECORD_HOST) {
+		err = batcher_begin_part(batcher);
+		if (err)
+			return err;
+		*part = (struct part){ record->time, batcher->bytes };
+		collector->time = record->time;
+	} else if (record->type == PTWHO_RECORD_CLOCK) {
+		part->opening_bytes = part->opening_bytes ?: batcher->bytes - part->bytes_before;
+		collector->time = max_u64(collector->time, record->time);
+	} else if (record->type == PTWHO_RECORD_TRACE) {
+		collector->trace_bytes += record->size;
+	}
+
+	err = batcher_put(batcher, record, payload);
+	if (!err)
+		err = progress_note(&collector->progress, record, payload);
+	if (!err && record->type == PTWHO_RECORD_END)
+		err = batcher_flush(batcher);
+	return err;
+}
+
+struct record_sink *collector_sink(struct collector *collector)
+{
+	return &collector->sink;
+}
+
+static bool someone_awaits_part(struct collector *collector)
+{
+	return stage_awaits_part(&collector->stages[STAGE_CAPTURE]) ||
+	       stage_awaits_part(&collector->stages[STAGE_ANALYSIS]) ||
+	       archive_figures(collector->archive).error;
+}
+
+bool collector_wants_cut(struct collector *collector)
+{
+	const struct part *part = &collector->part;
+	uint64_t bytes = collector->batcher.bytes - part->bytes_before;
+	uint64_t age = collector->time - part->began;
+
+	if (atomic_exchange(&collector->cut_asked, false))
+		return true;
+	/* However small the limit, restating takes no more than half of the bytes. */
+	if (part->opening_bytes && bytes >= max_u64(collector->part_bytes, 2 * part->opening_bytes))
+		return true;
+	return age >= collector->part_ns || (age >= RETRY_NS && someone_awaits_part(collector));
+}
+
+static void limit_parts(struct collector *collector, const struct collector_config *config)
+{
+	uint64_t bytes = min_u64(CAPTURE_PART_BYTES, config->backlog_bytes / 2);
+	uint64_t ns = LONGEST_PART_NS;
+
+	if (config->archive.enabled) {
+		bytes = min_u64(bytes, config->archive.file_bytes / PARTS_PER_FILE);
+		ns = min_u64(ns, config->archive.file_ns / PARTS_PER_FILE);
+	}
+	if (config->recorder.bytes) {
+		bytes = min_u64(bytes, config->recorder.bytes / HISTORY_PARTS);
+		ns = min_u64(ns, config->recorder.ns / HISTORY_PARTS);
+	}
+	collector->part_bytes = bytes;
+	collector->part_ns = ns;
+}
+
+void collector_configure(struct collector *collector, const struct collector_config *config)
+{
+	limit_parts(collector, config);
+	for (int i = 0; i < STAGES; i++)
+		stage_set_limit(&collector->stages[i], config->backlog_bytes);
+	archive_configure(collector->archive, &config->archive);
+	recorder_configure(&collector->recorder, &config->recorder);
+	monitor_configure(collector->monitor, &config->metrics);
+	exporter_configure(&collector->exporter, &config->metrics);
+	collector->cut_asked = true;
+}
+
+struct health collector_health(struct collector *collector)
+{
+	struct health health = {
+		.archive = archive_figures(collector->archive),
+		.trace_bytes = collector->trace_bytes,
+	};
+
+	for (int i = 0; i < STAGES; i++)
+		health.stages[i] = stage_figures(&collector->stages[i]);
+	health.stages[STAGE_CAPTURE].dropped += health.archive.dropped;
+	return health;
+}
+
+struct monitor *collector_monitor(struct collector *collector)
+{
+	return collector->monitor;
+}
+
+/* The cut makes every CPU tick, so the snapshot reaches up to the request. */
+int collector_snapshot(struct collector *collector, char ret_path[PATH_MAX])
+{
+	if (collector->flags & COLLECTOR_CAN_CUT) {
+		uint64_t ends = recorder_ends(&collector->recorder);
+
+		collector->cut_asked = true;
+		recorder_await_end(&collector->recorder, ends, host_now() + SNAPSHOT_PATIENCE_NS);
+	}
+	return recorder_dump(&collector->recorder, ret_path);
+}
+
+static int print_metrics(void *collector, FILE *to)
+{
+	struct health health = collector_health(collector);
+
+	return monitor_print_metrics(collector_monitor(collector), &health, to);
+}
+
+static int start(struct collector *collector, const struct collector_config *config,
+		 notice_handler *notify)
+{
+	int err = archive_new(&config->archive, notify, &collector->archive) ?:
+			  monitor_new(&config->metrics, &collector->monitor);
+
+	collector->stages[STAGE_CAPTURE] =
+		(struct stage){ STAGE_CAPTURE, archive_work, archive_finish, collector->archive,
+				notify };
+	collector->stages[STAGE_ANALYSIS] =
+		(struct stage){ STAGE_ANALYSIS, monitor_work, monitor_finish, collector->monitor,
+				notify };
+	collector->exporter = (struct exporter){ print_metrics, collector, notify };
+	for (int i = 0; i < STAGES && !err; i++)
+		err = stage_start(&collector->stages[i], config->backlog_bytes);
+	return err ?: exporter_start(&collector->exporter, &config->metrics);
+}
+
+int collector_new(const struct collector_config *config, unsigned int flags, notice_handler *notify,
+		  struct collector **ret)
+{
+	struct collector *collector = calloc(1, sizeof(*collector));
+	int err;
+
+	if (!collector)
+		return -ENOMEM;
+	collector->flags = flags;
+	collector->sink.put = put;
+	collector->batcher.publish = publish;
+	limit_parts(collector, config);
+	recorder_init(&collector->recorder, &config->recorder);
+	err = start(collector, config, notify);
+	if (err) {
+		(void)collector_finish(collector, INT64_MAX);
+		collector_free(collector);
+		return err;
+	}
+	*ret = collector;
+	return 0;
+}
+
+/* The metrics get a little longer, so that they tell of a disk that has held the captures. */
+int collector_finish(struct collector *collector, uint64_t deadline)
+{
+	int err = collector_publish(collector), joined;
+
+	for (int i = 0; i < STAGES; i++)
+		stage_close(&collector->stages[i]);
+	for (int i = STAGES - 1; i >= 0; i--) {
+		joined = stage_join(&collector->stages[i], deadline);
+		err = err == -ETIMEDOUT ? err : joined ?: err;
+	}
+	return exporter_stop(&collector->exporter, deadline + NSEC_PER_SEC) ?: err;
+}
+
+void collector_free(struct collector *collector)
+{
+	if (!collector)
+		return;
+	recorder_done(&collector->recorder);
+	monitor_free(collector->monitor);
+	archive_free(collector->archive);
+	progress_done(&collector->progress);
+	free(collector);
+}

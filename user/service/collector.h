@@ -1,0 +1,48 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The collector: one source's records to the disk, to live analysis and to a flight recorder.
+ *
+ *	source -> batches -+-> capture stage  -> rotated files
+ *	                   +-> analysis stage -> views -> metrics, watchers
+ *	                   +-> recorder       -> snapshots
+ *
+ * The source's thread only copies. A stage that falls behind loses records by itself, and takes up
+ * again at the next part. Parts are the source's to begin: see collector_wants_cut().
+ */
+#ifndef SERVICE_COLLECTOR_H
+#define SERVICE_COLLECTOR_H
+
+#include "service/monitor.h"
+
+#define COLLECTOR_PATIENT (1u << 0) /* the source can wait, so nothing is dropped for slowness */
+#define COLLECTOR_CAN_CUT (1u << 1) /* the source heeds collector_wants_cut() */
+
+struct collector;
+
+/* Starts the threads, which inherit the caller's signal mask. */
+int collector_new(const struct collector_config *config, unsigned int flags, notice_handler *notify,
+		  struct collector **ret);
+
+/*
+ * Once the source has ended: works off the backlog, closes the file and writes the metrics. Returns
+ * 0, a stage's error, or -ETIMEDOUT if a disk holds a thread; the collector cannot be freed then.
+ */
+int collector_finish(struct collector *collector, uint64_t deadline);
+/* After that. Accepts NULL. */
+void collector_free(struct collector *collector);
+
+/* For the source's thread. The sink fails only for lack of memory. */
+struct record_sink *collector_sink(struct collector *collector);
+/* Hands on what the sink has taken. Call it after each drain. */
+int collector_publish(struct collector *collector);
+/* Whether the source should end this part and begin another, as live_cut() does. */
+bool collector_wants_cut(struct collector *collector);
+
+/* For any other thread. */
+void collector_configure(struct collector *collector, const struct collector_config *config);
+struct health collector_health(struct collector *collector);
+struct monitor *collector_monitor(struct collector *collector);
+/* As client_snapshot(). */
+int collector_snapshot(struct collector *collector, char ret_path[PATH_MAX]);
+
+#endif /* SERVICE_COLLECTOR_H */

@@ -1,0 +1,68 @@
+/* SPDX-License-Identifier: MIT */
+/* A collector's settings, and how it tells of trouble. docs/service.md explains each setting. */
+#ifndef SERVICE_CONFIG_H
+#define SERVICE_CONFIG_H
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Room is left for a file's name. */
+#define CONFIG_PATH_BYTES (PATH_MAX / 4)
+
+struct archive_config {
+	bool enabled;
+	char directory[CONFIG_PATH_BYTES];
+	uint64_t file_bytes, file_ns;
+	uint64_t budget_bytes, free_bytes;
+};
+
+struct recorder_config {
+	uint64_t bytes; /* 0 turns it off */
+	uint64_t ns;
+	char directory[CONFIG_PATH_BYTES];
+};
+
+struct metrics_config {
+	char file[CONFIG_PATH_BYTES]; /* empty turns them off */
+	bool optional;		      /* it is no trouble if the file's directory is missing */
+	uint64_t interval_ns;
+	uint64_t most_vms, most_processes;
+};
+
+/* A plain value: each thread works on a copy. */
+struct collector_config {
+	struct archive_config archive;
+	struct recorder_config recorder;
+	struct metrics_config metrics;
+	uint64_t backlog_bytes;
+};
+
+enum stage_id {
+	STAGE_CAPTURE,
+	STAGE_ANALYSIS,
+	STAGES
+};
+
+enum notice_kind {
+	NOTICE_BEHIND,	     /* .stage's backlog is full, and it drops what comes */
+	NOTICE_CAUGHT_UP,    /* .stage has dropped .lost */
+	NOTICE_CANNOT_STORE, /* in .path, for .error or one of the archive's own reasons */
+	NOTICE_STORING,	     /* in .path again, after dropping .lost */
+	NOTICE_CANNOT_EXPORT,
+	NOTICE_EXPORTING,
+};
+
+/* Each is given once, when a trouble begins, changes or ends. */
+struct notice {
+	enum notice_kind kind;
+	enum stage_id stage;
+	const char *path;
+	int error;     /* a negative errno */
+	uint64_t lost; /* ns of traced time, over all CPUs */
+};
+
+/* Called from any of the collector's threads. */
+typedef void notice_handler(const struct notice *notice);
+
+#endif /* SERVICE_CONFIG_H */

@@ -1,0 +1,143 @@
+// SPDX-License-Identifier: MIT
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "live/device.h"
+#include "service/feed.h"
+#include "util/host.h"
+#include "util/util.h"
+
+/* A replay passes over the time in which nothing was recorded. */
+#define LONGEST_PAUSE_NS NSEC_PER_SEC
+
+struct pacer {
+	struct record_sink sink;
+	struct feed *feed;
+	uint64_t recorded; /* the latest clock record's time */
+	uint64_t due;	   /* when that was to be played */
+	bool in_part;
+};
+
+static void tell_of_refusal(const struct feed *feed, struct ptwho_refusal *told)
+{
+	const struct ptwho_refusal *refusal = &device_status(live_device(feed->live))->refusal;
+
+	if (refusal->reason && (refusal->reason != told->reason || refusal->cpu != told->cpu)) {
+		*told = *refusal;
+		feed->refused(refusal);
+	}
+}
+
+/* Returns false once the module has stopped the trace. */
+static bool await_trace(const struct live *live)
+{
+	struct pollfd device = { .fd = live_fd(live), .events = POLLIN };
+
+	return poll(&device, 1, LIVE_PERIOD_MS) <= 0 || !(device.revents & (POLLHUP | POLLERR));
+}
+
+static int drain_host(struct feed *feed)
+{
+	struct record_sink *sink = collector_sink(feed->collector);
+	struct ptwho_refusal told = {};
+
+	do {
+		int err = live_drain(feed->live, sink) ?: collector_publish(feed->collector);
+
+		if (!err && collector_wants_cut(feed->collector))
+			err = live_cut(feed->live, sink);
+		if (err)
+			return err;
+		tell_of_refusal(feed, &told);
+		feed->rounds++;
+	} while (!feed->stopping && await_trace(feed->live));
+	return live_finish(feed->live, sink);
+}
+
+static int keep_pace(struct pacer *pacer, uint64_t time)
+{
+	struct feed *feed = pacer->feed;
+	uint64_t now = host_now();
+	int err;
+
+	if (time <= pacer->recorded)
+		return 0;
+	if (pacer->recorded)
+		pacer->due += min_u64((time - pacer->recorded) / feed->speed, LONGEST_PAUSE_NS);
+	pacer->recorded = time;
+	if (pacer->due < now + LIVE_PERIOD_MS * NSEC_PER_MSEC)
+		return 0;
+	err = collector_publish(feed->collector);
+	usleep((pacer->due - now) / NSEC_PER_USEC);
+	return err;
+}
+
+static int put_in_time(struct record_sink *sink, const struct ptwho_record *record,
+		       const void *payload)
+{
+	struct pacer *pacer = container_of(sink, struct pacer, sink);
+	struct feed *feed = pacer->feed;
+	int err = record_put(collector_sink(feed->collector), record, payload);
+
+	pacer->in_part = record->type != PTWHO_RECORD_END;
+	if (record->type == PTWHO_RECORD_HOST)
+		pacer->recorded = min_u64(pacer->recorded, record->time + LONGEST_PAUSE_NS);
+	if (err || record->type != PTWHO_RECORD_CLOCK)
+		return err;
+	feed->rounds++;
+	if (feed->stopping)
+		return SINK_HAS_ENOUGH;
+	return feed->speed ? keep_pace(pacer, record->time) : 0;
+}
+
+/* Not through a splice, which would take from each part what lets it stand alone. */
+static int replay(struct feed *feed)
+{
+	struct pacer pacer = { { put_in_time }, feed, .due = host_now() };
+	struct ptwho_record end = { .type = PTWHO_RECORD_END, .cpu = PTWHO_NO_CPU };
+	struct window input = { .fd = feed->replay_fd };
+	int err = capture_read(&input, &pacer.sink, &feed->replayed);
+
+	window_done(&input);
+	if (err && err != SINK_HAS_ENOUGH)
+		return err;
+	feed->replayed.ended |= err == SINK_HAS_ENOUGH;
+	return pacer.in_part ? record_put(collector_sink(feed->collector), &end, NULL) : 0;
+}
+
+static void *run(void *argument)
+{
+	struct feed *feed = argument;
+
+	pthread_setname_np(pthread_self(), "ptwho-drain");
+	feed->error = feed->live ? drain_host(feed) : replay(feed);
+	eventfd_write(feed->ended_fd, 1);
+	return NULL;
+}
+
+int feed_start(struct feed *feed)
+{
+	int err;
+
+	feed->stopping = false;
+	feed->ended_fd = eventfd(0, EFD_CLOEXEC);
+	if (feed->ended_fd < 0)
+		return -errno;
+	err = pthread_create(&feed->thread, NULL, run, feed);
+	if (err) {
+		close(feed->ended_fd);
+		feed->ended_fd = -1;
+	}
+	return -err;
+}
+
+int feed_stop(struct feed *feed)
+{
+	feed->stopping = true;
+	pthread_join(feed->thread, NULL);
+	close(feed->ended_fd);
+	feed->ended_fd = -1;
+	return feed->error;
+}

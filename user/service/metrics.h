@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: MIT */
+/* Sums views into counters, and prints those in Prometheus's text format. See docs/metrics.md. */
+#ifndef SERVICE_METRICS_H
+#define SERVICE_METRICS_H
+
+#include <stdio.h>
+
+#include "service/archive.h"
+#include "service/ledger.h"
+#include "stats/view.h"
+
+/* What the collector says of itself. */
+struct health {
+	struct stage_figures stages[STAGES]; /* .dropped includes the archive's */
+	struct archive_figures archive;
+	uint64_t trace_bytes;
+};
+
+struct metrics {
+	size_t most_vms, most_processes;
+	struct ptwho_host host;
+	struct view_sums sums;
+	struct view_cpu cpus; /* all in one */
+	struct ledger vms, processes;
+};
+
+/* Then set the limits. */
+void metrics_init(struct metrics *metrics);
+void metrics_done(struct metrics *metrics);
+
+/* These return 0 or -ENOMEM. */
+int metrics_add(struct metrics *metrics, const struct view *view);
+int metrics_print(struct metrics *metrics, const struct health *health, FILE *to);
+
+#endif /* SERVICE_METRICS_H */

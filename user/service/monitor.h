@@ -1,0 +1,38 @@
+/* SPDX-License-Identifier: MIT */
+/* The analysis stage: batches into views, and those into the metrics and to each watcher. */
+#ifndef SERVICE_MONITOR_H
+#define SERVICE_MONITOR_H
+
+#include "service/metrics.h"
+
+/* A watcher that has stopped asking loses its interval once that has this many rows. */
+#define WATCHER_MOST_ROWS 65536
+
+/* Start from all zeros. */
+struct watcher {
+	struct view view;
+	struct watcher *next;
+	bool watching;
+};
+
+struct monitor;
+
+int monitor_new(const struct metrics_config *config, struct monitor **ret);
+/* Accepts NULL. */
+void monitor_free(struct monitor *monitor);
+
+/* For its stage. */
+stage_worker monitor_work;
+void monitor_finish(void *monitor);
+
+/* The rest are for any thread that can wait for the analysis of one batch. */
+void monitor_configure(struct monitor *monitor, const struct metrics_config *config);
+
+/* As client_view(). */
+int monitor_view(struct monitor *monitor, struct watcher *watcher, struct view *ret);
+void monitor_unwatch(struct monitor *monitor, struct watcher *watcher);
+
+/* @to should be in memory. */
+int monitor_print_metrics(struct monitor *monitor, const struct health *health, FILE *to);
+
+#endif /* SERVICE_MONITOR_H */

@@ -1,0 +1,242 @@
+// SPDX-License-Identifier: MIT
+/* Makes views from the listeners that `report` uses, so that the two cannot disagree. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "attrib/vcpu_states.h"
+#include "attrib/vm_exits.h"
+#include "stats/losses.h"
+#include "stats/totals.h"
+#include "stats/view.h"
+#include "util/array.h"
+#include "util/util.h"
+
+struct vcpu_key {
+	uint64_t vm_id;
+	int64_t vcpu;
+};
+
+struct viewer {
+	struct analysis *analysis;
+	struct totals cpus, vcpus, processes;
+	struct losses losses;
+	struct vcpu_states states;
+	struct vm_exits exits;
+	struct map interruptions; /* each vCPU's exits and steal, as a struct view_row */
+	uint64_t taken_until;	  /* 0 before the first span */
+};
+
+static struct view_row *get_interruptions(struct viewer *viewer, const struct identity *who)
+{
+	struct vcpu_key key = { who->vm_id, who->vcpu };
+	struct view_row *row = map_get(&viewer->interruptions, &key);
+
+	if (row && !row->who.where) {
+		*row = (struct view_row){ NOBODY, VIEW_VCPU };
+		row->who.where = WHERE_GUEST;
+		row->who.vm_id = who->vm_id;
+		row->who.vm_pid = who->vm_pid;
+		row->who.vcpu = who->vcpu;
+		memcpy(row->who.vm, who->vm, sizeof(row->who.vm));
+	}
+	return row;
+}
+
+static int add_steal(struct vcpu_states *states, const struct vcpu_interval *interval)
+{
+	struct view_row *row;
+
+	if (interval->state != PTWHO_RUN_READY)
+		return 0;
+	row = get_interruptions(container_of(states, struct viewer, states), interval->vcpu);
+	if (!row)
+		return -ENOMEM;
+	row->steal += interval->end - interval->start;
+	return 0;
+}
+
+static int add_exit(struct vm_exits *exits, const struct vm_exit *exit)
+{
+	struct view_row *row =
+		get_interruptions(container_of(exits, struct viewer, exits), exit->who);
+
+	if (!row)
+		return -ENOMEM;
+	row->exits += 1 + (uint64_t)exit->dropped;
+	return 0;
+}
+
+static int compare_cpus(const void *left, const void *right)
+{
+	const struct view_cpu *a = left, *b = right;
+
+	return a->cpu < b->cpu ? -1 : a->cpu > b->cpu;
+}
+
+static int take_cpus(const struct totals *totals, struct view *view)
+{
+	const struct row *row;
+
+	view->cpus = calloc(map_count(&totals->rows) + 1, sizeof(*view->cpus));
+	if (!view->cpus)
+		return -ENOMEM;
+	map_for_each(&totals->rows, row) {
+		view->cpus[view->cpu_count++] = (struct view_cpu){
+			row->guest_time,   row->host_time, row->idle_time,
+			row->unattributed, row->switches,  row->cpu,
+		};
+	}
+	qsort(view->cpus, view->cpu_count, sizeof(*view->cpus), compare_cpus);
+	return 0;
+}
+
+static int append(struct view *view, const struct view_row *row)
+{
+	if (array_reserve(&view->rows, &view->row_capacity, view->row_count + 1))
+		return -ENOMEM;
+	view->rows[view->row_count++] = *row;
+	return 0;
+}
+
+static int take_rows(const struct totals *totals, enum view_kind kind, struct view *view)
+{
+	const struct row *row;
+	int err = 0;
+
+	map_for_each(&totals->rows, row) {
+		struct view_row taken = { row->who, kind, row->time, row->switches,
+					  row->host_time };
+
+		if (row->who.where == WHERE_HOST && kind != VIEW_GUEST_PROCESS)
+			continue;
+		if (row->who.where == WHERE_HOST)
+			taken.kind = VIEW_HOST_PROCESS;
+		if (!err && (row->time || row->switches || row->host_time))
+			err = append(view, &taken);
+	}
+	return err;
+}
+
+static int take_interruptions(struct viewer *viewer, struct view *view)
+{
+	const struct view_row *vcpu;
+	int err = vcpu_states_cut(&viewer->states);
+
+	map_for_each(&viewer->interruptions, vcpu)
+		err = err ?: append(view, vcpu);
+	map_clear(&viewer->interruptions);
+	return err;
+}
+
+/* Each vCPU's row again, for fold_rows() to sum: that spares a listener a look-up for each span. */
+static int add_vm_rows(struct view *view)
+{
+	int err = 0;
+
+	for (size_t i = 0, count = view->row_count; i < count && !err; i++) {
+		struct view_row vm = view->rows[i];
+
+		if (vm.kind != VIEW_VCPU)
+			continue;
+		vm.kind = VIEW_VM;
+		vm.who.vcpu = NO_ID;
+		vm.who.vmcs = vm.who.vm_id ? NO_ADDRESS : vm.who.vmcs;
+		err = append(view, &vm);
+	}
+	return err;
+}
+
+static int compare_rows(const void *left, const void *right)
+{
+	return view_row_compare(left, right);
+}
+
+/* Sorts the rows, and joins those of one identity. */
+static void fold_rows(struct view *view)
+{
+	size_t count = 0;
+
+	if (view->row_count)
+		qsort(view->rows, view->row_count, sizeof(*view->rows), compare_rows);
+	for (size_t i = 0; i < view->row_count; i++) {
+		if (count && !view_row_compare(&view->rows[count - 1], &view->rows[i]))
+			view_row_add(&view->rows[count - 1], &view->rows[i]);
+		else
+			view->rows[count++] = view->rows[i];
+	}
+	view->row_count = count;
+}
+
+static void take_sums(struct viewer *viewer, struct view_sums *sums)
+{
+	struct losses *losses = &viewer->losses;
+
+	sums->start = viewer->taken_until ?: losses->start;
+	sums->end = viewer->taken_until = max_u64(sums->start, losses->end);
+	sums->total = losses->total;
+	sums->bytes = losses->bytes;
+	for (int cause = 0; cause < PTWHO_GAP_CAUSES; cause++)
+		sums->lost[cause] = losses->by_cause[cause].time;
+	*losses = (struct losses){ .listener = losses->listener };
+}
+
+int viewer_take(struct viewer *viewer, struct view *ret)
+{
+	struct view view = { .host = *analysis_host(viewer->analysis) };
+	int err = analysis_cut(viewer->analysis) ?: take_cpus(&viewer->cpus, &view);
+
+	err = err ?: take_rows(&viewer->vcpus, VIEW_VCPU, &view);
+	err = err ?: take_rows(&viewer->processes, VIEW_GUEST_PROCESS, &view);
+	err = err ?: take_interruptions(viewer, &view) ?: add_vm_rows(&view);
+	if (err) {
+		view_done(&view);
+		return err;
+	}
+	fold_rows(&view);
+	take_sums(viewer, &view.sums);
+	totals_restart(&viewer->cpus);
+	totals_restart(&viewer->vcpus);
+	totals_restart(&viewer->processes);
+	*ret = view;
+	return 0;
+}
+
+static void add_totals(struct viewer *viewer, struct totals *totals, enum grouping by)
+{
+	totals_init(totals, by);
+	analysis_listen(viewer->analysis, &totals->listener);
+}
+
+int viewer_new(struct analysis *analysis, struct viewer **ret)
+{
+	struct viewer *viewer = calloc(1, sizeof(*viewer));
+
+	if (!viewer)
+		return -ENOMEM;
+	viewer->analysis = analysis;
+	add_totals(viewer, &viewer->cpus, BY_CPU);
+	add_totals(viewer, &viewer->vcpus, BY_VCPU);
+	add_totals(viewer, &viewer->processes, BY_PROCESS);
+	losses_init(&viewer->losses);
+	analysis_listen(analysis, &viewer->losses.listener);
+	vcpu_states_init(&viewer->states, analysis);
+	viewer->states.interval = add_steal;
+	vm_exits_init(&viewer->exits, analysis);
+	viewer->exits.exit = add_exit;
+	viewer->interruptions = MAP_OF(struct vcpu_key, struct view_row);
+	*ret = viewer;
+	return 0;
+}
+
+void viewer_free(struct viewer *viewer)
+{
+	if (!viewer)
+		return;
+	totals_done(&viewer->cpus);
+	totals_done(&viewer->vcpus);
+	totals_done(&viewer->processes);
+	vcpu_states_done(&viewer->states);
+	vm_exits_done(&viewer->exits);
+	map_clear(&viewer->interruptions);
+	free(viewer);
+}

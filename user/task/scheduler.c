@@ -1,0 +1,391 @@
+// SPDX-License-Identifier: MIT
+#include "task/scheduler.h"
+
+#include <errno.h>
+
+#include "util/text.h"
+
+#define IDLE_TID 0
+
+struct thread {
+	struct ptwho_thread latest; /* .born is 0 while only its ids are known */
+	struct ptwho_attributes attributes;
+	struct task *task; /* NULL until it does something that is followed */
+};
+
+struct cpu {
+	struct executor executor;
+	int32_t tid; /* that runs, or NO_ID */
+	bool traced, followed;
+};
+
+static void *need(struct scheduler *scheduler, void *pointer)
+{
+	if (!pointer && !scheduler->tracker->error)
+		scheduler->tracker->error = -ENOMEM;
+	return pointer;
+}
+
+static bool has_all_hooks(const struct scheduler *scheduler)
+{
+	return analysis_host(scheduler->analysis)->flags & PTWHO_HOST_TASKS;
+}
+
+static struct cpu *get_cpu(struct scheduler *scheduler, uint32_t number)
+{
+	struct cpu *cpu;
+
+	if (number >= PTWHO_MAX_CPUS)
+		return NULL;
+	cpu = need(scheduler, map_get(&scheduler->cpus, &number));
+	if (cpu && !cpu->executor.public.serial) {
+		executor_init(scheduler->tracker, &cpu->executor, PTWHO_SOURCE_SCHEDULER, number,
+			      &NOBODY);
+		cpu->tid = NO_ID;
+	}
+	return cpu;
+}
+
+static void end_thread(struct scheduler *scheduler, struct thread *thread, uint32_t flags)
+{
+	if (!thread)
+		return;
+	if (thread->task)
+		task_end(scheduler->tracker, thread->task, flags);
+	map_remove(&scheduler->threads, thread);
+}
+
+static struct thread *find_thread(const struct scheduler *scheduler, int32_t tid)
+{
+	return map_find(&scheduler->threads, &tid);
+}
+
+/* @born is 0 if it is not known. Another one means that the id has been reused. */
+static struct thread *get_thread(struct scheduler *scheduler, int32_t pid, int32_t tid,
+				 uint64_t born)
+{
+	struct thread *thread = find_thread(scheduler, tid);
+
+	if (thread && born && thread->latest.born && thread->latest.born != born) {
+		end_thread(scheduler, thread, INFERRED);
+		thread = NULL;
+	}
+	if (thread || tid <= IDLE_TID)
+		return thread;
+	thread = need(scheduler, map_get(&scheduler->threads, &tid));
+	if (thread) {
+		thread->latest = (struct ptwho_thread){ .pid = pid, .tid = tid, .born = born };
+		thread->attributes.priority =
+			has_all_hooks(scheduler) ? PTWHO_DEFAULT_PRIORITY : PTWHO_NO_PRIORITY;
+	}
+	return thread;
+}
+
+static void describe(struct scheduler *scheduler, struct thread *thread)
+{
+	struct task *task = thread ? thread->task : NULL;
+	struct identity who;
+
+	if (!task)
+		return;
+	analysis_identify(scheduler->analysis, &thread->latest, &who);
+	/* A vCPU's thread outlives its VM, and is still best known by it. */
+	if (who.vm_id || !task->who.vm_id)
+		task_identify(task, &who);
+	task_set_name(scheduler->tracker, task, who.comm);
+	task_set_priority(scheduler->tracker, task, thread->attributes.priority);
+}
+
+static struct thread *note_thread(struct scheduler *scheduler, const struct ptwho_thread *news)
+{
+	struct thread *thread = get_thread(scheduler, news->pid, news->tid, news->born);
+	bool changed;
+
+	if (!thread)
+		return NULL;
+	changed = strncmp(thread->latest.comm, news->comm, sizeof(news->comm)) != 0 ||
+		  (news->space.root && thread->latest.space.root != news->space.root);
+	thread->latest = *news;
+	if (changed)
+		describe(scheduler, thread);
+	return thread;
+}
+
+static struct task *task_of(struct scheduler *scheduler, struct thread *thread, uint32_t flags)
+{
+	if (!thread || thread->task)
+		return thread ? thread->task : NULL;
+	thread->task =
+		task_alloc(scheduler->tracker, PTWHO_SOURCE_SCHEDULER, thread->latest.tid, &NOBODY);
+	describe(scheduler, thread);
+	if (thread->task)
+		task_new(scheduler->tracker, thread->task, flags);
+	return thread->task;
+}
+
+static void begin_run(struct scheduler *scheduler, struct cpu *cpu, uint32_t flags)
+{
+	struct task *task = task_of(scheduler, find_thread(scheduler, cpu->tid), INFERRED);
+
+	if (!task)
+		return;
+	if (cpu->executor.public.state == PTWHO_EXECUTOR_IDLE)
+		executor_poll_start(scheduler->tracker, &cpu->executor, flags);
+	task_exec_begin(scheduler->tracker, &cpu->executor, task, flags);
+}
+
+static void end_run(struct scheduler *scheduler, struct cpu *cpu, int32_t tid, uint32_t leave)
+{
+	struct tracker *tracker = scheduler->tracker;
+	struct task *task = cpu->executor.task;
+
+	if (!task || (int32_t)task->public.id != tid) {
+		task_exec_end(tracker, &cpu->executor, INFERRED);
+		return;
+	}
+	if (leave == PTWHO_LEAVE_DEAD)
+		end_thread(scheduler, find_thread(scheduler, tid), 0);
+	else if (leave == PTWHO_LEAVE_PREEMPTED && task->public.state == PTWHO_TASK_RUNNING)
+		task_ready(tracker, task);
+	task_exec_end(tracker, &cpu->executor, 0);
+}
+
+static void take_switch(struct scheduler *scheduler, const struct ptwho_record *record,
+			const struct ptwho_switch *change)
+{
+	struct cpu *cpu = get_cpu(scheduler, record->cpu);
+	struct thread *next;
+
+	if (!cpu)
+		return;
+	if (cpu->followed)
+		end_run(scheduler, cpu, record->tid, change->leave);
+	if (change->leave == PTWHO_LEAVE_DEAD)
+		end_thread(scheduler, find_thread(scheduler, record->tid), 0);
+	next = note_thread(scheduler, &change->next);
+	cpu->tid = change->next.tid;
+	if (!cpu->followed) {
+		if (next && next->task)
+			task_lose_track(next->task);
+		return;
+	}
+	if (cpu->tid != IDLE_TID) {
+		begin_run(scheduler, cpu, 0);
+		return;
+	}
+	executor_drained(scheduler->tracker, &cpu->executor, 0);
+	if (!has_all_hooks(scheduler))
+		executor_sleeps(scheduler->tracker, &cpu->executor, INFERRED);
+}
+
+static bool is_followed(const struct scheduler *scheduler, uint32_t number)
+{
+	const struct cpu *cpu = map_find(&scheduler->cpus, &number);
+
+	return cpu && cpu->followed;
+}
+
+static void take_wake(struct scheduler *scheduler, const struct ptwho_wake *wake)
+{
+	struct tracker *tracker = scheduler->tracker;
+	struct thread *thread;
+	struct task *task;
+
+	if (!is_followed(scheduler, wake->cpu))
+		return;
+	thread = get_thread(scheduler, wake->pid, wake->tid, 0);
+	task = task_of(scheduler, thread, INFERRED);
+	/* A thread that is woken before it has left its CPU simply runs on. */
+	if (!task || task->executor)
+		return;
+	if (task->public.state == PTWHO_TASK_WAITING) {
+		/* It must have run meanwhile, where or when we did not follow. */
+		task->since = tracker->now;
+		task->losses = tracker->losses[PTWHO_SOURCE_SCHEDULER];
+	}
+	if (thread->attributes.policy == PTWHO_POLICY_DEADLINE) {
+		task->public.deadline = 0;
+		task_set_deadline(tracker, task, tracker->now + thread->attributes.deadline);
+	}
+	task_ready(tracker, task);
+}
+
+static void take_attributes(struct scheduler *scheduler, const struct ptwho_attributes *attributes)
+{
+	struct thread *thread =
+		get_thread(scheduler, attributes->pid, attributes->tid, attributes->born);
+
+	if (!thread)
+		return;
+	thread->attributes = *attributes;
+	if (thread->task)
+		task_set_priority(scheduler->tracker, thread->task, attributes->priority);
+}
+
+static void resume(struct scheduler *scheduler, struct cpu *cpu)
+{
+	if (cpu->followed && !cpu->executor.task) {
+		tracker_move(scheduler->tracker, 0, cpu->executor.public.id, 0);
+		begin_run(scheduler, cpu, INFERRED);
+	}
+}
+
+static void take_running(struct scheduler *scheduler, uint32_t number, int32_t tid)
+{
+	struct cpu *cpu = get_cpu(scheduler, number);
+
+	if (!cpu || cpu->tid == tid)
+		return;
+	executor_cut(scheduler->tracker, &cpu->executor);
+	cpu->tid = tid;
+	resume(scheduler, cpu);
+}
+
+/* A thread that is not the leader goes on under the leader's id, as a new task. */
+static void take_exec(struct scheduler *scheduler, uint32_t cpu, const struct ptwho_exec *exec)
+{
+	bool takes_over = exec->old_tid && exec->old_tid != exec->thread.tid;
+
+	if (takes_over) {
+		end_thread(scheduler, find_thread(scheduler, exec->old_tid), 0);
+		end_thread(scheduler, find_thread(scheduler, exec->thread.tid), 0);
+		take_running(scheduler, cpu, NO_ID);
+	}
+	note_thread(scheduler, &exec->thread);
+	if (takes_over)
+		take_running(scheduler, cpu, exec->thread.tid);
+}
+
+/* Where there are switches, a thread ends at its last one: it may sleep again until then. */
+static void take_exit(struct scheduler *scheduler, uint32_t number, int32_t tid)
+{
+	const struct cpu *cpu = map_find(&scheduler->cpus, &number);
+
+	if (!cpu || cpu->tid != tid)
+		end_thread(scheduler, find_thread(scheduler, tid), 0);
+}
+
+void scheduler_put(struct scheduler *scheduler, const struct ptwho_record *record,
+		   const void *payload)
+{
+	union {
+		struct ptwho_thread thread;
+		struct ptwho_switch change;
+		struct ptwho_exec exec;
+		struct ptwho_wake wake;
+		struct ptwho_attributes attributes;
+		struct ptwho_vcpu vcpu;
+	} as;
+	struct thread *thread;
+
+	if (record->version)
+		return;
+	record_read(&as, sizeof(as), record, payload);
+	switch (record->type) {
+	case PTWHO_RECORD_SWITCH:
+		take_switch(scheduler, record, &as.change);
+		break;
+	case PTWHO_RECORD_WAKE:
+		take_wake(scheduler, &as.wake);
+		break;
+	case PTWHO_RECORD_CPU_IDLE:
+		if (is_followed(scheduler, record->cpu))
+			executor_sleeps(scheduler->tracker,
+					&get_cpu(scheduler, record->cpu)->executor, 0);
+		break;
+	case PTWHO_RECORD_ATTRIBUTES:
+		take_attributes(scheduler, &as.attributes);
+		break;
+	case PTWHO_RECORD_THREAD:
+		note_thread(scheduler, &as.thread);
+		if (as.thread.flags & PTWHO_THREAD_RUNNING)
+			take_running(scheduler, record->cpu, as.thread.tid);
+		break;
+	case PTWHO_RECORD_FORK:
+		thread = note_thread(scheduler, &as.thread);
+		if (scheduler->followed)
+			task_of(scheduler, thread, 0);
+		break;
+	case PTWHO_RECORD_RENAME:
+		note_thread(scheduler, &as.thread);
+		break;
+	case PTWHO_RECORD_EXEC:
+		take_exec(scheduler, record->cpu, &as.exec);
+		break;
+	case PTWHO_RECORD_EXIT:
+		take_exit(scheduler, record->cpu, as.thread.tid);
+		break;
+	case PTWHO_RECORD_VCPU:
+		describe(scheduler, find_thread(scheduler, as.vcpu.tid));
+		break;
+	default:
+		break;
+	}
+}
+
+static void review(struct scheduler *scheduler, struct cpu *cpu)
+{
+	bool followed = cpu->traced && scheduler->open;
+
+	if (followed == cpu->followed)
+		return;
+	cpu->followed = followed;
+	if (followed && !scheduler->followed)
+		tracker_doubt(scheduler->tracker, PTWHO_SOURCE_SCHEDULER);
+	scheduler->followed += followed ? 1 : -1;
+	if (followed)
+		resume(scheduler, cpu);
+	else
+		executor_cut(scheduler->tracker, &cpu->executor);
+}
+
+void scheduler_set_traced(struct scheduler *scheduler, uint32_t number, bool traced)
+{
+	struct cpu *cpu = get_cpu(scheduler, number);
+
+	if (!cpu)
+		return;
+	cpu->traced = traced;
+	review(scheduler, cpu);
+}
+
+void scheduler_set_open(struct scheduler *scheduler, bool open)
+{
+	struct cpu *cpu;
+
+	scheduler->open = open;
+	map_for_each(&scheduler->cpus, cpu)
+		review(scheduler, cpu);
+}
+
+void scheduler_forget_running(struct scheduler *scheduler)
+{
+	struct cpu *cpu;
+
+	map_for_each(&scheduler->cpus, cpu)
+		cpu->tid = NO_ID;
+}
+
+void scheduler_init(struct scheduler *scheduler, struct tracker *tracker,
+		    const struct analysis *analysis)
+{
+	*scheduler = (struct scheduler){
+		.tracker = tracker,
+		.analysis = analysis,
+		.threads = MAP_OF(int32_t, struct thread),
+		.cpus = MAP_OF(uint32_t, struct cpu),
+	};
+}
+
+void scheduler_done(struct scheduler *scheduler)
+{
+	struct thread *thread;
+	struct cpu *cpu;
+
+	map_for_each(&scheduler->cpus, cpu)
+		executor_cut(scheduler->tracker, &cpu->executor);
+	map_for_each(&scheduler->threads, thread)
+		end_thread(scheduler, thread, INFERRED);
+	map_clear(&scheduler->cpus);
+	scheduler->followed = 0;
+}

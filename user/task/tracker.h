@@ -1,0 +1,95 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The state machines of tasks and executors. A source tells it what was recorded, in any order and
+ * with any part missing, and it calls the hooks in a sequence that is always well formed.
+ */
+#ifndef TASK_TRACKER_H
+#define TASK_TRACKER_H
+
+#include <ptwho/task.h>
+
+#include "attrib/selection.h"
+
+struct task {
+	struct ptwho_task public;
+	struct identity who;
+	struct ptwho_thread_context context;
+	struct executor *executor; /* while it runs */
+	uint64_t since;		   /* when its wait or its run began, or PTWHO_UNKNOWN */
+	uint64_t losses;	   /* the tracker's count when it was last heard of */
+	bool created;		   /* until then, its name and its wake are only noted */
+	bool told;		   /* the hooks know of it */
+	bool woken;		   /* during this run, or before it was created */
+	bool deadline_is_next;	   /* it was set during this run, so it is for the next */
+};
+
+struct executor {
+	struct ptwho_executor public;
+	struct identity who;
+	struct ptwho_thread_context context;
+	struct task *task;
+	uint32_t cpu; /* where it was last heard of */
+	bool told;
+};
+
+/* Start from zeros, with .hooks and .selection set. */
+struct tracker {
+	ptwho_task_hook *hooks[PTWHO_HOOKS];
+	void *user;
+	const struct selection *selection;
+
+	/* The moment that the calls below speak of. */
+	uint64_t now;
+	uint32_t cpu;
+	uint32_t flags;
+
+	uint64_t serial;
+	uint64_t losses[PTWHO_SOURCES];
+	int error; /* the first one. After it, no hook is called */
+};
+
+#define INFERRED PTWHO_TASK_INFERRED
+
+void tracker_move(struct tracker *tracker, uint64_t time, uint32_t cpu, uint32_t flags);
+
+/* Some of a source's news is missing, so no wait or deadline from before now can be trusted. */
+static inline void tracker_doubt(struct tracker *tracker, enum ptwho_task_source source)
+{
+	tracker->losses[source]++;
+}
+
+/* NULL, with the tracker's error set, if memory ran out. task_end() frees it. */
+struct task *task_alloc(struct tracker *tracker, enum ptwho_task_source source, uint32_t id,
+			const struct identity *who);
+void task_identify(struct task *task, const struct identity *who);
+
+/* It runs where it is not followed, so its wait and its deadline end unseen. */
+static inline void task_lose_track(struct task *task)
+{
+	task->since = PTWHO_UNKNOWN;
+	task->public.deadline = 0;
+}
+
+void executor_init(struct tracker *tracker, struct executor *executor,
+		   enum ptwho_task_source source, uint32_t id, const struct identity *who);
+
+/* @flags is 0 or INFERRED. */
+void executor_poll_start(struct tracker *tracker, struct executor *executor, uint32_t flags);
+void executor_drained(struct tracker *tracker, struct executor *executor, uint32_t flags);
+void executor_sleeps(struct tracker *tracker, struct executor *executor, uint32_t flags);
+/* It can be followed no further: ends its run, which has lasted at least until now. */
+void executor_cut(struct tracker *tracker, struct executor *executor);
+
+void task_new(struct tracker *tracker, struct task *task, uint32_t flags);
+/* The caller must forget the task. If it runs, its executor keeps it until the run ends. */
+void task_end(struct tracker *tracker, struct task *task, uint32_t flags);
+void task_ready(struct tracker *tracker, struct task *task);
+void task_exec_begin(struct tracker *tracker, struct executor *executor, struct task *task,
+		     uint32_t flags);
+/* Of the executor's task, if it has one. With INFERRED, the run's length is not known. */
+void task_exec_end(struct tracker *tracker, struct executor *executor, uint32_t flags);
+void task_set_name(struct tracker *tracker, struct task *task, const char *name);
+void task_set_priority(struct tracker *tracker, struct task *task, int32_t priority);
+void task_set_deadline(struct tracker *tracker, struct task *task, uint64_t deadline);
+
+#endif /* TASK_TRACKER_H */
