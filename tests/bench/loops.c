@@ -36,16 +36,16 @@ static uint64_t libipt_loop(uint8_t *bytes, size_t size)
 
 static uint64_t scan_with(enum scan_engine engine, const uint8_t *bytes, size_t size)
 {
-	struct mark marks[512], tail;
+	struct token tokens[512], tail;
 	struct scanner scanner;
 	uint64_t found = 0;
 	size_t used;
 
 	scanner_init(&scanner, engine, 0);
 	for (size_t at = 0; at < size; at += used)
-		found += scanner_feed(&scanner, bytes + at, size - at, marks, ARRAY_SIZE(marks),
+		found += scanner_feed(&scanner, bytes + at, size - at, tokens, ARRAY_SIZE(tokens),
 				      &used);
-	return found + scanner_finish(&scanner, marks, &tail);
+	return found + scanner_finish(&scanner, tokens, &tail);
 }
 
 static uint64_t scan_loop(uint8_t *bytes, size_t size)

@@ -29,19 +29,19 @@ static size_t next_size(struct input *input)
 			     input->size;
 }
 
-static void mix_marks(uint64_t *digest, const struct mark *mark, size_t count)
+static void mix_tokens(uint64_t *digest, const struct token *token, size_t count)
 {
-	for (; count; count--, mark++) {
-		mix(digest, mark->offset << 16 | mark->kind << 8 | mark->detail);
-		mix(digest, mark->value);
-		mix(digest, mark->cycles);
-		mix(digest, mark->mtcs ? mark->mtc_cycles + mark->mtcs : 0);
+	for (; count; count--, token++) {
+		mix(digest, token->offset << 16 | token->kind << 8 | token->detail);
+		mix(digest, token->value);
+		mix(digest, token->cycles);
+		mix(digest, token->mtcs ? token->mtc_cycles + token->mtcs : 0);
 	}
 }
 
 static uint64_t scan(struct input input, enum scan_engine engine)
 {
-	struct mark marks[3 * SCAN_MIN_MARKS], tail;
+	struct token tokens[3 * SCAN_MIN_TOKENS], tail;
 	struct scanner scanner;
 	uint64_t digest = 0;
 
@@ -50,13 +50,13 @@ static uint64_t scan(struct input input, enum scan_engine engine)
 		size_t size = next_size(&input), used;
 		uint8_t *piece = fuzz_copy(input.bytes, size);
 
-		mix_marks(&digest, marks,
-			  scanner_feed(&scanner, piece, size, marks, ARRAY_SIZE(marks), &used));
+		mix_tokens(&digest, tokens,
+			   scanner_feed(&scanner, piece, size, tokens, ARRAY_SIZE(tokens), &used));
 		free(piece);
 		input.bytes += used;
 		input.size -= used;
 	}
-	mix_marks(&digest, marks, scanner_finish(&scanner, marks, &tail));
+	mix_tokens(&digest, tokens, scanner_finish(&scanner, tokens, &tail));
 	mix(&digest, tail.cycles + tail.mtcs);
 	return digest;
 }

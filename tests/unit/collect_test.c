@@ -78,47 +78,47 @@ static void or_of_its_size_unless_that_is_mostly_restating(void **state)
 	assert_true(collector_wants_cut(*state));
 }
 
-static void run_for(struct ledger *ledger, const char *vm, uint64_t time, uint64_t now)
+static void run_for(struct counters *counters, const char *vm, uint64_t time, uint64_t now)
 {
-	const uint64_t amounts[LEDGER_COUNTERS] = { [LEDGER_TIME] = time };
+	const uint64_t amounts[COUNTERS_COUNTERS] = { [COUNTERS_TIME] = time };
 
-	assert_int_equal(ledger_add(ledger, vm, "", amounts, now), 0);
+	assert_int_equal(counters_add(counters, vm, "", amounts, now), 0);
 }
 
 /* -1 if it has no series. */
-static int64_t shown(const struct ledger *ledger, struct ledger_key key)
+static int64_t shown(const struct counters *counters, struct counters_key key)
 {
-	const struct ledger_entry *entry = map_find(&ledger->entries, &key);
+	const struct counters_entry *entry = map_find(&counters->entries, &key);
 
-	return entry ? (int64_t)entry->counters[LEDGER_TIME] : -1;
+	return entry ? (int64_t)entry->counters[COUNTERS_TIME] : -1;
 }
 
-#define SHOWN(vm) shown(&ledger, (struct ledger_key){ vm })
+#define SHOWN(vm) shown(&counters, (struct counters_key){ vm })
 
 static void only_a_much_busier_name_takes_a_place(void **state)
 {
-	struct ledger ledger;
+	struct counters counters;
 
-	ledger_init(&ledger, false);
+	counters_init(&counters, false);
 	for (int period = 0; period < 50; period++) {
-		run_for(&ledger, "old", 1000, 0);
-		run_for(&ledger, "rival", period < 25 ? 0 : 4000, 0);
-		assert_int_equal(ledger_settle(&ledger, 1, 0), 0);
+		run_for(&counters, "old", 1000, 0);
+		run_for(&counters, "rival", period < 25 ? 0 : 4000, 0);
+		assert_int_equal(counters_settle(&counters, 1, 0), 0);
 	}
 	assert_int_equal(SHOWN("old"), 50000);
 	assert_int_equal(SHOWN("rival"), -1);
-	assert_int_equal(SHOWN(LEDGER_OTHERS), 100000);
+	assert_int_equal(SHOWN(COUNTERS_OTHERS), 100000);
 
-	run_for(&ledger, "old", 1000, 0);
-	run_for(&ledger, "rival", 9000, 0);
-	assert_int_equal(ledger_settle(&ledger, 1, 0), 0);
+	run_for(&counters, "old", 1000, 0);
+	run_for(&counters, "rival", 9000, 0);
+	assert_int_equal(counters_settle(&counters, 1, 0), 0);
 	assert_int_equal(SHOWN("old"), -1);
 	assert_int_equal(SHOWN("rival"), 9000);
-	assert_int_equal(SHOWN(LEDGER_OTHERS), 101000);
+	assert_int_equal(SHOWN(COUNTERS_OTHERS), 101000);
 
-	assert_int_equal(ledger_settle(&ledger, 1, 3600 * NSEC_PER_SEC), 0);
+	assert_int_equal(counters_settle(&counters, 1, 3600 * NSEC_PER_SEC), 0);
 	assert_int_equal(SHOWN("rival"), -1);
-	ledger_done(&ledger);
+	counters_done(&counters);
 }
 
 int main(void)

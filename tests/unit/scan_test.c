@@ -14,13 +14,13 @@
 #include "util/array.h"
 #include "util/util.h"
 
-/* The tail of a scan is kept as a last mark of this kind. */
-#define MARK_TAIL 0xff
+/* The tail of a scan is kept as a last token of this kind. */
+#define TOKEN_TAIL 0xff
 
 static const uint32_t signatures[] = { 0, SIGNATURE_SKD007, SIGNATURE_SKZ84 };
 
-struct marks {
-	struct mark *marks;
+struct tokens {
+	struct token *tokens;
 	size_t count;
 	size_t capacity;
 };
@@ -29,22 +29,22 @@ struct setup {
 	enum scan_engine engine;
 	uint32_t signature;
 	size_t most; /* bytes in a piece */
-	size_t room; /* for marks, beyond the least */
+	size_t room; /* for tokens, beyond the least */
 };
 
-static struct mark *make_room(struct marks *list, size_t count)
+static struct token *make_room(struct tokens *list, size_t count)
 {
-	assert_int_equal(array_reserve(&list->marks, &list->capacity, list->count + count), 0);
-	return list->marks + list->count;
+	assert_int_equal(array_reserve(&list->tokens, &list->capacity, list->count + count), 0);
+	return list->tokens + list->count;
 }
 
-/* Appends the marks of [@from, @to) and the tail. */
-static void scan_range(struct marks *list, const struct setup *setup, const uint8_t *bytes,
+/* Appends the tokens of [@from, @to) and the tail. */
+static void scan_range(struct tokens *list, const struct setup *setup, const uint8_t *bytes,
 		       size_t from, size_t to, struct dice *dice)
 {
-	size_t room = SCAN_MIN_MARKS + setup->room, used;
+	size_t room = SCAN_MIN_TOKENS + setup->room, used;
 	struct scanner scanner;
-	struct mark tail;
+	struct token tail;
 
 	scanner_init(&scanner, setup->engine, setup->signature);
 	scanner_restart(&scanner, from);
@@ -63,15 +63,15 @@ static void scan_range(struct marks *list, const struct setup *setup, const uint
 		assert_int_equal(scanner.offset, from);
 		free(piece);
 	}
-	list->count += scanner_finish(&scanner, make_room(list, SCAN_MIN_MARKS + 1), &tail);
-	tail.kind = MARK_TAIL;
-	list->marks[list->count++] = tail;
+	list->count += scanner_finish(&scanner, make_room(list, SCAN_MIN_TOKENS + 1), &tail);
+	tail.kind = TOKEN_TAIL;
+	list->tokens[list->count++] = tail;
 }
 
-static void assert_same_marks(const struct marks *got, const struct marks *expected)
+static void assert_same_tokens(const struct tokens *got, const struct tokens *expected)
 {
 	for (size_t i = 0; i < got->count && i < expected->count; i++) {
-		const struct mark *a = &got->marks[i], *b = &expected->marks[i];
+		const struct token *a = &got->tokens[i], *b = &expected->tokens[i];
 
 		assert_int_equal(a->offset, b->offset);
 		assert_int_equal(a->kind, b->kind);
@@ -93,60 +93,60 @@ static uint64_t after_opcode(const struct known_packet *known, const uint8_t *by
 	return value;
 }
 
-/* Fills in what scan.h says of a packet. Returns false if it gives no mark. */
-static bool mark_of(struct mark *mark, const struct known_packet *known, const uint8_t *bytes)
+/* Fills in what scan.h says of a packet. Returns false if it gives no token. */
+static bool token_of(struct token *token, const struct known_packet *known, const uint8_t *bytes)
 {
 	const struct ptwho_packet *packet = &known->packet;
 	const struct {
-		uint8_t packet, mark;
+		uint8_t packet, token;
 		uint64_t value;
 	} rules[] = {
-		{ PTWHO_PACKET_PSB, MARK_PSB, 0 },
-		{ PTWHO_PACKET_PSBEND, MARK_PSBEND, 0 },
-		{ PTWHO_PACKET_PIP, MARK_PIP,
+		{ PTWHO_PACKET_PSB, TOKEN_PSB, 0 },
+		{ PTWHO_PACKET_PSBEND, TOKEN_PSBEND, 0 },
+		{ PTWHO_PACKET_PIP, TOKEN_PIP,
 		  packet->kind == PTWHO_PACKET_PIP ? packet->pip.cr3 | packet->pip.non_root : 0 },
-		{ PTWHO_PACKET_VMCS, MARK_VMCS,
+		{ PTWHO_PACKET_VMCS, TOKEN_VMCS,
 		  packet->vmcs == PTWHO_VMCS_NONE ? 0 : packet->vmcs },
-		{ PTWHO_PACKET_TSC, MARK_TSC, packet->tsc },
-		{ PTWHO_PACKET_TMA, MARK_TMA,
+		{ PTWHO_PACKET_TSC, TOKEN_TSC, packet->tsc },
+		{ PTWHO_PACKET_TMA, TOKEN_TMA,
 		  packet->tma.ctc | (uint64_t)packet->tma.fast_counter << 16 },
-		{ PTWHO_PACKET_MTC, MARK_MTC, packet->mtc },
-		{ PTWHO_PACKET_CBR, MARK_CBR, packet->cbr },
-		{ PTWHO_PACKET_OVF, MARK_OVF, 0 },
-		{ PTWHO_PACKET_STOP, MARK_STOP, 0 },
-		{ PTWHO_PACKET_PTW, MARK_PTW, packet->ptw.payload },
-		{ PTWHO_PACKET_EXSTOP, MARK_EXSTOP, 0 },
-		{ PTWHO_PACKET_MWAIT, MARK_MWAIT, after_opcode(known, bytes) },
-		{ PTWHO_PACKET_PWRE, MARK_PWRE, after_opcode(known, bytes) },
-		{ PTWHO_PACKET_PWRX, MARK_PWRX, after_opcode(known, bytes) },
+		{ PTWHO_PACKET_MTC, TOKEN_MTC, packet->mtc },
+		{ PTWHO_PACKET_CBR, TOKEN_CBR, packet->cbr },
+		{ PTWHO_PACKET_OVF, TOKEN_OVF, 0 },
+		{ PTWHO_PACKET_STOP, TOKEN_STOP, 0 },
+		{ PTWHO_PACKET_PTW, TOKEN_PTW, packet->ptw.payload },
+		{ PTWHO_PACKET_EXSTOP, TOKEN_EXSTOP, 0 },
+		{ PTWHO_PACKET_MWAIT, TOKEN_MWAIT, after_opcode(known, bytes) },
+		{ PTWHO_PACKET_PWRE, TOKEN_PWRE, after_opcode(known, bytes) },
+		{ PTWHO_PACKET_PWRX, TOKEN_PWRX, after_opcode(known, bytes) },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(rules); i++) {
 		if (rules[i].packet != packet->kind)
 			continue;
-		mark->offset = known->context.offset;
-		mark->kind = rules[i].mark;
-		mark->value = rules[i].value;
-		mark->detail = mark->kind == MARK_PTW ? packet->ptw.size : 0;
-		if (mark->kind == MARK_TMA)
-			mark->detail = (after_opcode(known, bytes) & 0xfe00ff0000) != 0;
+		token->offset = known->context.offset;
+		token->kind = rules[i].token;
+		token->value = rules[i].value;
+		token->detail = token->kind == TOKEN_PTW ? packet->ptw.size : 0;
+		if (token->kind == TOKEN_TMA)
+			token->detail = (after_opcode(known, bytes) & 0xfe00ff0000) != 0;
 		return true;
 	}
 	return false;
 }
 
-static void add_expected(struct marks *list, struct mark *mark)
+static void add_expected(struct tokens *list, struct token *token)
 {
-	if (!mark->mtcs)
-		mark->mtc_cycles = 0;
-	*make_room(list, 1) = *mark;
+	if (!token->mtcs)
+		token->mtc_cycles = 0;
+	*make_room(list, 1) = *token;
 	list->count++;
-	*mark = (struct mark){ 0 };
+	*token = (struct token){ 0 };
 }
 
-static void expect_marks(struct marks *list, const struct stream *stream)
+static void expect_tokens(struct tokens *list, const struct stream *stream)
 {
-	struct mark mark = { 0 };
+	struct token token = { 0 };
 	uint64_t last_cyc = 0;
 	int last_mtc = -1;
 
@@ -155,15 +155,15 @@ static void expect_marks(struct marks *list, const struct stream *stream)
 		const struct ptwho_packet *packet = &known->packet;
 
 		if (packet->kind == PTWHO_PACKET_CYC) {
-			mark.cycles += packet->cyc;
+			token.cycles += packet->cyc;
 			last_cyc = packet->cyc;
 		} else if (packet->kind == PTWHO_PACKET_MTC && last_mtc >= 0) {
-			mark.mtcs += (packet->mtc - last_mtc + 256) % 256;
-			mark.mtc_cycles = mark.cycles;
-		} else if (mark_of(&mark, known, stream->out.bytes)) {
-			if (mark.kind == MARK_OVF && mark.cycles)
-				mark.value = last_cyc;
-			add_expected(list, &mark);
+			token.mtcs += (packet->mtc - last_mtc + 256) % 256;
+			token.mtc_cycles = token.cycles;
+		} else if (token_of(&token, known, stream->out.bytes)) {
+			if (token.kind == TOKEN_OVF && token.cycles)
+				token.value = last_cyc;
+			add_expected(list, &token);
 		}
 
 		if (packet->kind == PTWHO_PACKET_MTC)
@@ -171,9 +171,9 @@ static void expect_marks(struct marks *list, const struct stream *stream)
 		else if ((KIND(PSB) | KIND(TSC) | KIND(TMA) | KIND(OVF)) >> packet->kind & 1)
 			last_mtc = -1;
 	}
-	mark.kind = MARK_TAIL;
-	mark.offset = stream->out.size;
-	add_expected(list, &mark);
+	token.kind = TOKEN_TAIL;
+	token.offset = stream->out.size;
+	add_expected(list, &token);
 }
 
 static struct setup pick_setup(struct dice *dice, enum scan_engine engine, uint32_t signature)
@@ -189,26 +189,26 @@ static void check_against_encoder(enum scan_engine engine)
 {
 	for (uint64_t seed = 0; seed < 240; seed++) {
 		struct stream stream = { .mix = seed % STREAM_MIXES, .reserved_bits = true };
-		struct marks got = { 0 }, expected = { 0 };
+		struct tokens got = { 0 }, expected = { 0 };
 		struct dice dice = { seed };
 		struct setup setup = pick_setup(&dice, engine, 0);
 
 		stream_generate(&stream, &dice, 20000);
-		expect_marks(&expected, &stream);
+		expect_tokens(&expected, &stream);
 		scan_range(&got, &setup, stream.out.bytes, 0, stream.out.size, &dice);
-		assert_same_marks(&got, &expected);
-		free(got.marks);
-		free(expected.marks);
+		assert_same_tokens(&got, &expected);
+		free(got.tokens);
+		free(expected.tokens);
 		stream_done(&stream);
 	}
 }
 
-static void scalar_marks_are_what_was_encoded(void **state)
+static void scalar_tokens_are_what_was_encoded(void **state)
 {
 	check_against_encoder(SCAN_SCALAR);
 }
 
-static void vector_marks_are_what_was_encoded(void **state)
+static void vector_tokens_are_what_was_encoded(void **state)
 {
 	if (!lanes_available())
 		skip();
@@ -218,17 +218,17 @@ static void vector_marks_are_what_was_encoded(void **state)
 static void assert_engines_agree(const struct encoder *input, struct dice *dice)
 {
 	struct setup setup = { SCAN_SCALAR, signatures[dice_below(dice, 3)], SIZE_MAX, 0 };
-	struct marks got = { 0 }, expected = { 0 };
+	struct tokens got = { 0 }, expected = { 0 };
 
 	scan_range(&expected, &setup, input->bytes, 0, input->size, dice);
 	for (int round = 0; round < 4; round++) {
 		setup = pick_setup(dice, round ? SCAN_AVX2 : SCAN_SCALAR, setup.signature);
 		got.count = 0;
 		scan_range(&got, &setup, input->bytes, 0, input->size, dice);
-		assert_same_marks(&got, &expected);
+		assert_same_tokens(&got, &expected);
 	}
-	free(got.marks);
-	free(expected.marks);
+	free(got.tokens);
+	free(expected.tokens);
 }
 
 /* Valid, damaged or noise. */
@@ -261,7 +261,7 @@ static void engines_agree_on_any_input(void **state)
 /* Amid a skim and amid a batch, and at each place in a vector in turn. */
 static void engines_agree_on_every_pair_of_bytes(void **state)
 {
-	struct marks got = { 0 }, expected = { 0 };
+	struct tokens got = { 0 }, expected = { 0 };
 	struct encoder input = { 0 };
 
 	if (!lanes_available())
@@ -282,10 +282,10 @@ static void engines_agree_on_every_pair_of_bytes(void **state)
 		scan_range(&expected, &setup, input.bytes, 0, input.size, NULL);
 		setup.engine = SCAN_AVX2;
 		scan_range(&got, &setup, input.bytes, 0, input.size, NULL);
-		assert_same_marks(&got, &expected);
+		assert_same_tokens(&got, &expected);
 	}
-	free(got.marks);
-	free(expected.marks);
+	free(got.tokens);
+	free(expected.tokens);
 	encoder_done(&input);
 }
 
@@ -307,8 +307,8 @@ static void engines_agree_on_recordings(void **state)
 static size_t assert_splits_change_nothing(const struct encoder *input, uint32_t signature)
 {
 	struct setup setup = { SCAN_BEST, signature, SIZE_MAX, 1000 };
-	struct marks got = { 0 }, expected = { 0 };
-	struct mark tail = { 0 };
+	struct tokens got = { 0 }, expected = { 0 };
+	struct token tail = { 0 };
 	size_t parts = 0;
 
 	scan_range(&expected, &setup, input->bytes, 0, input->size, NULL);
@@ -317,20 +317,20 @@ static size_t assert_splits_change_nothing(const struct encoder *input, uint32_t
 
 		to = from + scan_find_split(input->bytes + from, input->size - from, signature);
 		if (from)
-			tail = got.marks[--got.count];
+			tail = got.tokens[--got.count];
 		first = got.count;
 		scan_range(&got, &setup, input->bytes, from, to, NULL);
-		got.marks[first].cycles += tail.cycles;
-		got.marks[first].mtc_cycles += tail.mtc_cycles;
-		got.marks[first].mtcs += tail.mtcs;
+		got.tokens[first].cycles += tail.cycles;
+		got.tokens[first].mtc_cycles += tail.mtc_cycles;
+		got.tokens[first].mtcs += tail.mtcs;
 	}
-	assert_same_marks(&got, &expected);
-	free(got.marks);
-	free(expected.marks);
+	assert_same_tokens(&got, &expected);
+	free(got.tokens);
+	free(expected.tokens);
 	return parts;
 }
 
-static void splits_change_no_mark(void **state)
+static void splits_change_no_token(void **state)
 {
 	size_t parts = 0;
 
@@ -345,42 +345,42 @@ static void splits_change_no_mark(void **state)
 	assert_true(parts > 3000);
 }
 
-static void the_kvm_recording_has_its_marks_and_splits_at_each_psb(void **state)
+static void the_kvm_recording_has_its_tokens_and_splits_at_each_psb(void **state)
 {
 	struct setup setup = { SCAN_BEST, 0, SIZE_MAX, 0 };
-	size_t counts[MARK_TAIL + 1] = { 0 }, in_guest = 0;
+	size_t counts[TOKEN_TAIL + 1] = { 0 }, in_guest = 0;
 	struct stream stream = { 0 };
-	struct marks got = { 0 };
+	struct tokens got = { 0 };
 
 	if (!stream_load(&stream, "skl-host-kvm.pt"))
 		skip();
 	scan_range(&got, &setup, stream.out.bytes, 0, stream.out.size, NULL);
 	for (size_t i = 0; i < got.count; i++) {
-		counts[got.marks[i].kind]++;
-		in_guest += got.marks[i].kind == MARK_PIP && got.marks[i].value & 1;
+		counts[got.tokens[i].kind]++;
+		in_guest += got.tokens[i].kind == TOKEN_PIP && got.tokens[i].value & 1;
 	}
-	assert_int_equal(got.marks[0].offset, 880);
-	assert_int_equal(counts[MARK_PSB], 1017);
-	assert_int_equal(counts[MARK_PIP], 1148);
+	assert_int_equal(got.tokens[0].offset, 880);
+	assert_int_equal(counts[TOKEN_PSB], 1017);
+	assert_int_equal(counts[TOKEN_PIP], 1148);
 	assert_int_equal(in_guest, 68);
-	assert_int_equal(counts[MARK_VMCS], 1025);
-	assert_int_equal(counts[MARK_TSC], 1077);
-	assert_int_equal(counts[MARK_ERROR], 0);
+	assert_int_equal(counts[TOKEN_VMCS], 1025);
+	assert_int_equal(counts[TOKEN_TSC], 1077);
+	assert_int_equal(counts[TOKEN_ERROR], 0);
 	assert_true(assert_splits_change_nothing(&stream.out, 0) > 1000);
-	free(got.marks);
+	free(got.tokens);
 	stream_done(&stream);
 }
 
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(scalar_marks_are_what_was_encoded),
-		cmocka_unit_test(vector_marks_are_what_was_encoded),
+		cmocka_unit_test(scalar_tokens_are_what_was_encoded),
+		cmocka_unit_test(vector_tokens_are_what_was_encoded),
 		cmocka_unit_test(engines_agree_on_any_input),
 		cmocka_unit_test(engines_agree_on_every_pair_of_bytes),
 		cmocka_unit_test(engines_agree_on_recordings),
-		cmocka_unit_test(splits_change_no_mark),
-		cmocka_unit_test(the_kvm_recording_has_its_marks_and_splits_at_each_psb),
+		cmocka_unit_test(splits_change_no_token),
+		cmocka_unit_test(the_kvm_recording_has_its_tokens_and_splits_at_each_psb),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "attrib/occupant.h"
+#include "attrib/cpu_context.h"
 #include "clock/guest_tsc.h"
 #include "clock/stream.h"
 #include "util/heap.h"
@@ -13,22 +13,22 @@
 #define START_GRACE_NS (250 * NSEC_PER_MSEC)
 
 /* Guests' names are awaited for no longer than this, whatever the source says. */
-#define MOST_GUEST_LAG_NS (5 * NSEC_PER_SEC)
+#define MAX_GUEST_LAG_NS (5 * NSEC_PER_SEC)
 
 /* Past this much held back for a CPU that lags, we go on, and its host time becomes unknown. */
-#define MOST_HELD_BYTES (512u << 20)
+#define MAX_HELD_BYTES (512u << 20)
 
 /* Long trace records are taken in slices, so that their steps are still in the cache. */
-#define SLICE_BYTES (16u << 10)
-#define SLICE_MARKS 512
+#define SLICE_BYTES  (16u << 10)
+#define SLICE_TOKENS 512
 
 /* Types of our own for the two ends of a loss of sideband. No record has them. */
-#define BLACKOUT_BEGINS 0x10000
-#define BLACKOUT_ENDS	0x10001
+#define SIDEBAND_GAP_BEGINS 0x10000
+#define SIDEBAND_GAP_ENDS   0x10001
 
 struct cpu {
 	struct stream stream;
-	struct occupant occupant;
+	struct cpu_context cpu_context;
 	bool queued;	/* it is in .cpus_with_steps */
 	bool watched;	/* it is in .active_cpus */
 	uint64_t began; /* the time of its first clock record, or 0 */
@@ -48,7 +48,7 @@ struct held_record {
 struct analysis {
 	struct record_sink sink;
 	struct read_ahead ahead;
-	struct scene scene;
+	struct machine machine;
 	struct map guest_tscs; /* the latest news, for the clocks, which run ahead of .now */
 	struct selection *selection;
 	struct analysis_alarm *alarm;
@@ -63,7 +63,7 @@ struct analysis {
 	uint64_t held_bytes;
 	uint64_t newest;      /* the latest time in any stream or sideband */
 	uint64_t grace_until; /* while .newest is before this, nothing is taken */
-	uint64_t horizon;     /* later names of guests may still come; 0 if none will */
+	uint64_t watermark;   /* later names of guests may still come; 0 if none will */
 	uint64_t now;
 };
 
@@ -76,10 +76,10 @@ static struct cpu *get_cpu(struct analysis *analysis, uint32_t number)
 	cpu = calloc(1, sizeof(*cpu));
 	if (!cpu)
 		return NULL;
-	stream_init(&cpu->stream, &analysis->scene.host, &analysis->guest_tscs);
-	occupant_init(&cpu->occupant, &analysis->scene, number);
+	stream_init(&cpu->stream, &analysis->machine.host, &analysis->guest_tscs);
+	cpu_context_init(&cpu->cpu_context, &analysis->machine, number);
 
-	while (*link && (*link)->occupant.open.cpu < number)
+	while (*link && (*link)->cpu_context.open.cpu < number)
 		link = &(*link)->next;
 	cpu->next = *link;
 	*link = cpu;
@@ -91,35 +91,35 @@ static int cut_all(struct analysis *analysis, uint64_t time)
 	int err = 0;
 
 	for (struct cpu *cpu = analysis->first_cpu; cpu && !err; cpu = cpu->next)
-		err = occupant_cut(&cpu->occupant, min_u64(time, cpu->stream.reached));
+		err = cpu_context_cut(&cpu->cpu_context, min_u64(time, cpu->stream.reached));
 	return err;
 }
 
-static int take_blackout(struct analysis *analysis, uint64_t time, bool begins)
+static int take_sideband_gap(struct analysis *analysis, uint64_t time, bool begins)
 {
 	int err = cut_all(analysis, time);
 
-	analysis->scene.blackout += begins ? 1 : -1;
-	owners_forget_spaces(&analysis->scene.owners);
+	analysis->machine.sideband_gap += begins ? 1 : -1;
+	owners_forget_spaces(&analysis->machine.owners);
 	for (struct cpu *cpu = analysis->first_cpu; cpu; cpu = cpu->next)
-		occupant_forget_thread(&cpu->occupant);
-	for (struct listener *to = analysis->scene.listeners; to && !err; to = to->next)
-		err = to->blackout ? to->blackout(to, time, begins) : 0;
+		cpu_context_forget_thread(&cpu->cpu_context);
+	for (struct listener *to = analysis->machine.listeners; to && !err; to = to->next)
+		err = to->sideband_gap ? to->sideband_gap(to, time, begins) : 0;
 	return err;
 }
 
 static int take_record(struct analysis *analysis, const struct ptwho_record *record,
 		       const void *payload)
 {
-	struct scene *scene = &analysis->scene;
-	int err = owners_put(&scene->owners, record, payload);
+	struct machine *machine = &analysis->machine;
+	int err = owners_put(&machine->owners, record, payload);
 
 	if (!err && record->cpu < PTWHO_MAX_CPUS) {
 		struct cpu *cpu = get_cpu(analysis, record->cpu);
 
-		err = cpu ? occupant_take_record(&cpu->occupant, record, payload) : -ENOMEM;
+		err = cpu ? cpu_context_take_record(&cpu->cpu_context, record, payload) : -ENOMEM;
 	}
-	for (struct listener *to = scene->listeners; to && !err; to = to->next)
+	for (struct listener *to = machine->listeners; to && !err; to = to->next)
 		err = to->record ? to->record(to, record, payload) : 0;
 	return err;
 }
@@ -140,9 +140,9 @@ static int take_next_record(struct analysis *analysis)
 		analysis->last_held = NULL;
 	analysis->held_bytes -= held_size(&held->record);
 	analysis->now = max_u64(analysis->now, time);
-	if (!err && held->type >= BLACKOUT_BEGINS)
-		err = take_blackout(analysis, time, held->type == BLACKOUT_BEGINS);
-	if (!err && held->type != BLACKOUT_BEGINS)
+	if (!err && held->type >= SIDEBAND_GAP_BEGINS)
+		err = take_sideband_gap(analysis, time, held->type == SIDEBAND_GAP_BEGINS);
+	if (!err && held->type != SIDEBAND_GAP_BEGINS)
 		err = take_record(analysis, &held->record, held->payload);
 	free(held);
 	return err;
@@ -159,7 +159,7 @@ static int review_cpu(struct analysis *analysis, struct cpu *cpu)
 	cpu->counted = waiting;
 	if (waiting && !cpu->queued) {
 		err = heap_push(&analysis->cpus_with_steps, queue->steps[queue->head].time,
-				cpu->occupant.open.cpu, cpu);
+				cpu->cpu_context.open.cpu, cpu);
 		cpu->queued = !err;
 	}
 	if (!err && cpu->stream.active && !cpu->watched) {
@@ -181,18 +181,18 @@ static int take_next_steps(struct analysis *analysis, uint64_t limit)
 	size_t first = queue->head, end = queue->ready;
 
 	if (others->count)
-		limit = min_u64(limit, heap_time(others) -
-					       (others->entries[0].rank < cpu->occupant.open.cpu));
+		limit = min_u64(limit, heap_time(others) - (others->entries[0].rank <
+							    cpu->cpu_context.open.cpu));
 	if (queue->steps[end - 1].time > limit) {
 		for (end = first + 1; queue->steps[end].time <= limit;)
 			end++;
 	}
 	if (queue->steps[first].time < analysis->now)
-		cpu->occupant.late_until = max_u64(cpu->occupant.late_until, analysis->now);
+		cpu->cpu_context.late_until = max_u64(cpu->cpu_context.late_until, analysis->now);
 
 	queue->head = end;
 	cpu->queued = false;
-	return occupant_take_steps(&cpu->occupant, queue->steps + first, end - first) ?:
+	return cpu_context_take_steps(&cpu->cpu_context, queue->steps + first, end - first) ?:
 		       review_cpu(analysis, cpu);
 }
 
@@ -249,12 +249,12 @@ static int take_what_is_due(struct analysis *analysis, uint64_t reached)
 {
 	uint64_t common = min_u64(common_time(analysis), reached);
 
-	if (analysis->held_bytes > MOST_HELD_BYTES)
+	if (analysis->held_bytes > MAX_HELD_BYTES)
 		return take_until(analysis, analysis->newest);
 	if (common < analysis->grace_until || !common)
 		return 0;
-	if (analysis->horizon && analysis->horizon < common)
-		common = max_u64(analysis->horizon, common - min_u64(common, MOST_GUEST_LAG_NS));
+	if (analysis->watermark && analysis->watermark < common)
+		common = max_u64(analysis->watermark, common - min_u64(common, MAX_GUEST_LAG_NS));
 	/* Steps at that very time may still come. Without sideband, one CPU need wait for none. */
 	return take_until(analysis, common - (analysis->records || analysis->first_cpu->next));
 }
@@ -266,7 +266,7 @@ static int resolve_selection(struct analysis *analysis)
 
 	if (!selection || selection->resolved || !analysis->cpus_with_steps.count)
 		return 0;
-	return selection_resolve(selection, &analysis->scene.host,
+	return selection_resolve(selection, &analysis->machine.host,
 				 heap_time(&analysis->cpus_with_steps), 0);
 }
 
@@ -297,7 +297,7 @@ static int put_slice(struct analysis *analysis, struct cpu *cpu, const struct pt
 	if (err || record->type == PTWHO_RECORD_CPU)
 		return err;
 	cpu->began = cpu->began ?: stream->reached;
-	if (!was_active && stream->active && analysis->scene.host.flags & PTWHO_HOST_HAS_CLOCK)
+	if (!was_active && stream->active && analysis->machine.host.flags & PTWHO_HOST_HAS_CLOCK)
 		analysis->grace_until = max_u64(stream->reached, record->time) + START_GRACE_NS;
 	return follow_stream(analysis, cpu);
 }
@@ -328,8 +328,8 @@ static int put_trace(struct analysis *analysis, struct cpu *cpu, const struct pt
 
 	err = put_bytes(analysis, cpu, record, bytes, 0, prescan->from) ?:
 		      stream_join(&cpu->stream, prescan);
-	for (size_t done = 1; !err && done < prescan->count; done += SLICE_MARKS)
-		err = stream_put_marks(&cpu->stream, prescan->marks + done, min_u64(prescan->count - done, SLICE_MARKS)) ?:
+	for (size_t done = 1; !err && done < prescan->count; done += SLICE_TOKENS)
+		err = stream_put_tokens(&cpu->stream, prescan->tokens + done, min_u64(prescan->count - done, SLICE_TOKENS)) ?:
 			      follow_stream(analysis, cpu);
 	return err ?: put_bytes(analysis, cpu, record, bytes, prescan->to, record->size);
 }
@@ -350,7 +350,7 @@ static int put_stream_record(struct analysis *analysis, const struct ptwho_recor
 
 	if (record->type == PTWHO_RECORD_CPU) {
 		record_read(&setup, sizeof(setup), record, payload);
-		occupant_configure(&cpu->occupant, &setup);
+		cpu_context_configure(&cpu->cpu_context, &setup);
 	}
 	return put_slice(analysis, cpu, record, payload);
 }
@@ -373,7 +373,7 @@ static int hold(struct analysis *analysis, uint32_t type, uint64_t time,
 	record_read(held->payload, record->size, record, payload);
 	analysis->held_bytes += held_size(record);
 	analysis->newest = max_u64(analysis->newest, time);
-	return analysis->held_bytes > MOST_HELD_BYTES ? take_until(analysis, analysis->newest) : 0;
+	return analysis->held_bytes > MAX_HELD_BYTES ? take_until(analysis, analysis->newest) : 0;
 }
 
 static int note_guest_tsc(struct analysis *analysis, const struct ptwho_record *record,
@@ -397,18 +397,18 @@ static int note_guest_tsc(struct analysis *analysis, const struct ptwho_record *
 static int put_host(struct analysis *analysis, const struct ptwho_record *record,
 		    const void *payload)
 {
-	struct scene *scene = &analysis->scene;
+	struct machine *machine = &analysis->machine;
 	int err = 0;
 
 	if (analysis->first_cpu && record->time > analysis->newest) {
 		err = analysis_finish(analysis);
-		for (struct listener *to = scene->listeners; to && !err; to = to->next)
+		for (struct listener *to = machine->listeners; to && !err; to = to->next)
 			err = to->end ? to->end(to) : 0;
-		owners_forget(&scene->owners);
+		owners_forget(&machine->owners);
 		for (struct cpu *cpu = analysis->first_cpu; cpu; cpu = cpu->next)
-			occupant_forget_thread(&cpu->occupant);
+			cpu_context_forget_thread(&cpu->cpu_context);
 	}
-	record_read(&scene->host, sizeof(scene->host), record, payload);
+	record_read(&machine->host, sizeof(machine->host), record, payload);
 	return err;
 }
 
@@ -424,7 +424,7 @@ static int put(struct record_sink *sink, const struct ptwho_record *record, cons
 	case PTWHO_RECORD_CODE:
 		return 0;
 	case PTWHO_RECORD_GUEST_HORIZON:
-		analysis->horizon = record->time;
+		analysis->watermark = record->time;
 		return 0;
 	case PTWHO_RECORD_CPU:
 	case PTWHO_RECORD_TRACE:
@@ -433,8 +433,8 @@ static int put(struct record_sink *sink, const struct ptwho_record *record, cons
 		return put_stream_record(analysis, record, payload);
 	case PTWHO_RECORD_SIDEBAND_LOST:
 		record_read(&lost, sizeof(lost), record, payload);
-		return hold(analysis, BLACKOUT_BEGINS, min_u64(lost.since, record->time), record, payload) ?:
-			       hold(analysis, BLACKOUT_ENDS, record->time, record, payload);
+		return hold(analysis, SIDEBAND_GAP_BEGINS, min_u64(lost.since, record->time), record, payload) ?:
+			       hold(analysis, SIDEBAND_GAP_ENDS, record->time, record, payload);
 	case PTWHO_RECORD_VCPU:
 	case PTWHO_RECORD_VCPU_END:
 		return note_guest_tsc(analysis, record, payload) ?:
@@ -472,7 +472,7 @@ uint64_t analysis_now(const struct analysis *analysis)
 
 const struct ptwho_host *analysis_host(const struct analysis *analysis)
 {
-	return &analysis->scene.host;
+	return &analysis->machine.host;
 }
 
 bool analysis_met_skz84(const struct analysis *analysis)
@@ -490,12 +490,12 @@ const struct identity *analysis_running(struct analysis *analysis, uint32_t cpu)
 
 	if (cpu >= PTWHO_MAX_CPUS || !analysis->cpus[cpu])
 		return &nobody;
-	return occupant_identity(&analysis->cpus[cpu]->occupant);
+	return cpu_context_identity(&analysis->cpus[cpu]->cpu_context);
 }
 
 const struct owners *analysis_owners(const struct analysis *analysis)
 {
-	return &analysis->scene.owners;
+	return &analysis->machine.owners;
 }
 
 bool analysis_clip(const struct analysis *analysis, uint32_t number, uint64_t *start, uint64_t *end)
@@ -513,19 +513,19 @@ void analysis_identify(const struct analysis *analysis, const struct ptwho_threa
 		       struct identity *who)
 {
 	*who = NOBODY;
-	identify_host(&analysis->scene.owners, thread, thread->space.root, who);
+	identify_host(&analysis->machine.owners, thread, thread->space.root, who);
 }
 
 void analysis_listen(struct analysis *analysis, struct listener *listener)
 {
-	struct listener **link = &analysis->scene.listeners;
+	struct listener **link = &analysis->machine.listeners;
 
 	while (*link)
 		link = &(*link)->next;
 	listener->next = NULL;
 	*link = listener;
-	analysis->scene.single_spans |= listener->span && !listener->run;
-	analysis->scene.step_listeners |= listener->step != NULL;
+	analysis->machine.single_spans |= listener->span && !listener->run;
+	analysis->machine.step_listeners |= listener->step != NULL;
 }
 
 void analysis_select(struct analysis *analysis, struct selection *selection)
@@ -552,7 +552,7 @@ int analysis_new(struct analysis **ret)
 		return -ENOMEM;
 	analysis->sink.put = put;
 	analysis->guest_tscs = MAP_OF(uint64_t, struct guest_tsc);
-	owners_init(&analysis->scene.owners);
+	owners_init(&analysis->machine.owners);
 	*ret = analysis;
 	return 0;
 }
@@ -577,6 +577,6 @@ void analysis_free(struct analysis *analysis)
 	heap_done(&analysis->cpus_with_steps);
 	heap_done(&analysis->active_cpus);
 	map_clear(&analysis->guest_tscs);
-	owners_done(&analysis->scene.owners);
+	owners_done(&analysis->machine.owners);
 	free(analysis);
 }

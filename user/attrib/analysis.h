@@ -26,7 +26,7 @@ struct listener {
 	/* The recording has ended, and the next does not go on from it. */
 	int (*end)(struct listener *listener);
 	/* Sideband is missing from @time on, or with @begins false, no longer. These may nest. */
-	int (*blackout)(struct listener *listener, uint64_t time, bool begins);
+	int (*sideband_gap)(struct listener *listener, uint64_t time, bool begins);
 	struct listener *next; /* the analysis's own */
 };
 

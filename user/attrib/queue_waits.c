@@ -11,7 +11,7 @@
 #define HELD_PARTS 4
 
 /* Waits that are over pile up while a CPU's trace is lost. Past this many, one span covers them. */
-#define MOST_ENDED_WAITS 64
+#define MAX_ENDED_WAITS 64
 
 struct part {
 	struct identity holder;
@@ -114,7 +114,7 @@ static int limit_waits(struct vcpu_states *states, uint32_t cpu, uint64_t now)
 
 	for (const struct wait *wait = states->waits[cpu]; wait; wait = wait->next)
 		ended += wait->interval.end != STILL_WAITING;
-	if (ended <= MOST_ENDED_WAITS)
+	if (ended <= MAX_ENDED_WAITS)
 		return 0;
 	/* On a CPU that is not traced, an empty span ends them and tells nothing. */
 	if (!analysis_clip(states->analysis, cpu, &span.start, &span.end) || span.end != now)

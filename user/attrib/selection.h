@@ -6,7 +6,7 @@
 #include "attrib/span.h"
 #include "util/parse.h"
 
-#define MOST_SELECTED 64
+#define MAX_SELECTED 64
 
 enum moment_kind {
 	MOMENT_NONE,
@@ -22,12 +22,12 @@ struct moment {
 };
 
 struct name_list {
-	const char *names[MOST_SELECTED]; /* only lent */
+	const char *names[MAX_SELECTED]; /* only lent */
 	unsigned int count;
 };
 
 struct pid_list {
-	int32_t pids[MOST_SELECTED];
+	int32_t pids[MAX_SELECTED];
 	unsigned int count;
 };
 

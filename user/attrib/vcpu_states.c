@@ -8,7 +8,7 @@
 #include "util/util.h"
 
 /* The scheduler's account of a wait and ours differ by one way through schedule(), at most. */
-#define MOST_CORRECTION_NS NSEC_PER_MSEC
+#define MAX_CORRECTION_NS NSEC_PER_MSEC
 
 struct vcpu_thread {
 	struct identity vcpu;
@@ -66,7 +66,7 @@ static int correct_wait(struct vcpu_states *states, struct vcpu_thread *thread, 
 	uint64_t since = thread->ready_since, seen = time - since;
 	struct vcpu_interval early = thread->open;
 
-	if (!since || time < since || delay == seen || delay > seen + MOST_CORRECTION_NS)
+	if (!since || time < since || delay == seen || delay > seen + MAX_CORRECTION_NS)
 		return 0;
 	if (delay < seen)
 		return change(states, thread, max_u64(since + delay, thread->open.start),

@@ -6,7 +6,7 @@
 #include "util/array.h"
 
 /* Enough for a chunk of nothing but PIPs. What does not fit is scanned later. */
-#define CHUNK_MARKS (100u << 10)
+#define CHUNK_TOKENS (100u << 10)
 
 /* A shorter record is scanned in less time than it takes to hand it over. */
 #define PRESCAN_BYTES (4u << 10)
@@ -29,7 +29,7 @@ static bool records_fit(const uint8_t *bytes, size_t size)
 static void prescan_records(struct unpacking *unpacking)
 {
 	struct ptwho_cpu cpu = {};
-	size_t marks = 0;
+	size_t tokens = 0;
 
 	for (size_t at = 0;
 	     at < unpacking->header.plain_bytes && unpacking->prescan_count < CHUNK_PRESCANS;) {
@@ -40,9 +40,9 @@ static void prescan_records(struct unpacking *unpacking)
 			record_read(&cpu, sizeof(cpu), record, record + 1);
 		if (record->type == PTWHO_RECORD_TRACE && record->size >= PRESCAN_BYTES &&
 		    prescan_run(prescan, (const uint8_t *)(record + 1), record->size,
-				record->offset, cpu.signature, unpacking->marks + marks,
-				CHUNK_MARKS - marks)) {
-			marks += prescan->count;
+				record->offset, cpu.signature, unpacking->tokens + tokens,
+				CHUNK_TOKENS - tokens)) {
+			tokens += prescan->count;
 			unpacking->prescan_count++;
 		}
 		at += record_stored_bytes(record->size);
@@ -66,9 +66,9 @@ static int unpack(struct unpacking *unpacking)
 	if (size != header->plain_bytes || !records_fit(unpacking->plain, size))
 		return 0;
 
-	if (unpacking->wants_prescans && !unpacking->marks)
-		unpacking->marks = malloc(CHUNK_MARKS * sizeof(*unpacking->marks));
-	if (unpacking->wants_prescans && unpacking->marks)
+	if (unpacking->wants_prescans && !unpacking->tokens)
+		unpacking->tokens = malloc(CHUNK_TOKENS * sizeof(*unpacking->tokens));
+	if (unpacking->wants_prescans && unpacking->tokens)
 		prescan_records(unpacking);
 	return 1;
 }
@@ -98,5 +98,5 @@ void unpacking_done(void *job)
 	ZSTD_freeDCtx(unpacking->zstd);
 	free(unpacking->plain);
 	free(unpacking->copy);
-	free(unpacking->marks);
+	free(unpacking->tokens);
 }

@@ -25,7 +25,7 @@ struct unpacking {
 	ZSTD_DCtx *zstd;
 	uint8_t *copy;
 	size_t plain_capacity, copy_capacity;
-	struct mark *marks;
+	struct token *tokens;
 };
 
 /* Makes .stored a copy of its own, so that the original may go. Returns 0 or -ENOMEM. */

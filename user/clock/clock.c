@@ -5,7 +5,7 @@
 #include "util/util.h"
 
 /* Bounds memory where anchors are rare: past this many steps, they are dated by the rates. */
-#define MOST_UNDATED (1u << 18)
+#define MAX_UNDATED (1u << 18)
 
 /* A TSC that leaps further, over an hour, is taken for damage or for another recording. */
 #define LONGEST_SILENCE (1ll << 44)
@@ -19,7 +19,7 @@
 static inline struct step *add_step(struct clock *clock, enum step_kind kind, uint64_t offset,
 				    uint64_t value)
 {
-	struct step_queue *queue = clock->dating.queue;
+	struct step_queue *queue = clock->timestamps.queue;
 	struct step *step = &queue->steps[queue->count++];
 
 	*step = (struct step){ clock->at.cycles, offset, value, clock->at.mtcs, kind };
@@ -30,12 +30,12 @@ static inline struct step *add_step(struct clock *clock, enum step_kind kind, ui
 /* Dates the steps just added, which stand exactly where the last anchor does. */
 static void date_at_anchor(struct clock *clock)
 {
-	struct dating *dating = &clock->dating;
-	struct step_queue *queue = dating->queue;
+	struct timestamps *timestamps = &clock->timestamps;
+	struct step_queue *queue = timestamps->queue;
 
 	for (; queue->dated < queue->count; queue->dated++) {
-		queue->steps[queue->dated].time = dating->latest;
-		queue->steps[queue->dated].flags |= dating->shift ? STEP_ESTIMATED : 0;
+		queue->steps[queue->dated].time = timestamps->latest;
+		queue->steps[queue->dated].flags |= timestamps->shift ? STEP_ESTIMATED : 0;
 	}
 }
 
@@ -64,8 +64,8 @@ void clock_lose(struct clock *clock, enum ptwho_gap_cause cause)
 	if (clock->root != NOT_STATED || clock->vmcs != NOT_STATED || clock->loss != cause)
 		add_step(clock, STEP_LOSS, clock->at.offset, cause);
 	forget_context(clock, cause);
-	dating_lose(&clock->dating, &clock->at);
-	clock->crystal.state = CRYSTAL_UNKNOWN;
+	timestamps_lose(&clock->timestamps, &clock->at);
+	clock->mtc.state = MTC_UNKNOWN;
 	clock->last_mtc = -1;
 }
 
@@ -85,8 +85,8 @@ static void lose_since(struct clock *clock, uint64_t cycles, enum ptwho_gap_caus
  */
 static void calibrate_by_guest(struct clock *clock, const struct anchor *stamp, uint64_t vmcs)
 {
-	if (vmcs == clock->guest_stamp_vmcs && !clock->dating.holed)
-		dating_calibrate(&clock->dating, &clock->guest_stamp, stamp);
+	if (vmcs == clock->guest_stamp_vmcs && !clock->timestamps.holed)
+		timestamps_calibrate(&clock->timestamps, &clock->guest_stamp, stamp);
 	clock->guest_stamp = *stamp;
 	clock->guest_stamp_vmcs = vmcs;
 }
@@ -98,14 +98,14 @@ static void take_guest_tsc(struct clock *clock, const struct anchor *stamp, uint
 
 	if (!clock->host_tsc && vmcs != NOT_STATED)
 		calibrate_by_guest(clock, stamp, vmcs);
-	if (!guest || !clock->dating.anchored)
+	if (!guest || !clock->timestamps.anchored)
 		return;
 	step = add_step(clock, STEP_GUEST_TSC, stamp->at.offset,
 			guest_tsc_to_host(guest, stamp->tsc, clock->host_tsc));
 	step->time = stamp->at.cycles;
 	step->mtcs = stamp->at.mtcs;
 	step->detail = stamp->kind;
-	clock->dating.guest_notes++;
+	clock->timestamps.guest_notes++;
 }
 
 /*
@@ -114,7 +114,7 @@ static void take_guest_tsc(struct clock *clock, const struct anchor *stamp, uint
  */
 static void find_break(struct clock *clock, struct anchor *stamp)
 {
-	if (clock->supervised || !dating_finds_break(&clock->dating, stamp))
+	if (clock->supervised || !timestamps_find_break(&clock->timestamps, stamp))
 		return;
 	clock->at.offset = stamp->at.offset;
 	lose_since(clock, clock->psb.cycles, PTWHO_GAP_UNTRACED);
@@ -125,7 +125,7 @@ static void find_break(struct clock *clock, struct anchor *stamp)
 static bool take_tsc(struct clock *clock, struct anchor stamp, uint64_t root, uint64_t vmcs)
 {
 	int64_t ahead = tsc_distance(stamp.tsc, clock->host_tsc);
-	struct dating *dating = &clock->dating;
+	struct timestamps *timestamps = &clock->timestamps;
 
 	clock->paused = false;
 	if (root != NOT_STATED && root & ROOT_GUEST) {
@@ -135,22 +135,22 @@ static bool take_tsc(struct clock *clock, struct anchor stamp, uint64_t root, ui
 	if (root == NOT_STATED && clock->seen_vmcs && (ahead < 0 || ahead > NEAR_TICKS))
 		return false;
 
-	if (dating->anchored)
+	if (timestamps->anchored)
 		stamp.tsc = clock->host_tsc + ahead;
-	if (!dating->anchored || (ahead >= 0 && ahead < LONGEST_SILENCE)) {
+	if (!timestamps->anchored || (ahead >= 0 && ahead < LONGEST_SILENCE)) {
 		if (clock->psb.open)
 			find_break(clock, &stamp);
-		dating_anchor(dating, &stamp);
+		timestamps_anchor(timestamps, &stamp);
 	} else if (clock->supervised) {
 		return false;
 	} else {
 		clock->at.offset = stamp.at.offset;
 		clock_lose(clock, PTWHO_GAP_TIME_JUMP);
-		dating_jump(dating, &stamp);
+		timestamps_jump(timestamps, &stamp);
 	}
 	clock->host_tsc = stamp.tsc;
 	/* The clocks may have stopped, so MTCs say nothing until a TMA ties them to this. */
-	clock->crystal.state = CRYSTAL_UNKNOWN;
+	clock->mtc.state = MTC_UNKNOWN;
 	return true;
 }
 
@@ -175,7 +175,7 @@ static void end_psb(struct clock *clock)
 	psb->open = false;
 	/* A TMA sent in a guest may be corrupt (SKZ84), and the crystal runs on without it. */
 	if (anchored && psb->tma != NOT_STATED)
-		crystal_align(&clock->crystal, clock->host_tsc, psb->tma);
+		mtc_align(&clock->mtc, clock->host_tsc, psb->tma);
 
 	begin(clock, psb->offset);
 	add_step(clock, STEP_PSB, psb->offset, 0);
@@ -203,22 +203,22 @@ static void begin_psb(struct clock *clock, uint64_t offset)
 	};
 }
 
-static void take_tsc_mark(struct clock *clock, const struct mark *mark)
+static void take_tsc_token(struct clock *clock, const struct token *token)
 {
-	struct anchor stamp = { clock->at, mark->value, ANCHOR_WAKE };
+	struct anchor stamp = { clock->at, token->value, ANCHOR_WAKE };
 
 	/* Outside a PSB+, a TSC packet says that the clocks had stopped. */
 	if (!clock->psb.open) {
 		clock->tma_expected = take_tsc(clock, stamp, clock->root, clock->vmcs);
 		if (clock->tma_expected && clock->begun) {
-			add_step(clock, STEP_WAKE, mark->offset, 0);
+			add_step(clock, STEP_WAKE, token->offset, 0);
 			date_at_anchor(clock);
 		}
 		return;
 	}
 	/* So does a PSB+ after a pause, or one that no CYC leads up to: tracing was off. */
 	if (!clock->paused && (clock->at.cycles != clock->step_cycles ||
-			       clock->at.cycles == clock->dating.last.at.cycles))
+			       clock->at.cycles == clock->timestamps.last.at.cycles))
 		stamp.kind = ANCHOR_COUNTED;
 	stamp.at.offset = clock->psb.offset;
 	clock->psb.stamp = stamp;
@@ -227,14 +227,14 @@ static void take_tsc_mark(struct clock *clock, const struct mark *mark)
 /* The last MTC, which came @cycles_since cycles before the clock's position, is an anchor. */
 static void anchor_on_mtc(struct clock *clock, uint64_t cycles_since)
 {
-	struct anchor anchor = { clock->at, crystal_tsc(&clock->crystal), ANCHOR_COUNTED };
+	struct anchor anchor = { clock->at, mtc_tsc(&clock->mtc), ANCHOR_COUNTED };
 
 	/* Inside a PSB+, its TSC is still to be read, and is the better anchor. */
 	if (clock->psb.open && clock->psb.stamp.tsc != NOT_STATED)
 		return;
-	anchor.at.cycles -= cycles_since * clock->dating.units_per_cycle;
-	if (anchor.tsc >= clock->dating.last.tsc)
-		dating_anchor(&clock->dating, &anchor);
+	anchor.at.cycles -= cycles_since * clock->timestamps.units_per_cycle;
+	if (anchor.tsc >= clock->timestamps.last.tsc)
+		timestamps_anchor(&clock->timestamps, &anchor);
 }
 
 static void count_mtcs(struct clock *clock, uint32_t periods, uint64_t cycles_since)
@@ -242,8 +242,8 @@ static void count_mtcs(struct clock *clock, uint32_t periods, uint64_t cycles_si
 	clock->at.mtcs += periods;
 	if (clock->last_mtc >= 0)
 		clock->last_mtc = (uint8_t)(clock->last_mtc + periods);
-	if (clock->crystal.state == CRYSTAL_COUNTING) {
-		crystal_count(&clock->crystal, periods);
+	if (clock->mtc.state == MTC_COUNTING) {
+		mtc_count(&clock->mtc, periods);
 		anchor_on_mtc(clock, cycles_since);
 	}
 }
@@ -253,48 +253,48 @@ static void take_mtc(struct clock *clock, uint8_t payload)
 	if (clock->last_mtc >= 0)
 		count_mtcs(clock, (uint8_t)(payload - clock->last_mtc), 0);
 	clock->last_mtc = payload;
-	if (clock->crystal.state == CRYSTAL_ALIGNED) {
-		crystal_first_mtc(&clock->crystal, payload);
+	if (clock->mtc.state == MTC_ALIGNED) {
+		mtc_first_mtc(&clock->mtc, payload);
 		anchor_on_mtc(clock, 0);
 	}
 }
 
-static void take_cbr(struct clock *clock, const struct mark *mark)
+static void take_cbr(struct clock *clock, const struct token *token)
 {
-	if (!mark->value || mark->value == clock->cbr)
+	if (!token->value || token->value == clock->cbr)
 		return;
-	clock->cbr = mark->value;
-	clock->dating.units_per_cycle = (UNITS_PER_BUS_CYCLE + clock->cbr / 2) / clock->cbr;
-	clock->dating.cycle_rate.nominal = (double)clock->nonturbo_ratio / UNITS_PER_BUS_CYCLE;
-	add_step(clock, STEP_PACKET, mark->offset, mark->value)->detail = MARK_CBR;
+	clock->cbr = token->value;
+	clock->timestamps.units_per_cycle = (UNITS_PER_BUS_CYCLE + clock->cbr / 2) / clock->cbr;
+	clock->timestamps.cycle_rate.nominal = (double)clock->nonturbo_ratio / UNITS_PER_BUS_CYCLE;
+	add_step(clock, STEP_PACKET, token->offset, token->value)->detail = TOKEN_CBR;
 }
 
-static void take_packet(struct clock *clock, const struct mark *mark)
+static void take_packet(struct clock *clock, const struct token *token)
 {
-	struct step *step = add_step(clock, STEP_PACKET, mark->offset, mark->value);
+	struct step *step = add_step(clock, STEP_PACKET, token->offset, token->value);
 
-	step->detail = mark->kind;
-	step->size = mark->detail;
+	step->detail = token->kind;
+	step->size = token->detail;
 }
 
-static void take_vmcs(struct clock *clock, const struct mark *mark)
+static void take_vmcs(struct clock *clock, const struct token *token)
 {
-	clock->seen_vmcs |= mark->value != 0;
+	clock->seen_vmcs |= token->value != 0;
 	if (clock->psb.open) {
-		clock->psb.vmcs = mark->value;
-	} else if (mark->value != clock->vmcs) {
-		clock->vmcs = mark->value;
-		add_step(clock, STEP_VMCS, mark->offset, mark->value);
+		clock->psb.vmcs = token->value;
+	} else if (token->value != clock->vmcs) {
+		clock->vmcs = token->value;
+		add_step(clock, STEP_VMCS, token->offset, token->value);
 	}
 }
 
-static void take_pip(struct clock *clock, const struct mark *mark)
+static void take_pip(struct clock *clock, const struct token *token)
 {
 	if (clock->psb.open) {
-		clock->psb.root = mark->value;
-	} else if (mark->value != clock->root) {
-		clock->root = mark->value;
-		add_step(clock, STEP_ROOT, mark->offset, mark->value);
+		clock->psb.root = token->value;
+	} else if (token->value != clock->root) {
+		clock->root = token->value;
+		add_step(clock, STEP_ROOT, token->offset, token->value);
 	}
 }
 
@@ -302,147 +302,147 @@ static void take_pip(struct clock *clock, const struct mark *mark)
  * OVF is sent when the overflow ends, and the CYC before it spans the loss (SDM 36.3.8.2). So the
  * context is known only up to the packet before that CYC.
  */
-static void take_overflow(struct clock *clock, const struct mark *mark)
+static void take_overflow(struct clock *clock, const struct token *token)
 {
-	uint64_t since_mtc = mark->cycles - mark->mtc_cycles;
+	uint64_t since_mtc = token->cycles - token->mtc_cycles;
 
 	lose_since(clock,
 		   clock->at.cycles -
-			   min_u64(mark->value, since_mtc) * clock->dating.units_per_cycle,
+			   min_u64(token->value, since_mtc) * clock->timestamps.units_per_cycle,
 		   PTWHO_GAP_OVERFLOW);
 }
 
-/* Whether @mark cannot be part of the open PSB+. OVF ends one by rule, the others after damage. */
-static bool ends_psb(const struct psb_state *psb, const struct mark *mark)
+/* Whether @token cannot be part of the open PSB+. OVF ends one by rule, the others after damage. */
+static bool ends_psb(const struct psb_state *psb, const struct token *token)
 {
-	if (mark->offset - psb->offset > MAX_PSB_PLUS_BYTES)
+	if (token->offset - psb->offset > MAX_PSB_PLUS_BYTES)
 		return true;
-	switch (mark->kind) {
-	case MARK_PIP:
+	switch (token->kind) {
+	case TOKEN_PIP:
 		return psb->root != NOT_STATED;
-	case MARK_VMCS:
+	case TOKEN_VMCS:
 		return psb->vmcs != NOT_STATED;
-	case MARK_TSC:
+	case TOKEN_TSC:
 		return psb->stamp.tsc != NOT_STATED;
-	case MARK_PSB:
-	case MARK_OVF:
-	case MARK_STOP:
+	case TOKEN_PSB:
+	case TOKEN_OVF:
+	case TOKEN_STOP:
 		return true;
 	default:
 		return false;
 	}
 }
 
-static void take_mark(struct clock *clock, const struct mark *mark)
+static void take_token(struct clock *clock, const struct token *token)
 {
 	bool tma_expected = clock->tma_expected;
 
 	clock->tma_expected = false;
-	switch (mark->kind) {
-	case MARK_PSB:
-		begin_psb(clock, mark->offset);
+	switch (token->kind) {
+	case TOKEN_PSB:
+		begin_psb(clock, token->offset);
 		break;
-	case MARK_PSBEND:
+	case TOKEN_PSBEND:
 		if (clock->psb.open)
 			end_psb(clock);
 		break;
-	case MARK_PIP:
-		take_pip(clock, mark);
+	case TOKEN_PIP:
+		take_pip(clock, token);
 		break;
-	case MARK_VMCS:
-		take_vmcs(clock, mark);
+	case TOKEN_VMCS:
+		take_vmcs(clock, token);
 		break;
-	case MARK_TSC:
-		take_tsc_mark(clock, mark);
+	case TOKEN_TSC:
+		take_tsc_token(clock, token);
 		break;
-	case MARK_TMA:
-		clock->corrupt_tmas += mark->detail;
+	case TOKEN_TMA:
+		clock->corrupt_tmas += token->detail;
 		if (clock->psb.open)
-			clock->psb.tma = mark->value;
+			clock->psb.tma = token->value;
 		else if (tma_expected)
-			crystal_align(&clock->crystal, clock->host_tsc, mark->value);
+			mtc_align(&clock->mtc, clock->host_tsc, token->value);
 		break;
-	case MARK_MTC:
-		take_mtc(clock, mark->value);
+	case TOKEN_MTC:
+		take_mtc(clock, token->value);
 		break;
-	case MARK_CBR:
-		take_cbr(clock, mark);
+	case TOKEN_CBR:
+		take_cbr(clock, token);
 		break;
-	case MARK_OVF:
-		take_overflow(clock, mark);
+	case TOKEN_OVF:
+		take_overflow(clock, token);
 		break;
-	case MARK_STOP:
+	case TOKEN_STOP:
 		clock_lose(clock, PTWHO_GAP_DISABLED);
 		break;
-	case MARK_ERROR:
+	case TOKEN_ERROR:
 		clock_lose(clock, PTWHO_GAP_UNDECODABLE);
 		break;
 	default:
-		take_packet(clock, mark);
+		take_packet(clock, token);
 	}
 }
 
-static inline void advance(struct clock *clock, const struct mark *mark, uint64_t offset)
+static inline void advance(struct clock *clock, const struct token *token, uint64_t offset)
 {
-	clock->at.cycles += mark->cycles * clock->dating.units_per_cycle;
+	clock->at.cycles += token->cycles * clock->timestamps.units_per_cycle;
 	clock->at.offset = offset;
-	if (mark->mtcs)
-		count_mtcs(clock, mark->mtcs, mark->cycles - mark->mtc_cycles);
+	if (token->mtcs)
+		count_mtcs(clock, token->mtcs, token->cycles - token->mtc_cycles);
 }
 
-/* Takes PIPs as far as they go, with the state in registers. Returns the mark after them. */
-static const struct mark *take_pips(struct clock *clock, const struct mark *mark,
-				    const struct mark *end)
+/* Takes PIPs as far as they go, with the state in registers. Returns the token after them. */
+static const struct token *take_pips(struct clock *clock, const struct token *token,
+				     const struct token *end)
 {
-	struct step_queue *queue = clock->dating.queue;
+	struct step_queue *queue = clock->timestamps.queue;
 	uint64_t cycles = clock->at.cycles, root = clock->root,
-		 units = clock->dating.units_per_cycle;
+		 units = clock->timestamps.units_per_cycle;
 	struct step *step = &queue->steps[queue->count];
 	uint32_t mtcs = clock->at.mtcs;
 
 	do {
-		cycles += mark->cycles * units;
-		*step = (struct step){ cycles, mark->offset, mark->value, mtcs, STEP_ROOT };
-		step += mark->value != root;
-		root = mark->value;
-	} while (++mark < end && mark->kind == MARK_PIP && !mark->mtcs);
+		cycles += token->cycles * units;
+		*step = (struct step){ cycles, token->offset, token->value, mtcs, STEP_ROOT };
+		step += token->value != root;
+		root = token->value;
+	} while (++token < end && token->kind == TOKEN_PIP && !token->mtcs);
 
 	if (step > &queue->steps[queue->count])
 		clock->step_cycles = step[-1].time;
 	queue->count = step - queue->steps;
 	clock->at.cycles = cycles;
-	clock->at.offset = mark[-1].offset;
+	clock->at.offset = token[-1].offset;
 	clock->root = root;
-	return mark;
+	return token;
 }
 
-void clock_take_marks(struct clock *clock, const struct mark *marks, size_t count)
+void clock_take_tokens(struct clock *clock, const struct token *tokens, size_t count)
 {
-	const struct step_queue *queue = clock->dating.queue;
-	const struct mark *mark = marks, *end = marks + count;
+	const struct step_queue *queue = clock->timestamps.queue;
+	const struct token *token = tokens, *end = tokens + count;
 
-	/* The bound is met at the same mark however the marks come in batches. */
-	while (mark < end) {
-		if (unlikely(clock->psb.open) && ends_psb(&clock->psb, mark))
+	/* The bound is met at the same token however the tokens come in batches. */
+	while (token < end) {
+		if (unlikely(clock->psb.open) && ends_psb(&clock->psb, token))
 			end_psb(clock);
-		if (mark->kind == MARK_PIP && !mark->mtcs && !clock->psb.open) {
+		if (token->kind == TOKEN_PIP && !token->mtcs && !clock->psb.open) {
 			size_t room =
-				MOST_UNDATED - min_u64(queue->count - queue->dated, MOST_UNDATED);
+				MAX_UNDATED - min_u64(queue->count - queue->dated, MAX_UNDATED);
 
-			mark = take_pips(clock, mark, mark + min_u64(room, end - mark));
+			token = take_pips(clock, token, token + min_u64(room, end - token));
 		} else {
-			advance(clock, mark, mark->offset);
-			take_mark(clock, mark++);
+			advance(clock, token, token->offset);
+			take_token(clock, token++);
 		}
-		if (unlikely(queue->count - queue->dated >= MOST_UNDATED)) {
+		if (unlikely(queue->count - queue->dated >= MAX_UNDATED)) {
 			/* A stream with no host TSC this far in counts from 0. */
-			clock->dating.anchored = true;
-			dating_extrapolate(&clock->dating, &clock->at);
+			clock->timestamps.anchored = true;
+			timestamps_extrapolate(&clock->timestamps, &clock->at);
 		}
 	}
 }
 
-void clock_take_tail(struct clock *clock, const struct mark *tail, uint64_t offset)
+void clock_take_tail(struct clock *clock, const struct token *tail, uint64_t offset)
 {
 	/* One that was cut before its PIP does not say whose TSC it holds. */
 	if (clock->psb.open && clock->psb.root != NOT_STATED)
@@ -455,11 +455,11 @@ void clock_pause(struct clock *clock, uint64_t tsc)
 {
 	struct anchor anchor = { clock->at, tsc, ANCHOR_PAUSE };
 
-	dating_anchor(&clock->dating, &anchor);
+	timestamps_anchor(&clock->timestamps, &anchor);
 	/* This outranks the packets, and the TSC itself starts anew after a suspend. */
-	clock->dating.latest = tsc;
+	clock->timestamps.latest = tsc;
 	clock->host_tsc = tsc;
-	clock->crystal.state = CRYSTAL_UNKNOWN;
+	clock->mtc.state = MTC_UNKNOWN;
 	clock->last_mtc = -1;
 	clock->paused = true;
 	begin(clock, clock->at.offset);
@@ -474,8 +474,8 @@ void clock_end(struct clock *clock)
 	if (clock->paused) {
 		date_at_anchor(clock);
 	} else {
-		clock->dating.anchored = true;
-		dating_extrapolate(&clock->dating, &clock->at);
+		clock->timestamps.anchored = true;
+		timestamps_extrapolate(&clock->timestamps, &clock->at);
 	}
 	forget_context(clock, PTWHO_GAP_UNSTATED);
 	clock->begun = false;
@@ -484,9 +484,9 @@ void clock_end(struct clock *clock)
 void clock_init(struct clock *clock, struct step_queue *queue, const struct map *guest_tscs)
 {
 	*clock = (struct clock){
-		.dating.queue = queue,
+		.timestamps.queue = queue,
 		.guest_tscs = guest_tscs,
-		.dating.units_per_cycle = UNITS_PER_BUS_CYCLE / ASSUMED_RATIO,
+		.timestamps.units_per_cycle = UNITS_PER_BUS_CYCLE / ASSUMED_RATIO,
 		.guest_stamp_vmcs = NOT_STATED,
 		.last_mtc = -1,
 	};
@@ -495,18 +495,18 @@ void clock_init(struct clock *clock, struct step_queue *queue, const struct map 
 
 void clock_configure(struct clock *clock, const struct ptwho_cpu *cpu, bool supervised)
 {
-	struct crystal *crystal = &clock->crystal;
+	struct mtc *mtc = &clock->mtc;
 
 	clock->supervised = supervised;
 	clock->nonturbo_ratio = cpu->nonturbo_ratio;
-	clock->dating.coarse = RTIT_CYC_THRESH(cpu->rtit_ctl);
-	*crystal = (struct crystal){};
+	clock->timestamps.coarse = RTIT_CYC_THRESH(cpu->rtit_ctl);
+	*mtc = (struct mtc){};
 	if (cpu->rtit_ctl & RTIT_MTC_EN && cpu->leaf_15[0] && cpu->leaf_15[1]) {
-		crystal->crystal_ticks = cpu->leaf_15[0];
-		crystal->tsc_ticks = cpu->leaf_15[1];
-		crystal->period_shift = RTIT_MTC_FREQ(cpu->rtit_ctl);
-		clock->dating.mtc_ticks = (double)(1 << crystal->period_shift) * crystal->tsc_ticks;
-		clock->dating.mtc_periods = crystal->crystal_ticks;
-		clock->dating.mtc_is_nominal = true;
+		mtc->crystal_ticks = cpu->leaf_15[0];
+		mtc->tsc_ticks = cpu->leaf_15[1];
+		mtc->period_shift = RTIT_MTC_FREQ(cpu->rtit_ctl);
+		clock->timestamps.mtc_ticks = (double)(1 << mtc->period_shift) * mtc->tsc_ticks;
+		clock->timestamps.mtc_periods = mtc->crystal_ticks;
+		clock->timestamps.mtc_is_nominal = true;
 	}
 }

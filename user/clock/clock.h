@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-/* Follows one CPU's marks: notes each change as a step, and finds the anchors that date them. */
+/* Follows one CPU's tokens: notes each change as a step, and finds the anchors that date them. */
 #ifndef CLOCK_CLOCK_H
 #define CLOCK_CLOCK_H
 
 #include <ptwho/record.h>
 
-#include "clock/crystal.h"
-#include "clock/dating.h"
+#include "clock/mtc.h"
+#include "clock/timestamps.h"
 #include "packet/scan.h"
 #include "util/map.h"
 
@@ -21,8 +21,8 @@ struct psb_state {
 };
 
 struct clock {
-	struct dating dating;
-	struct crystal crystal;
+	struct timestamps timestamps;
+	struct mtc mtc;
 	struct position at;
 	struct psb_state psb;
 	const struct map *guest_tscs; /* VMCS address to struct guest_tsc */
@@ -39,20 +39,20 @@ struct clock {
 	bool supervised;   /* records date this stream too, so its time never jumps */
 	bool begun;	   /* STEP_BEGIN is queued, and no STEP_END since */
 	bool paused;	   /* no TSC since tracing was off */
-	bool tma_expected; /* the last mark was a host TSC */
+	bool tma_expected; /* the last token was a host TSC */
 	bool seen_vmcs;
 };
 
-/* The most steps that one mark, or one of the calls below, adds. The caller makes the room. */
-#define STEPS_PER_MARK 8
+/* The most steps that one token, or one of the calls below, adds. The caller makes the room. */
+#define STEPS_PER_TOKEN 8
 
 void clock_init(struct clock *clock, struct step_queue *queue, const struct map *guest_tscs);
 void clock_configure(struct clock *clock, const struct ptwho_cpu *cpu, bool supervised);
 
-void clock_take_marks(struct clock *clock, const struct mark *marks, size_t count);
+void clock_take_tokens(struct clock *clock, const struct token *tokens, size_t count);
 
 /* Takes the sums that scanner_finish() gave, and the stream's offset. */
-void clock_take_tail(struct clock *clock, const struct mark *tail, uint64_t offset);
+void clock_take_tail(struct clock *clock, const struct token *tail, uint64_t offset);
 
 /* Tracing was off here, at host time @tsc. It begins, if it had not. */
 void clock_pause(struct clock *clock, uint64_t tsc);

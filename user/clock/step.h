@@ -13,10 +13,11 @@ enum step_kind {
 	STEP_LOSS,  /* value: enum ptwho_gap_cause. Root and VMCS are unknown until stated again */
 	STEP_BEGIN, /* tracing began */
 	STEP_END,
-	STEP_PSB,    /* nothing changes, but this ties an offset to a time */
-	STEP_WAKE,   /* the same, where the clocks had stopped */
-	STEP_PACKET, /* detail: the enum mark_kind of a CBR, PTW or power packet; value: its mark's
-		      */
+	STEP_PSB,	/* nothing changes, but this ties an offset to a time */
+	STEP_WAKE,	/* the same, where the clocks had stopped */
+	STEP_PACKET,	/* detail: the enum token_kind of a CBR, PTW or power packet; value: its
+			 * token's
+			 */
 	STEP_GUEST_TSC, /* the clock's own note */
 };
 

@@ -5,19 +5,19 @@
 #include "util/array.h"
 #include "util/util.h"
 
-/* Marks and their steps stay in the L1 cache. */
-#define MARKS_PER_BATCH 256
+/* Tokens and their steps stay in the L1 cache. */
+#define TOKENS_PER_BATCH 256
 
 /* Bounds memory where ticks are rare: past this many steps, the TSC's nominal rate converts them.
  */
-#define MOST_UNCONVERTED (1u << 19)
+#define MAX_UNCONVERTED (1u << 19)
 
 static bool has_clock(const struct stream *stream)
 {
 	return stream->host->flags & PTWHO_HOST_HAS_CLOCK;
 }
 
-static int make_room(struct stream *stream, size_t marks)
+static int make_room(struct stream *stream, size_t tokens)
 {
 	struct step_queue *queue = &stream->queue;
 
@@ -31,7 +31,7 @@ static int make_room(struct stream *stream, size_t marks)
 		queue->head = 0;
 	}
 	return array_reserve(&queue->steps, &queue->capacity,
-			     queue->count + (marks + 4) * STEPS_PER_MARK);
+			     queue->count + (tokens + 4) * STEPS_PER_TOKEN);
 }
 
 /* Puts the steps before @end on CLOCK_MONOTONIC, by a line through @pair, and no later than @limit.
@@ -70,7 +70,7 @@ static void release(struct stream *stream)
 			INT64_MAX);
 	} else {
 		stream->queue.ready = stream->queue.dated;
-		stream->reached = stream->clock.dating.latest;
+		stream->reached = stream->clock.timestamps.latest;
 	}
 }
 
@@ -88,35 +88,36 @@ static void release_until(struct stream *stream, const struct clock_pair *pair)
 	stream->has_pair = true;
 }
 
-int stream_put_marks(struct stream *stream, const struct mark *marks, size_t count)
+int stream_put_tokens(struct stream *stream, const struct token *tokens, size_t count)
 {
 	struct step_queue *queue = &stream->queue;
 	int err = make_room(stream, count);
 
 	if (err)
 		return err;
-	clock_take_marks(&stream->clock, marks, count);
+	clock_take_tokens(&stream->clock, tokens, count);
 	if (!has_clock(stream))
 		release(stream);
-	/* By a fixed number, so that no time depends on how the marks came in batches. */
-	while (queue->dated - queue->ready > MOST_UNCONVERTED)
-		convert(stream, queue->ready + MOST_UNCONVERTED, &stream->pair,
+	/* By a fixed number, so that no time depends on how the tokens came in batches. */
+	while (queue->dated - queue->ready > MAX_UNCONVERTED)
+		convert(stream, queue->ready + MAX_UNCONVERTED, &stream->pair,
 			nominal_ns_per_tick(stream), INT64_MAX);
 	return 0;
 }
 
-static int finish_scan(struct stream *stream, struct mark *ret_tail)
+static int finish_scan(struct stream *stream, struct token *ret_tail)
 {
-	struct mark marks[SCAN_MIN_MARKS];
+	struct token tokens[SCAN_MIN_TOKENS];
 
-	return stream_put_marks(stream, marks, scanner_finish(&stream->scanner, marks, ret_tail));
+	return stream_put_tokens(stream, tokens,
+				 scanner_finish(&stream->scanner, tokens, ret_tail));
 }
 
 /* Ends a run of bytes. The next one is read from its first PSB. */
 static int end_run(struct stream *stream)
 {
 	uint64_t offset = stream->scanner.offset;
-	struct mark tail;
+	struct token tail;
 	int err = finish_scan(stream, &tail) ?: make_room(stream, 0);
 
 	if (!err)
@@ -133,14 +134,14 @@ bool stream_can_join(const struct stream *stream, const struct prescan *prescan)
 
 int stream_join(struct stream *stream, const struct prescan *prescan)
 {
-	struct mark psb;
+	struct token psb;
 	int err = finish_scan(stream, &psb);
 
 	/* The tail's sums are those before the PSB. */
-	psb.kind = prescan->marks->kind;
-	psb.offset = prescan->marks->offset;
+	psb.kind = prescan->tokens->kind;
+	psb.offset = prescan->tokens->offset;
 	stream->scanner = prescan->scanner;
-	return err ?: stream_put_marks(stream, &psb, 1);
+	return err ?: stream_put_tokens(stream, &psb, 1);
 }
 
 static int put_gap(struct stream *stream, uint32_t cause)
@@ -167,14 +168,14 @@ static int put_trace(struct stream *stream, uint64_t offset, const uint8_t *byte
 	stream->active = true;
 
 	while (!err && size) {
-		struct mark marks[MARKS_PER_BATCH];
+		struct token tokens[TOKENS_PER_BATCH];
 		size_t used, count;
 
-		count = scanner_feed(&stream->scanner, bytes, size, marks, ARRAY_SIZE(marks),
+		count = scanner_feed(&stream->scanner, bytes, size, tokens, ARRAY_SIZE(tokens),
 				     &used);
 		bytes += used;
 		size -= used;
-		err = stream_put_marks(stream, marks, count);
+		err = stream_put_tokens(stream, tokens, count);
 	}
 	return err;
 }

@@ -38,10 +38,10 @@ bool stream_can_join(const struct stream *stream, const struct prescan *prescan)
 
 /*
  * In place of the bytes that @prescan covers, once those before them have been put: takes its first
- * mark and its scanner. Its other marks follow through stream_put_marks().
+ * token and its scanner. Its other tokens follow through stream_put_tokens().
  */
 int stream_join(struct stream *stream, const struct prescan *prescan);
-int stream_put_marks(struct stream *stream, const struct mark *marks, size_t count);
+int stream_put_tokens(struct stream *stream, const struct token *tokens, size_t count);
 
 /* The input has ended: makes every step ready. */
 int stream_finish(struct stream *stream);

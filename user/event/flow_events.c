@@ -55,8 +55,8 @@ struct flow_events {
 
 	/* The stack that is being delivered. */
 	struct ptwho_stack_trace stack;
-	uint64_t addresses[MOST_SHOWN_FRAMES];
-	const char *symbols[MOST_SHOWN_FRAMES];
+	uint64_t addresses[MAX_SHOWN_FRAMES];
+	const char *symbols[MAX_SHOWN_FRAMES];
 };
 
 static bool asks(const struct flow_events *events, const struct ptwho_event *event)
@@ -120,7 +120,7 @@ int flow_events_put(void *user, const struct ptwho_event *event)
 static const struct frame *keep_stack(struct flow_events *events, const struct stay *stay)
 {
 	const struct call_frame *frames = stay->stack->frames.at;
-	size_t shown = min_u64(stay->stack->frames.count - 1, MOST_SHOWN_FRAMES);
+	size_t shown = min_u64(stay->stack->frames.count - 1, MAX_SHOWN_FRAMES);
 	const struct frame *caller = NULL;
 
 	for (size_t at = 1; at <= shown; at++) {
@@ -155,7 +155,7 @@ static int take_samples(struct flow_events *events, const struct stay *stay)
 	if (wait >= stay->end - stay->start)
 		return 0;
 	count = (stay->end - sample.time - 1) / period + 1;
-	if (count > MOST_SAMPLES - events->samples.count)
+	if (count > MAX_SAMPLES - events->samples.count)
 		return -EOVERFLOW;
 	for (err = see(events, stay, &sample); !err && count--; sample.time += period)
 		err = list_append(&events->samples, sample);

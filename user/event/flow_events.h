@@ -16,7 +16,7 @@
 #include "flow/flow.h"
 
 /* Past this many, the observer returns -EOVERFLOW. */
-#define MOST_SAMPLES (1u << 24)
+#define MAX_SAMPLES (1u << 24)
 
 struct flow_events;
 

@@ -10,7 +10,7 @@
 #include "util/util.h"
 
 /* More than any text that the recorder stores. A longer one is cut. */
-#define MOST_TEXT_BYTES 2048
+#define MAX_TEXT_BYTES 2048
 
 struct line {
 	char *buffer;
@@ -45,7 +45,7 @@ static void add_bytes(struct line *line, const uint8_t *bytes, size_t count)
 /* In quotes, so that no name can pass for more fields. */
 static void add_text(struct line *line, const char *text, size_t length)
 {
-	char clean[TEXT_CLEAN_BYTES(MOST_TEXT_BYTES)];
+	char clean[TEXT_CLEAN_BYTES(MAX_TEXT_BYTES)];
 	const char *rest = text_clean(clean, sizeof(clean), text, length, true);
 
 	add(line, "\"");

@@ -6,7 +6,7 @@
 #include "record/sink.h"
 
 /* So many can only be stacks whose records never came. */
-#define MOST_HELD (4 * PTWHO_MAX_CPUS)
+#define MAX_HELD (4 * PTWHO_MAX_CPUS)
 
 struct stack_key {
 	int32_t tid;
@@ -37,7 +37,7 @@ int held_stacks_put(struct held_stacks *held, const struct ptwho_record *record,
 
 	record_read(&stack, sizeof(stack), record, payload);
 	key = key_of(record, stack.type);
-	if (map_count(&held->stacks) >= MOST_HELD)
+	if (map_count(&held->stacks) >= MAX_HELD)
 		held_stacks_clear(held);
 	place = map_get(&held->stacks, &key);
 	if (!place)

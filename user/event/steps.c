@@ -37,13 +37,13 @@ static bool take_root(struct step_state *state, const struct ptwho_host *host, u
 static struct ptwho_power read_power(unsigned int kind, uint64_t bytes)
 {
 	switch (kind) {
-	case MARK_MWAIT:
+	case TOKEN_MWAIT:
 		return (struct ptwho_power){ bytes, PTWHO_POWER_MWAIT, bytes >> 4 & 0xf,
 					     bytes & 0xf };
-	case MARK_PWRE:
+	case TOKEN_PWRE:
 		return (struct ptwho_power){ bytes, PTWHO_POWER_ENTRY, bytes >> 12 & 0xf,
 					     bytes >> 8 & 0xf };
-	case MARK_PWRX:
+	case TOKEN_PWRX:
 		return (struct ptwho_power){ bytes, PTWHO_POWER_EXIT, bytes & 0xf };
 	default:
 		return (struct ptwho_power){ .kind = PTWHO_POWER_STOP };
@@ -54,17 +54,17 @@ static bool take_packet(struct step_state *state, const struct step *step,
 			struct ptwho_record *record, union step_payload *payload)
 {
 	switch (step->detail) {
-	case MARK_CBR:
+	case TOKEN_CBR:
 		state->khz = step->value * BUS_KHZ;
 		payload->frequency = (struct ptwho_frequency){ step->value, state->khz };
 		return found(record, PTWHO_RECORD_FREQUENCY, sizeof(payload->frequency));
-	case MARK_PTW:
+	case TOKEN_PTW:
 		payload->ptwrite = (struct ptwho_ptwrite){ step->value, step->size };
 		return found(record, PTWHO_RECORD_PTWRITE, sizeof(payload->ptwrite));
-	case MARK_EXSTOP:
-	case MARK_MWAIT:
-	case MARK_PWRE:
-	case MARK_PWRX:
+	case TOKEN_EXSTOP:
+	case TOKEN_MWAIT:
+	case TOKEN_PWRE:
+	case TOKEN_PWRX:
 		payload->power = read_power(step->detail, step->value);
 		return found(record, PTWHO_RECORD_POWER, sizeof(payload->power));
 	default:

@@ -16,9 +16,9 @@
 #include "util/util.h"
 
 /* A file may hold any number. Those past this many are ignored. */
-#define MOST_SCHEMAS 4096
+#define MAX_SCHEMAS 4096
 
-#define MOST_SYMBOL_BYTES 2048
+#define MAX_SYMBOL_BYTES 2048
 
 struct cpu {
 	struct step_state steps;
@@ -206,7 +206,7 @@ int event_stream_sample(struct event_stream *stream, uint32_t cpu, uint64_t time
 	struct ptwho_record record = { .type = PTWHO_RECORD_SAMPLE, .cpu = cpu, .time = time };
 	struct {
 		struct ptwho_sample head;
-		char symbol[MOST_SYMBOL_BYTES];
+		char symbol[MAX_SYMBOL_BYTES];
 	} payload;
 	struct draft draft;
 
@@ -338,7 +338,7 @@ static int take_schema(struct event_stream *stream, const struct ptwho_record *r
 {
 	struct ptwho_schema schema;
 
-	if (!schema_read(&schema, record, payload) || map_count(&stream->schemas) >= MOST_SCHEMAS)
+	if (!schema_read(&schema, record, payload) || map_count(&stream->schemas) >= MAX_SCHEMAS)
 		return 0;
 	return learn(stream, &schema);
 }

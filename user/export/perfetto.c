@@ -7,13 +7,13 @@
 #include "util/util.h"
 
 /* Past this many tracks or words we forget them, and state again those that come up. */
-#define MOST_REMEMBERED 32768
+#define MAX_REMEMBERED 32768
 
 #define OUR_SEQUENCE 1
 
 /* A packet holds one name or one event's arguments, and a few numbers of up to 11 bytes each. */
 _Static_assert(TEXT_CLEAN_BYTES(LABEL_BYTES) + 16 * 11 <= MESSAGE_BYTES &&
-		       (3 * PERFETTO_MOST_ARGS + 16) * 11 <= MESSAGE_BYTES,
+		       (3 * PERFETTO_MAX_ARGS + 16) * 11 <= MESSAGE_BYTES,
 	       "every message must fit");
 
 /* Field numbers and values from Perfetto's perfetto_trace.proto. */
@@ -227,7 +227,7 @@ struct perfetto_track *perfetto_track(struct perfetto *writer, uint64_t group, c
 			if (!track->depth)
 				map_remove(&writer->tracks, track);
 		}
-		writer->next_sweep = writer->last_uuid + MOST_REMEMBERED;
+		writer->next_sweep = writer->last_uuid + MAX_REMEMBERED;
 	}
 	return group ? declare(writer, &writer->tracks, group, name, id) : NULL;
 }
@@ -292,12 +292,12 @@ int perfetto_begin(struct perfetto *writer, struct perfetto_track *track, uint64
 		return -ENOMEM;
 	if (!writer->slices && has_clock(writer))
 		write_clocks(writer, time);
-	if (!writer->slices++ || map_count(&writer->names) >= MOST_REMEMBERED)
+	if (!writer->slices++ || map_count(&writer->names) >= MAX_REMEMBERED)
 		clear_words(writer);
 
 	err = add_word(writer, &event, EVENT_CATEGORY, INTERNED_CATEGORY, slice->category);
 	err = err ?: add_word(writer, &event, EVENT_NAME, INTERNED_NAME, slice->name);
-	for (size_t i = 0; !err && i < PERFETTO_MOST_ARGS && slice->args[i].name; i++)
+	for (size_t i = 0; !err && i < PERFETTO_MAX_ARGS && slice->args[i].name; i++)
 		err = add_arg(writer, &event, &slice->args[i]);
 	if (err)
 		return err;

@@ -10,7 +10,7 @@
 #include "stats/label.h"
 #include "util/map.h"
 
-#define PERFETTO_MOST_ARGS 8
+#define PERFETTO_MAX_ARGS 8
 
 struct perfetto_track {
 	uint64_t uuid;
@@ -33,7 +33,7 @@ struct perfetto_arg {
 struct perfetto_slice {
 	const char *category; /* a string literal */
 	const char *name;
-	struct perfetto_arg args[PERFETTO_MOST_ARGS]; /* up to the first without a name */
+	struct perfetto_arg args[PERFETTO_MAX_ARGS]; /* up to the first without a name */
 };
 
 /* Errors of writing are left in .file. */

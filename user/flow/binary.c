@@ -90,7 +90,7 @@ struct ptwho_binary *binary_new(const struct ptwho_binary *head, const char *nam
 		name_bytes += strlen(list->symbols[i].name) + 1;
 	sized.symbols = last - first;
 	sized.name_bytes = name_bytes;
-	if (end < head->address || max_u64(name_bytes, binary_size(&sized)) > MOST_BINARY_BYTES)
+	if (end < head->address || max_u64(name_bytes, binary_size(&sized)) > MAX_BINARY_BYTES)
 		return NULL;
 	binary = malloc(binary_size(&sized));
 	if (!binary)

@@ -9,7 +9,7 @@
 
 #include <ptwho/record.h>
 
-#define MOST_BINARY_BYTES (1u << 30)
+#define MAX_BINARY_BYTES (1u << 30)
 
 static inline const struct ptwho_symbol *binary_symbols(const struct ptwho_binary *binary)
 {

@@ -9,7 +9,7 @@
 #include "util/util.h"
 
 /* A longer row of instructions is cut, so that the part before an interrupt is soon counted. */
-#define MOST_BLOCK_BYTES 1024
+#define MAX_BLOCK_BYTES 1024
 
 struct __attribute__((packed)) prelude {
 	uint8_t psb[16];
@@ -76,7 +76,7 @@ void block_read(struct block_reader *reader, const struct block_source *source, 
 	struct pt_block found = {};
 
 	reader->source = *source;
-	reader->source.size = min_u64(source->size, MOST_BLOCK_BYTES);
+	reader->source.size = min_u64(source->size, MAX_BLOCK_BYTES);
 	reader->trace.mode = block->mode;
 	reader->trace.ip = block->ip;
 	reader->refused = 0;

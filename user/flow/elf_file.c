@@ -218,7 +218,7 @@ static int read_segment(struct elf_file *file, int fd, const GElf_Phdr *segment,
 	struct ptwho_binary *binary;
 	uint8_t *code;
 
-	if (segment->p_filesz > MOST_BINARY_BYTES)
+	if (segment->p_filesz > MAX_BINARY_BYTES)
 		return -EFBIG;
 	head.address = segment->p_vaddr;
 	head.offset = segment->p_offset;

@@ -17,7 +17,7 @@
 #define ASSUMED_GHZ 3
 
 struct flow {
-	struct itinerary itinerary;
+	struct trace_index trace_index;
 	struct tree tree;
 	struct flow_totals totals;
 	LIST_OF(struct piece) pieces;
@@ -34,49 +34,51 @@ struct job {
 
 static uint64_t switch_time(const struct flow *flow)
 {
-	bool in_ns = analysis_host(flow->itinerary.analysis)->flags & PTWHO_HOST_HAS_CLOCK;
+	bool in_ns = analysis_host(flow->trace_index.analysis)->flags & PTWHO_HOST_HAS_CLOCK;
 
 	return in_ns ? SWITCH_NS : SWITCH_NS * ASSUMED_GHZ;
 }
 
 /* The margin holds the switches to and from a selected thread. */
-static bool is_wanted(const struct flow *flow, const struct lane *lane, uint64_t start,
+static bool is_wanted(const struct flow *flow, const struct cpu_trace *cpu_trace, uint64_t start,
 		      uint64_t end)
 {
-	const struct selection *selection = flow->itinerary.selection;
+	const struct selection *selection = flow->trace_index.selection;
 	uint64_t margin = switch_time(flow);
 
 	if (selection->resolved && (end < selection->start || start >= selection->end))
 		return false;
 	if (!selection_names_someone(selection))
 		return true;
-	for (size_t at = lane_stint_at(lane, start - min_u64(start, margin));
-	     at < lane->stints.count && lane->stints.at[at].start <= end + margin; at++) {
-		if (lane->stints.at[at].owner->selected)
+	for (size_t at = cpu_trace_sched_interval_at(cpu_trace, start - min_u64(start, margin));
+	     at < cpu_trace->sched_intervals.count &&
+	     cpu_trace->sched_intervals.at[at].start <= end + margin;
+	     at++) {
+		if (cpu_trace->sched_intervals.at[at].owner->selected)
 			return true;
 	}
 	return false;
 }
 
-static int cut_lane(struct flow *flow, const struct lane *lane)
+static int cut_cpu_trace(struct flow *flow, const struct cpu_trace *cpu_trace)
 {
-	const struct waypoint *points = lane->waypoints.at;
+	const struct time_anchor *points = cpu_trace->time_anchors.at;
 	struct piece *open = NULL;
 
-	for (size_t first = 0, last = 1; last < lane->waypoints.count; last++) {
+	for (size_t first = 0, last = 1; last < cpu_trace->time_anchors.count; last++) {
 		uint64_t bytes = points[last].offset - points[first].offset;
 
-		if (!points[last].is_psb && last + 1 < lane->waypoints.count)
+		if (!points[last].is_psb && last + 1 < cpu_trace->time_anchors.count)
 			continue;
 		if (!points[first].is_psb ||
-		    !is_wanted(flow, lane, points[first].time, points[last].time)) {
+		    !is_wanted(flow, cpu_trace, points[first].time, points[last].time)) {
 			open = NULL;
 			bytes = 0;
 		} else if (open &&
 			   points[first].offset - points[open->first].offset < PIECE_BYTES) {
 			open->last = last;
 		} else {
-			if (list_append(&flow->pieces, (struct piece){ lane, first, last }))
+			if (list_append(&flow->pieces, (struct piece){ cpu_trace, first, last }))
 				return -ENOMEM;
 			open = &flow->pieces.at[flow->pieces.count - 1];
 		}
@@ -89,28 +91,28 @@ static int cut_lane(struct flow *flow, const struct lane *lane)
 static int compare_pieces(const void *left, const void *right)
 {
 	const struct piece *a = left, *b = right;
-	uint64_t first = a->lane->waypoints.at[a->first].time;
-	uint64_t second = b->lane->waypoints.at[b->first].time;
+	uint64_t first = a->cpu_trace->time_anchors.at[a->first].time;
+	uint64_t second = b->cpu_trace->time_anchors.at[b->first].time;
 
 	if (first != second)
 		return first < second ? -1 : 1;
-	if (a->lane != b->lane)
-		return a->lane->cpu < b->lane->cpu ? -1 : 1;
+	if (a->cpu_trace != b->cpu_trace)
+		return a->cpu_trace->cpu < b->cpu_trace->cpu ? -1 : 1;
 	return a->first < b->first ? -1 : 1;
 }
 
 static int cut_pieces(struct flow *flow)
 {
-	const struct lane *lane;
+	const struct cpu_trace *cpu_trace;
 	bool has_branches = false;
 	int err = 0;
 
-	map_for_each(&flow->itinerary.lanes, lane) {
-		has_branches |= lane->reached && lane_has_branches(lane);
-		for (size_t i = 0; i < lane->extents.count; i++)
-			flow->totals.trace_bytes += lane->extents.at[i].size;
-		if (!err && lane->stints.count)
-			err = cut_lane(flow, lane);
+	map_for_each(&flow->trace_index.cpu_traces, cpu_trace) {
+		has_branches |= cpu_trace->reached && cpu_trace_has_branches(cpu_trace);
+		for (size_t i = 0; i < cpu_trace->extents.count; i++)
+			flow->totals.trace_bytes += cpu_trace->extents.at[i].size;
+		if (!err && cpu_trace->sched_intervals.count)
+			err = cut_cpu_trace(flow, cpu_trace);
 	}
 	if (flow->pieces.count)
 		qsort(flow->pieces.at, flow->pieces.count, sizeof(struct piece), compare_pieces);
@@ -125,7 +127,7 @@ static void walk_piece(void *argument)
 
 	pthread_mutex_lock(&flow->lock);
 	walker = flow->walkers.count ? flow->walkers.at[--flow->walkers.count] :
-				       walker_new(&flow->itinerary, &flow->walk);
+				       walker_new(&flow->trace_index, &flow->walk);
 	pthread_mutex_unlock(&flow->lock);
 	if (!walker) {
 		job->piece->error = -ENOMEM;
@@ -171,7 +173,7 @@ static int play(struct flow *flow, struct pipeline *pipeline, struct replay *rep
 
 int flow_decode(struct flow *flow, const struct flow_options *options)
 {
-	struct replay_config config = { &flow->itinerary, &flow->tree, &flow->totals,
+	struct replay_config config = { &flow->trace_index, &flow->tree, &flow->totals,
 					options->observer, switch_time(flow) };
 	struct pipeline *pipeline;
 	struct replay *replay;
@@ -185,7 +187,7 @@ int flow_decode(struct flow *flow, const struct flow_options *options)
 	err = replay && pipeline ? play(flow, pipeline, replay) : -ENOMEM;
 	pipeline_free(pipeline, release_job);
 	replay_free(replay);
-	return err && flow->tree.node_count == MOST_NODES ? -E2BIG : err;
+	return err && flow->tree.node_count == MAX_NODES ? -E2BIG : err;
 }
 
 const struct flow_totals *flow_totals(const struct flow *flow)
@@ -196,38 +198,38 @@ const struct flow_totals *flow_totals(const struct flow *flow)
 const struct owner *flow_next_owner(const struct flow *flow, const struct owner *owner)
 {
 	do
-		owner = map_next(&flow->itinerary.owners, owner);
+		owner = map_next(&flow->trace_index.owners, owner);
 	while (owner && !(owner->selected && owner->root));
 	return owner;
 }
 
 bool flow_has_branches(const struct flow *flow)
 {
-	return flow->itinerary.has_branches;
+	return flow->trace_index.has_branches;
 }
 
-struct atlas *flow_atlas(struct flow *flow)
+struct code_map *flow_code_map(struct flow *flow)
 {
-	return flow->itinerary.atlas;
+	return flow->trace_index.code_map;
 }
 
 struct record_sink *flow_sink(struct flow *flow)
 {
-	return &flow->itinerary.sink;
+	return &flow->trace_index.sink;
 }
 
 struct flow *flow_new(struct analysis *analysis, const struct selection *selection, bool optional)
 {
 	struct flow *flow = calloc(1, sizeof(*flow));
-	struct atlas *atlas = flow ? atlas_new() : NULL;
+	struct code_map *code_map = flow ? code_map_new() : NULL;
 
-	if (!atlas) {
+	if (!code_map) {
 		free(flow);
 		return NULL;
 	}
 	pthread_mutex_init(&flow->lock, NULL);
-	itinerary_init(&flow->itinerary, analysis, selection, atlas);
-	flow->itinerary.optional = optional;
+	trace_index_init(&flow->trace_index, analysis, selection, code_map);
+	flow->trace_index.optional = optional;
 	return flow;
 }
 
@@ -242,8 +244,8 @@ void flow_free(struct flow *flow)
 	free(flow->walkers.at);
 	free(flow->pieces.at);
 	tree_done(&flow->tree);
-	itinerary_done(&flow->itinerary);
-	atlas_free(flow->itinerary.atlas);
+	trace_index_done(&flow->trace_index);
+	code_map_free(flow->trace_index.code_map);
 	pthread_mutex_destroy(&flow->lock);
 	free(flow);
 }

@@ -33,13 +33,13 @@ void flow_free(struct flow *flow);
 /* Whether any CPU so far is known to trace branches. Raw PT does not say. */
 bool flow_has_branches(const struct flow *flow);
 
-struct atlas *flow_atlas(struct flow *flow);
+struct code_map *flow_code_map(struct flow *flow);
 struct record_sink *flow_sink(struct flow *flow);
 
 /*
  * Call it once. Returns 0, the observer's error, another negative errno, or
  *   -ENODATA  the trace has no branch packets
- *   -E2BIG    it has more than MOST_NODES different stacks
+ *   -E2BIG    it has more than MAX_NODES different stacks
  */
 int flow_decode(struct flow *flow, const struct flow_options *options);
 

@@ -15,8 +15,8 @@
 #include "util/io.h"
 #include "util/util.h"
 
-#define KERNEL_NAME	    "[kernel]"
-#define MOST_KALLSYMS_BYTES (256u << 20)
+#define KERNEL_NAME	   "[kernel]"
+#define MAX_KALLSYMS_BYTES (256u << 20)
 
 /* kallsyms has no sizes. Past this distance from a symbol, a module's code is taken to end. */
 #define LONGEST_FUNCTION (32u << 10)
@@ -43,8 +43,8 @@ static int read_kallsyms(struct kernel *kernel, const char *folder)
 	int err = input.fd < 0 ? input.fd : 0;
 
 	while (!err && !input.ended)
-		err = input.size > MOST_KALLSYMS_BYTES ? -EFBIG :
-							 window_fill(&input, 2 * input.size + 1);
+		err = input.size > MAX_KALLSYMS_BYTES ? -EFBIG :
+							window_fill(&input, 2 * input.size + 1);
 	if (!err && !(kernel->text = calloc(1, input.size + 2)))
 		err = -ENOMEM;
 	if (!err && input.size)
@@ -112,8 +112,8 @@ static int read_range(struct kernel *kernel, const char *name, uint64_t start, u
 
 		if (segment.p_type != PT_LOAD || skipped >= segment.p_filesz)
 			continue;
-		head.code_bytes = min_u64(min_u64(end - start, segment.p_filesz - skipped),
-					  MOST_BINARY_BYTES);
+		head.code_bytes =
+			min_u64(min_u64(end - start, segment.p_filesz - skipped), MAX_BINARY_BYTES);
 		binary = binary_new(&head, name, &kernel->list, &code);
 		if (!binary)
 			return -ENOMEM;

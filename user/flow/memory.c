@@ -3,11 +3,11 @@
 
 #include <stdlib.h>
 
-#include "flow/itinerary.h"
+#include "flow/trace_index.h"
 #include "util/util.h"
 
 /* About 150 MB of them, for each thread. */
-#define MOST_BLOCKS (1u << 20)
+#define MAX_BLOCKS (1u << 20)
 
 #define MODES 4
 
@@ -37,7 +37,7 @@ struct block_key {
 
 struct memory {
 	struct view view;
-	struct atlas *atlas;
+	struct code_map *code_map;
 	struct block_reader *reader;
 	struct map section_ids; /* by struct section */
 	LIST_OF(struct section) sections;
@@ -83,7 +83,7 @@ void memory_enter(struct memory *memory, const struct identity *who, uint64_t ti
 
 void memory_trim(struct memory *memory)
 {
-	if (map_count(&memory->blocks) < MOST_BLOCKS)
+	if (map_count(&memory->blocks) < MAX_BLOCKS)
 		return;
 	map_clear(&memory->blocks);
 	memset(memory->view.recent, 0, sizeof(memory->view.recent));
@@ -113,7 +113,8 @@ static int find_region(struct memory *memory, struct half *half, uint64_t addres
 					    address > half->regions.at[at].region.last))
 		at++;
 	if (at == half->regions.count) {
-		err = atlas_find(memory->atlas, memory->who, memory->time, address, &found.region);
+		err = code_map_find(memory->code_map, memory->who, memory->time, address,
+				    &found.region);
 		if (!err && found.region.code)
 			err = find_section(memory, &found);
 		if (err || (err = list_append(&half->regions, found)))
@@ -194,13 +195,13 @@ struct view *memory_view(struct memory *memory)
 	return &memory->view;
 }
 
-struct memory *memory_new(struct atlas *atlas)
+struct memory *memory_new(struct code_map *code_map)
 {
 	struct memory *memory = calloc(1, sizeof(*memory));
 
 	if (!memory)
 		return NULL;
-	memory->atlas = atlas;
+	memory->code_map = code_map;
 	memory->section_ids = MAP_OF(struct section, uint32_t);
 	memory->blocks = MAP_OF(struct block_key, struct block);
 	memory->reader = block_reader_new();

@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* The code that one walker sees: regions of the atlas, and the blocks that it has read in them. */
+/* The code that one walker sees: regions of the code map, and the blocks that it has read in them.
+ */
 #ifndef FLOW_MEMORY_H
 #define FLOW_MEMORY_H
 
-#include "flow/atlas.h"
 #include "flow/block.h"
+#include "flow/code_map.h"
 
 #define RECENT_BITS 13
 
@@ -24,7 +25,7 @@ struct view {
 
 struct memory;
 
-struct memory *memory_new(struct atlas *atlas);
+struct memory *memory_new(struct code_map *code_map);
 void memory_free(struct memory *memory);
 struct view *memory_view(struct memory *memory);
 

@@ -17,17 +17,17 @@ struct thread {
 };
 
 struct player {
-	const struct lane *lane;
+	const struct cpu_trace *cpu_trace;
 	struct move_list moves;
 	const struct move *move, *end;
-	size_t next_waypoint; /* at which the last piece ended */
+	size_t next_time_anchor; /* at which the last piece ended */
 	uint64_t now;
 	uint64_t move_start;
 	uint64_t counted; /* of the move's instructions */
 	bool moved;	  /* the move has been played on the stack */
 	bool in_guest;
-	size_t stint, cue;
-	uint64_t attention; /* until then, the threads are right and no cue is due */
+	size_t sched_interval, task_event;
+	uint64_t attention; /* until then, the threads are right and no task event is due */
 	struct thread *threads[2];
 };
 
@@ -67,13 +67,14 @@ static void forget_threads(struct replay *replay, struct player *player)
 	player->attention = 0;
 }
 
-static int take_cue(struct replay *replay, struct player *player, const struct cue *cue)
+static int take_task_event(struct replay *replay, struct player *player,
+			   const struct task_event *task_event)
 {
 	struct thread *thread = player->threads[false], *child;
 
-	if (cue->type == PTWHO_RECORD_FORK) {
+	if (task_event->type == PTWHO_RECORD_FORK) {
 		child = map_get(&replay->threads,
-				&(struct thread_key){ 0, cue->tid, PTWHO_NO_CPU });
+				&(struct thread_key){ 0, task_event->tid, PTWHO_NO_CPU });
 		if (!child)
 			return -ENOMEM;
 		if (child->owner)
@@ -83,28 +84,30 @@ static int take_cue(struct replay *replay, struct player *player, const struct c
 		if (!thread || !thread->owner || !thread->owner->selected)
 			return 0;
 		return stack_fork(&child->stack, &thread->stack, replay->config.tree,
-				  cue->is_thread);
+				  task_event->is_thread);
 	}
-	if (thread && thread->owner && thread->owner->who.tid == cue->tid) {
-		thread->exits |= cue->type == PTWHO_RECORD_EXIT;
-		thread->stack.fresh |= cue->type == PTWHO_RECORD_EXEC && thread->stack.kernel_base;
+	if (thread && thread->owner && thread->owner->who.tid == task_event->tid) {
+		thread->exits |= task_event->type == PTWHO_RECORD_EXIT;
+		thread->stack.fresh |=
+			task_event->type == PTWHO_RECORD_EXEC && thread->stack.kernel_base;
 	}
 	return 0;
 }
 
-static int take_cues(struct replay *replay, struct player *player)
+static int take_task_events(struct replay *replay, struct player *player)
 {
-	const struct lane *lane = player->lane;
+	const struct cpu_trace *cpu_trace = player->cpu_trace;
 	int err = 0;
 
-	for (; !err && player->cue < lane->cues.count; player->cue++) {
-		const struct cue *cue = &lane->cues.at[player->cue];
+	for (; !err && player->task_event < cpu_trace->task_events.count; player->task_event++) {
+		const struct task_event *task_event =
+			&cpu_trace->task_events.at[player->task_event];
 
-		if (cue->time > player->now) {
-			player->attention = min_u64(player->attention, cue->time);
+		if (task_event->time > player->now) {
+			player->attention = min_u64(player->attention, task_event->time);
 			break;
 		}
-		err = take_cue(replay, player, cue);
+		err = take_task_event(replay, player, task_event);
 	}
 	return err;
 }
@@ -118,18 +121,19 @@ static bool may_switch_here(const struct replay *replay, const struct player *pl
 	       (function_is_blind(move->function) && !replay->sees_switches);
 }
 
-/* Puts the stint's thread on the CPU, if its time has come. Returns 0, YIELD or an errno. */
-static int seat(struct replay *replay, struct player *player, const struct stint *stint)
+/* Puts the interval's thread on the CPU, if its time has come. Returns 0, YIELD or an errno. */
+static int seat(struct replay *replay, struct player *player,
+		const struct sched_interval *sched_interval)
 {
 	bool guest = player->move->guest;
-	struct thread_key key = thread_key_of(&stint->owner->who, player->lane->cpu);
+	struct thread_key key = thread_key_of(&sched_interval->owner->who, player->cpu_trace->cpu);
 	struct thread *old = player->threads[guest], *thread = map_get(&replay->threads, &key);
 
 	if (!thread)
 		return -ENOMEM;
 	if (thread != old && old && !guest && !may_switch_here(replay, player)) {
 		player->attention = 0;
-		if (player->now - stint->start < replay->config.switch_time)
+		if (player->now - sched_interval->start < replay->config.switch_time)
 			return 0;
 		stack_forget(&old->stack);
 		stack_forget(&thread->stack);
@@ -138,52 +142,54 @@ static int seat(struct replay *replay, struct player *player, const struct stint
 		release(replay, player, guest);
 		if (player->now > replay->limit)
 			return YIELD;
-		if (thread->left < replay->gap_end || stint->unseen)
+		if (thread->left < replay->gap_end || sched_interval->unseen)
 			stack_forget(&thread->stack);
 		player->threads[guest] = thread;
-	} else if (thread->owner == stint->owner) {
+	} else if (thread->owner == sched_interval->owner) {
 		return 0;
 	} else if (thread->owner && thread->owner->who.tid == NO_ID &&
 		   function_is_blind(player->move->function)) {
 		/* Its threads have changed, in code that we cannot see. */
 		stack_forget(&thread->stack);
 	}
-	thread->owner = stint->owner;
-	return stack_set_owner(&thread->stack, replay->config.tree, stint->owner);
+	thread->owner = sched_interval->owner;
+	return stack_set_owner(&thread->stack, replay->config.tree, sched_interval->owner);
 }
 
-static const struct stint *stint_of(const struct player *player)
+static const struct sched_interval *sched_interval_of(const struct player *player)
 {
-	return &player->lane->stints.at[player->stint];
+	return &player->cpu_trace->sched_intervals.at[player->sched_interval];
 }
 
-static uint64_t stint_end(const struct player *player)
+static uint64_t sched_interval_end(const struct player *player)
 {
-	return player->stint + 1 < player->lane->stints.count ? stint_of(player)[1].start :
-								UINT64_MAX;
+	return player->sched_interval + 1 < player->cpu_trace->sched_intervals.count ?
+		       sched_interval_of(player)[1].start :
+		       UINT64_MAX;
 }
 
 static int attend(struct replay *replay, struct player *player)
 {
 	enum where where = player->move->guest ? WHERE_GUEST : WHERE_HOST;
-	const struct stint *stint;
+	const struct sched_interval *sched_interval;
 	int err = 0;
 
-	while (stint_end(player) <= player->now && stint_end(player) != UINT64_MAX)
-		player->stint++;
-	player->attention = stint_end(player);
-	stint = stint_of(player);
+	while (sched_interval_end(player) <= player->now &&
+	       sched_interval_end(player) != UINT64_MAX)
+		player->sched_interval++;
+	player->attention = sched_interval_end(player);
+	sched_interval = sched_interval_of(player);
 
-	if (stint->owner->who.where == where) {
-		err = seat(replay, player, stint);
-	} else if (stint->owner->who.where == WHERE_UNKNOWN) {
+	if (sched_interval->owner->who.where == where) {
+		err = seat(replay, player, sched_interval);
+	} else if (sched_interval->owner->who.where == WHERE_UNKNOWN) {
 		forget_threads(replay, player);
-		if (stint->owner->who.cause == PTWHO_GAP_SIDEBAND)
+		if (sched_interval->owner->who.cause == PTWHO_GAP_SIDEBAND)
 			replay->gap_end = max_u64(replay->gap_end, player->now);
 	}
 	if (err == YIELD)
 		player->attention = 0;
-	return err ?: take_cues(replay, player);
+	return err ?: take_task_events(replay, player);
 }
 
 /* A guest goes on where it left off, or past an emulated instruction, or takes an interrupt. */
@@ -259,7 +265,7 @@ static inline int charge(struct replay *replay, struct player *player, struct th
 	if (!observer)
 		return 0;
 	return observer->stay(observer, &(struct stay){ node, &thread->stack, move, player->now,
-							end, player->lane->cpu });
+							end, player->cpu_trace->cpu });
 }
 
 static int take_gap(struct replay *replay, struct player *player)
@@ -271,14 +277,14 @@ static int take_gap(struct replay *replay, struct player *player)
 	return 0;
 }
 
-/* Where the stint or the selection may change. */
+/* Where the interval or the selection may change. */
 static inline uint64_t next_edge(const struct replay *replay, const struct player *player)
 {
 	uint64_t edge = player->now < replay->from ? replay->from :
 			player->now < replay->to   ? replay->to :
 						     UINT64_MAX;
 
-	return min_u64(edge, stint_end(player));
+	return min_u64(edge, sched_interval_end(player));
 }
 
 /* Plays the current move up to its end, or to the next edge before that. */
@@ -369,7 +375,8 @@ static int play_until(struct replay *replay, uint64_t time)
 				err = advance_plainly(replay, player);
 		}
 		if (err == YIELD)
-			err = heap_push(&replay->waiting, player->now, player->lane->cpu, player);
+			err = heap_push(&replay->waiting, player->now, player->cpu_trace->cpu,
+					player);
 	}
 	return err;
 }
@@ -377,34 +384,35 @@ static int play_until(struct replay *replay, uint64_t time)
 /* What lies between two pieces was not selected. */
 static void skip_to(struct replay *replay, struct player *player, uint64_t time)
 {
-	const struct lane *lane = player->lane;
+	const struct cpu_trace *cpu_trace = player->cpu_trace;
 
 	forget_threads(replay, player);
 	player->now = time;
-	while (player->cue < lane->cues.count && lane->cues.at[player->cue].time < time)
-		player->cue++;
+	while (player->task_event < cpu_trace->task_events.count &&
+	       cpu_trace->task_events.at[player->task_event].time < time)
+		player->task_event++;
 }
 
 int replay_take(struct replay *replay, struct piece *piece)
 {
-	uint64_t start = piece->lane->waypoints.at[piece->first].time;
-	struct player *player = map_get(&replay->players, &piece->lane->cpu);
+	uint64_t start = piece->cpu_trace->time_anchors.at[piece->first].time;
+	struct player *player = map_get(&replay->players, &piece->cpu_trace->cpu);
 	int err = player ? play_until(replay, start) : -ENOMEM;
 	struct move_list played;
 
 	if (err)
 		return err;
-	player->lane = piece->lane;
-	if (!player->moves.at || player->next_waypoint != piece->first)
+	player->cpu_trace = piece->cpu_trace;
+	if (!player->moves.at || player->next_time_anchor != piece->first)
 		skip_to(replay, player, start);
 	played = player->moves;
 	player->moves = piece->moves;
 	piece->moves = (struct move_list){ played.at, 0, played.capacity };
 	player->move = player->moves.at;
 	player->end = player->move + player->moves.count;
-	player->next_waypoint = piece->last;
+	player->next_time_anchor = piece->last;
 	player->move_start = player->now;
-	return heap_push(&replay->waiting, player->now, player->lane->cpu, player);
+	return heap_push(&replay->waiting, player->now, player->cpu_trace->cpu, player);
 }
 
 int replay_finish(struct replay *replay)
@@ -414,7 +422,7 @@ int replay_finish(struct replay *replay)
 
 struct replay *replay_new(const struct replay_config *config)
 {
-	const struct selection *selection = config->itinerary->selection;
+	const struct selection *selection = config->trace_index->selection;
 	struct replay *replay = malloc(sizeof(*replay));
 
 	if (replay)
@@ -424,7 +432,7 @@ struct replay *replay_new(const struct replay_config *config)
 			.threads = MAP_OF(struct thread_key, struct thread),
 			.from = selection->resolved ? selection->start : 0,
 			.to = selection->resolved ? selection->end : UINT64_MAX,
-			.sees_switches = atlas_has_host_kernel(config->itinerary->atlas),
+			.sees_switches = code_map_has_host_kernel(config->trace_index->code_map),
 		};
 	return replay;
 }

@@ -50,7 +50,7 @@ struct flow_totals {
 };
 
 struct replay_config {
-	struct itinerary *itinerary;
+	struct trace_index *trace_index;
 	struct tree *tree;
 	struct flow_totals *totals;
 	struct stay_observer *observer; /* or NULL */

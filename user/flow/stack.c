@@ -6,7 +6,7 @@
 #include "util/util.h"
 
 /* A stack that grows beyond this has lost its returns. */
-#define MOST_FRAMES (1u << 18)
+#define MAX_FRAMES (1u << 18)
 
 #define SYSCALL_BYTES 2
 
@@ -29,7 +29,7 @@ static inline int set_function(struct stack *stack, struct tree *tree, size_t at
 	struct call_frame *frames = stack->frames.at;
 
 	frames[at].node =
-		tree_child(tree, frames[min_u64(at, MOST_SHOWN_FRAMES) - 1].node, function);
+		tree_child(tree, frames[min_u64(at, MAX_SHOWN_FRAMES) - 1].node, function);
 	return frames[at].node ? 0 : -ENOMEM;
 }
 
@@ -135,7 +135,7 @@ static inline int take_call(struct stack *stack, struct tree *tree, const struct
 	if (unlikely(!move->at_entry && move->function->kind <= FUNCTION_SWITCH &&
 		     move->function == stack_top(stack)->function))
 		return 0;
-	if (unlikely(stack->frames.count >= MOST_FRAMES))
+	if (unlikely(stack->frames.count >= MAX_FRAMES))
 		return lose_frames(stack, tree, move->function);
 	return push(stack, tree, move->function, stack->last_ip, false);
 }
@@ -177,7 +177,7 @@ static int emerge(struct stack *stack, struct tree *tree, const struct move *mov
 	}
 	if (count)
 		return unwind(stack, tree, count, move->function);
-	if (from == FUNCTION_MISMATCH || strayed || stack->frames.count >= MOST_FRAMES)
+	if (from == FUNCTION_MISMATCH || strayed || stack->frames.count >= MAX_FRAMES)
 		return lose_frames(stack, tree, move->function);
 	if (move->at_entry || (function_is_blind(move->function) && !find_function(stack, move)))
 		return push(stack, tree, move->function, 0, false);
@@ -205,7 +205,7 @@ static int leave_kernel(struct stack *stack, struct tree *tree, const struct mov
 	count = find_site(stack, move, true);
 	if (count)
 		return unwind(stack, tree, count, move->function);
-	if (move->at_entry && stack->frames.count < MOST_FRAMES)
+	if (move->at_entry && stack->frames.count < MAX_FRAMES)
 		return push(stack, tree, move->function, site, true);
 	if (move->function == stack_top(stack)->function)
 		return 0;
@@ -239,7 +239,7 @@ int stack_move(struct stack *stack, struct tree *tree, const struct move *move, 
 	case MOVE_INDIRECT_JUMP:
 		return take_indirect_jump(stack, tree, move);
 	case MOVE_INTERRUPT:
-		if (stack->frames.count >= MOST_FRAMES)
+		if (stack->frames.count >= MAX_FRAMES)
 			return lose_frames(stack, tree, move->function);
 		return push(stack, tree, move->function, stack->last_ip, true);
 	case MOVE_FAR_RETURN:

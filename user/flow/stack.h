@@ -12,7 +12,7 @@
 #include "flow/tree.h"
 
 /* Frames past this depth are followed, but only the innermost of them is shown. */
-#define MOST_SHOWN_FRAMES 1024
+#define MAX_SHOWN_FRAMES 1024
 
 struct call_frame {
 	struct node *node;
@@ -69,7 +69,7 @@ static inline struct node *stack_move_plainly(struct stack *stack, struct tree *
 		stack->frames.count--;
 		return top[-1].node;
 	}
-	if (count >= MOST_SHOWN_FRAMES ||
+	if (count >= MAX_SHOWN_FRAMES ||
 	    (!move->at_entry && (move->kind != MOVE_CALL || top->node->function == move->function)))
 		return NULL;
 	if (move->kind == MOVE_JUMP || move->kind == MOVE_INDIRECT_JUMP) {

@@ -28,7 +28,7 @@ static int grow_slots(struct tree *tree)
 
 static struct node *new_node(struct tree *tree)
 {
-	if (tree->node_count == MOST_NODES ||
+	if (tree->node_count == MAX_NODES ||
 	    (tree->node_count >= tree->slot_count / 2 && grow_slots(tree)))
 		return NULL;
 	if (tree->node_count == tree->blocks.count * BLOCK_NODES) {

@@ -4,10 +4,10 @@
 #define FLOW_TREE_H
 
 #include "flow/function.h"
-#include "flow/itinerary.h"
+#include "flow/trace_index.h"
 
 /* About 1.5 GiB of them. */
-#define MOST_NODES (1u << 24)
+#define MAX_NODES (1u << 24)
 
 struct function_counts {
 	uint64_t self; /* time */
@@ -46,7 +46,7 @@ static inline struct node **tree_slot(const struct tree *tree, const struct node
 	}
 }
 
-/* These find or add a node. They return NULL if memory ran out, or past MOST_NODES. */
+/* These find or add a node. They return NULL if memory ran out, or past MAX_NODES. */
 struct node *tree_root(struct tree *tree, struct owner *owner);
 struct node *tree_add_child(struct tree *tree, struct node *parent,
 			    const struct function *function);

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "flow/distill.h"
+#include "flow/branch_list.h"
 #include "flow/memory.h"
 #include "util/util.h"
 
@@ -11,7 +11,7 @@
 #define RETURN_DEPTH 64
 
 /* Wrong code can hold a loop that needs no trace. No real code goes on so long without any. */
-#define MOST_IDLE_BLOCKS 2000
+#define MAX_IDLE_BLOCKS 2000
 
 /* Nearly every packet comes within this many instructions of the last. */
 #define SHORT_STRETCH 256
@@ -30,11 +30,11 @@ enum {
 };
 
 struct walker {
-	const struct itinerary *itinerary;
+	const struct trace_index *trace_index;
 	struct walk_options options;
 	struct memory *memory;
 	struct view *view;
-	struct distillate run;
+	struct branch_list run;
 	struct piece *piece;
 
 	const struct item *next; /* the first that is not used up, but for .bits */
@@ -42,8 +42,8 @@ struct walker {
 	bool compresses;
 	bool mismatched; /* a call may have gone unseen for that reason */
 
-	size_t stint;
-	uint64_t stint_end; /* before which the context holds, if .guest and .mode do */
+	size_t sched_interval;
+	uint64_t sched_interval_end; /* before which the context holds, if .guest and .mode do */
 	bool guest;
 	uint8_t mode;
 
@@ -181,23 +181,24 @@ static HOT uint64_t pop_call(struct walker *walker)
 /* A VM entry or exit can share its time with the packet before it. The NR bit settles that. */
 static void change_context(struct walker *walker, const struct item *item)
 {
-	const struct stint *stints = walker->piece->lane->stints.at;
-	size_t count = walker->piece->lane->stints.count, at = walker->stint;
+	const struct sched_interval *sched_intervals = walker->piece->cpu_trace->sched_intervals.at;
+	size_t count = walker->piece->cpu_trace->sched_intervals.count, at = walker->sched_interval;
 
 	walker->guest = item->flags & ITEM_GUEST;
 	walker->mode = item->mode;
-	while (at + 1 < count && stints[at + 1].start <= item->time)
+	while (at + 1 < count && sched_intervals[at + 1].start <= item->time)
 		at++;
-	walker->stint = at;
-	walker->stint_end = at + 1 < count ? stints[at + 1].start : UINT64_MAX;
-	if (at && stints[at].owner->who.where == (walker->guest ? WHERE_HOST : WHERE_GUEST))
+	walker->sched_interval = at;
+	walker->sched_interval_end = at + 1 < count ? sched_intervals[at + 1].start : UINT64_MAX;
+	if (at &&
+	    sched_intervals[at].owner->who.where == (walker->guest ? WHERE_HOST : WHERE_GUEST))
 		at--;
-	memory_enter(walker->memory, &stints[at].space_owner->who, item->time, item->mode);
+	memory_enter(walker->memory, &sched_intervals[at].space_owner->who, item->time, item->mode);
 }
 
 static HOT void enter_context(struct walker *walker, const struct item *item)
 {
-	if (unlikely(item->time >= walker->stint_end || item->time > walker->view->until ||
+	if (unlikely(item->time >= walker->sched_interval_end || item->time > walker->view->until ||
 		     (item->flags & ITEM_GUEST) != walker->guest || item->mode != walker->mode))
 		change_context(walker, item);
 }
@@ -311,7 +312,8 @@ static HOT int take_return(struct walker *walker, const struct block *from)
 /* Without a target, the code is of the privilege that is not traced; or the trace has paused. */
 static int leave_trace(struct walker *walker, const struct item *item, enum move_kind kind)
 {
-	bool user = kind != MOVE_INTERRUPT && !(walker->piece->lane->setup.rtit_ctl & RTIT_USER);
+	bool user =
+		kind != MOVE_INTERRUPT && !(walker->piece->cpu_trace->setup.rtit_ctl & RTIT_USER);
 
 	return go_blind(walker, &function_untraced, item->value ? kind : MOVE_INTERRUPT,
 			item->value  ?:
@@ -413,8 +415,8 @@ static int follow(struct walker *walker)
 			 */
 			if (block->kind == MOVE_CALL && block->target != block->next_ip)
 				push_call(walker, block->next_ip);
-			err = ++idle > MOST_IDLE_BLOCKS ? WALK_MISMATCH :
-							  take_direct(walker, block, true);
+			err = ++idle > MAX_IDLE_BLOCKS ? WALK_MISMATCH :
+							 take_direct(walker, block, true);
 		} else if (block->exit == EXIT_RETURN) {
 			idle = 0;
 			err = take_return(walker, block);
@@ -484,7 +486,7 @@ static int grope(struct walker *walker)
 static int begin_run(struct walker *walker, uint64_t time)
 {
 	const struct item *item = walker->run.items.at;
-	uint64_t ctl = walker->piece->lane->setup.rtit_ctl;
+	uint64_t ctl = walker->piece->cpu_trace->setup.rtit_ctl;
 	struct item start = *item;
 
 	walker->next = item;
@@ -493,7 +495,7 @@ static int begin_run(struct walker *walker, uint64_t time)
 	walker->mismatched = false;
 	walker->time = start.time = time;
 	walker->call_count = 0;
-	walker->stint = lane_stint_at(walker->piece->lane, time);
+	walker->sched_interval = cpu_trace_sched_interval_at(walker->piece->cpu_trace, time);
 	memory_trim(walker->memory);
 	change_context(walker, &start);
 	if (item->kind != ITEM_SYNC)
@@ -527,13 +529,13 @@ static int walk_run(struct walker *walker, uint64_t time)
 
 void walker_walk(struct walker *walker, struct piece *piece)
 {
-	const struct waypoint *points = piece->lane->waypoints.at;
+	const struct time_anchor *points = piece->cpu_trace->time_anchors.at;
 	size_t at = piece->first;
 	int err = 0;
 
 	walker->piece = piece;
 	while (!err && at < piece->last) {
-		err = distill(&walker->run, walker->itinerary, piece->lane, at, piece->last) ?:
+		err = branch_list_decode(&walker->run, walker->trace_index, piece->cpu_trace, at, piece->last) ?:
 			      walk_run(walker, points[at].time);
 		if (err || walker->run.whole)
 			break;
@@ -548,15 +550,15 @@ void walker_walk(struct walker *walker, struct piece *piece)
 	piece->error = err;
 }
 
-struct walker *walker_new(const struct itinerary *itinerary, const struct walk_options *options)
+struct walker *walker_new(const struct trace_index *trace_index, const struct walk_options *options)
 {
 	struct walker *walker = calloc(1, sizeof(*walker));
 
 	if (!walker)
 		return NULL;
-	walker->itinerary = itinerary;
+	walker->trace_index = trace_index;
 	walker->options = *options;
-	walker->memory = memory_new(itinerary->atlas);
+	walker->memory = memory_new(trace_index->code_map);
 	if (!walker->memory) {
 		free(walker);
 		return NULL;
@@ -572,6 +574,6 @@ void walker_free(struct walker *walker)
 	if (!walker)
 		return;
 	memory_free(walker->memory);
-	distillate_done(&walker->run);
+	branch_list_done(&walker->run);
 	free(walker);
 }

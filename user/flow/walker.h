@@ -6,8 +6,8 @@
 #ifndef FLOW_WALKER_H
 #define FLOW_WALKER_H
 
-#include "flow/itinerary.h"
 #include "flow/move.h"
+#include "flow/trace_index.h"
 
 struct walk_options {
 	bool every_branch; /* each taken branch begins a move, within a function too */
@@ -19,8 +19,8 @@ struct move_list {
 };
 
 struct piece {
-	const struct lane *lane;
-	size_t first, last; /* waypoints: a PSB, and the next piece's or the lane's last */
+	const struct cpu_trace *cpu_trace;
+	size_t first, last; /* time anchors: a PSB, and the next piece's or the CPU trace's last */
 
 	struct move_list moves;
 	uint64_t mismatches;
@@ -29,7 +29,8 @@ struct piece {
 
 struct walker;
 
-struct walker *walker_new(const struct itinerary *itinerary, const struct walk_options *options);
+struct walker *walker_new(const struct trace_index *trace_index,
+			  const struct walk_options *options);
 void walker_free(struct walker *walker);
 
 /* Fills in the rest of @piece. The caller frees the moves. */

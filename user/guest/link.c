@@ -9,7 +9,7 @@
 #define BUFFER_BYTES (32u << 10)
 
 /* So that one guest cannot keep the recorder from its rings. */
-#define MOST_READS 8
+#define MAX_READS 8
 
 _Static_assert(BUFFER_BYTES > WIRE_MAX_MESSAGE, "a message must fit");
 
@@ -81,7 +81,7 @@ static int take_messages(struct link *link, struct guest_vm *vm, const struct ho
 static int read_messages(struct link *link, struct guest_vm *vm, const struct host_moment *now,
 			 struct record_sink *sink)
 {
-	for (int reads = 0; reads < MOST_READS; reads++) {
+	for (int reads = 0; reads < MAX_READS; reads++) {
 		ssize_t got =
 			read(link->fd, link->buffer + link->filled, BUFFER_BYTES - link->filled);
 		int result;

@@ -10,8 +10,8 @@
 #include "util/text.h"
 #include "util/util.h"
 
-#define MOST_COMMAND_BYTES (256u << 10)
-#define EPT_PARAMETER	   "/sys/module/kvm_intel/parameters/ept"
+#define MAX_COMMAND_BYTES (256u << 10)
+#define EPT_PARAMETER	  "/sys/module/kvm_intel/parameters/ept"
 
 static const char *skip_prefix(const char *text, const char *prefix)
 {
@@ -83,7 +83,7 @@ static void read_file(struct window *file, const char *path)
 	*file = (struct window){ .fd = open(path, O_RDONLY | O_CLOEXEC) };
 	if (file->fd < 0)
 		return;
-	if (window_fill(file, MOST_COMMAND_BYTES))
+	if (window_fill(file, MAX_COMMAND_BYTES))
 		file->size = 0;
 	close(file->fd);
 }

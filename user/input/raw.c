@@ -22,7 +22,8 @@ struct block {
 	bool prescanned;
 	struct prescan prescan;
 	uint8_t bytes[BLOCK_BYTES];
-	struct mark marks[BLOCK_BYTES / 10]; /* for all PIPs. What does not fit is scanned later */
+	struct token
+		tokens[BLOCK_BYTES / 10]; /* for all PIPs. What does not fit is scanned later */
 };
 
 static void read_block(void *job)
@@ -35,7 +36,7 @@ static void read_block(void *job)
 		block->size = -errno;
 	block->prescanned = block->size > 0 &&
 			    prescan_run(&block->prescan, block->bytes, block->size, block->offset,
-					block->signature, block->marks, ARRAY_SIZE(block->marks));
+					block->signature, block->tokens, ARRAY_SIZE(block->tokens));
 }
 
 static int put_block(const struct block *block, struct record_sink *sink)

@@ -31,17 +31,17 @@ struct host_moment host_moment(uint32_t tsc_khz)
 	return best;
 }
 
-int guests_settle(struct hub *hub, uint32_t tsc_khz, uint64_t time, uint64_t patience_ns,
-		  struct record_sink *sink)
+int guests_settle(struct agent_server *agent_server, uint32_t tsc_khz, uint64_t time,
+		  uint64_t patience_ns, struct record_sink *sink)
 {
 	uint64_t deadline = host_now() + patience_ns;
 
-	hub_hurry(hub);
+	agent_server_hurry(agent_server);
 	for (;;) {
 		struct host_moment now = host_moment(tsc_khz);
-		int err = hub_drain(hub, &now, sink);
+		int err = agent_server_drain(agent_server, &now, sink);
 
-		if (err || hub_horizon(hub) >= time || now.ns >= deadline)
+		if (err || agent_server_watermark(agent_server) >= time || now.ns >= deadline)
 			return err;
 		usleep(SETTLE_WAIT_US);
 	}

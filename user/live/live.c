@@ -23,7 +23,7 @@
 struct live {
 	struct device *device;
 	struct sideband *sideband; /* NULL without topics */
-	struct hub *hub;
+	struct agent_server *agent_server;
 	unsigned int topics; /* those asked for */
 	bool begun;	     /* the host record and the history are sent */
 
@@ -100,14 +100,15 @@ static int drain_guests(struct live *live, struct record_sink *sink)
 {
 	struct host_moment now = host_moment(device_info(live->device)->tsc_khz);
 
-	return hub_drain(live->hub, &now, sink);
+	return agent_server_drain(live->agent_server, &now, sink);
 }
 
 /* Guests' names lag behind the trace, so a recording that ends at @time waits for them. */
 static int await_guests(struct live *live, uint64_t time, uint64_t patience,
 			struct record_sink *sink)
 {
-	return guests_settle(live->hub, device_info(live->device)->tsc_khz, time, patience, sink);
+	return guests_settle(live->agent_server, device_info(live->device)->tsc_khz, time, patience,
+			     sink);
 }
 
 static int begin_part(struct live *live)
@@ -117,9 +118,10 @@ static int begin_part(struct live *live)
 
 	live->newest_part = NULL;
 	if (!err && live->sideband)
-		err = sideband_dump(live->sideband, hub_watch(live->hub, &live->keeper));
+		err = sideband_dump(live->sideband,
+				    agent_server_watch(live->agent_server, &live->keeper));
 	if (!err)
-		err = hub_dump(live->hub, &live->keeper);
+		err = agent_server_dump(live->agent_server, &live->keeper);
 	if (!err)
 		err = batcher_flush(&live->batcher);
 	if (err)
@@ -182,7 +184,7 @@ static int start(struct live *live, struct live_config *config, struct live_fail
 	}
 
 	failure->step = LIVE_OPEN_CHANNEL;
-	err = hub_open(&config->guests, &failure->channel, &live->hub);
+	err = agent_server_open(&config->guests, &failure->channel, &live->agent_server);
 	if (err)
 		return err;
 
@@ -233,7 +235,7 @@ void live_close(struct live *live)
 		return;
 	device_close(live->device);
 	sideband_close(live->sideband);
-	hub_close(live->hub);
+	agent_server_close(live->agent_server);
 	forget_history(live);
 	free(live);
 }
@@ -301,8 +303,9 @@ static int begin_once(struct live *live, struct record_sink *sink)
 
 static int drain_sideband(struct live *live, struct record_sink *sink)
 {
-	int result =
-		live->sideband ? sideband_drain(live->sideband, hub_watch(live->hub, sink)) : 0;
+	int result = live->sideband ? sideband_drain(live->sideband,
+						     agent_server_watch(live->agent_server, sink)) :
+				      0;
 
 	return result ?: drain_guests(live, sink);
 }
@@ -414,7 +417,7 @@ int live_finish(struct live *live, struct record_sink *sink)
 	err = begin_once(live, sink) ?: drain_all(live, sink, sink);
 	if (!err)
 		err = await_guests(live, end, STOPPED_PATIENCE_NS, sink) ?:
-			      hub_conclude(live->hub, end, sink, NULL);
+			      agent_server_conclude(live->agent_server, end, sink, NULL);
 	return err ?: send_end(sink);
 }
 
@@ -434,7 +437,7 @@ static int end_guests(struct live *live, struct record_sink *sink)
 	uint64_t end = host_now();
 
 	return await_guests(live, end, RUNNING_PATIENCE_NS, &overlap.sink) ?:
-		       hub_conclude(live->hub, end, sink, &live->keeper);
+		       agent_server_conclude(live->agent_server, end, sink, &live->keeper);
 }
 
 /*

@@ -21,7 +21,7 @@
 
 #include <ptwho/uapi.h>
 
-#include "guest/hub.h"
+#include "guest/agent_server.h"
 #include "live/sideband.h"
 
 #define LIVE_PERIOD_MS	       SIDEBAND_PERIOD_MS
@@ -34,7 +34,7 @@ struct live_config {
 	/* The sideband that a flight recorder keeps. By default as much as its rings hold. */
 	uint64_t history_bytes;
 	struct sideband_observer observer;
-	struct hub_config guests; /* its lists must outlive the source */
+	struct agent_server_config guests; /* its lists must outlive the source */
 };
 
 enum live_step {

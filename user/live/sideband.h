@@ -49,7 +49,7 @@ struct sideband_config {
 	unsigned int topics;
 	/* A bitmap of PTWHO_MAX_CPUS bits: whose switches are wanted. NULL or empty means all. */
 	const __u64 *cpus;
-	/* Of each CPU's lane; the shared ring has twice as much. A power of two, or 0. */
+	/* Of each CPU's CPU queue; the shared ring has twice as much. A power of two, or 0. */
 	uint64_t buffer_bytes;
 	/* From the module. If 0 they are looked up, which takes CAP_SYSLOG and KALLSYMS_ALL. */
 	uint64_t page_offset_base;

@@ -21,10 +21,10 @@ struct area {
 };
 
 struct sideband_queue {
-	int ring_fd, lanes_fd, slots_fd;
+	int ring_fd, cpu_queues_fd, slots_fd;
 	struct area consumer; /* of the ring: its position */
 	struct area producer; /* its position, and from the next page on the data, twice over */
-	struct area lanes, slots;
+	struct area cpu_queues, slots;
 	size_t page_bytes, ring_bytes;
 	int cpu_count;
 	uint64_t last_report;
@@ -69,9 +69,9 @@ static int create_array(const char *name, size_t size, size_t count, int *fd, st
 	return map_area(area, *fd, 0, size * count, PROT_READ | PROT_WRITE);
 }
 
-static struct lane *lane_at(const struct sideband_queue *queue, int index)
+static struct cpu_queue *cpu_queue_at(const struct sideband_queue *queue, int index)
 {
-	return (struct lane *)queue->lanes.base + index;
+	return (struct cpu_queue *)queue->cpu_queues.base + index;
 }
 
 static bool is_wanted(const __u64 *cpus, int cpu)
@@ -84,22 +84,22 @@ static bool is_wanted(const __u64 *cpus, int cpu)
 	return true;
 }
 
-static int create_lanes(struct sideband_queue *queue, const __u64 *cpus, size_t slots_each)
+static int create_cpu_queues(struct sideband_queue *queue, const __u64 *cpus, size_t slots_each)
 {
 	size_t total = 0;
 	int err;
 
-	err = create_array("ptwho_lanes", sizeof(struct lane), CPU_LANE(queue->cpu_count),
-			   &queue->lanes_fd, &queue->lanes);
+	err = create_array("ptwho_queues", sizeof(struct cpu_queue), QUEUE_OF_CPU(queue->cpu_count),
+			   &queue->cpu_queues_fd, &queue->cpu_queues);
 	if (err)
 		return err;
 	for (int cpu = 0; cpu < queue->cpu_count; cpu++) {
-		struct lane *lane = lane_at(queue, CPU_LANE(cpu));
+		struct cpu_queue *cpu_queue = cpu_queue_at(queue, QUEUE_OF_CPU(cpu));
 
 		if (!is_wanted(cpus, cpu))
 			continue;
-		lane->first = total;
-		lane->slots = slots_each;
+		cpu_queue->first = total;
+		cpu_queue->slots = slots_each;
 		total += slots_each;
 	}
 	if (total > UINT32_MAX)
@@ -108,7 +108,7 @@ static int create_lanes(struct sideband_queue *queue, const __u64 *cpus, size_t 
 			    &queue->slots);
 }
 
-int sideband_queue_new(const struct sideband_config *config, bool lanes,
+int sideband_queue_new(const struct sideband_config *config, bool cpu_queues,
 		       struct sideband_queue **ret)
 {
 	uint64_t bytes = config->buffer_bytes ?: SIDEBAND_DEFAULT_BYTES;
@@ -124,14 +124,15 @@ int sideband_queue_new(const struct sideband_config *config, bool lanes,
 	queue = calloc(1, sizeof(*queue));
 	if (!queue)
 		return -ENOMEM;
-	queue->ring_fd = queue->lanes_fd = queue->slots_fd = -1;
+	queue->ring_fd = queue->cpu_queues_fd = queue->slots_fd = -1;
 	queue->page_bytes = sysconf(_SC_PAGESIZE);
 	queue->cpu_count = cpu_count;
 	queue->last_report = host_now();
 
 	err = create_ring(queue, 2 * bytes);
 	if (!err)
-		err = create_lanes(queue, config->cpus, lanes ? bytes / sizeof(struct slot) : 0);
+		err = create_cpu_queues(queue, config->cpus,
+					cpu_queues ? bytes / sizeof(struct slot) : 0);
 	if (err) {
 		sideband_queue_free(queue);
 		return err;
@@ -152,10 +153,10 @@ void sideband_queue_free(struct sideband_queue *queue)
 		return;
 	unmap_area(&queue->consumer);
 	unmap_area(&queue->producer);
-	unmap_area(&queue->lanes);
+	unmap_area(&queue->cpu_queues);
 	unmap_area(&queue->slots);
 	close_map(queue->ring_fd);
-	close_map(queue->lanes_fd);
+	close_map(queue->cpu_queues_fd);
 	close_map(queue->slots_fd);
 	free(queue);
 }
@@ -172,14 +173,14 @@ int sideband_queue_share(const struct sideband_queue *queue, struct bpf_object *
 	int err = share_map(object, "ring", queue->ring_fd);
 
 	if (!err)
-		err = share_map(object, "lanes", queue->lanes_fd);
+		err = share_map(object, "cpu_queues", queue->cpu_queues_fd);
 	return err ?: share_map(object, "slots", queue->slots_fd);
 }
 
 int sideband_queue_next_cpu(const struct sideband_queue *queue, int cpu)
 {
 	for (; cpu < queue->cpu_count; cpu++)
-		if (lane_at(queue, CPU_LANE(cpu))->slots)
+		if (cpu_queue_at(queue, QUEUE_OF_CPU(cpu))->slots)
 			return cpu;
 	return -1;
 }
@@ -212,29 +213,30 @@ static int drain_ring(struct sideband_queue *queue, struct record_sink *sink)
 	return 0;
 }
 
-static int drain_lane(struct sideband_queue *queue, struct lane *lane, struct record_sink *sink)
+static int drain_cpu_queue(struct sideband_queue *queue, struct cpu_queue *cpu_queue,
+			   struct record_sink *sink)
 {
-	const struct slot *slots = (const struct slot *)queue->slots.base + lane->first;
-	uint64_t head = load_acquire(&lane->head); /* pairs with lane_end() */
-	uint64_t mask = lane->slots - 1;
+	const struct slot *slots = (const struct slot *)queue->slots.base + cpu_queue->first;
+	uint64_t head = load_acquire(&cpu_queue->head); /* pairs with cpu_queue_end() */
+	uint64_t mask = cpu_queue->slots - 1;
 	uint64_t tail;
 	int err = 0;
 
-	for (tail = lane->tail; tail != head; tail++) {
+	for (tail = cpu_queue->tail; tail != head; tail++) {
 		const struct slot *slot = &slots[tail & mask];
 
 		err = record_put(sink, &slot->record, slot->payload);
 		if (err)
 			break;
 	}
-	store_release(&lane->tail, tail);
+	store_release(&cpu_queue->tail, tail);
 	return err;
 }
 
 int sideband_queue_drain(struct sideband_queue *queue, struct record_sink *sink)
 {
 	for (int cpu = 0; cpu < queue->cpu_count; cpu++) {
-		int err = drain_lane(queue, lane_at(queue, CPU_LANE(cpu)), sink);
+		int err = drain_cpu_queue(queue, cpu_queue_at(queue, QUEUE_OF_CPU(cpu)), sink);
 
 		if (err)
 			return err;
@@ -247,14 +249,15 @@ int sideband_queue_report_drops(struct sideband_queue *queue, struct record_sink
 	uint64_t began = host_now();
 	int reports = 0;
 
-	for (int index = 0; index < CPU_LANE(queue->cpu_count); index++) {
-		struct drops *drops = &lane_at(queue, index)->drops;
+	for (int index = 0; index < QUEUE_OF_CPU(queue->cpu_count); index++) {
+		struct drops *drops = &cpu_queue_at(queue, index)->drops;
 		uint64_t count = load_acquire(&drops->count);
 		struct ptwho_sideband_lost lost = { drops->since, count - drops->reported };
 		struct ptwho_record record = {
 			.size = sizeof(lost),
 			.type = PTWHO_RECORD_SIDEBAND_LOST,
-			.cpu = index == SHARED_LANE ? PTWHO_NO_CPU : (__u32)(index - CPU_LANE(0)),
+			.cpu = index == SHARED_QUEUE ? PTWHO_NO_CPU :
+						       (__u32)(index - QUEUE_OF_CPU(0)),
 		};
 		int err;
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The reading end of the shared ring and of the CPUs' lanes. bpf/emit.h is the writing end. */
+/* The reading end of the shared ring and of the CPUs' CPU queues. bpf/emit.h is the writing end. */
 #ifndef LIVE_SIDEBAND_QUEUE_H
 #define LIVE_SIDEBAND_QUEUE_H
 
@@ -8,8 +8,8 @@
 struct bpf_object;
 struct sideband_queue;
 
-/* With @lanes false, no CPU is watched. */
-int sideband_queue_new(const struct sideband_config *config, bool lanes,
+/* With @cpu_queues false, no CPU is watched. */
+int sideband_queue_new(const struct sideband_config *config, bool cpu_queues,
 		       struct sideband_queue **ret);
 /* Accepts NULL. */
 void sideband_queue_free(struct sideband_queue *queue);

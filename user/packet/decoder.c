@@ -116,7 +116,8 @@ int ptwho_decoder_feed(struct ptwho_decoder *decoder, const void *bytes, size_t 
 		return decode->error;
 
 	decode->status.bytes += size;
-	seam_feed(&decode->seam, bytes, size, decode->status.offset, decode_piece, decoder);
+	carry_buffer_feed(&decode->carry_buffer, bytes, size, decode->status.offset, decode_piece,
+			  decoder);
 	if (!decode->error)
 		decode->status.offset += size;
 	return decode->error;
@@ -126,7 +127,8 @@ int ptwho_decoder_feed(struct ptwho_decoder *decoder, const void *bytes, size_t 
 static size_t drain(struct ptwho_decoder *decoder)
 {
 	struct decode *decode = &decoder->decode;
-	size_t cut = seam_finish(&decode->seam, decode->status.offset, decode_piece, decoder);
+	size_t cut = carry_buffer_finish(&decode->carry_buffer, decode->status.offset, decode_piece,
+					 decoder);
 
 	if (decode->error)
 		return 0;

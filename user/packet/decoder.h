@@ -3,14 +3,14 @@
 #ifndef PACKET_DECODER_H
 #define PACKET_DECODER_H
 
-#include "packet/seam.h"
+#include "packet/carry_buffer.h"
 
 /* What each decode starts afresh. */
 struct decode {
 	struct ptwho_packet_context context;
 	struct ptwho_decode_status status;
 	struct framing framing;
-	struct seam seam;
+	struct carry_buffer carry_buffer;
 	uint64_t last_ip;
 	uint8_t block_type;
 	bool synced;

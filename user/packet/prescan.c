@@ -12,20 +12,20 @@ static bool opens_with_psb(const uint8_t *bytes, size_t size)
 }
 
 bool prescan_run(struct prescan *prescan, const uint8_t *bytes, size_t size, uint64_t offset,
-		 uint32_t signature, struct mark *marks, size_t capacity)
+		 uint32_t signature, struct token *tokens, size_t capacity)
 {
 	size_t from = opens_with_psb(bytes, size) ? 0 : scan_find_split(bytes, size, signature);
 
-	*prescan = (struct prescan){ bytes, offset, signature, from, from, marks };
+	*prescan = (struct prescan){ bytes, offset, signature, from, from, tokens };
 	scanner_init(&prescan->scanner, SCAN_BEST, signature);
 	scanner_restart(&prescan->scanner, offset + from);
 
-	while (prescan->to < size && capacity - prescan->count >= SCAN_MIN_MARKS) {
+	while (prescan->to < size && capacity - prescan->count >= SCAN_MIN_TOKENS) {
 		size_t used;
 
 		prescan->count +=
 			scanner_feed(&prescan->scanner, bytes + prescan->to, size - prescan->to,
-				     marks + prescan->count, capacity - prescan->count, &used);
+				     tokens + prescan->count, capacity - prescan->count, &used);
 		prescan->to += used;
 	}
 	return prescan->count;

@@ -15,7 +15,7 @@ struct prescan {
 	uint64_t offset;
 	uint32_t signature;
 	size_t from, to; /* the part of .bytes that was scanned */
-	const struct mark *marks;
+	const struct token *tokens;
 	size_t count;
 	struct scanner scanner; /* as it stood at .to */
 };
@@ -26,8 +26,8 @@ struct read_ahead {
 	const struct prescan *prescan; /* for the trace record being sent, or NULL */
 };
 
-/* Scans until @marks is full. Returns false if the bytes offer no place to begin. */
+/* Scans until @tokens is full. Returns false if the bytes offer no place to begin. */
 bool prescan_run(struct prescan *prescan, const uint8_t *bytes, size_t size, uint64_t offset,
-		 uint32_t signature, struct mark *marks, size_t capacity);
+		 uint32_t signature, struct token *tokens, size_t capacity);
 
 #endif /* PACKET_PRESCAN_H */

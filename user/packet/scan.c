@@ -2,7 +2,7 @@
 #include "packet/scan.h"
 
 #include "packet/lanes.h"
-#include "packet/marks.h"
+#include "packet/tokens.h"
 
 struct scan_reader {
 	struct scanner *scanner;
@@ -75,7 +75,7 @@ static bool scan_piece(void *reader, struct piece *piece)
 		if (frame.kind == FRAME_SHORT)
 			break;
 		if (frame.kind > FRAME_JUNK) {
-			put_mark(scan, MARK_ERROR, offset, 0);
+			put_token(scan, TOKEN_ERROR, offset, 0);
 			scanner->synced = false;
 			continue;
 		}
@@ -89,26 +89,28 @@ static bool scan_piece(void *reader, struct piece *piece)
 	return true;
 }
 
-size_t scanner_feed(struct scanner *scanner, const uint8_t *bytes, size_t size, struct mark *marks,
-		    size_t capacity, size_t *ret_used)
+size_t scanner_feed(struct scanner *scanner, const uint8_t *bytes, size_t size,
+		    struct token *tokens, size_t capacity, size_t *ret_used)
 {
-	struct scan_reader reader = { scanner, { scanner->sums, marks, marks + capacity } };
+	struct scan_reader reader = { scanner, { scanner->sums, tokens, tokens + capacity } };
 
-	*ret_used = seam_feed(&scanner->seam, bytes, size, scanner->offset, scan_piece, &reader);
+	*ret_used = carry_buffer_feed(&scanner->carry_buffer, bytes, size, scanner->offset,
+				      scan_piece, &reader);
 	scanner->offset += *ret_used;
 	scanner->sums = reader.scan.sums;
-	return reader.scan.next - marks;
+	return reader.scan.next - tokens;
 }
 
-size_t scanner_finish(struct scanner *scanner, struct mark *marks, struct mark *ret_tail)
+size_t scanner_finish(struct scanner *scanner, struct token *tokens, struct token *ret_tail)
 {
-	struct scan_reader reader = { scanner, { scanner->sums, marks, marks + SCAN_MIN_MARKS } };
+	struct scan_reader reader = { scanner,
+				      { scanner->sums, tokens, tokens + SCAN_MIN_TOKENS } };
 
-	seam_finish(&scanner->seam, scanner->offset, scan_piece, &reader);
-	*ret_tail = (struct mark){ .offset = scanner->offset };
+	carry_buffer_finish(&scanner->carry_buffer, scanner->offset, scan_piece, &reader);
+	*ret_tail = (struct token){ .offset = scanner->offset };
 	take_sums(&reader.scan.sums, ret_tail);
 	scanner_restart(scanner, scanner->offset);
-	return reader.scan.next - marks;
+	return reader.scan.next - tokens;
 }
 
 /* How far before a PSB the search for a split starts. Wrong framings die out well within it. */

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The attribution scan: finds the packets that say who runs and when, and sums the CYC and MTC
- * packets between them. It takes a stream in pieces of any size and gives the same marks for every
+ * packets between them. It takes a stream in pieces of any size and gives the same tokens for every
  * split. No I/O, no allocation.
  */
 #ifndef PACKET_SCAN_H
@@ -11,29 +11,29 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "packet/seam.h"
+#include "packet/carry_buffer.h"
 
-enum mark_kind {
-	MARK_PSB,
-	MARK_PSBEND,
-	MARK_PIP,  /* value: CR3, with NR in bit 0 */
-	MARK_VMCS, /* value: physical address, 0 if none is loaded */
-	MARK_TSC,  /* value: TSC[55:0] */
-	MARK_TMA,  /* value: CTC[15:0], with FastCounter in bits 24:16; detail: it is corrupt */
-	MARK_MTC,  /* value: payload. Only the first after a PSB, TSC, TMA or OVF is marked */
-	MARK_CBR,  /* value: core:bus ratio */
-	MARK_OVF,  /* value: the payload of the last CYC, or 0 if its .cycles are */
-	MARK_STOP,
-	MARK_PTW,    /* value: payload; detail: its size in bytes */
-	MARK_EXSTOP, /* this and the next three: value holds the bytes after the opcode */
-	MARK_MWAIT,
-	MARK_PWRE,
-	MARK_PWRX,
-	MARK_ERROR, /* no packet starts here; the next mark is a PSB */
+enum token_kind {
+	TOKEN_PSB,
+	TOKEN_PSBEND,
+	TOKEN_PIP,  /* value: CR3, with NR in bit 0 */
+	TOKEN_VMCS, /* value: physical address, 0 if none is loaded */
+	TOKEN_TSC,  /* value: TSC[55:0] */
+	TOKEN_TMA,  /* value: CTC[15:0], with FastCounter in bits 24:16; detail: it is corrupt */
+	TOKEN_MTC,  /* value: payload. Only the first after a PSB, TSC, TMA or OVF is marked */
+	TOKEN_CBR,  /* value: core:bus ratio */
+	TOKEN_OVF,  /* value: the payload of the last CYC, or 0 if its .cycles are */
+	TOKEN_STOP,
+	TOKEN_PTW,    /* value: payload; detail: its size in bytes */
+	TOKEN_EXSTOP, /* this and the next three: value holds the bytes after the opcode */
+	TOKEN_MWAIT,
+	TOKEN_PWRE,
+	TOKEN_PWRX,
+	TOKEN_ERROR, /* no packet starts here; the next token is a PSB */
 };
 
-/* The sums cover the packets since the mark before. A marked MTC is not part of them. */
-struct mark {
+/* The sums cover the packets since the token before. A marked MTC is not part of them. */
+struct token {
 	uint64_t offset; /* of the packet's first byte in the stream */
 	uint64_t value;
 	uint64_t cycles;     /* sum of the CYC payloads */
@@ -49,14 +49,14 @@ enum scan_engine {
 	SCAN_AVX2,
 };
 
-/* What the next mark will carry. */
+/* What the next token will carry. */
 struct scan_sums {
 	uint64_t cycles;
 	uint64_t mtc_cycles;
 	uint64_t last_cyc; /* its payload, if .cycles is not 0 */
 	uint32_t mtcs;
 	uint8_t last_mtc;
-	bool mark_next_mtc;
+	bool token_next_mtc;
 };
 
 struct scanner {
@@ -67,7 +67,7 @@ struct scanner {
 	bool synced;
 	bool vector;
 	struct framing framing;
-	struct seam seam;
+	struct carry_buffer carry_buffer;
 };
 
 /* Starts out looking for a PSB. @signature is CPUID.1:EAX of the traced CPU, for errata, or 0. */
@@ -79,31 +79,31 @@ void scanner_restart(struct scanner *scanner, uint64_t offset);
 /* Whether it is as after a restart: looking for a PSB, with no byte held back. */
 static inline bool scanner_is_fresh(const struct scanner *scanner)
 {
-	return !scanner->synced && !scanner->seam.size && !scanner->framing.item_bytes;
+	return !scanner->synced && !scanner->carry_buffer.size && !scanner->framing.item_bytes;
 }
 
 /* The least room that scanner_feed() needs to make progress. */
-#define SCAN_MIN_MARKS 64
+#define SCAN_MIN_TOKENS 64
 
 /*
- * Scans bytes until they run out or @marks is nearly full. Returns the number of marks, and in
+ * Scans bytes until they run out or @tokens is nearly full. Returns the number of tokens, and in
  * *@ret_used the bytes taken; the caller feeds the rest again.
  */
-size_t scanner_feed(struct scanner *scanner, const uint8_t *bytes, size_t size, struct mark *marks,
-		    size_t capacity, size_t *ret_used);
+size_t scanner_feed(struct scanner *scanner, const uint8_t *bytes, size_t size,
+		    struct token *tokens, size_t capacity, size_t *ret_used);
 
 /*
- * Ends the stream, or a run of it before a gap. Gives the marks that were held back for want of
- * the next byte, into room for SCAN_MIN_MARKS, and in *@ret_tail the sums since the last mark.
+ * Ends the stream, or a run of it before a gap. Gives the tokens that were held back for want of
+ * the next byte, into room for SCAN_MIN_TOKENS, and in *@ret_tail the sums since the last token.
  * The scanner then looks for a PSB, as after a restart.
  */
-size_t scanner_finish(struct scanner *scanner, struct mark *marks, struct mark *ret_tail);
+size_t scanner_finish(struct scanner *scanner, struct token *tokens, struct token *ret_tail);
 
 /*
- * Finds a PSB at which a stream can be split between threads: one that a scanner marks whatever
+ * Finds a PSB at which a stream can be split between threads: one that a scanner tokens whatever
  * came before @bytes, damage included, with no packet reaching into it. Returns its index, or @size
- * if there is none. Scan up to it and finish; restart another scanner there. The two give the marks
- * that one would, except that the sums of the PSB's mark are in the first scanner's tail.
+ * if there is none. Scan up to it and finish; restart another scanner there. The two give the
+ * tokens that one would, except that the sums of the PSB's token are in the first scanner's tail.
  */
 size_t scan_find_split(const uint8_t *bytes, size_t size, uint32_t signature);
 

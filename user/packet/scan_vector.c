@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: MIT
 /*
- * The fast scan has three methods. A context-mode trace, and the PSB+ of any, is walked from mark
- * to mark. Long runs of branches are skimmed. Branches that are mixed with CYC or MTC packets go in
- * batches.
+ * The fast scan has three methods. A context-mode trace, and the PSB+ of any, is walked from token
+ * to token. Long runs of branches are skimmed. Branches that are mixed with CYC or MTC packets go
+ * in batches.
  */
 #include "packet/lanes.h"
-#include "packet/marks.h"
+#include "packet/tokens.h"
 
 #if HAVE_LANES
 
@@ -70,7 +70,7 @@ static ALWAYS_INLINE LANES_CODE size_t take_dated_pips(struct scan *scan, const 
 			continue;
 		}
 		scan->sums.cycles += short_cyc_count(head, cyc_size);
-		put_mark(scan, MARK_PIP, offset + at + pip, payload_pip(window + pip));
+		put_token(scan, TOKEN_PIP, offset + at + pip, payload_pip(window + pip));
 		at += pip + PIP_BYTES;
 	}
 	return at;
@@ -110,7 +110,7 @@ static ALWAYS_INLINE LANES_CODE bool walk(struct scan *scan, struct framing *fra
 				continue;
 			}
 		} else if ((uint16_t)head == PIP_OPCODE) {
-			put_mark(scan, MARK_PIP, offset + at, payload_pip(bytes + at));
+			put_token(scan, TOKEN_PIP, offset + at, payload_pip(bytes + at));
 			at = take_dated_pips(scan, bytes, at + PIP_BYTES, last, offset);
 			continue;
 		} else if (!(uint8_t)head) {
@@ -170,7 +170,7 @@ static ALWAYS_INLINE size_t take_batch(struct scan *scan, struct framing *framin
 		struct frame frame = { FRAME_SHORT };
 		bool ends;
 
-		if (bytes[at] == OPCODE_MTC && !sums->mark_next_mtc) {
+		if (bytes[at] == OPCODE_MTC && !sums->token_next_mtc) {
 			sums->mtcs += (uint8_t)(bytes[at + 1] - sums->last_mtc);
 			sums->last_mtc = bytes[at + 1];
 			mtc = at;

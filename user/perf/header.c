@@ -9,7 +9,7 @@
 #include "util/text.h"
 #include "util/util.h"
 
-#define MOST_ATTRS 65536
+#define MAX_ATTRS 65536
 
 int perf_refuse(struct recording *recording, const char *why)
 {
@@ -34,7 +34,7 @@ int perf_take_attr(struct recording *recording, const uint8_t *attr, size_t size
 	size_t index = recording->attr_count;
 	struct perf_event_attr copy = {};
 
-	if (index == MOST_ATTRS)
+	if (index == MAX_ATTRS)
 		return refuse_damage(recording);
 	if (array_reserve(&recording->attrs, &recording->attr_room, index + 1))
 		return -ENOMEM;
@@ -181,7 +181,7 @@ static const char *name_other_trace(uint32_t type)
 
 static const char *find_refusal(const struct recording *recording, const struct perf_event_attr *pt)
 {
-	if (recording->is_directory && !map_count(&recording->lanes))
+	if (recording->is_directory && !map_count(&recording->aux_streams))
 		return "it is the index of a recording made with --threads; record without that option";
 	if (recording->info.type != PERF_AUXTRACE_INTEL_PT || !pt)
 		return name_other_trace(pt ? recording->info.type : 0);

@@ -8,7 +8,7 @@
 #include "util/util.h"
 
 /* 3 GiB of notes. Compressed records could otherwise ask for any amount. */
-#define MOST_NOTES (1u << 26)
+#define MAX_NOTES (1u << 26)
 
 #define UNPACKED_BYTES (2 * (UINT16_MAX + 1ul))
 
@@ -41,7 +41,7 @@ int perf_add_note(struct recording *recording, const struct note *note)
 {
 	size_t count = recording->note_count;
 
-	if (count == MOST_NOTES)
+	if (count == MAX_NOTES)
 		return perf_refuse(
 			recording,
 			"it has over 67 million records of switches, names and mappings; record for less time, or with --switch-output");
@@ -145,13 +145,14 @@ static int take_mapping(struct recording *recording, const struct event *event, 
 static int take_aux(struct recording *recording, const struct event *event, const struct note *note)
 {
 	uint32_t key = recording->info.per_cpu ? note->cpu : (uint32_t)note->ids.tid;
-	struct lane *lane = map_get(&recording->lanes, &key);
+	struct aux_stream *aux_stream = map_get(&recording->aux_streams, &key);
 	struct perf_aux aux;
 
-	if (!lane || array_reserve(&lane->halts, &lane->halt_room, lane->halt_count + 1))
+	if (!aux_stream ||
+	    array_reserve(&aux_stream->halts, &aux_stream->halt_room, aux_stream->halt_count + 1))
 		return -ENOMEM;
 	read_body(event, &aux);
-	lane->halts[lane->halt_count++] = (struct halt){
+	aux_stream->halts[aux_stream->halt_count++] = (struct halt){
 		.offset = aux.offset + aux.size,
 		.time = note->time,
 		.gap = aux.flags & PERF_AUX_FLAG_TRUNCATED ? PTWHO_GAP_RING_FULL :
@@ -349,7 +350,7 @@ static int take_trace(struct recording *recording, const struct event *event, si
 		      uint64_t *ret_size)
 {
 	struct perf_auxtrace trace;
-	struct lane *lane;
+	struct aux_stream *aux_stream;
 	uint32_t key, cpu;
 
 	read_body(event, &trace);
@@ -359,17 +360,18 @@ static int take_trace(struct recording *recording, const struct event *event, si
 	if (cpu >= PTWHO_MAX_CPUS)
 		return DAMAGED;
 
-	lane = map_get(&recording->lanes, &key);
-	if (!lane || array_reserve(&lane->chunks, &lane->chunk_room, lane->chunk_count + 1))
+	aux_stream = map_get(&recording->aux_streams, &key);
+	if (!aux_stream || array_reserve(&aux_stream->chunks, &aux_stream->chunk_room,
+					 aux_stream->chunk_count + 1))
 		return -ENOMEM;
-	lane->chunks[lane->chunk_count++] = (struct chunk){
+	aux_stream->chunks[aux_stream->chunk_count++] = (struct chunk){
 		.bytes = event->body + event->size,
 		.size = min_u64(trace.size, left),
 		.offset = trace.offset,
 	};
-	lane->cpu = cpu;
-	lane->tid = trace.tid;
-	lane->reference = trace.reference;
+	aux_stream->cpu = cpu;
+	aux_stream->tid = trace.tid;
+	aux_stream->reference = trace.reference;
 	recording->follows_tasks |= trace.tid != NO_TASK;
 	return 0;
 }

@@ -73,59 +73,62 @@ static int put(struct record_sink *sink, uint16_t type, uint32_t cpu, uint64_t t
 	return record_put(sink, &record, payload);
 }
 
-static int put_clock(struct record_sink *sink, const struct lane *lane, uint32_t kind, uint64_t tsc)
+static int put_clock(struct record_sink *sink, const struct aux_stream *aux_stream, uint32_t kind,
+		     uint64_t tsc)
 {
 	struct ptwho_clock clock = { .tsc = tsc, .kind = kind };
 
-	return tsc ? put(sink, PTWHO_RECORD_CLOCK, lane->cpu, tsc, &clock, sizeof(clock)) : 0;
+	return tsc ? put(sink, PTWHO_RECORD_CLOCK, aux_stream->cpu, tsc, &clock, sizeof(clock)) : 0;
 }
 
-static int put_piece(struct tasks *tasks, struct lane *lane)
+static int put_piece(struct tasks *tasks, struct aux_stream *aux_stream)
 {
-	const struct lane_piece *piece = &lane->pieces[lane->sent++];
-	bool is_last = lane->sent == lane->piece_count;
+	const struct aux_stream_piece *piece = &aux_stream->pieces[aux_stream->sent++];
+	bool is_last = aux_stream->sent == aux_stream->piece_count;
 	struct record_sink *sink = tasks->sink;
 	struct ptwho_gap gap = { piece->gap };
 	struct ptwho_record trace = {
 		.size = piece->size,
 		.type = PTWHO_RECORD_TRACE,
-		.cpu = lane->cpu,
-		.offset = lane->offset,
+		.cpu = aux_stream->cpu,
+		.offset = aux_stream->offset,
 	};
-	int err = tasks_walk(tasks, (is_last ? lane->end : piece->reached) + SIDEBAND_LEAD_TICKS);
+	int err = tasks_walk(tasks,
+			     (is_last ? aux_stream->end : piece->reached) + SIDEBAND_LEAD_TICKS);
 
-	lane->offset += piece->size;
+	aux_stream->offset += piece->size;
 	err = err ?: record_put(sink, &trace, piece->bytes);
 	if (!err && gap.cause)
-		err = put(sink, PTWHO_RECORD_GAP, lane->cpu, piece->reached, &gap, sizeof(gap));
+		err = put(sink, PTWHO_RECORD_GAP, aux_stream->cpu, piece->reached, &gap,
+			  sizeof(gap));
 	if (!err && is_last)
-		err = put_clock(sink, lane, PTWHO_CLOCK_STOP, lane->end);
+		err = put_clock(sink, aux_stream, PTWHO_CLOCK_STOP, aux_stream->end);
 	return err;
 }
 
-static int put_lanes(struct recording *recording, struct tasks *tasks)
+static int put_aux_streams(struct recording *recording, struct tasks *tasks)
 {
 	struct heap waiting = {}, started = {};
 	struct record_sink *sink = tasks->sink;
-	struct lane *lane;
+	struct aux_stream *aux_stream;
 	int err = 0;
 
-	map_for_each(&recording->lanes, lane)
-		err = err ?: heap_push(&waiting, lane->start, lane->cpu, lane);
+	map_for_each(&recording->aux_streams, aux_stream)
+		err = err ?: heap_push(&waiting, aux_stream->start, aux_stream->cpu, aux_stream);
 	while (!err && waiting.count) {
-		lane = heap_pop(&waiting);
-		err = put(sink, PTWHO_RECORD_CPU, lane->cpu, 0, &recording->setup,
+		aux_stream = heap_pop(&waiting);
+		err = put(sink, PTWHO_RECORD_CPU, aux_stream->cpu, 0, &recording->setup,
 			  sizeof(recording->setup));
-		err = err ?: tasks_walk(tasks, lane->start);
-		err = err ?: put_clock(sink, lane, PTWHO_CLOCK_START, lane->start);
-		err = err ?: heap_push(&started, lane->start, lane->cpu, lane);
+		err = err ?: tasks_walk(tasks, aux_stream->start);
+		err = err ?: put_clock(sink, aux_stream, PTWHO_CLOCK_START, aux_stream->start);
+		err = err ?: heap_push(&started, aux_stream->start, aux_stream->cpu, aux_stream);
 	}
 	while (!err && started.count) {
-		lane = heap_pop(&started);
-		err = put_piece(tasks, lane);
-		if (!err && lane->sent < lane->piece_count)
-			err = heap_push(&started, lane->pieces[lane->sent - 1].reached, lane->cpu,
-					lane);
+		aux_stream = heap_pop(&started);
+		err = put_piece(tasks, aux_stream);
+		if (!err && aux_stream->sent < aux_stream->piece_count)
+			err = heap_push(&started, aux_stream->pieces[aux_stream->sent - 1].reached,
+					aux_stream->cpu, aux_stream);
 	}
 	heap_done(&waiting);
 	heap_done(&started);
@@ -146,7 +149,7 @@ static int put_all(struct recording *recording, struct record_sink *sink)
 
 	err = put(sink, PTWHO_RECORD_HOST, PTWHO_NO_CPU, 0, &recording->host,
 		  sizeof(recording->host));
-	err = err ?: put_lanes(recording, &tasks) ?: tasks_walk(&tasks, UINT64_MAX);
+	err = err ?: put_aux_streams(recording, &tasks) ?: tasks_walk(&tasks, UINT64_MAX);
 	if (!err && !recording->state->cut)
 		err = put(sink, PTWHO_RECORD_END, PTWHO_NO_CPU, 0, NULL, 0);
 	tasks_done(&tasks);
@@ -155,21 +158,21 @@ static int put_all(struct recording *recording, struct record_sink *sink)
 
 static void recording_done(struct recording *recording)
 {
-	struct lane *lane;
+	struct aux_stream *aux_stream;
 
 	for (size_t i = 0; i < recording->note_count; i++) {
 		if (recording->notes[i].kind == NOTE_MAP)
 			free(recording->notes[i].mapping);
 	}
-	map_for_each(&recording->lanes, lane) {
-		free(lane->chunks);
-		free(lane->halts);
-		free(lane->pieces);
+	map_for_each(&recording->aux_streams, aux_stream) {
+		free(aux_stream->chunks);
+		free(aux_stream->halts);
+		free(aux_stream->pieces);
 	}
 	free(recording->notes);
 	free(recording->attrs);
 	map_clear(&recording->attr_of_id);
-	map_clear(&recording->lanes);
+	map_clear(&recording->aux_streams);
 	map_clear(&recording->spaces);
 	if (recording->bytes)
 		munmap((void *)recording->bytes, recording->size);
@@ -180,13 +183,13 @@ int perf_read(struct window *input, struct record_sink *sink, struct perf_state 
 	struct recording recording = {
 		.state = state,
 		.attr_of_id = MAP_OF(uint64_t, size_t),
-		.lanes = MAP_OF(uint32_t, struct lane),
+		.aux_streams = MAP_OF(uint32_t, struct aux_stream),
 		.spaces = MAP_OF(uint64_t, struct space),
 	};
 	int err = load(&recording, input) ?: perf_parse(&recording);
 
 	state->per_thread = !recording.info.per_cpu;
-	err = err ?: perf_join_lanes(&recording) ?: perf_survey(&recording);
+	err = err ?: perf_join_aux_streams(&recording) ?: perf_survey(&recording);
 	err = err ?: put_all(&recording, sink);
 	recording_done(&recording);
 	return err;

@@ -4,7 +4,7 @@
  * whenever it fills, so the file is read in four steps:
  *
  *   parse.c, header.c  list its sideband, and where its trace lies
- *   lanes.c            join each buffer's trace into one stream, with its gaps
+ *   aux_streams.c            join each buffer's trace into one stream, with its gaps
  *   survey.c           date the trace, and see whose roots and VMCSs it shows
  *   reader.c           send it all in time order; tasks.c makes the sideband's records
  */
@@ -70,9 +70,9 @@ struct halt {
 };
 
 /* Trace as we send it. */
-struct lane_piece {
+struct aux_stream_piece {
 	const uint8_t *bytes;
-	uint64_t reached;   /* the time up to which it dates the lane */
+	uint64_t reached;   /* the time up to which it dates the AUX stream */
 	uint64_t halt_time; /* or 0 */
 	uint32_t size;
 	bool halts;  /* at its end */
@@ -80,14 +80,14 @@ struct lane_piece {
 };
 
 /* One AUX buffer: a CPU's, or with --per-thread a thread's. */
-struct lane {
+struct aux_stream {
 	uint32_t cpu;
 	int32_t tid;
 	uint64_t reference; /* a TSC of about its time */
 	uint64_t start, end;
 	struct chunk *chunks;
 	struct halt *halts;
-	struct lane_piece *pieces;
+	struct aux_stream_piece *pieces;
 	size_t chunk_count, halt_count, piece_count;
 	size_t chunk_room, halt_room, piece_room;
 	size_t sent;	 /* pieces */
@@ -117,8 +117,8 @@ struct recording {
 
 	struct note *notes;
 	size_t note_count, note_room;
-	struct map lanes;  /* by CPU, or by tid with --per-thread */
-	struct map spaces; /* by id */
+	struct map aux_streams; /* by CPU, or by tid with --per-thread */
+	struct map spaces;	/* by id */
 };
 
 /* The event ran in a guest, and `perf inject` merged its records in. */
@@ -133,7 +133,7 @@ int perf_take_attr(struct recording *recording, const uint8_t *attr, size_t size
 void perf_take_feature(struct recording *recording, uint64_t feature, const uint8_t *bytes,
 		       size_t size);
 int perf_describe(struct recording *recording);
-int perf_join_lanes(struct recording *recording);
+int perf_join_aux_streams(struct recording *recording);
 int perf_survey(struct recording *recording);
 
 int perf_add_note(struct recording *recording, const struct note *note);

@@ -6,8 +6,8 @@
  */
 #include <stdlib.h>
 
-#include "perf/dater.h"
 #include "perf/tasks.h"
+#include "perf/timestamps.h"
 #include "util/array.h"
 #include "util/util.h"
 
@@ -49,15 +49,15 @@ struct lineage {
 
 struct survey {
 	struct record_sink sink;
-	struct lane_visitor visitor;
+	struct aux_stream_visitor visitor;
 	struct recording *recording;
 	struct map runs; /* by CPU */
 	struct map root_votes, vmcs_votes;
 	struct map lineages; /* by id */
 	uint64_t pair_moves, pair_moves_unswitched, other_odd_moves;
 
-	/* Of the lane that is being read. */
-	struct lane *lane;
+	/* Of the AUX stream that is being read. */
+	struct aux_stream *aux_stream;
 	const struct run *run, *last_run;
 	uint64_t time, root, vmcs;
 	bool switched; /* since the root last changed */
@@ -169,7 +169,7 @@ static bool has_pti(const struct survey *survey)
 	       4 * survey->pair_moves_unswitched > survey->pair_moves;
 }
 
-static int take_step(struct lane_visitor *visitor, const struct step *step)
+static int take_step(struct aux_stream_visitor *visitor, const struct step *step)
 {
 	struct survey *survey = container_of(visitor, struct survey, visitor);
 	uint64_t root = step->value & (~PAGE_OFFSET_BITS | ROOT_GUEST);
@@ -188,17 +188,17 @@ static int take_step(struct lane_visitor *visitor, const struct step *step)
 	return err;
 }
 
-static int poll_lane(struct survey *survey, struct lane *lane)
+static int poll_aux_stream(struct survey *survey, struct aux_stream *aux_stream)
 {
-	const struct runs *runs = map_find(&survey->runs, &lane->cpu);
+	const struct runs *runs = map_find(&survey->runs, &aux_stream->cpu);
 	int err;
 
 	survey->run = runs ? runs->runs : NULL;
 	survey->last_run = runs ? runs->runs + runs->count - 1 : NULL;
 	survey->time = survey->root = survey->vmcs = 0;
-	survey->visitor = (struct lane_visitor){ .step = take_step };
-	err = perf_date_lane(survey->recording, lane, &survey->visitor);
-	return err ?: vote_until(survey, lane->end);
+	survey->visitor = (struct aux_stream_visitor){ .step = take_step };
+	err = perf_date_aux_stream(survey->recording, aux_stream, &survey->visitor);
+	return err ?: vote_until(survey, aux_stream->end);
 }
 
 /* Adds each user half's votes to its kernel half's. */
@@ -283,7 +283,7 @@ static int publish_space(struct survey *survey, const struct lineage *lineage)
 }
 
 /* Each count settles one more exec of a chain. */
-#define MOST_RECOUNTS 8
+#define MAX_RECOUNTS 8
 
 static int elect_roots(struct survey *survey)
 {
@@ -295,7 +295,7 @@ static int elect_roots(struct survey *survey)
 		err = fold_pairs(survey);
 	}
 	count_root_votes(survey);
-	for (int i = 0; i < MOST_RECOUNTS && bar_successors(survey); i++)
+	for (int i = 0; i < MAX_RECOUNTS && bar_successors(survey); i++)
 		count_root_votes(survey);
 	map_for_each(&survey->lineages, lineage) {
 		if (!err && lineage->root)
@@ -403,11 +403,11 @@ static int add_switch(struct survey *survey, enum note_kind kind, uint64_t time)
 	return perf_add_note(survey->recording,
 			     &(struct note){ .kind = kind,
 					     .time = time,
-					     .ids = { NO_TASK, survey->lane->tid },
+					     .ids = { NO_TASK, survey->aux_stream->tid },
 					     .other = { NO_TASK, NO_TASK } });
 }
 
-static int take_pause(struct lane_visitor *visitor, uint64_t from, uint64_t to)
+static int take_pause(struct aux_stream_visitor *visitor, uint64_t from, uint64_t to)
 {
 	struct survey *survey = container_of(visitor, struct survey, visitor);
 
@@ -417,16 +417,16 @@ static int take_pause(struct lane_visitor *visitor, uint64_t from, uint64_t to)
 /* With --per-thread there are no switch records. The thread ran when its trace did. */
 static int find_thread_switches(struct survey *survey)
 {
-	struct lane *lane;
+	struct aux_stream *aux_stream;
 	int err = 0;
 
-	survey->visitor = (struct lane_visitor){ .pause = take_pause };
-	map_for_each(&survey->recording->lanes, lane) {
-		survey->lane = lane;
-		err = err ?: perf_date_lane(survey->recording, lane, &survey->visitor);
-		if (!err && lane->start) {
+	survey->visitor = (struct aux_stream_visitor){ .pause = take_pause };
+	map_for_each(&survey->recording->aux_streams, aux_stream) {
+		survey->aux_stream = aux_stream;
+		err = err ?: perf_date_aux_stream(survey->recording, aux_stream, &survey->visitor);
+		if (!err && aux_stream->start) {
 			survey->recording->has_switches = true;
-			err = add_switch(survey, NOTE_IN, lane->start);
+			err = add_switch(survey, NOTE_IN, aux_stream->start);
 		}
 	}
 	return err;
@@ -482,11 +482,11 @@ int perf_survey(struct recording *recording)
 		.lineages = MAP_OF(uint64_t, struct lineage),
 	};
 	int err = list_runs(&survey);
-	struct lane *lane;
+	struct aux_stream *aux_stream;
 	struct runs *runs;
 
-	map_for_each(&recording->lanes, lane)
-		err = err ?: poll_lane(&survey, lane);
+	map_for_each(&recording->aux_streams, aux_stream)
+		err = err ?: poll_aux_stream(&survey, aux_stream);
 	err = err ?: elect_roots(&survey) ?: elect_vcpus(&survey);
 	perf_sort_notes(recording);
 

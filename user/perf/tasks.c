@@ -317,9 +317,10 @@ static int take_note(struct tasks *tasks, const struct note *note)
 	int err;
 
 	if (!recording->info.per_cpu) {
-		const struct lane *lane = map_find(&recording->lanes, &note->ids.tid);
+		const struct aux_stream *aux_stream =
+			map_find(&recording->aux_streams, &note->ids.tid);
 
-		subject.cpu_number = lane && note->time ? lane->cpu : PTWHO_NO_CPU;
+		subject.cpu_number = aux_stream && note->time ? aux_stream->cpu : PTWHO_NO_CPU;
 	}
 	if (subject.cpu_number != PTWHO_NO_CPU) {
 		subject.cpu = map_get(&tasks->cpus, &subject.cpu_number);
@@ -330,7 +331,7 @@ static int take_note(struct tasks *tasks, const struct note *note)
 	subject.thread = map_get(&tasks->threads, &note->ids.tid);
 	if (!subject.thread)
 		return -ENOMEM;
-	/* A lane knows only its tid. */
+	/* A AUX stream knows only its tid. */
 	if (note->ids.pid != NO_TASK || note->ids.tid == NO_TASK)
 		subject.thread->pid = note->ids.pid;
 	else if (!subject.thread->pid)

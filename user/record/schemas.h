@@ -19,7 +19,7 @@ enum provider {
 	KNOWN_PROVIDERS
 };
 
-#define MOST_PROVIDERS 256
+#define MAX_PROVIDERS 256
 
 static inline unsigned int provider_of(unsigned int type)
 {

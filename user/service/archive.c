@@ -4,7 +4,7 @@
 #include "capture/writer.h"
 #include "record/progress.h"
 #include "service/archive.h"
-#include "service/shelf.h"
+#include "service/capture_dir.h"
 #include "util/host.h"
 #include "util/util.h"
 
@@ -16,7 +16,7 @@ struct archive {
 	notice_handler *notify;
 	struct archive_config config;
 
-	struct shelf shelf;
+	struct capture_dir capture_dir;
 	struct capture_writer *writer; /* NULL without an open file */
 	uint64_t file_bytes;	       /* as of the last whole chunk */
 	uint64_t file_began;	       /* on the trace's clock */
@@ -37,7 +37,7 @@ static int close_file(struct archive *archive)
 {
 	capture_writer_free(archive->writer);
 	archive->writer = NULL;
-	return shelf_end(&archive->shelf, archive->file_bytes);
+	return capture_dir_end(&archive->capture_dir, archive->file_bytes);
 }
 
 static void count_as_dropped(struct archive *archive)
@@ -68,15 +68,15 @@ static int note_stored(struct archive *archive)
 
 	figures->written += bytes - archive->file_bytes;
 	archive->file_bytes = bytes;
-	err = shelf_find(&archive->shelf, &archive->config) ?:
+	err = capture_dir_find(&archive->capture_dir, &archive->config) ?:
 		      progress_copy(&archive->stored, &archive->seen);
 	if (err)
 		return err;
 	archive->settled = archive->seen.traced;
 	archive->flushed = host_now();
 
-	err = shelf_make_room(&archive->shelf, &archive->config, bytes);
-	figures->stored = archive->shelf.old_bytes + bytes;
+	err = capture_dir_make_room(&archive->capture_dir, &archive->config, bytes);
+	figures->stored = archive->capture_dir.old_bytes + bytes;
 	if (!err && figures->error) {
 		archive->notify(&(struct notice){ NOTICE_STORING, STAGE_CAPTURE,
 						  archive->config.directory, 0,
@@ -120,8 +120,8 @@ static int begin_file(struct archive *archive, const struct ptwho_record *record
 	record_read(&host, sizeof(host), record, payload);
 	archive->file_bytes = 0;
 	archive->file_began = record->time;
-	return shelf_begin(&archive->shelf, &archive->config, (int64_t)(record->time + host.realtime_offset)) ?:
-		       capture_writer_new(archive->shelf.file, &archive->writer);
+	return capture_dir_begin(&archive->capture_dir, &archive->config, (int64_t)(record->time + host.realtime_offset)) ?:
+		       capture_writer_new(archive->capture_dir.file, &archive->writer);
 }
 
 static void adopt_settings(struct archive *archive)
@@ -244,7 +244,7 @@ int archive_new(const struct archive_config *config, notice_handler *notify, str
 	archive->sink.put = put;
 	archive->notify = notify;
 	archive->config = archive->wanted = *config;
-	archive->shelf = SHELF_CLOSED;
+	archive->capture_dir = CAPTURE_DIR_CLOSED;
 	pthread_mutex_init(&archive->lock, NULL);
 	*ret = archive;
 	return 0;

@@ -59,7 +59,7 @@ int client_view(int fd, struct view *ret)
 
 	if (err)
 		return err;
-	if (head.cpu_count > PTWHO_MAX_CPUS || head.row_count > PROTOCOL_MOST_ROWS)
+	if (head.cpu_count > PTWHO_MAX_CPUS || head.row_count > PROTOCOL_MAX_ROWS)
 		return -EPROTO;
 	view = (struct view){
 		.host = head.host,

@@ -9,7 +9,7 @@
 #define UNNAMED "(unnamed)"
 
 /* Names that wait for a place. Past this many they are settled early, which bounds memory. */
-#define MOST_CANDIDATES 4096
+#define MAX_CANDIDATES 4096
 
 struct family {
 	const char *name; /* after "ptwho_". Its end tells the type and the unit */
@@ -19,38 +19,38 @@ struct family {
 void metrics_init(struct metrics *metrics)
 {
 	*metrics = (struct metrics){};
-	ledger_init(&metrics->vms, false);
-	ledger_init(&metrics->processes, true);
+	counters_init(&metrics->vms, false);
+	counters_init(&metrics->processes, true);
 }
 
 void metrics_done(struct metrics *metrics)
 {
-	ledger_done(&metrics->vms);
-	ledger_done(&metrics->processes);
+	counters_done(&metrics->vms);
+	counters_done(&metrics->processes);
 }
 
 static int add_row(struct metrics *metrics, const struct view_row *row)
 {
-	const uint64_t amounts[LEDGER_COUNTERS] = { row->time, row->host_time, row->steal,
-						    row->exits, row->switches };
+	const uint64_t amounts[COUNTERS_COUNTERS] = { row->time, row->host_time, row->steal,
+						      row->exits, row->switches };
 	const char *vm = *row->who.vm ? row->who.vm : UNNAMED;
 	const char *process = *row->who.comm ? row->who.comm : UNNAMED;
 	uint64_t now = metrics->sums.end;
 
 	if (row->kind == VIEW_VM)
-		return ledger_add(&metrics->vms, vm, "", amounts, now);
+		return counters_add(&metrics->vms, vm, "", amounts, now);
 	if (row->kind == VIEW_GUEST_PROCESS)
-		return ledger_add(&metrics->processes, vm, process, amounts, now);
+		return counters_add(&metrics->processes, vm, process, amounts, now);
 	if (row->kind == VIEW_HOST_PROCESS && !(row->who.flags & IDENTITY_IDLE))
-		return ledger_add(&metrics->processes, "", process, amounts, now);
+		return counters_add(&metrics->processes, "", process, amounts, now);
 	return 0;
 }
 
-static int settle(struct metrics *metrics, struct ledger *ledger, size_t places, bool due)
+static int settle(struct metrics *metrics, struct counters *counters, size_t places, bool due)
 {
-	if (!due && map_count(&ledger->entries) <= places + MOST_CANDIDATES)
+	if (!due && map_count(&counters->entries) <= places + MAX_CANDIDATES)
 		return 0;
-	return ledger_settle(ledger, places, metrics->sums.end);
+	return counters_settle(counters, places, metrics->sums.end);
 }
 
 static int settle_both(struct metrics *metrics, bool due)
@@ -141,15 +141,15 @@ static void print_time(FILE *to, const struct metrics *metrics)
 			     metrics->sums.lost[cause]);
 }
 
-static void print_ledger(FILE *to, const struct ledger *ledger, enum ledger_counter counter,
-			 const char *name, const char *help)
+static void print_counters(FILE *to, const struct counters *counters, enum counters_counter counter,
+			   const char *name, const char *help)
 {
 	struct family family = { name, help };
-	const struct ledger_entry *entry;
+	const struct counters_entry *entry;
 
 	print_head(to, &family);
-	map_for_each(&ledger->entries, entry) {
-		const struct ledger_key *key = map_key(&ledger->entries, entry);
+	map_for_each(&counters->entries, entry) {
+		const struct counters_key *key = map_key(&counters->entries, entry);
 
 		print_sample(to, &family,
 			     LABELS("vm", key->vm, *key->process ? "process" : NULL, key->process),
@@ -159,18 +159,18 @@ static void print_ledger(FILE *to, const struct ledger *ledger, enum ledger_coun
 
 static void print_names(FILE *to, const struct metrics *metrics)
 {
-	const struct ledger *vms = &metrics->vms;
+	const struct counters *vms = &metrics->vms;
 
-	print_ledger(to, vms, LEDGER_TIME, "vm_guest_seconds_total", "Time inside the guest.");
-	print_ledger(to, vms, LEDGER_HOST_TIME, "vm_host_seconds_total",
-		     "Time of the VM's vCPU threads on the host.");
+	print_counters(to, vms, COUNTERS_TIME, "vm_guest_seconds_total", "Time inside the guest.");
+	print_counters(to, vms, COUNTERS_HOST_TIME, "vm_host_seconds_total",
+		       "Time of the VM's vCPU threads on the host.");
 	if (metrics->host.flags & PTWHO_HOST_EXITS) {
-		print_ledger(to, vms, LEDGER_STEAL, "vm_steal_seconds_total",
-			     "Time for which the VM's vCPUs were ready and had no CPU.");
-		print_ledger(to, vms, LEDGER_EXITS, "vm_exits_total", "VM exits.");
+		print_counters(to, vms, COUNTERS_STEAL, "vm_steal_seconds_total",
+			       "Time for which the VM's vCPUs were ready and had no CPU.");
+		print_counters(to, vms, COUNTERS_EXITS, "vm_exits_total", "VM exits.");
 	}
-	print_ledger(to, &metrics->processes, LEDGER_TIME, "process_seconds_total",
-		     "Time of all processes of one name, in a VM or on the host.");
+	print_counters(to, &metrics->processes, COUNTERS_TIME, "process_seconds_total",
+		       "Time of all processes of one name, in a VM or on the host.");
 }
 
 static void print_stages(FILE *to, const char *name, const char *help, uint64_t capture,

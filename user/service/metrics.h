@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 #include "service/archive.h"
-#include "service/ledger.h"
+#include "service/counters.h"
 #include "stats/view.h"
 
 /* What the collector says of itself. */
@@ -21,7 +21,7 @@ struct metrics {
 	struct ptwho_host host;
 	struct view_sums sums;
 	struct view_cpu cpus; /* all in one */
-	struct ledger vms, processes;
+	struct counters vms, processes;
 };
 
 /* Then set the limits. */

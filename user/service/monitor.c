@@ -50,7 +50,7 @@ static int share_view(struct monitor *monitor)
 	err = metrics_add(&monitor->metrics, &view);
 	for (struct watcher *watcher = monitor->watchers; watcher && !err;
 	     watcher = watcher->next) {
-		if (watcher->view.row_count > WATCHER_MOST_ROWS)
+		if (watcher->view.row_count > WATCHER_MAX_ROWS)
 			view_done(&watcher->view);
 		err = view_add(&watcher->view, &view);
 	}

@@ -6,7 +6,7 @@
 #include "service/metrics.h"
 
 /* A watcher that has stopped asking loses its interval once that has this many rows. */
-#define WATCHER_MOST_ROWS 65536
+#define WATCHER_MAX_ROWS 65536
 
 /* Start from all zeros. */
 struct watcher {

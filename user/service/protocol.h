@@ -11,7 +11,7 @@
 #define PROTOCOL_VERSION \
 	((uint32_t)(1 << 24 | sizeof(struct view_row) << 12 | sizeof(struct view_head)))
 
-#define PROTOCOL_MOST_ROWS (1u << 22)
+#define PROTOCOL_MAX_ROWS (1u << 22)
 
 enum request_kind {
 	REQUEST_VIEW,	  /* answered by a struct view_head, the CPUs and the rows */

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "capture/writer.h"
+#include "service/capture_dir.h"
 #include "service/recorder.h"
-#include "service/shelf.h"
 #include "service/thread.h"
 
 /* Batches that stay while they are written, whatever the recorder forgets meanwhile. */
@@ -95,7 +95,7 @@ static int write_excerpt(const struct excerpt *excerpt, int fd)
 
 /* Named for the trace's last moment. Returns its descriptor or a negative errno. */
 static int create_snapshot(const struct excerpt *excerpt, int directory,
-			   char name[SHELF_NAME_BYTES])
+			   char name[CAPTURE_DIR_NAME_BYTES])
 {
 	const struct ptwho_record *first = (const void *)excerpt->batches[0]->records;
 	struct ptwho_host host;
@@ -104,13 +104,13 @@ static int create_snapshot(const struct excerpt *excerpt, int directory,
 	record_read(&host, sizeof(host), first, first + 1);
 	date = file_date(
 		(int64_t)(excerpt->batches[excerpt->count - 1]->time + host.realtime_offset));
-	snprintf(name, SHELF_NAME_BYTES, "snapshot-%s.ptwho", date.text);
+	snprintf(name, CAPTURE_DIR_NAME_BYTES, "snapshot-%s.ptwho", date.text);
 	for (unsigned int nth = 2;; nth++) {
 		int fd = openat(directory, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 
 		if (fd >= 0 || errno != EEXIST)
 			return fd >= 0 ? fd : -errno;
-		snprintf(name, SHELF_NAME_BYTES, "snapshot-%s-%u.ptwho", date.text, nth);
+		snprintf(name, CAPTURE_DIR_NAME_BYTES, "snapshot-%s-%u.ptwho", date.text, nth);
 	}
 }
 
@@ -118,7 +118,7 @@ static int create_snapshot(const struct excerpt *excerpt, int directory,
 static int save(const struct excerpt *excerpt, char path[PATH_MAX])
 {
 	int directory = open_own_directory(path), fd, err;
-	char name[SHELF_NAME_BYTES];
+	char name[CAPTURE_DIR_NAME_BYTES];
 	size_t length = strlen(path);
 
 	if (directory < 0)

@@ -5,10 +5,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "service/capture_dir.h"
 #include "service/client.h"
 #include "service/protocol.h"
 #include "service/server.h"
-#include "service/shelf.h"
 #include "service/thread.h"
 
 struct client {
@@ -23,7 +23,7 @@ struct server {
 	struct collector *collector;
 	struct sockaddr_un address;
 	int fd;
-	struct client *clients[SERVER_MOST_CLIENTS];
+	struct client *clients[SERVER_MAX_CLIENTS];
 };
 
 static int answer(int fd, int error)
@@ -101,7 +101,7 @@ static struct client **free_place(struct server *server)
 {
 	struct client **found = NULL;
 
-	for (int i = 0; i < SERVER_MOST_CLIENTS; i++) {
+	for (int i = 0; i < SERVER_MAX_CLIENTS; i++) {
 		if (server->clients[i] && server->clients[i]->gone)
 			(void)dismiss(&server->clients[i], INT64_MAX);
 		if (!server->clients[i])
@@ -180,7 +180,7 @@ static int listen_at(const struct sockaddr_un *address)
 	if (fd < 0)
 		return -errno;
 	if (!fchmod(fd, 0600) && !bind(fd, (const struct sockaddr *)address, sizeof(*address)) &&
-	    !listen(fd, SERVER_MOST_CLIENTS))
+	    !listen(fd, SERVER_MAX_CLIENTS))
 		return fd;
 	err = -errno;
 	close(fd);
@@ -211,7 +211,7 @@ int server_close(struct server *server, uint64_t deadline)
 		return 0;
 	(void)unlink(server->address.sun_path);
 	close(server->fd);
-	for (int i = 0; i < SERVER_MOST_CLIENTS; i++) {
+	for (int i = 0; i < SERVER_MAX_CLIENTS; i++) {
 		if (!server->clients[i])
 			continue;
 		shutdown(server->clients[i]->fd, SHUT_RDWR);

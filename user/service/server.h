@@ -5,7 +5,7 @@
 
 #include "service/collector.h"
 
-#define SERVER_MOST_CLIENTS 16
+#define SERVER_MAX_CLIENTS 16
 
 struct server;
 

@@ -122,13 +122,13 @@ static int hear_step(struct listener *listener, uint32_t cpu, const struct step 
 	uint32_t flags = step->flags & STEP_ESTIMATED ? PTWHO_TASK_ESTIMATED : 0;
 
 	if (advance(lifecycle, step->time, cpu, flags) &&
-	    (step->kind != STEP_PACKET || step->detail == MARK_PTW) &&
+	    (step->kind != STEP_PACKET || step->detail == TOKEN_PTW) &&
 	    selection_has_cpu(lifecycle->tracker.selection, cpu))
 		take_step(lifecycle, cpu, step);
 	return lifecycle->tracker.error;
 }
 
-static int hear_blackout(struct listener *listener, uint64_t time, bool begins)
+static int hear_sideband_gap(struct listener *listener, uint64_t time, bool begins)
 {
 	struct lifecycle *lifecycle = container_of(listener, struct lifecycle, listener);
 
@@ -182,9 +182,10 @@ int lifecycle_new(struct analysis *analysis, const struct selection *selection,
 	scheduler_init(&lifecycle->scheduler, &lifecycle->tracker, analysis);
 	markers_init(&lifecycle->markers, &lifecycle->tracker, analysis_host(analysis));
 
-	lifecycle->listener = (struct listener){
-		.record = hear_record, .step = hear_step, .blackout = hear_blackout, .end = hear_end
-	};
+	lifecycle->listener = (struct listener){ .record = hear_record,
+						 .step = hear_step,
+						 .sideband_gap = hear_sideband_gap,
+						 .end = hear_end };
 	analysis_listen(analysis, &lifecycle->listener);
 	*ret = lifecycle;
 	return 0;

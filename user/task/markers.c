@@ -38,7 +38,7 @@ static void *get(struct markers *markers, struct map *map, const void *key)
 
 	if (value)
 		return value;
-	if (markers->live >= MOST_MARKED) {
+	if (markers->live >= MAX_MARKED) {
 		markers->dropped++;
 		return NULL;
 	}

@@ -7,7 +7,7 @@
 #include "util/map.h"
 
 /* Any guest can make up ids. Past this many live tasks and executors, new ones are dropped. */
-#define MOST_MARKED (1u << 18)
+#define MAX_MARKED (1u << 18)
 
 struct markers {
 	struct tracker *tracker;

@@ -8,21 +8,21 @@
 #include "util/util.h"
 
 /* The taker's own share of the work is serial, so more would only use memory. */
-#define MOST_THREADS 8
-#define MOST_JOBS    (MOST_THREADS + 4)
+#define MAX_THREADS 8
+#define MAX_JOBS    (MAX_THREADS + 4)
 
 struct pipeline {
 	void (*work)(void *job);
-	pthread_t workers[MOST_THREADS];
+	pthread_t workers[MAX_THREADS];
 	unsigned int worker_count;
 	unsigned int depth;
-	void *jobs[MOST_JOBS];
+	void *jobs[MAX_JOBS];
 	uint64_t taken; /* the taker's alone */
 
 	pthread_mutex_t lock; /* guards the rest */
 	pthread_cond_t submission, completion;
 	uint64_t submitted, claimed;
-	bool done[MOST_JOBS];
+	bool done[MAX_JOBS];
 	bool closing;
 };
 
@@ -92,7 +92,7 @@ struct pipeline *pipeline_new(unsigned int threads, size_t job_size, void (*work
 
 	if (!pipeline)
 		return NULL;
-	threads = min_u64(threads, MOST_THREADS);
+	threads = min_u64(threads, MAX_THREADS);
 	*pipeline = (struct pipeline){
 		.work = work,
 		.lock = PTHREAD_MUTEX_INITIALIZER,

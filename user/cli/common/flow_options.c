@@ -7,7 +7,7 @@ static const char *add_path(void *field, const char *value)
 
 	if (!*value)
 		return "a path";
-	if (list->count == MOST_SELECTED)
+	if (list->count == MAX_SELECTED)
 		return "no more than 64 of these";
 	list->names[list->count++] = value;
 	return NULL;

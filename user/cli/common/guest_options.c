@@ -4,7 +4,7 @@
 
 #include "cli/common/guest_options.h"
 
-#define MOST_CHANNELS 1024
+#define MAX_CHANNELS 1024
 
 static void warn_of_guest(enum guest_trouble trouble, const char *name)
 {
@@ -32,12 +32,12 @@ static void warn_of_guest(enum guest_trouble trouble, const char *name)
 
 const char *option_agent(void *field, const char *value)
 {
-	struct hub_config *config = field;
+	struct agent_server_config *config = field;
 	struct channel_spec spec;
 
 	if (!value || !channel_parse(value, &spec))
 		return "[VM=]connect:PATH, listen:PATH or vsock:PORT, with a path of at most 107 bytes";
-	if (config->channel_count == MOST_CHANNELS)
+	if (config->channel_count == MAX_CHANNELS)
 		return "at most 1024 channels; one vsock port serves any number of VMs";
 	config->channels =
 		cli_need(reallocarray(config->channels, config->channel_count + 1, sizeof(spec)));

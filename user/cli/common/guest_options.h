@@ -4,9 +4,9 @@
 #define CLI_COMMON_GUEST_OPTIONS_H
 
 #include "cli/common/options.h"
-#include "guest/hub.h"
+#include "guest/agent_server.h"
 
-option_setter option_agent; /* struct hub_config */
+option_setter option_agent; /* struct agent_server_config */
 /* struct guest_tables. It reads the file at once, and exits if that fails. */
 option_setter option_guest_table;
 /* The same for a service, which must outlive a bad file. */

@@ -7,7 +7,7 @@
 #include "cli/common/cli.h"
 #include "cli/common/ini_file.h"
 
-#define MOST_LINES     10000
+#define MAX_LINES      10000
 #define NO_BREAK_SPACE "\xc2\xa0"
 
 struct ini_file {
@@ -47,7 +47,7 @@ static char *read_line(char *line, int size, void *context)
 	struct ini_file *ini = context;
 	int character, length = 0;
 
-	if (++ini->line > MOST_LINES)
+	if (++ini->line > MAX_LINES)
 		return refuse(ini, "the file has more than 10000 lines; is it the right one?");
 	while ((character = next_character(ini->file)) != EOF && character != '\n') {
 		if (!character)

@@ -6,7 +6,7 @@
 static int look_for_psb(struct lead_in *lead_in, uint32_t cpu, const uint8_t *bytes, size_t size)
 {
 	struct scanner *scanner = map_get(&lead_in->scanners, &cpu);
-	struct mark marks[SCAN_MIN_MARKS];
+	struct token tokens[SCAN_MIN_TOKENS];
 	uint64_t counted;
 	size_t used;
 
@@ -15,12 +15,12 @@ static int look_for_psb(struct lead_in *lead_in, uint32_t cpu, const uint8_t *by
 	counted = scanner->offset;
 	if (!counted)
 		scanner_init(scanner, SCAN_SCALAR, 0);
-	if (!scanner_feed(scanner, bytes, size, marks, ARRAY_SIZE(marks), &used)) {
+	if (!scanner_feed(scanner, bytes, size, tokens, ARRAY_SIZE(tokens), &used)) {
 		lead_in->bytes += size;
 		return 0;
 	}
 	/* The PSB may have begun in the record before. */
-	lead_in->bytes += marks[0].offset - counted;
+	lead_in->bytes += tokens[0].offset - counted;
 	lead_in->synced[cpu / 64] |= 1ull << cpu % 64;
 	map_remove(&lead_in->scanners, scanner);
 	return 0;

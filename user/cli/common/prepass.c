@@ -20,20 +20,20 @@ static int copy_all(int from, int to)
 }
 
 /* Makes standard input a file that holds all of the input, if that can be read only once. */
-static int spool(struct reading *reading)
+static int spool(struct input *input)
 {
-	bool is_stdin = !strcmp(reading->path, "-");
+	bool is_stdin = !strcmp(input->path, "-");
 	struct stat status;
 	int from, to, err;
 
-	if (reading->path_count > 1 ||
-	    (is_stdin ? fstat(STDIN_FILENO, &status) : stat(reading->path, &status)) ||
+	if (input->path_count > 1 ||
+	    (is_stdin ? fstat(STDIN_FILENO, &status) : stat(input->path, &status)) ||
 	    S_ISREG(status.st_mode) || S_ISDIR(status.st_mode))
 		return 0;
 
-	from = is_stdin ? STDIN_FILENO : open(reading->path, O_RDONLY | O_CLOEXEC);
+	from = is_stdin ? STDIN_FILENO : open(input->path, O_RDONLY | O_CLOEXEC);
 	if (from < 0)
-		return reading_explain(reading, reading->path, -errno);
+		return input_explain(input, input->path, -errno);
 	to = open_scratch_file();
 	err = to < 0 ? to : copy_all(from, to);
 	if (!err && (lseek(to, 0, SEEK_SET) || dup2(to, STDIN_FILENO) < 0))
@@ -42,7 +42,7 @@ static int spool(struct reading *reading)
 		close(to);
 	if (!is_stdin)
 		close(from);
-	reading->path = "-";
+	input->path = "-";
 	if (err)
 		return cli_error(
 			"cannot keep the input for a second pass: %s; set TMPDIR, or name a file",
@@ -50,9 +50,9 @@ static int spool(struct reading *reading)
 	return 0;
 }
 
-int prepass_run(struct reading *reading, struct excerpt *excerpt)
+int prepass_run(struct input *input, struct excerpt *excerpt)
 {
-	int status = spool(reading), err;
+	int status = spool(input), err;
 	off_t start = lseek(STDIN_FILENO, 0, SEEK_CUR);
 	struct analysis *analysis;
 
@@ -60,17 +60,17 @@ int prepass_run(struct reading *reading, struct excerpt *excerpt)
 		return status;
 	if (analysis_new(&analysis))
 		cli_need(NULL);
-	analysis_select(analysis, &reading->selection);
+	analysis_select(analysis, &input->selection);
 	analysis_listen(analysis, &excerpt->listener);
 
-	reading->quiet = true;
-	status = reading_run(reading, analysis_sink(analysis));
-	reading->quiet = false;
+	input->quiet = true;
+	status = input_run(input, analysis_sink(analysis));
+	input->quiet = false;
 	if (!status && (err = analysis_finish(analysis)))
-		status = reading_explain(reading, reading_name(reading), err);
+		status = input_explain(input, input_name(input), err);
 	analysis_free(analysis);
 
-	if (!status && !strcmp(reading->path, "-") && lseek(STDIN_FILENO, start, SEEK_SET) < 0)
-		status = reading_explain(reading, reading_name(reading), -errno);
+	if (!status && !strcmp(input->path, "-") && lseek(STDIN_FILENO, start, SEEK_SET) < 0)
+		status = input_explain(input, input_name(input), -errno);
 	return status;
 }

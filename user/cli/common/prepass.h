@@ -3,7 +3,7 @@
 #ifndef CLI_COMMON_PREPASS_H
 #define CLI_COMMON_PREPASS_H
 
-#include "cli/common/reading.h"
+#include "cli/common/input.h"
 #include "stats/excerpt.h"
 
 /* A selection of CPUs alone needs none. */
@@ -13,9 +13,9 @@ static inline bool prepass_is_needed(const struct selection *selection)
 }
 
 /*
- * Fills @excerpt, which the caller has initialised, and leaves the input ready for reading_run().
+ * Fills @excerpt, which the caller has initialised, and leaves the input ready for input_run().
  * A pipe is kept in a temporary file for that. Returns 0, or an exit status.
  */
-int prepass_run(struct reading *reading, struct excerpt *excerpt);
+int prepass_run(struct input *input, struct excerpt *excerpt);
 
 #endif /* CLI_COMMON_PREPASS_H */

@@ -13,7 +13,7 @@ static const char *add_name(void *field, const char *value)
 
 	if (!*value)
 		return "a name";
-	if (list->count == MOST_SELECTED)
+	if (list->count == MAX_SELECTED)
 		return "at most 64 of these; a pattern such as 'web*' stands for many";
 	list->names[list->count++] = value;
 	return NULL;
@@ -29,7 +29,7 @@ static const char *add_pids(void *field, const char *value)
 		uint64_t pid;
 
 		sound = parse_number(strsep(&rest, ","), &pid) && pid <= INT32_MAX &&
-			list->count < MOST_SELECTED;
+			list->count < MAX_SELECTED;
 		if (sound)
 			list->pids[list->count++] = (int32_t)pid;
 	}

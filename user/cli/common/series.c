@@ -26,7 +26,7 @@ struct member {
 };
 
 struct series {
-	struct reading *reading;
+	struct input *input;
 	struct member *members;
 	size_t count, capacity;
 };
@@ -72,7 +72,7 @@ static int add_file(struct series *series, const char *path, bool listed)
 		return 0;
 	if (err == -ENODATA || (listed && err == -EBADMSG)) {
 		cli_warning("%s holds no readable trace, and is left out", path);
-		series->reading->lossy = true;
+		series->input->lossy = true;
 		return 0;
 	}
 	if (err == -EBADMSG)
@@ -80,7 +80,7 @@ static int add_file(struct series *series, const char *path, bool listed)
 			"%s is not a capture file, and only those can be joined; read it by itself",
 			path);
 	if (err)
-		return reading_explain(series->reading, path, err);
+		return input_explain(series->input, path, err);
 
 	if (array_reserve(&series->members, &series->capacity, series->count + 1))
 		cli_need(NULL);
@@ -97,7 +97,7 @@ static int add_operand(struct series *series, const char *path)
 
 	if (!folder)
 		return errno == ENOTDIR ? add_file(series, path, false) :
-					  reading_explain(series->reading, path, -errno);
+					  input_explain(series->input, path, -errno);
 	while (!status && (entry = readdir(folder))) {
 		char *inside = NULL;
 
@@ -128,20 +128,20 @@ static int compare_members(const void *left, const void *right)
 static int select_dates(const struct series *series, uint64_t *ret_from, uint64_t *ret_to)
 {
 	const struct member *first = &series->members[0];
-	struct selection *selection = &series->reading->selection;
+	struct selection *selection = &series->input->selection;
 	uint64_t offset = first->extent.host.realtime_offset, last = 0;
 
 	for (size_t i = 0; i < series->count; i++)
 		last = max_u64(last, to_date(&series->members[i], series->members[i].extent.last));
 	if (selection_resolve(selection, &first->extent.host, first->extent.first, last - offset))
-		return reading_explain(series->reading, reading_name(series->reading), -EDOM);
+		return input_explain(series->input, input_name(series->input), -EDOM);
 
 	*ret_from = selection->from.kind ? selection->start + offset : 0;
 	*ret_to = selection->to.kind ? selection->end + offset : UINT64_MAX;
 	if (*ret_from <= last && *ret_to > to_date(first, first->extent.first))
 		return 0;
 	return cli_error("%s covers %s to %s, and --from and --to select none of that",
-			 reading_name(series->reading),
+			 input_name(series->input),
 			 format_date((int64_t)to_date(first, first->extent.first)).text,
 			 format_date((int64_t)last).text);
 }
@@ -165,36 +165,36 @@ static void move_selection(struct selection *selection, const struct member *old
 static int read_member(struct series *series, const struct member *member, uint64_t from,
 		       struct record_sink *sink, bool *ret_enough)
 {
-	struct reading *reading = series->reading;
-	struct window input = { .fd = open(member->path, O_RDONLY | O_CLOEXEC) };
+	struct input *input = series->input;
+	struct window window = { .fd = open(member->path, O_RDONLY | O_CLOEXEC) };
 	struct capture_state state = {};
 	int err;
 
-	if (input.fd < 0 && errno == ENOENT && member->listed) {
+	if (window.fd < 0 && errno == ENOENT && member->listed) {
 		cli_warning("%s was deleted before it could be read", member->path);
-		reading->lossy = true;
+		input->lossy = true;
 		return 0;
 	}
-	if (input.fd < 0)
-		return reading_explain(reading, member->path, -errno);
+	if (window.fd < 0)
+		return input_explain(input, member->path, -errno);
 
-	progress_follow(&reading->progress, input.fd);
+	progress_follow(&input->progress, window.fd);
 	if (from > to_date(member, member->extent.first))
-		input.offset = capture_find(input.fd, from - member->extent.host.realtime_offset);
-	err = lseek(input.fd, (off_t)input.offset, SEEK_SET) < 0 ?
+		window.offset = capture_find(window.fd, from - member->extent.host.realtime_offset);
+	err = lseek(window.fd, (off_t)window.offset, SEEK_SET) < 0 ?
 		      -errno :
-		      capture_read(&input, sink, &state);
-	reading->input.bytes += input.offset;
-	window_done(&input);
-	close(input.fd);
+		      capture_read(&window, sink, &state);
+	input->state.bytes += window.offset;
+	window_done(&window);
+	close(window.fd);
 
 	*ret_enough = err == SINK_HAS_ENOUGH;
 	if (*ret_enough || (is_growing(member) && member == &series->members[series->count - 1]))
 		state.ended = true;
-	capture_state_add(&reading->input.capture, &state);
+	capture_state_add(&input->state.capture, &state);
 	if (err && !*ret_enough)
-		return reading_explain(reading, member->path, err);
-	reading_warn_of_damage(reading, member->path, &state);
+		return input_explain(input, member->path, err);
+	input_warn_of_damage(input, member->path, &state);
 	return 0;
 }
 
@@ -206,7 +206,7 @@ static bool overlaps(const struct member *member, uint64_t from, uint64_t to)
 
 static int read_members(struct series *series, struct record_sink *sink)
 {
-	struct reading *reading = series->reading;
+	struct input *input = series->input;
 	bool begun = false, enough = false;
 	struct splice *splice;
 	uint64_t from = 0, to = 0;
@@ -216,7 +216,7 @@ static int read_members(struct series *series, struct record_sink *sink)
 		return status;
 	for (size_t i = 0; i < series->count; i++) {
 		if (overlaps(&series->members[i], from, to))
-			reading->progress.total += series->members[i].size;
+			input->progress.total += series->members[i].size;
 	}
 	splice = cli_need(splice_new(sink));
 	for (size_t i = 0; i < series->count && !status && !enough; i++) {
@@ -225,30 +225,30 @@ static int read_members(struct series *series, struct record_sink *sink)
 		if (!overlaps(member, from, to))
 			continue;
 		if (!begun)
-			move_selection(&reading->selection, &series->members[0], member);
+			move_selection(&input->selection, &series->members[0], member);
 		begun = true;
 		status = read_member(series, member, from, &splice->sink, &enough);
 	}
-	reading->input.repeated_bytes = splice->repeated_bytes;
+	input->state.repeated_bytes = splice->repeated_bytes;
 	free(splice);
 	if (!status && !begun)
 		return cli_error("nothing was recorded between --from and --to; widen the range");
 	return status;
 }
 
-int series_run(struct reading *reading, struct record_sink *sink)
+int series_run(struct input *input, struct record_sink *sink)
 {
-	struct series series = { .reading = reading };
+	struct series series = { .input = input };
 	int status = 0;
 
-	reading->input = (struct input_state){ .format = INPUT_CAPTURE, .capture.ended = true };
-	for (int i = 0; i < reading->path_count && !status; i++)
-		status = add_operand(&series, reading->paths[i]);
+	input->state = (struct input_state){ .format = INPUT_CAPTURE, .capture.ended = true };
+	for (int i = 0; i < input->path_count && !status; i++)
+		status = add_operand(&series, input->paths[i]);
 
 	if (!status && !series.count)
 		status = cli_error(
 			"%s holds no capture; name files that end in .ptwho, or their directory",
-			reading_name(reading));
+			input_name(input));
 	if (!status && series.count) {
 		qsort(series.members, series.count, sizeof(*series.members), compare_members);
 		status = read_members(&series, sink);
@@ -260,17 +260,17 @@ int series_run(struct reading *reading, struct record_sink *sink)
 	return status;
 }
 
-bool series_is_needed(const struct reading *reading)
+bool series_is_needed(const struct input *input)
 {
-	const struct selection *selection = &reading->selection;
+	const struct selection *selection = &input->selection;
 	struct member member = {};
 	struct stat status;
 
-	if (reading->path_count > 1)
+	if (input->path_count > 1)
 		return true;
-	if (!strcmp(reading->path, "-") || stat(reading->path, &status))
+	if (!strcmp(input->path, "-") || stat(input->path, &status))
 		return false;
 	return S_ISDIR(status.st_mode) ||
 	       (S_ISREG(status.st_mode) && (selection->from.kind || selection->to.kind) &&
-		!measure(reading->path, &member));
+		!measure(input->path, &member));
 }

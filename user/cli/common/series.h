@@ -4,12 +4,12 @@
 #ifndef CLI_COMMON_SERIES_H
 #define CLI_COMMON_SERIES_H
 
-#include "cli/common/reading.h"
+#include "cli/common/input.h"
 
 /* Whether the operands need this, rather than being one input to read from start to end. */
-bool series_is_needed(const struct reading *reading);
+bool series_is_needed(const struct input *input);
 
-/* As reading_run(). */
-int series_run(struct reading *reading, struct record_sink *sink);
+/* As input_run(). */
+int series_run(struct input *input, struct record_sink *sink);
 
 #endif /* CLI_COMMON_SERIES_H */

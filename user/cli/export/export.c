@@ -37,7 +37,7 @@ static const char *set_format(void *field, const char *value)
 static const struct option_spec options[] = {
 	{ "format", "NAME", FORMAT_NAMES, set_format, FIELD(format) },
 	{ "output", "FILE", "Where to write; - is standard output", option_text, FIELD(path), 'o' },
-	{ "cpu", "N", "The same as --cpus", option_cpus, FIELD(study.reading.selection.cpus) },
+	{ "cpu", "N", "The same as --cpus", option_cpus, FIELD(session.input.selection.cpus) },
 	{ "min-call", "TIME", "perfetto: leave out shorter calls (default 1us)", option_duration,
 	  FIELD(min_call) },
 	{ "no-calls", NULL, "perfetto: draw no calls from a branch capture", option_flag,
@@ -47,13 +47,13 @@ static const struct option_spec options[] = {
 
 static void check_usage(const struct export *export)
 {
-	const struct selection *selection = &export->study.reading.selection;
+	const struct selection *selection = &export->session.input.selection;
 
 	if (!export->format)
 		cli_usage_error(&export_command, "choose a --format: " FORMAT_NAMES);
 	if (!export->path)
 		cli_usage_error(&export_command, "name the file to write with -o");
-	if (export->study.format != OUTPUT_TABLE)
+	if (export->session.format != OUTPUT_TABLE)
 		cli_usage_error(&export_command, "--json and --csv are for report and timeline");
 	if (!export->format->attributes &&
 	    (selection_names_someone(selection) || selection->from.kind || selection->to.kind))
@@ -67,7 +67,7 @@ static int write_file(struct export *export)
 {
 	struct export_file *file = &export->file;
 	int status = export_file_open(file, export->path, export->format->file_flags,
-				      &export->study.reading);
+				      &export->session.input);
 
 	status = status ?: export_file_close(file, export->format->write(export));
 	if (status)
@@ -83,14 +83,14 @@ static int run(int argc, char **argv)
 	struct export export = { .min_call = DEFAULT_MIN_CALL_NS };
 	int status;
 
-	study_begin(&export.study, &export_command, &(struct option_group){ options, &export },
-		    argc, argv);
+	session_begin(&export.session, &export_command, &(struct option_group){ options, &export },
+		      argc, argv);
 	check_usage(&export);
 	status = write_file(&export);
 	if (export.format->attributes)
-		return study_end(&export.study, status);
-	analysis_free(export.study.analysis);
-	return status ?: reading_status(&export.study.reading);
+		return session_end(&export.session, status);
+	analysis_free(export.session.analysis);
+	return status ?: input_status(&export.session.input);
 }
 
 const struct command export_command = {

@@ -3,12 +3,12 @@
 #ifndef CLI_EXPORT_EXPORT_H
 #define CLI_EXPORT_EXPORT_H
 
-#include "cli/common/study.h"
+#include "cli/common/session.h"
 #include "cli/export/export_file.h"
 
 struct export
 {
-	struct study study;
+	struct session session;
 	struct export_file file;
 	const struct export_format *format;
 	const char *path;

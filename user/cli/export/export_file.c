@@ -55,7 +55,7 @@ static int open_output(struct export_file *file, unsigned int flags)
 }
 
 /* With the two file names swapped, or one left out, the output would land on a recording. */
-static bool is_recording(const char *path, unsigned int flags, const struct reading *input)
+static bool is_recording(const char *path, unsigned int flags, const struct input *input)
 {
 	char magic[sizeof(CAPTURE_MAGIC) - 1] = "";
 	struct stat output, other;
@@ -123,7 +123,7 @@ static void release(struct export_file *file)
 }
 
 int export_file_open(struct export_file *file, const char *path, unsigned int flags,
-		     const struct reading *input)
+		     const struct input *input)
 {
 	const cookie_io_functions_t calls = { .write = write_bytes, .seek = seek_to };
 	bool is_stdout = output_is_stdout(path);

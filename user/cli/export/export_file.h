@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-#include "cli/common/reading.h"
+#include "cli/common/input.h"
 
 #define EXPORT_SEEKS  (1u << 0)
 #define EXPORT_BINARY (1u << 1)
@@ -27,7 +27,7 @@ struct export_file {
 
 /* "-" is standard output. Returns 0, or an exit status after saying what went wrong. */
 int export_file_open(struct export_file *file, const char *path, unsigned int flags,
-		     const struct reading *input);
+		     const struct input *input);
 
 /* Keeps the file if @status is 0, and otherwise leaves no trace. Returns the exit status. */
 int export_file_close(struct export_file *file, int status);

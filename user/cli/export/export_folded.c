@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <search.h>
 
-#include "cli/common/flow_study.h"
+#include "cli/common/flow_session.h"
 #include "cli/export/export.h"
 #include "flow/names.h"
 #include "flow/stack.h"
@@ -20,7 +20,7 @@ struct line {
 };
 
 struct folding {
-	struct flow_study flow;
+	struct flow_session flow;
 	struct map lines;
 	void *texts; /* a search tree */
 };
@@ -55,14 +55,14 @@ static struct line *get_owner_line(struct folding *folding, const struct line *p
 static void fold_owner(struct folding *folding, const struct owner *owner)
 {
 	const struct identity *who = &owner->who;
-	struct line *path[MOST_SHOWN_FRAMES + 1] = {};
+	struct line *path[MAX_SHOWN_FRAMES + 1] = {};
 
 	if (who->where == WHERE_GUEST)
 		path[0] = get_owner_line(folding, NULL, who->vm, "vmcs", who->vmcs);
 	path[0] = get_owner_line(folding, path[0], who->comm, "cr3", who->cr3);
 	for (const struct node *node = owner->root; (node = node_next(node, owner->root));) {
 		path[node->depth] = get_line(folding, path[node->depth - 1],
-					     flow_study_name(&folding->flow, node->function));
+					     flow_session_name(&folding->flow, node->function));
 		path[node->depth]->time += node->counts.self;
 	}
 }
@@ -70,7 +70,7 @@ static void fold_owner(struct folding *folding, const struct owner *owner)
 static void write_line(const struct folding *folding, const struct line *line, uint64_t weight,
 		       FILE *stream)
 {
-	const char *names[MOST_SHOWN_FRAMES + 2];
+	const char *names[MAX_SHOWN_FRAMES + 2];
 	size_t count = 0;
 
 	while (line) {
@@ -88,7 +88,7 @@ static void write_line(const struct folding *folding, const struct line *line, u
 
 static void write_lines(struct folding *folding, FILE *stream)
 {
-	const struct ptwho_host *host = analysis_host(folding->flow.study->analysis);
+	const struct ptwho_host *host = analysis_host(folding->flow.session->analysis);
 	uint32_t khz = host->flags & PTWHO_HOST_HAS_CLOCK ? 0 : host->tsc_khz;
 	const struct line *line;
 
@@ -108,14 +108,14 @@ static void write_lines(struct folding *folding, FILE *stream)
 int export_folded(struct export *export)
 {
 	struct folding folding = { .lines = MAP_OF(struct line_key, struct line) };
-	int status =
-		flow_study_begin(&folding.flow, &export->study, false) ?: study_run(&export->study);
+	int status = flow_session_begin(&folding.flow, &export->session, false) ?:
+			     session_run(&export->session);
 
-	status = status ?: flow_study_decode(&folding.flow, NULL, NULL);
+	status = status ?: flow_session_decode(&folding.flow, NULL, NULL);
 	if (!status)
 		write_lines(&folding, export->file.stream);
 	map_clear(&folding.lines);
 	tdestroy(folding.texts, free);
-	flow_study_end(&folding.flow);
+	flow_session_end(&folding.flow);
 	return status;
 }

@@ -30,7 +30,7 @@ static int filter_record(struct record_sink *sink, const struct ptwho_record *re
 	if (filter->export->file.error)
 		return SINK_HAS_ENOUGH;
 	if (belongs_to_its_cpu(record->type) &&
-	    !selection_has_cpu(&filter->export->study.reading.selection, record->cpu))
+	    !selection_has_cpu(&filter->export->session.input.selection, record->cpu))
 		return 0;
 	return record_put(filter->next, record, payload);
 }
@@ -39,23 +39,23 @@ static int read_selected(struct export *export, struct record_sink *sink)
 {
 	struct cpu_filter filter = { { filter_record }, sink, export };
 
-	return reading_run(&export->study.reading, &filter.sink);
+	return input_run(&export->session.input, &filter.sink);
 }
 
 static int judge(struct export *export, uint64_t bytes, uint64_t gaps)
 {
-	struct reading *reading = &export->study.reading;
+	struct input *input = &export->session.input;
 
 	if (!bytes && !export->file.error)
 		return cli_error("%s holds no trace%s; 'ptwho info' shows what it does hold",
-				 reading_name(reading),
-				 reading->selection.cpus.count ? " of the chosen CPUs" : "");
+				 input_name(input),
+				 input->selection.cpus.count ? " of the chosen CPUs" : "");
 	if (gaps) {
 		cli_warning(
 			"the trace has %" PRIu64
 			" gap%s, which other tools will see as OVF packets; 'ptwho report' gives the cause",
 			gaps, gaps == 1 ? "" : "s");
-		reading->lossy = true;
+		input->lossy = true;
 	}
 	return 0;
 }
@@ -136,7 +136,7 @@ int export_raw(struct export *export)
 	if (!status && raw.second_cpu != PTWHO_NO_CPU) {
 		cli_error(
 			"a raw stream is one CPU's, and %s has several; choose one, as with --cpus %u or --cpus %u",
-			reading_name(&export->study.reading), raw.cpu, raw.second_cpu);
+			input_name(&export->session.input), raw.cpu, raw.second_cpu);
 		status = EXIT_USAGE;
 	}
 	/* A last packet that is cut does no harm: it is where the stream ends. */

@@ -27,14 +27,14 @@ struct settings {
 	bool strict;
 	char **command; /* or NULL */
 	struct live_config live;
-	struct saver_config code;
+	struct code_writer_config code;
 };
 
 struct recording {
 	const struct settings *settings;
 	struct live *live;
 	struct record_output output;
-	struct saver *saver;
+	struct code_writer *code_writer;
 	struct tally *tally;
 	struct workload workload;
 	struct ptwho_refusal refusal; /* the last that we told of */
@@ -89,21 +89,21 @@ static int cannot_go_on(const struct record_output *output, int error)
 
 static int write_snapshot(const struct recording *recording, struct record_output *output)
 {
-	struct saver *saver =
-		record_code_saver(recording->settings->code, &recording->settings->live,
-				  capture_writer_sink(output->writer));
+	struct code_writer *code_writer =
+		record_code_writer(recording->settings->code, &recording->settings->live,
+				   capture_writer_sink(output->writer));
 	struct tally *tally = cli_need(malloc(sizeof(*tally)));
 	int err;
 
-	tally_init(tally, saver_sink(saver));
-	saver_expect_end(saver);
+	tally_init(tally, code_writer_sink(code_writer));
+	code_writer_expect_end(code_writer);
 	err = live_snapshot(recording->live, &tally->sink) ?: capture_writer_flush(output->writer);
 	if (!err)
 		err = record_output_commit(output);
 	if (!err)
 		record_summary(tally, output->path, capture_writer_bytes(output->writer));
-	record_code_summary(saver);
-	saver_free(saver);
+	record_code_summary(code_writer);
+	code_writer_free(code_writer);
 	free(tally);
 	return err;
 }
@@ -200,7 +200,7 @@ static int stream(struct recording *recording)
 			take_snapshot(recording);
 	} while (wait_for_more(recording, began));
 
-	saver_expect_end(recording->saver);
+	code_writer_expect_end(recording->code_writer);
 	return live_finish(recording->live, sink) ?: capture_writer_flush(writer);
 }
 
@@ -211,7 +211,7 @@ static int conclude(const struct recording *recording)
 				   capture_writer_bytes(recording->output.writer));
 	struct ptwho_counters counters;
 
-	record_code_summary(recording->saver);
+	record_code_summary(recording->code_writer);
 	if (!recording->tally->trace_bytes)
 		return cli_error(
 			"the capture holds no trace; 'ptwho check --selftest' may tell why");
@@ -259,9 +259,9 @@ static int record(struct settings *settings)
 	}
 	control_catch_signals();
 	recording.tally = cli_need(malloc(sizeof(*recording.tally)));
-	recording.saver = record_code_saver(settings->code, &settings->live,
-					    capture_writer_sink(recording.output.writer));
-	tally_init(recording.tally, saver_sink(recording.saver));
+	recording.code_writer = record_code_writer(settings->code, &settings->live,
+						   capture_writer_sink(recording.output.writer));
+	tally_init(recording.tally, code_writer_sink(recording.code_writer));
 
 	status = trace_start(&settings->live, &recording.live);
 	if (!status) {
@@ -269,7 +269,7 @@ static int record(struct settings *settings)
 		live_close(recording.live);
 		warn_of_unused_tables(&settings->live.guests.tables);
 	}
-	saver_free(recording.saver);
+	code_writer_free(recording.code_writer);
 	free(recording.tally);
 	err = record_output_close(&recording.output);
 	if (err && !status)

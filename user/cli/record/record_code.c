@@ -5,7 +5,7 @@
 
 static const char *set_code(void *settings, const char *value)
 {
-	struct saver_config *config = settings;
+	struct code_writer_config *config = settings;
 	bool all = !strcmp(value, "all");
 
 	config->kernel = all || !strcmp(value, "kernel");
@@ -19,24 +19,24 @@ const struct option_spec code_options[] = {
 	{ "code", "WHICH", "The code that a branch capture carries: all, user, kernel or none",
 	  .set = set_code },
 	{ "code-limit", "SIZE", "The most of it, before compression (default 256M)", option_size,
-	  offsetof(struct saver_config, limit) },
+	  offsetof(struct code_writer_config, limit) },
 	{},
 };
 
-struct saver *record_code_saver(struct saver_config asked, const struct live_config *live,
-				struct record_sink *next)
+struct code_writer *record_code_writer(struct code_writer_config asked,
+				       const struct live_config *live, struct record_sink *next)
 {
 	uint32_t flags = live->trace.flags;
 	bool has_flow = flags & PTWHO_BRANCHES && !(flags & PTWHO_NO_TNT);
 
 	asked.kernel &= has_flow && !(flags & PTWHO_USER_ONLY);
 	asked.user &= has_flow && !(flags & PTWHO_KERNEL_ONLY);
-	return cli_need(saver_new(&asked, next));
+	return cli_need(code_writer_new(&asked, next));
 }
 
-void record_code_summary(const struct saver *saver)
+void record_code_summary(const struct code_writer *code_writer)
 {
-	const struct saver_result *result = saver_result(saver);
+	const struct code_writer_result *result = code_writer_result(code_writer);
 
 	if (result->bytes)
 		cli_note("saved %s of code and symbols", format_size(result->bytes).text);

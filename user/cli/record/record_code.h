@@ -4,19 +4,19 @@
 #define CLI_RECORD_RECORD_CODE_H
 
 #include "cli/common/options.h"
-#include "flow/saver.h"
+#include "flow/code_writer.h"
 #include "live/live.h"
 
-#define DEFAULT_CODE ((struct saver_config){ true, true, DEFAULT_CODE_LIMIT })
+#define DEFAULT_CODE ((struct code_writer_config){ true, true, DEFAULT_CODE_LIMIT })
 
-/* The group's settings are a struct saver_config. */
+/* The group's settings are a struct code_writer_config. */
 extern const struct option_spec code_options[];
 
-/* A saver of what the options ask for, as far as such a trace can use it. */
-struct saver *record_code_saver(struct saver_config asked, const struct live_config *live,
-				struct record_sink *next);
+/* A code writer of what the options ask for, as far as such a trace can use it. */
+struct code_writer *record_code_writer(struct code_writer_config asked,
+				       const struct live_config *live, struct record_sink *next);
 
 /* Says what was saved, and what was not. */
-void record_code_summary(const struct saver *saver);
+void record_code_summary(const struct code_writer *code_writer);
 
 #endif /* CLI_RECORD_RECORD_CODE_H */

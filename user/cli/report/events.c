@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "cli/common/commands.h"
-#include "cli/common/flow_study.h"
+#include "cli/common/flow_session.h"
 #include "cli/common/trace_options.h"
 #include "cli/record/record_control.h"
 #include "cli/report/events_output.h"
@@ -53,9 +53,9 @@ static const struct option_spec options[] = {
 	{},
 };
 
-static int follow(struct study *study, struct live *live, uint64_t duration)
+static int follow(struct session *session, struct live *live, uint64_t duration)
 {
-	struct record_sink *sink = analysis_sink(study->analysis);
+	struct record_sink *sink = analysis_sink(session->analysis);
 	uint64_t began = host_now();
 	int err = 0;
 
@@ -70,12 +70,12 @@ static int follow(struct study *study, struct live *live, uint64_t duration)
 	}
 	if (!err)
 		err = live_finish(live, sink);
-	return err && err != SINK_HAS_ENOUGH ? err : analysis_finish(study->analysis);
+	return err && err != SINK_HAS_ENOUGH ? err : analysis_finish(session->analysis);
 }
 
-static int run_live(struct study *study, const struct settings *settings)
+static int run_live(struct session *session, const struct settings *settings)
 {
-	const struct cpu_list *cpus = &study->reading.selection.cpus;
+	const struct cpu_list *cpus = &session->input.selection.cpus;
 	struct live_config config;
 	struct live *live;
 	int status, err;
@@ -88,22 +88,22 @@ static int run_live(struct study *study, const struct settings *settings)
 	status = trace_start(&config, &live);
 	if (status)
 		return status;
-	err = follow(study, live, settings->duration);
+	err = follow(session, live, settings->duration);
 	live_close(live);
-	return err ? reading_explain(&study->reading, "the live trace", err) : 0;
+	return err ? input_explain(&session->input, "the live trace", err) : 0;
 }
 
-static int finish_with_flow(struct flow_study *flow, struct flow_events *events,
+static int finish_with_flow(struct flow_session *flow, struct flow_events *events,
 			    struct event_stream *stream, uint64_t period)
 {
 	struct stay_observer *observer =
-		flow_events_observer(events, study_from_ns(flow->study, period));
+		flow_events_observer(events, session_from_ns(flow->session, period));
 	int err;
 
-	if (observer && flow_study_decode(flow, &(struct walk_options){ true }, observer))
+	if (observer && flow_session_decode(flow, &(struct walk_options){ true }, observer))
 		return EXIT_FAILURE;
 	err = flow_events_finish(events, stream);
-	return err ? reading_explain(&flow->study->reading, "a temporary file", err) : 0;
+	return err ? input_explain(&flow->session->input, "a temporary file", err) : 0;
 }
 
 /* A capture may bring providers of its own, so only its end tells that a name is wrong. */
@@ -131,28 +131,28 @@ static int finish(struct event_stream *stream, const struct settings *settings)
 }
 
 /* Sets @settings->stacks to false if the branch trace has given them. */
-static int run_with_flow(struct study *study, struct settings *settings,
+static int run_with_flow(struct session *session, struct settings *settings,
 			 struct event_stream *stream, struct event_output *output)
 {
-	struct flow_study flow;
-	int status = flow_study_begin(&flow, study, true);
+	struct flow_session flow;
+	int status = flow_session_begin(&flow, session, true);
 	struct flow_events *events =
 		cli_need(flow_events_new(flow.flow, &settings->filter, event_output_put, output));
 
 	event_stream_redirect(stream, flow_events_put, events);
-	status = status ?: study_run(study);
+	status = status ?: session_run(session);
 	status = status ?: finish(stream, settings);
 	if (!status && settings->sample_period && !flow_has_branches(flow.flow))
 		status = cli_error("%s has no branches to sample; record with --mode branches",
-				   reading_name(&study->reading));
+				   input_name(&session->input));
 	status = status ?: finish_with_flow(&flow, events, stream, settings->sample_period);
 	settings->stacks &= !flow_has_branches(flow.flow);
 	flow_events_free(events);
-	flow_study_end(&flow);
+	flow_session_end(&flow);
 	return status;
 }
 
-static void warn_of_missing(struct study *study, const struct settings *settings,
+static void warn_of_missing(struct session *session, const struct settings *settings,
 			    const struct event_stream *stream)
 {
 	struct event_counts counts = event_stream_counts(stream);
@@ -161,9 +161,9 @@ static void warn_of_missing(struct study *study, const struct settings *settings
 	if (counts.dropped) {
 		cli_warning("%" PRIu64 " events were dropped; record with a larger --sideband-size",
 			    counts.dropped);
-		study->reading.lossy = true;
+		session->input.lossy = true;
 	}
-	if (study->live)
+	if (session->live)
 		return;
 	if (settings->stacks && !counts.stacks)
 		cli_note("the input holds no stacks; record with --stacks or --mode branches");
@@ -171,16 +171,16 @@ static void warn_of_missing(struct study *study, const struct settings *settings
 		cli_note("the input holds no images; record with --providers image");
 }
 
-static void complete_settings(struct settings *settings, const struct study *study)
+static void complete_settings(struct settings *settings, const struct session *session)
 {
-	if (!study->live && (settings->duration || settings->command_lines || settings->ptwrite))
+	if (!session->live && (settings->duration || settings->command_lines || settings->ptwrite))
 		cli_usage_error(
 			&events_command,
 			"--duration, --command-lines and --ptwrite go with --live, or with 'ptwho record'");
-	if (study->live && settings->sample_period)
+	if (session->live && settings->sample_period)
 		cli_usage_error(&events_command,
 				"--sample-period needs a file from 'ptwho record --mode branches'");
-	settings->filter.selection = &study->reading.selection;
+	settings->filter.selection = &session->input.selection;
 	settings->filter.additions = (settings->context ? PTWHO_READ_CONTEXT : 0) |
 				     (settings->stacks ? PTWHO_READ_STACK : 0) |
 				     (settings->samples ? PTWHO_READ_SAMPLE : 0) |
@@ -192,29 +192,30 @@ static int run(int argc, char **argv)
 	struct settings settings = {};
 	struct event_output output;
 	struct event_stream *stream;
-	struct study study;
+	struct session session;
 	int status;
 
-	study_begin_or_live(&study, &events_command, &(struct option_group){ options, &settings },
-			    argc, argv);
-	complete_settings(&settings, &study);
-	event_output_init(&output, study.format);
-	if (event_stream_new(study.analysis, &settings.filter, event_output_put, &output, &stream))
+	session_begin_or_live(&session, &events_command,
+			      &(struct option_group){ options, &settings }, argc, argv);
+	complete_settings(&settings, &session);
+	event_output_init(&output, session.format);
+	if (event_stream_new(session.analysis, &settings.filter, event_output_put, &output,
+			     &stream))
 		cli_need(NULL);
 
-	if (study.live)
+	if (session.live)
 		status = check_providers(stream, settings.filter.providers) ?:
-				 run_live(&study, &settings)		    ?:
+				 run_live(&session, &settings)		    ?:
 				 finish(stream, &settings);
 	else if (settings.stacks || settings.samples || settings.sample_period)
-		status = run_with_flow(&study, &settings, stream, &output);
+		status = run_with_flow(&session, &settings, stream, &output);
 	else
-		status = study_run(&study) ?: finish(stream, &settings);
+		status = session_run(&session) ?: finish(stream, &settings);
 	event_output_finish(&output, !status);
 	if (!status)
-		warn_of_missing(&study, &settings, stream);
+		warn_of_missing(&session, &settings, stream);
 	event_stream_free(stream);
-	return study_end(&study, status);
+	return session_end(&session, status);
 }
 
 const struct command events_command = {

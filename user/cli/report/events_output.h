@@ -5,7 +5,7 @@
 
 #include <ptwho/event.h>
 
-#include "cli/common/study.h"
+#include "cli/common/session.h"
 
 struct event_output {
 	enum output_format format;

@@ -104,35 +104,35 @@ static void print_gaps(struct table *table, const struct inventory *inventory)
 		json_close('}');
 }
 
-static void print_facts(enum output_format format, const struct reading *reading,
+static void print_facts(enum output_format format, const struct input *input,
 			const struct inventory *inventory)
 {
-	const struct input_state *input = &reading->input;
+	const struct input_state *state = &input->state;
 	bool has_clock = inventory->host.flags & PTWHO_HOST_HAS_CLOCK;
 	struct table *table = table_new(format);
 
 	fact_text(table, "format",
-		  input->format == INPUT_CAPTURE ? "capture" :
-		  input->format == INPUT_PERF	 ? "perf" :
+		  state->format == INPUT_CAPTURE ? "capture" :
+		  state->format == INPUT_PERF	 ? "perf" :
 						   "raw");
-	fact_number(table, "file_bytes", input->bytes, format_size(input->bytes).text);
+	fact_number(table, "file_bytes", state->bytes, format_size(state->bytes).text);
 	fact_number(table, "trace_bytes", inventory->bytes, format_size(inventory->bytes).text);
 	fact_text(table, "clock", has_clock ? "monotonic" : "tsc");
 	fact_bool(table, "sideband", inventory->host.flags & PTWHO_HOST_SIDEBAND);
 	if (has_clock && inventory->first_time)
 		print_period(table, inventory);
-	if (input->format != INPUT_RAW)
+	if (state->format != INPUT_RAW)
 		print_host(table, inventory);
-	if (input->format == INPUT_CAPTURE) {
-		fact_number(table, "version", input->capture.version, NULL);
-		fact_bool(table, "complete", input->capture.ended);
-		fact_number(table, "chunks", input->capture.chunks, NULL);
-		fact_number(table, "lost_chunks", input->capture.lost_chunks, NULL);
-		fact_number(table, "damaged_bytes", input->capture.damaged_bytes, NULL);
+	if (state->format == INPUT_CAPTURE) {
+		fact_number(table, "version", state->capture.version, NULL);
+		fact_bool(table, "complete", state->capture.ended);
+		fact_number(table, "chunks", state->capture.chunks, NULL);
+		fact_number(table, "lost_chunks", state->capture.lost_chunks, NULL);
+		fact_number(table, "damaged_bytes", state->capture.damaged_bytes, NULL);
 	}
 	print_gaps(table, inventory);
-	fact_number(table, "bytes_before_psb", reading->bytes_before_psb,
-		    format_size(reading->bytes_before_psb).text);
+	fact_number(table, "bytes_before_psb", input->bytes_before_psb,
+		    format_size(input->bytes_before_psb).text);
 	table_finish(table);
 }
 
@@ -168,35 +168,35 @@ static void print_cpus(enum output_format format, const struct input_state *inpu
 	table_finish(table);
 }
 
-static void print_info(enum output_format format, const struct reading *reading,
+static void print_info(enum output_format format, const struct input *input,
 		       const struct inventory *inventory)
 {
-	const struct input_state *input = &reading->input;
+	const struct input_state *state = &input->state;
 
 	if (format == OUTPUT_JSON) {
 		json_open(NULL, '{');
-		print_facts(format, reading, inventory);
+		print_facts(format, input, inventory);
 		json_open("cpus", '[');
-		print_cpus(format, input, inventory);
+		print_cpus(format, state, inventory);
 		json_close(']');
 		json_close('}');
 		return;
 	}
-	print_facts(format, reading, inventory);
-	if (format == OUTPUT_TABLE && input->format != INPUT_RAW) {
+	print_facts(format, input, inventory);
+	if (format == OUTPUT_TABLE && state->format != INPUT_RAW) {
 		putchar('\n');
-		print_cpus(format, input, inventory);
+		print_cpus(format, state, inventory);
 	}
 }
 
 static int run(int argc, char **argv)
 {
 	enum output_format format = OUTPUT_TABLE;
-	struct reading reading = {};
+	struct input input = {};
 	const struct option_group groups[] = {
 		{ output_options, &format },
-		{ select_options, &reading.selection },
-		{ reading_options, &reading },
+		{ select_options, &input.selection },
+		{ input_options, &input },
 		{},
 	};
 	int first = options_parse(&info_command, groups, argc, argv);
@@ -204,20 +204,20 @@ static int run(int argc, char **argv)
 	struct excerpt excerpt;
 	int status = 0;
 
-	reading_set_operands(&reading, &info_command, argc - first, argv + first);
+	input_set_operands(&input, &info_command, argc - first, argv + first);
 	inventory_init(&inventory);
-	inventory.selection = &reading.selection;
-	excerpt_init(&excerpt, &reading.selection);
-	if (prepass_is_needed(&reading.selection)) {
+	inventory.selection = &input.selection;
+	excerpt_init(&excerpt, &input.selection);
+	if (prepass_is_needed(&input.selection)) {
 		inventory.excerpt = &excerpt;
-		status = prepass_run(&reading, &excerpt);
+		status = prepass_run(&input, &excerpt);
 	}
-	status = status ?: reading_run(&reading, &inventory.sink);
+	status = status ?: input_run(&input, &inventory.sink);
 	if (!status)
-		print_info(format, &reading, &inventory);
+		print_info(format, &input, &inventory);
 	excerpt_done(&excerpt);
 	inventory_done(&inventory);
-	return status ?: reading_status(&reading);
+	return status ?: input_status(&input);
 }
 
 const struct command info_command = {

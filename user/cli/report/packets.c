@@ -309,9 +309,9 @@ static void print_counts(enum output_format format, const struct totals *totals)
 }
 
 /* Returns 0, or an exit status if there was nothing to decode. */
-static int judge(struct reading *reading, const struct totals *totals)
+static int judge(struct input *input, const struct totals *totals)
 {
-	const char *name = reading_name(reading);
+	const char *name = input_name(input);
 
 	if (totals->bytes == totals->skipped_bytes)
 		return cli_error(
@@ -324,7 +324,7 @@ static int judge(struct reading *reading, const struct totals *totals)
 	if (totals->gaps)
 		cli_warning("%s has %" PRIu64 " gap%s in its trace; 'ptwho info' gives the causes",
 			    name, totals->gaps, totals->gaps == 1 ? "" : "s");
-	reading->lossy |= totals->errors || totals->gaps;
+	input->lossy |= totals->errors || totals->gaps;
 	return 0;
 }
 
@@ -332,12 +332,12 @@ static int run(int argc, char **argv)
 {
 	struct listing listing = { .sink.put = take_record };
 	enum output_format format = OUTPUT_TABLE;
-	struct reading reading = {};
+	struct input input = {};
 	const struct option_group groups[] = {
 		{ packets_options, &listing.settings },
 		{ output_options, &format },
-		{ select_options, &reading.selection },
-		{ reading_options, &reading },
+		{ select_options, &input.selection },
+		{ input_options, &input },
 		{},
 	};
 	int first = options_parse(&packets_command, groups, argc, argv);
@@ -346,17 +346,17 @@ static int run(int argc, char **argv)
 
 	if (listing.settings.count && listing.settings.kinds)
 		cli_usage_error(&packets_command, "--count counts every kind; leave out --kinds");
-	reading_set_operands(&reading, &packets_command, argc - first, argv + first);
+	input_set_operands(&input, &packets_command, argc - first, argv + first);
 	if (!listing.settings.count)
 		listing.table = table_new(format);
 
-	listing.settings.selection = &reading.selection;
-	excerpt_init(&excerpt, &reading.selection);
-	if (prepass_is_needed(&reading.selection)) {
+	listing.settings.selection = &input.selection;
+	excerpt_init(&excerpt, &input.selection);
+	if (prepass_is_needed(&input.selection)) {
 		listing.settings.excerpt = &excerpt;
-		status = prepass_run(&reading, &excerpt);
+		status = prepass_run(&input, &excerpt);
 	}
-	status = status ?: reading_run(&reading, &listing.sink);
+	status = status ?: input_run(&input, &listing.sink);
 	for (size_t cpu = 0; cpu < ARRAY_SIZE(listing.streams); cpu++)
 		if (listing.streams[cpu])
 			finish_stream(listing.streams[cpu], &listing.totals);
@@ -364,10 +364,10 @@ static int run(int argc, char **argv)
 	if (listing.table)
 		finish_listing(listing.table, !status);
 
-	status = status ?: judge(&reading, &listing.totals);
+	status = status ?: judge(&input, &listing.totals);
 	if (!status && listing.settings.count)
 		print_counts(format, &listing.totals);
-	return status ?: reading_status(&reading);
+	return status ?: input_status(&input);
 }
 
 const struct command packets_command = {

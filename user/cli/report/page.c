@@ -30,14 +30,14 @@ static void write_text(FILE *out, const char *name, size_t length)
 
 static double percent(const struct page *page, uint64_t time)
 {
-	uint64_t total = page->study->losses.total;
+	uint64_t total = page->session->losses.total;
 
 	return total ? 100 * (double)time / (double)total : 0;
 }
 
 static void write_head(const struct page *page)
 {
-	const struct ptwho_host *host = analysis_host(page->study->analysis);
+	const struct ptwho_host *host = analysis_host(page->session->analysis);
 	FILE *out = page->out;
 
 	fputs("<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n"
@@ -63,9 +63,9 @@ static void write_detail(FILE *out, const char *prefix, const char *text, size_t
 
 static void write_summary(const struct page *page)
 {
-	const struct study *study = page->study;
-	const struct ptwho_host *host = analysis_host(study->analysis);
-	const struct losses *losses = &study->losses;
+	const struct session *session = page->session;
+	const struct ptwho_host *host = analysis_host(session->analysis);
+	const struct losses *losses = &session->losses;
 	time_t start = (time_t)((losses->start + host->realtime_offset) / NSEC_PER_SEC);
 	char date[64] = "";
 	FILE *out = page->out;
@@ -77,14 +77,14 @@ static void write_summary(const struct page *page)
 	write_detail(out, "", date, sizeof(date));
 	write_detail(out, "", host->cpu_name, sizeof(host->cpu_name));
 	write_detail(out, "Linux ", host->kernel, sizeof(host->kernel));
-	if (!selection_is_all(&study->reading.selection))
+	if (!selection_is_all(&session->input.selection))
 		fputs("a selection from the recording &middot; ", out);
 	fputs("ptwho " PTWHO_VERSION "</p>\n<dl>\n", out);
 
 	fprintf(out, "<div><dt>Traced</dt><dd>%s</dd></div>\n",
-		study_format_time(study, losses->end - losses->start).text);
+		session_format_time(session, losses->end - losses->start).text);
 	fprintf(out, "<div><dt>CPU time</dt><dd>%s</dd></div>\n",
-		study_format_time(study, losses->total).text);
+		session_format_time(session, losses->total).text);
 	fprintf(out, "<div><dt>Unattributed</dt><dd%s>%.2f%%</dd></div>\n",
 		percent(page, losses->unattributed) >= 1 ? " class=\"loss\"" : "",
 		percent(page, losses->unattributed));
@@ -92,7 +92,7 @@ static void write_summary(const struct page *page)
 		fprintf(out, "<div><dt>With estimated times</dt><dd>%.0f%%</dd></div>\n",
 			percent(page, losses->estimated));
 	fputs("</dl>\n", out);
-	if (study->reading.lossy)
+	if (session->input.lossy)
 		fputs("<p class=\"loss\">The file was cut short or damaged. This is the part that could be read.</p>\n",
 		      out);
 }
@@ -114,7 +114,7 @@ static void write_timeline(const struct page *page)
 	if (page->overview->grain > 1)
 		fprintf(out,
 			" Downsampled to steps of %s; choose less with --from and --to to see every span.",
-			study_format_time(page->study, page->overview->grain).text);
+			session_format_time(page->session, page->overview->grain).text);
 	fputs("</p>\n</section>\n", out);
 }
 
@@ -124,7 +124,7 @@ static void write_time_cells(const struct page *page, const char *cell, uint64_t
 	fprintf(page->out,
 		"</%s><%s data-time=\"%" PRIu64 "\">%s</%s><%s>%.1f%%</%s>"
 		"<td class=\"share\"><div style=\"width:%.1f%%\"></div></td></tr>\n",
-		cell, cell, time, study_format_time(page->study, time).text, cell, cell,
+		cell, cell, time, session_format_time(page->session, time).text, cell, cell,
 		percent(page, time), cell, percent(page, time));
 }
 
@@ -161,7 +161,7 @@ static void write_group(const struct page *page, const struct group *group)
 
 static void write_totals(const struct page *page)
 {
-	uint64_t rest = page->study->losses.total - page->study->losses.unattributed;
+	uint64_t rest = page->session->losses.total - page->session->losses.unattributed;
 	FILE *out = page->out;
 
 	fputs("<section>\n<h2>Totals</h2>\n<table id=\"totals\">\n"
@@ -183,7 +183,7 @@ static void write_totals(const struct page *page)
 
 static void write_losses(const struct page *page)
 {
-	const struct losses *losses = &page->study->losses;
+	const struct losses *losses = &page->session->losses;
 	FILE *out = page->out;
 
 	fputs("<section>\n<h2>Loss</h2>\n", out);
@@ -204,8 +204,8 @@ static void write_losses(const struct page *page)
 			"<td data-time=\"%" PRIu64 "\">%s</td><td>%.2f%%</td><td>%" PRIu64
 			"</td><td class=\"words\">",
 			page->row_count + 1 + cause, gap_cause_name(cause), loss->time,
-			study_format_time(page->study, loss->time).text, percent(page, loss->time),
-			loss->count);
+			session_format_time(page->session, loss->time).text,
+			percent(page, loss->time), loss->count);
 		write_text(out,
 			   gap_cause_advice(cause) ?:
 				   cause == PTWHO_GAP_UNSTATED ?
@@ -259,13 +259,12 @@ static void add_row(struct page *page, const struct row *row)
 		page->rows[page->row_count++] = (struct page_row){ row, group };
 }
 
-static void write_page(FILE *out, const struct study *study, const struct overview *overview)
+static void write_page(FILE *out, const struct session *session, const struct overview *overview)
 {
 	struct group *groups[PAGE_ROWS + 1];
 	struct page_row page_rows[PAGE_ROWS];
-	struct page page = { out,      study,
-			     overview, MAP_OF(uint64_t, struct group),
-			     groups,   .rows = page_rows };
+	struct page page = { out,    session,	       overview, MAP_OF(uint64_t, struct group),
+			     groups, .rows = page_rows };
 	size_t count;
 	struct row **rows = cli_need(totals_sorted(&overview->totals, &count));
 
@@ -288,22 +287,22 @@ static void write_page(FILE *out, const struct study *study, const struct overvi
 	free(rows);
 }
 
-int report_html(struct study *study, const char *path)
+int report_html(struct session *session, const char *path)
 {
 	struct export_file file;
 	struct overview *overview;
-	int status = export_file_open(&file, path, 0, &study->reading);
+	int status = export_file_open(&file, path, 0, &session->input);
 
 	if (status)
 		return status;
 	overview = cli_need(malloc(sizeof(*overview)));
 	overview_init(overview);
-	study_listen_with_gaps(study, &overview->listener);
-	status = study_run(study);
+	session_listen_with_gaps(session, &overview->listener);
+	status = session_run(session);
 	if (!status && overview_finish(overview))
 		cli_need(NULL);
 	if (!status)
-		write_page(file.stream, study, overview);
+		write_page(file.stream, session, overview);
 	overview_done(overview);
 	free(overview);
 

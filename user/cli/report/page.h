@@ -5,7 +5,7 @@
 
 #include <stdio.h>
 
-#include "cli/common/study.h"
+#include "cli/common/session.h"
 #include "stats/label.h"
 #include "stats/overview.h"
 
@@ -31,7 +31,7 @@ struct page_row {
 /* Its actors are .rows in order, then "others", then each cause of loss. */
 struct page {
 	FILE *out;
-	const struct study *study;
+	const struct session *session;
 	const struct overview *overview;
 	struct map groups_by_key;
 	struct group **groups; /* VMs, longest first; then the host */
@@ -48,7 +48,7 @@ static inline bool page_lists(const struct group *group)
 /* The timeline as JSON, which may stand inside a script element. */
 void page_write_data(const struct page *page);
 
-/* Runs the study and writes the page. Returns 0 or an exit status. */
-int report_html(struct study *study, const char *path);
+/* Runs the session and writes the page. Returns 0 or an exit status. */
+int report_html(struct session *session, const char *path);
 
 #endif /* CLI_REPORT_PAGE_H */

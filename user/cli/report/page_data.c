@@ -21,7 +21,7 @@ static void write_string(FILE *out, const char *name)
 
 static void write_groups(const struct page *page)
 {
-	const struct losses *losses = &page->study->losses;
+	const struct losses *losses = &page->session->losses;
 	FILE *out = page->out;
 
 	fputs("\"groups\":[", out);
@@ -110,9 +110,9 @@ static void write_cpus(const struct page *page, uint64_t origin)
 
 void page_write_data(const struct page *page)
 {
-	const struct ptwho_host *host = analysis_host(page->study->analysis);
-	const struct selection *selection = &page->study->reading.selection;
-	const struct losses *losses = &page->study->losses;
+	const struct ptwho_host *host = analysis_host(page->session->analysis);
+	const struct selection *selection = &page->session->input.selection;
+	const struct losses *losses = &page->session->losses;
 	uint64_t grain = page->overview->grain;
 	double ns = host->tsc_khz ? 1e6 / host->tsc_khz : 0;
 

@@ -8,19 +8,19 @@
 #include "record/names.h"
 #include "util/util.h"
 
-static void print_json_summary(const struct study *study, const char *host, const char *by)
+static void print_json_summary(const struct session *session, const char *host, const char *by)
 {
-	const struct losses *losses = &study->losses;
+	const struct losses *losses = &session->losses;
 
 	json_text("host", *host ? host : NULL);
 	json_text("by", by);
-	json_text("clock", study_clock_name(study));
+	json_text("clock", session_clock_name(session));
 	json_number("start", losses->start);
 	json_number("end", losses->end);
 	json_number("total", losses->total);
 	json_number("estimated", losses->estimated);
 	json_number("unattributed", losses->unattributed);
-	json_number("bytes_before_psb", study->reading.bytes_before_psb);
+	json_number("bytes_before_psb", session->input.bytes_before_psb);
 	json_open("losses", '{');
 	for (unsigned int cause = 0; cause < PTWHO_GAP_CAUSES; cause++) {
 		if (!losses->by_cause[cause].count)
@@ -38,92 +38,92 @@ static double percent(uint64_t part, uint64_t whole)
 	return whole ? 100 * (double)part / (double)whole : 0;
 }
 
-static void print_summary(const struct study *study, const char *host)
+static void print_summary(const struct session *session, const char *host)
 {
-	const struct losses *losses = &study->losses;
+	const struct losses *losses = &session->losses;
 	char clean[TEXT_CLEAN_BYTES(sizeof(((struct ptwho_host *)0)->name))];
 
 	if (*host)
 		printf("%s: ", text_clean(clean, sizeof(clean), host, SIZE_MAX, true));
-	printf("%s traced", study_format_time(study, losses->end - losses->start).text);
+	printf("%s traced", session_format_time(session, losses->end - losses->start).text);
 	if (losses->total != losses->end - losses->start)
-		printf(", %s of CPU time", study_format_time(study, losses->total).text);
+		printf(", %s of CPU time", session_format_time(session, losses->total).text);
 	printf(", %.2f%% unattributed", percent(losses->unattributed, losses->total));
 	if (percent(losses->estimated, losses->total) >= 1)
 		printf(", %.0f%% with estimated times", percent(losses->estimated, losses->total));
-	if (study->reading.bytes_before_psb)
+	if (session->input.bytes_before_psb)
 		printf("; %s before the first PSB cannot be decoded",
-		       format_size(study->reading.bytes_before_psb).text);
+		       format_size(session->input.bytes_before_psb).text);
 	puts("\n");
 }
 
-struct table *report_open_with(const struct study *study, const char *by,
+struct table *report_open_with(const struct session *session, const char *by,
 			       void (*summarize)(const void *argument), const void *argument)
 {
-	const struct ptwho_host *host = analysis_host(study->analysis);
-	struct table *table = table_new(study->format);
+	const struct ptwho_host *host = analysis_host(session->analysis);
+	struct table *table = table_new(session->format);
 	char name[sizeof(host->name) + 1];
 
 	text_copy(name, sizeof(name), host->name, sizeof(host->name));
-	if (study->format == OUTPUT_JSON) {
+	if (session->format == OUTPUT_JSON) {
 		json_open(NULL, '{');
-		print_json_summary(study, name, by);
+		print_json_summary(session, name, by);
 		if (summarize)
 			summarize(argument);
 		json_open("rows", '[');
-	} else if (study->format == OUTPUT_TABLE) {
-		print_summary(study, name);
+	} else if (session->format == OUTPUT_TABLE) {
+		print_summary(session, name);
 	} else {
 		table_set_constant(table, "host", name);
 	}
 	return table;
 }
 
-struct table *report_open(const struct study *study, const char *by)
+struct table *report_open(const struct session *session, const char *by)
 {
-	return report_open_with(study, by, NULL, NULL);
+	return report_open_with(session, by, NULL, NULL);
 }
 
-void report_close(const struct study *study, struct table *table)
+void report_close(const struct session *session, struct table *table)
 {
 	table_finish(table);
-	if (study->format == OUTPUT_JSON) {
+	if (session->format == OUTPUT_JSON) {
 		json_close(']');
 		json_close('}');
 	}
 }
 
-void report_time_cells(const struct study *study, struct table *table, uint64_t time,
+void report_time_cells(const struct session *session, struct table *table, uint64_t time,
 		       uint64_t bytes)
 {
-	const struct losses *losses = &study->losses;
+	const struct losses *losses = &session->losses;
 
-	study_time_cell(study, table, "time", time);
+	session_time_cell(session, table, "time", time);
 	table_share(table, "share", losses->total ? time : bytes, losses->total ?: losses->bytes);
 }
 
-static void row_cells(const struct study *study, struct table *table, enum grouping by,
+static void row_cells(const struct session *session, struct table *table, enum grouping by,
 		      const struct row *row)
 {
-	bool pti = analysis_host(study->analysis)->flags & PTWHO_HOST_PTI;
+	bool pti = analysis_host(session->analysis)->flags & PTWHO_HOST_PTI;
 
 	if (by == BY_CPU)
 		table_id(table, "cpu", row->cpu);
 	identity_cells(table, &row->who);
-	report_time_cells(study, table, row->time, row->bytes);
+	report_time_cells(session, table, row->time, row->bytes);
 
 	if (by == BY_CPU) {
-		study_time_cell(study, table, "guest_time", row->guest_time);
-		study_time_cell(study, table, "host_time", row->host_time);
-		study_time_cell(study, table, "idle_time", row->idle_time);
-		study_time_cell(study, table, "unattributed", row->unattributed);
+		session_time_cell(session, table, "guest_time", row->guest_time);
+		session_time_cell(session, table, "host_time", row->host_time);
+		session_time_cell(session, table, "idle_time", row->idle_time);
+		session_time_cell(session, table, "unattributed", row->unattributed);
 	} else if (by == BY_VM) {
 		if (row->who.vm_id)
-			study_time_cell(study, table, "host_time", row->host_time);
+			session_time_cell(session, table, "host_time", row->host_time);
 		else
 			table_null(table, "host_time");
 	} else if (row->user_time || (pti && row->who.where == WHERE_HOST)) {
-		study_time_cell(study, table, "user_time", row->user_time);
+		session_time_cell(session, table, "user_time", row->user_time);
 	} else {
 		table_null(table, "user_time");
 	}
@@ -131,37 +131,37 @@ static void row_cells(const struct study *study, struct table *table, enum group
 	table_quantity(table, "bytes", row->bytes, format_size(row->bytes).text);
 }
 
-static void print_totals(const struct study *study, const struct report_kind *kind,
+static void print_totals(const struct session *session, const struct report_kind *kind,
 			 const struct totals *totals)
 {
-	struct table *table = report_open(study, kind->name);
+	struct table *table = report_open(session, kind->name);
 	size_t count;
 	struct row **rows = cli_need(totals_sorted(totals, &count));
 
 	if (kind->by == BY_LEAF)
-		report_tree(study, table, rows, count);
+		report_tree(session, table, rows, count);
 	for (size_t i = 0; i < count && kind->by != BY_LEAF; i++) {
-		row_cells(study, table, kind->by, rows[i]);
+		row_cells(session, table, kind->by, rows[i]);
 		table_end_row(table);
 	}
 	if (table_needs_header(table)) {
-		row_cells(study, table, kind->by, &(struct row){ .who = NOBODY });
+		row_cells(session, table, kind->by, &(struct row){ .who = NOBODY });
 		table_end_header(table);
 	}
-	report_close(study, table);
+	report_close(session, table);
 	free(rows);
 }
 
-static int run_totals(struct study *study, const struct report_kind *kind)
+static int run_totals(struct session *session, const struct report_kind *kind)
 {
 	struct totals *totals = cli_need(malloc(sizeof(*totals)));
 	int status;
 
 	totals_init(totals, kind->by);
-	study_listen(study, &totals->listener);
-	status = study_run(study);
+	session_listen(session, &totals->listener);
+	status = session_run(session);
 	if (!status)
-		print_totals(study, kind, totals);
+		print_totals(session, kind, totals);
 	totals_done(totals);
 	free(totals);
 	return status;
@@ -210,18 +210,18 @@ static int run(int argc, char **argv)
 	};
 	struct choices choices = {};
 	const struct report_kind *kind;
-	struct study study;
+	struct session session;
 
-	study_begin(&study, &report_command, &(struct option_group){ options, &choices }, argc,
-		    argv);
+	session_begin(&session, &report_command, &(struct option_group){ options, &choices }, argc,
+		      argv);
 	kind = choices.kind;
-	if (choices.html && (kind || study.format != OUTPUT_TABLE))
+	if (choices.html && (kind || session.format != OUTPUT_TABLE))
 		cli_usage_error(&report_command, "--html goes with none of --by, --json and --csv");
 	if (choices.html)
-		return study_end(&study, report_html(&study, choices.html));
+		return session_end(&session, report_html(&session, choices.html));
 	if (!kind)
-		kind = study.format == OUTPUT_TABLE ? &tree : &kinds[0];
-	return study_end(&study, kind->run(&study, kind));
+		kind = session.format == OUTPUT_TABLE ? &tree : &kinds[0];
+	return session_end(&session, kind->run(&session, kind));
 }
 
 const struct command report_command = {

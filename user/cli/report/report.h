@@ -3,36 +3,37 @@
 #ifndef CLI_REPORT_REPORT_H
 #define CLI_REPORT_REPORT_H
 
-#include "cli/common/study.h"
+#include "cli/common/session.h"
 #include "stats/totals.h"
 
 /* One value of --by. */
 struct report_kind {
 	const char *name;
-	/* Adds its listeners, calls study_run() and prints. Returns 0 or an exit status. */
-	int (*run)(struct study *study, const struct report_kind *kind);
+	/* Adds its listeners, calls session_run() and prints. Returns 0 or an exit status. */
+	int (*run)(struct session *session, const struct report_kind *kind);
 	enum grouping by; /* for the kinds that are plain totals */
 };
 
 /* Prints the totals, and returns the table for the rows. */
-struct table *report_open(const struct study *study, const char *by);
+struct table *report_open(const struct session *session, const char *by);
 /* The same, and in JSON @summarize adds members to the totals. */
-struct table *report_open_with(const struct study *study, const char *by,
+struct table *report_open_with(const struct session *session, const char *by,
 			       void (*summarize)(const void *argument), const void *argument);
-void report_close(const struct study *study, struct table *table);
+void report_close(const struct session *session, struct table *table);
 
 /* The cells "time" and "share". Where a trace has no time, the share is of its bytes. */
-void report_time_cells(const struct study *study, struct table *table, uint64_t time,
+void report_time_cells(const struct session *session, struct table *table, uint64_t time,
 		       uint64_t bytes);
 
-int report_vcpus(struct study *study, const struct report_kind *kind);
+int report_vcpus(struct session *session, const struct report_kind *kind);
 /* With BY_PROCESS, by the guest's process too. */
-int report_exits(struct study *study, const struct report_kind *kind);
+int report_exits(struct session *session, const struct report_kind *kind);
 
 /* Prints the rows of BY_LEAF as a tree. */
-void report_tree(const struct study *study, struct table *table, struct row **rows, size_t count);
+void report_tree(const struct session *session, struct table *table, struct row **rows,
+		 size_t count);
 
-int report_tasks(struct study *study, const struct report_kind *kind);
-int report_functions(struct study *study, const struct report_kind *kind);
+int report_tasks(struct session *session, const struct report_kind *kind);
+int report_functions(struct session *session, const struct report_kind *kind);
 
 #endif /* CLI_REPORT_REPORT_H */

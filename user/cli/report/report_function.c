@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: MIT
 #include <stdio.h>
 
-#include "cli/common/flow_study.h"
+#include "cli/common/flow_session.h"
 #include "cli/common/json.h"
 #include "cli/report/report.h"
 #include "flow/profile.h"
 
 /* People get the functions that matter; scripts get them all. */
-#define MOST_TABLE_ROWS 100
+#define MAX_TABLE_ROWS 100
 
 static void summarize(const void *argument)
 {
@@ -19,7 +19,8 @@ static void summarize(const void *argument)
 	json_number("decoded_bytes", totals->decoded_bytes);
 }
 
-static void row_cells(const struct study *study, struct table *table, const struct profile_row *row)
+static void row_cells(const struct session *session, struct table *table,
+		      const struct profile_row *row)
 {
 	const struct function *function = row->function;
 	const struct identity *who = &row->who;
@@ -39,9 +40,9 @@ static void row_cells(const struct study *study, struct table *table, const stru
 	} else {
 		identity_cells(table, who);
 	}
-	study_time_cell(study, table, "self", row->counts.self);
-	table_share(table, "share", row->counts.self, study->losses.total);
-	study_time_cell(study, table, "total", row->total);
+	session_time_cell(session, table, "self", row->counts.self);
+	table_share(table, "share", row->counts.self, session->losses.total);
+	session_time_cell(session, table, "total", row->total);
 	table_number(table, "calls", row->counts.calls);
 	if (!for_people)
 		table_number(table, "tail_calls", row->counts.tail_calls);
@@ -56,9 +57,9 @@ static void row_cells(const struct study *study, struct table *table, const stru
 	free(name);
 }
 
-static void print(const struct flow_study *flow, const char *by)
+static void print(const struct flow_session *flow, const char *by)
 {
-	const struct study *study = flow->study;
+	const struct session *session = flow->session;
 	struct profile profile;
 	struct table *table;
 	size_t count;
@@ -66,33 +67,33 @@ static void print(const struct flow_study *flow, const char *by)
 	if (profile_sum(&profile, flow->flow))
 		cli_need(NULL);
 	count = profile.sorted.count;
-	if (study->format == OUTPUT_TABLE && count > MOST_TABLE_ROWS)
-		count = MOST_TABLE_ROWS;
+	if (session->format == OUTPUT_TABLE && count > MAX_TABLE_ROWS)
+		count = MAX_TABLE_ROWS;
 
-	table = report_open_with(study, by, summarize, flow_totals(flow->flow));
+	table = report_open_with(session, by, summarize, flow_totals(flow->flow));
 	for (size_t i = 0; i < count; i++) {
-		row_cells(study, table, profile.sorted.at[i]);
+		row_cells(session, table, profile.sorted.at[i]);
 		table_end_row(table);
 	}
 	if (table_needs_header(table)) {
-		row_cells(study, table, &(struct profile_row){ NOBODY, &function_lost });
+		row_cells(session, table, &(struct profile_row){ NOBODY, &function_lost });
 		table_end_header(table);
 	}
-	report_close(study, table);
+	report_close(session, table);
 	if (count < profile.sorted.count)
 		printf("\n%zu more; --csv and --json list them all\n",
 		       profile.sorted.count - count);
 	profile_done(&profile);
 }
 
-int report_functions(struct study *study, const struct report_kind *kind)
+int report_functions(struct session *session, const struct report_kind *kind)
 {
-	struct flow_study flow;
-	int status = flow_study_begin(&flow, study, false) ?: study_run(study);
+	struct flow_session flow;
+	int status = flow_session_begin(&flow, session, false) ?: session_run(session);
 
-	status = status ?: flow_study_decode(&flow, NULL, NULL);
+	status = status ?: flow_session_decode(&flow, NULL, NULL);
 	if (!status)
 		print(&flow, kind->name);
-	flow_study_end(&flow);
+	flow_session_end(&flow);
 	return status;
 }

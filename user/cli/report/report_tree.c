@@ -9,7 +9,7 @@
 #include "util/array.h"
 
 /* The rest of a branch is summed in one line, so that the tree fits a screen or two. */
-#define MOST_CHILDREN 15
+#define MAX_CHILDREN 15
 
 struct node {
 	char label[LABEL_BYTES];
@@ -99,14 +99,14 @@ static int compare_nodes(const void *left, const void *right)
 	return strcmp(a->label, b->label);
 }
 
-static void print_line(const struct study *study, struct table *table, const struct node *node,
+static void print_line(const struct session *session, struct table *table, const struct node *node,
 		       int depth)
 {
 	char label[LABEL_BYTES + 16];
 
 	snprintf(label, sizeof(label), "%*s%s", 2 * depth, "", node->label);
 	table_text(table, "who", label);
-	report_time_cells(study, table, node->time, node->bytes);
+	report_time_cells(session, table, node->time, node->bytes);
 	if (node->is_leaf)
 		table_number(table, "switches", node->switches);
 	else
@@ -114,17 +114,18 @@ static void print_line(const struct study *study, struct table *table, const str
 	table_end_row(table);
 }
 
-static void print_node(const struct study *study, struct table *table, struct node *node, int depth)
+static void print_node(const struct session *session, struct table *table, struct node *node,
+		       int depth)
 {
-	size_t shown = node->rest && node->count > MOST_CHILDREN + 1 ? MOST_CHILDREN : node->count;
+	size_t shown = node->rest && node->count > MAX_CHILDREN + 1 ? MAX_CHILDREN : node->count;
 	struct node rest = {};
 
 	if (depth >= 0)
-		print_line(study, table, node, depth);
+		print_line(session, table, node, depth);
 	if (node->count)
 		qsort(node->children, node->count, sizeof(*node->children), compare_nodes);
 	for (size_t i = 0; i < shown; i++)
-		print_node(study, table, &node->children[i], depth + 1);
+		print_node(session, table, &node->children[i], depth + 1);
 
 	for (size_t i = shown; i < node->count; i++) {
 		rest.time += node->children[i].time;
@@ -133,7 +134,7 @@ static void print_node(const struct study *study, struct table *table, struct no
 	if (shown < node->count) {
 		snprintf(rest.label, LABEL_BYTES, "%zu more (see --by %s)", node->count - shown,
 			 node->rest);
-		print_line(study, table, &rest, depth + 1);
+		print_line(session, table, &rest, depth + 1);
 	}
 }
 
@@ -144,7 +145,8 @@ static void node_done(struct node *node)
 	free(node->children);
 }
 
-void report_tree(const struct study *study, struct table *table, struct row **rows, size_t count)
+void report_tree(const struct session *session, struct table *table, struct row **rows,
+		 size_t count)
 {
 	struct node vms = {}, unnamed = {}, lost = { .label = "unattributed" };
 	struct node host = { .label = "host", .rest = "process" };
@@ -158,12 +160,12 @@ void report_tree(const struct study *study, struct table *table, struct row **ro
 			host.bytes += rows[i]->bytes;
 		}
 	}
-	add_losses(&lost, &study->losses);
+	add_losses(&lost, &session->losses);
 
-	print_node(study, table, &vms, -1);
-	print_node(study, table, &unnamed, -1);
-	print_node(study, table, &host, 0);
-	print_node(study, table, &lost, 0);
+	print_node(session, table, &vms, -1);
+	print_node(session, table, &unnamed, -1);
+	print_node(session, table, &host, 0);
+	print_node(session, table, &lost, 0);
 
 	node_done(&vms);
 	node_done(&unnamed);

@@ -8,7 +8,7 @@
 #include "util/array.h"
 
 /* For people. JSON has them all. */
-#define MOST_HOLDERS	   5
+#define MAX_HOLDERS	   5
 #define LEAST_HOLDER_PARTS 100
 
 struct line {
@@ -52,76 +52,76 @@ static void print_json_holders(struct holder **holders, size_t count)
 	table_finish(table);
 }
 
-static void holder_cells(const struct study *study, struct table *table,
+static void holder_cells(const struct session *session, struct table *table,
 			 const struct vcpu_wait *wait)
 {
 	size_t count = 0;
 	struct holder **holders = wait ? cli_need(vcpu_wait_holders(wait, &count)) : NULL;
 
-	if (study->format == OUTPUT_JSON && wait) {
+	if (session->format == OUTPUT_JSON && wait) {
 		print_json_holders(holders, count);
-	} else if (study->format == OUTPUT_JSON) {
+	} else if (session->format == OUTPUT_JSON) {
 		table_null(table, "held_by");
-	} else if (study->format == OUTPUT_CSV && count) {
+	} else if (session->format == OUTPUT_CSV && count) {
 		table_text(table, "held_by", holder_label(&holders[0]->who).text);
 		table_number(table, "held_time", holders[0]->time);
-	} else if (study->format == OUTPUT_CSV) {
+	} else if (session->format == OUTPUT_CSV) {
 		table_null(table, "held_by");
 		table_null(table, "held_time");
 	}
 	free(holders);
 }
 
-static void time_cell(const struct study *study, struct table *table, const char *key, bool known,
-		      uint64_t time)
+static void time_cell(const struct session *session, struct table *table, const char *key,
+		      bool known, uint64_t time)
 {
 	if (known)
-		study_time_cell(study, table, key, time);
+		session_time_cell(session, table, key, time);
 	else
 		table_null(table, key);
 }
 
-static void line_cells(const struct study *study, struct table *table, const struct line *line)
+static void line_cells(const struct session *session, struct table *table, const struct line *line)
 {
 	const struct vcpu_wait *wait = line->wait;
 	const struct row *row = &line->row;
 	struct identity who = row->who;
 
 	/* For people, the VM's name and the number say it better. */
-	if (study->format == OUTPUT_TABLE && who.vm_id)
+	if (session->format == OUTPUT_TABLE && who.vm_id)
 		who.vmcs = NO_ADDRESS;
 	identity_cells(table, &who);
-	report_time_cells(study, table, row->time, row->bytes);
-	time_cell(study, table, "host_time", who.vm_id, row->host_time);
-	time_cell(study, table, "halted", wait, wait ? wait->halted : 0);
-	time_cell(study, table, "blocked", wait, wait ? wait->blocked : 0);
-	time_cell(study, table, "steal", wait, wait ? wait->steal : 0);
+	report_time_cells(session, table, row->time, row->bytes);
+	time_cell(session, table, "host_time", who.vm_id, row->host_time);
+	time_cell(session, table, "halted", wait, wait ? wait->halted : 0);
+	time_cell(session, table, "blocked", wait, wait ? wait->blocked : 0);
+	time_cell(session, table, "steal", wait, wait ? wait->steal : 0);
 	table_number(table, "switches", row->switches);
-	if (study->format != OUTPUT_TABLE ||
-	    !(analysis_host(study->analysis)->flags & PTWHO_HOST_EXITS))
+	if (session->format != OUTPUT_TABLE ||
+	    !(analysis_host(session->analysis)->flags & PTWHO_HOST_EXITS))
 		table_quantity(table, "bytes", row->bytes, format_size(row->bytes).text);
-	holder_cells(study, table, wait);
+	holder_cells(session, table, wait);
 }
 
-static void add_holder_rows(const struct study *study, struct table *table,
+static void add_holder_rows(const struct session *session, struct table *table,
 			    const struct vcpu_wait *wait)
 {
 	size_t count;
 	struct holder **holders = cli_need(vcpu_wait_holders(wait, &count));
 
-	for (size_t i = 0; i < count && i < MOST_HOLDERS; i++) {
+	for (size_t i = 0; i < count && i < MAX_HOLDERS; i++) {
 		if (holders[i]->time < wait->steal / LEAST_HOLDER_PARTS)
 			break;
 		table_text(table, "waiting", i ? "" : holder_label(&wait->vcpu).text);
 		table_text(table, "held_by", holder_label(&holders[i]->who).text);
-		study_time_cell(study, table, "steal", holders[i]->time);
+		session_time_cell(session, table, "steal", holders[i]->time);
 		table_share(table, "share", holders[i]->time, wait->steal);
 		table_end_row(table);
 	}
 	free(holders);
 }
 
-static void print_holders(const struct study *study, const struct lines *lines)
+static void print_holders(const struct session *session, const struct lines *lines)
 {
 	struct table *table = NULL;
 
@@ -134,7 +134,7 @@ static void print_holders(const struct study *study, const struct lines *lines)
 			putchar('\n');
 			table = table_new(OUTPUT_TABLE);
 		}
-		add_holder_rows(study, table, wait);
+		add_holder_rows(session, table, wait);
 	}
 	if (table)
 		table_finish(table);
@@ -157,11 +157,11 @@ static bool has_line(const struct lines *lines, const struct vcpu_wait *wait)
 }
 
 /* A vCPU that never got to run has a line too. */
-static struct lines make_lines(const struct study *study, const struct totals *totals,
+static struct lines make_lines(const struct session *session, const struct totals *totals,
 			       const struct vcpu_waits *waits)
 {
 	static const struct vcpu_wait no_wait;
-	bool recorded = analysis_host(study->analysis)->flags & PTWHO_HOST_EXITS;
+	bool recorded = analysis_host(session->analysis)->flags & PTWHO_HOST_EXITS;
 	struct lines lines = {};
 	struct vcpu_wait *wait;
 	size_t count;
@@ -182,41 +182,41 @@ static struct lines make_lines(const struct study *study, const struct totals *t
 	return lines;
 }
 
-static void print_lines(const struct study *study, const struct report_kind *kind,
+static void print_lines(const struct session *session, const struct report_kind *kind,
 			const struct lines *lines)
 {
-	struct table *table = report_open(study, kind->name);
+	struct table *table = report_open(session, kind->name);
 
 	for (size_t i = 0; i < lines->count; i++) {
-		line_cells(study, table, &lines->lines[i]);
+		line_cells(session, table, &lines->lines[i]);
 		table_end_row(table);
 	}
 	if (table_needs_header(table)) {
-		line_cells(study, table, &(struct line){ .row.who = NOBODY });
+		line_cells(session, table, &(struct line){ .row.who = NOBODY });
 		table_end_header(table);
 	}
-	report_close(study, table);
-	if (study->format == OUTPUT_TABLE)
-		print_holders(study, lines);
+	report_close(session, table);
+	if (session->format == OUTPUT_TABLE)
+		print_holders(session, lines);
 }
 
-int report_vcpus(struct study *study, const struct report_kind *kind)
+int report_vcpus(struct session *session, const struct report_kind *kind)
 {
 	struct vcpu_waits *waits = cli_need(malloc(sizeof(*waits)));
 	struct totals *totals = cli_need(malloc(sizeof(*totals)));
 	int status;
 
 	totals_init(totals, BY_VCPU);
-	study_listen(study, &totals->listener);
-	vcpu_waits_init(waits, study->analysis, &study->reading.selection);
-	status = study_run(study);
+	session_listen(session, &totals->listener);
+	vcpu_waits_init(waits, session->analysis, &session->input.selection);
+	status = session_run(session);
 	if (!status) {
 		struct lines lines;
 
 		if (vcpu_states_cut(&waits->states))
 			cli_need(NULL);
-		lines = make_lines(study, totals, waits);
-		print_lines(study, kind, &lines);
+		lines = make_lines(session, totals, waits);
+		print_lines(session, kind, &lines);
 		free(lines.lines);
 	}
 	vcpu_waits_done(waits);

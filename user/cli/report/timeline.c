@@ -3,24 +3,24 @@
 #include <stdio.h>
 
 #include "cli/common/commands.h"
-#include "cli/common/study.h"
+#include "cli/common/session.h"
 #include "record/names.h"
 #include "util/util.h"
 
 struct timeline {
 	struct listener listener;
-	struct study study;
+	struct session session;
 	struct table *table;
 };
 
 static void start_cell(const struct timeline *timeline, uint64_t time)
 {
-	uint64_t origin = timeline->study.reading.selection.origin;
+	uint64_t origin = timeline->session.input.selection.origin;
 	uint64_t distance = time < origin ? origin - time : time - origin;
 	char seconds[32];
 
-	if (timeline->study.format != OUTPUT_TABLE ||
-	    !(analysis_host(timeline->study.analysis)->flags & PTWHO_HOST_HAS_CLOCK)) {
+	if (timeline->session.format != OUTPUT_TABLE ||
+	    !(analysis_host(timeline->session.analysis)->flags & PTWHO_HOST_HAS_CLOCK)) {
 		table_number(timeline->table, "start", time);
 		return;
 	}
@@ -33,23 +33,23 @@ static void start_cell(const struct timeline *timeline, uint64_t time)
 static int print_span(struct listener *listener, const struct span *span)
 {
 	struct timeline *timeline = container_of(listener, struct timeline, listener);
-	const struct study *study = &timeline->study;
+	const struct session *session = &timeline->session;
 	const struct identity *who = span->who;
 	struct table *table = timeline->table;
 
 	table_number(table, "cpu", span->cpu);
 	start_cell(timeline, span->start);
-	if (study->format == OUTPUT_TABLE) {
-		study_time_cell(study, table, "time", span->end - span->start);
+	if (session->format == OUTPUT_TABLE) {
+		session_time_cell(session, table, "time", span->end - span->start);
 	} else {
 		table_number(table, "end", span->end);
-		table_text(table, "clock", study_clock_name(study));
+		table_text(table, "clock", session_clock_name(session));
 	}
 	identity_cells(table, who);
 	table_bool(table, "lazy", who->flags & IDENTITY_LAZY);
 	table_text(table, "cause", who->cause ? gap_cause_name(who->cause) : NULL);
 	table_bool(table, "estimated", span->estimated);
-	if (study->format != OUTPUT_TABLE) {
+	if (session->format != OUTPUT_TABLE) {
 		table_number(table, "offset", span->offset);
 		table_number(table, "bytes", span->bytes);
 	}
@@ -61,12 +61,12 @@ static int run(int argc, char **argv)
 	struct timeline timeline = { .listener.span = print_span };
 	int status;
 
-	study_begin(&timeline.study, &timeline_command, NULL, argc, argv);
-	timeline.table = table_new(timeline.study.format);
-	study_listen(&timeline.study, &timeline.listener);
-	status = study_run(&timeline.study);
+	session_begin(&timeline.session, &timeline_command, NULL, argc, argv);
+	timeline.table = table_new(timeline.session.format);
+	session_listen(&timeline.session, &timeline.listener);
+	status = session_run(&timeline.session);
 	table_finish(timeline.table);
-	return study_end(&timeline.study, status);
+	return session_end(&timeline.session, status);
 }
 
 const struct command timeline_command = {

@@ -10,7 +10,7 @@
 
 #include "capture/index.h"
 #include "cli/common/commands.h"
-#include "cli/common/reading.h"
+#include "cli/common/input.h"
 #include "cli/common/trace_options.h"
 #include "cli/service/service_config.h"
 #include "cli/service/service_log.h"
@@ -49,7 +49,7 @@ static const char *add_override(void *field, const char *value)
 {
 	struct config_source *source = field;
 
-	if (source->override_count == MOST_OVERRIDES)
+	if (source->override_count == MAX_OVERRIDES)
 		return "no more than 64 of these; use a file";
 	source->overrides[source->override_count++] = value;
 	return NULL;
@@ -85,7 +85,7 @@ static int open_replay(const char *path, int *ret_fd)
 	if (err == -EBADMSG)
 		return cli_error("%s is not a capture file; to replay several, join them with cat",
 				 path);
-	return err ? reading_explain(&(struct reading){}, path, err) : 0;
+	return err ? input_explain(&(struct input){}, path, err) : 0;
 }
 
 /* Defaults are filled into a copy, so that the settings can start another trace later. */
@@ -115,10 +115,10 @@ static int stop_feed(struct service *service)
 	live_close(feed->live);
 	feed->live = NULL;
 	if (replay && err)
-		return reading_explain(&(struct reading){ .input.capture = feed->replayed }, replay,
-				       err);
+		return input_explain(&(struct input){ .state.capture = feed->replayed }, replay,
+				     err);
 	if (replay && feed->replayed.chunks)
-		reading_warn_of_damage(&(struct reading){}, replay, &feed->replayed);
+		input_warn_of_damage(&(struct input){}, replay, &feed->replayed);
 	return err ? cli_error("cannot go on tracing: %s; see dmesg", strerror(-err)) : 0;
 }
 

@@ -17,7 +17,7 @@
 #define MIB (1ull << 20)
 #define GIB (1ull << 30)
 
-#define MOST_SERIES 100000
+#define MAX_SERIES 100000
 
 static const struct service_config defaults = {
 	.collector = {
@@ -90,7 +90,7 @@ static const char *set_period(void *field, const char *value)
 
 static const char *set_series(void *field, const char *value)
 {
-	if (!parse_number(value, field) || *(uint64_t *)field > MOST_SERIES)
+	if (!parse_number(value, field) || *(uint64_t *)field > MAX_SERIES)
 		return "a number from 0 to 100000";
 	return NULL;
 }

@@ -9,11 +9,11 @@
 #include "service/config.h"
 
 #define SERVICE_CONFIG_FILE "/etc/ptwho/ptwho.conf"
-#define MOST_OVERRIDES	    64
+#define MAX_OVERRIDES	    64
 
 struct config_source {
-	const char *path; /* or NULL for the usual file, which may be missing */
-	const char *overrides[MOST_OVERRIDES]; /* "section.name=value" */
+	const char *path;		      /* or NULL for the usual file, which may be missing */
+	const char *overrides[MAX_OVERRIDES]; /* "section.name=value" */
 	unsigned int override_count;
 	bool replay; /* then neither the usual file nor the service's paths are used */
 };

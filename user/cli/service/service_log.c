@@ -3,16 +3,16 @@
 
 #include "cli/common/cli.h"
 #include "cli/common/trace_failure.h"
-#include "service/shelf.h"
+#include "service/capture_dir.h"
 
 static const char *storage_cause(int error)
 {
 	switch (error) {
-	case SHELF_VANISHED:
+	case CAPTURE_DIR_VANISHED:
 		return "the open file or its directory has vanished";
-	case SHELF_BELOW_FLOOR:
+	case CAPTURE_DIR_BELOW_FLOOR:
 		return "the disk is too full to leave keep-free, even without our older files";
-	case SHELF_TAKEN:
+	case CAPTURE_DIR_TAKEN:
 		return "another collector writes there";
 	default:
 		return strerror(-error);
@@ -22,9 +22,9 @@ static const char *storage_cause(int error)
 static const char *write_remedy(int error)
 {
 	switch (error) {
-	case SHELF_VANISHED:
+	case CAPTURE_DIR_VANISHED:
 		return "it will be made again";
-	case SHELF_BELOW_FLOOR:
+	case CAPTURE_DIR_BELOW_FLOOR:
 	case -ENOSPC:
 	case -EDQUOT:
 		return "free some space";

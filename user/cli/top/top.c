@@ -11,8 +11,8 @@
 #include "util/util.h"
 
 #define LEAST_INTERVAL (10 * NSEC_PER_MSEC)
-#define MOST_INTERVAL  (3600 * NSEC_PER_SEC)
-#define MOST_BORROWED  5
+#define MAX_INTERVAL   (3600 * NSEC_PER_SEC)
+#define MAX_BORROWED   5
 
 struct settings {
 	struct top top;
@@ -21,14 +21,14 @@ struct settings {
 	bool batch, trace;
 	const char *socket;
 	struct live_config live;
-	struct reading reading;
+	struct input input;
 };
 
 static const char *set_interval(void *field, const char *value)
 {
 	uint64_t *ns = field;
 
-	if (!parse_duration(value, ns) || *ns < LEAST_INTERVAL || *ns > MOST_INTERVAL)
+	if (!parse_duration(value, ns) || *ns < LEAST_INTERVAL || *ns > MAX_INTERVAL)
 		return "a duration from 10ms to 1h";
 	return NULL;
 }
@@ -69,13 +69,13 @@ static const struct option_spec options[] = {
 
 /* Of the other commands' options, only some mean anything here. */
 struct borrowed {
-	const char *names[MOST_BORROWED];
-	struct option_spec specs[MOST_BORROWED + 1];
+	const char *names[MAX_BORROWED];
+	struct option_spec specs[MAX_BORROWED + 1];
 };
 
 static const struct option_spec *borrow(struct borrowed *borrowed, const struct option_spec *from)
 {
-	for (size_t i = 0; i < MOST_BORROWED && borrowed->names[i]; i++) {
+	for (size_t i = 0; i < MAX_BORROWED && borrowed->names[i]; i++) {
 		const struct option_spec *spec = from;
 
 		while (spec->name && strcmp(spec->name, borrowed->names[i]) != 0)
@@ -100,28 +100,27 @@ static void parse(struct settings *settings, int argc, char **argv)
 {
 	struct borrowed tracing = { { "cpus", "ring-size", "tick", "agent" } };
 	struct borrowed choice = { { "vm", "pid", "comm", "from", "to" } };
-	struct borrowed input = { { "strict", "guest-table", "pti", "tsc-khz" } };
-	struct reading *reading = &settings->reading;
+	struct borrowed files = { { "strict", "guest-table", "pti", "tsc-khz" } };
+	struct input *input = &settings->input;
 	const struct option_group groups[] = {
 		{ options, settings },
 		{ output_options, &settings->format },
 		{ borrow(&tracing, trace_options), &settings->live },
-		{ borrow(&choice, select_options), &reading->selection },
-		{ borrow(&input, reading_options), reading },
+		{ borrow(&choice, select_options), &input->selection },
+		{ borrow(&files, input_options), input },
 		{},
 	};
 	int first = options_parse(&top_command, groups, argc, argv);
 
-	settings->top.selection = &reading->selection;
+	settings->top.selection = &input->selection;
 	settings->trace |= has_tracing_options(&settings->live);
 	if ((first < argc) + settings->trace + !!settings->socket > 1)
 		cli_usage_error(&top_command,
 				"give only one of a file, --socket, and the options for tracing");
 	if (first < argc)
-		reading_set_operands(reading, &top_command, argc - first, argv + first);
-	else if (reading->selection.from.kind || reading->selection.to.kind || reading->strict ||
-		 reading->guest_tables.first || reading->raw.host.flags ||
-		 reading->raw.host.tsc_khz)
+		input_set_operands(input, &top_command, argc - first, argv + first);
+	else if (input->selection.from.kind || input->selection.to.kind || input->strict ||
+		 input->guest_tables.first || input->raw.host.flags || input->raw.host.tsc_khz)
 		cli_usage_error(
 			&top_command,
 			"--from, --to, --strict, --guest-table, --pti and --tsc-khz need a file");
@@ -149,9 +148,9 @@ static int close_display(struct top *top, int status)
 
 static int show_file(struct settings *settings)
 {
-	if (!open_display(settings, reading_name(&settings->reading)))
+	if (!open_display(settings, input_name(&settings->input)))
 		return EXIT_FAILURE;
-	return close_display(&settings->top, top_feed_file(&settings->top, &settings->reading));
+	return close_display(&settings->top, top_feed_file(&settings->top, &settings->input));
 }
 
 /* Interrupting a live view is how it ends, and no failure. */
@@ -195,7 +194,7 @@ static int run(int argc, char **argv)
 
 	trace_options_init(&settings.live);
 	parse(&settings, argc, argv);
-	if (settings.reading.path)
+	if (settings.input.path)
 		return show_file(&settings);
 	if (settings.trace)
 		return show_own_trace(&settings);

@@ -6,7 +6,7 @@
 #ifndef CLI_TOP_TOP_H
 #define CLI_TOP_TOP_H
 
-#include "cli/common/reading.h"
+#include "cli/common/input.h"
 #include "cli/common/table.h"
 #include "cli/top/top_tree.h"
 #include "live/live.h"
@@ -38,7 +38,7 @@ struct top {
 /* Each runs until the user, the count or the input ends it, and returns the exit status. */
 int top_feed_service(struct top *top, int socket, const char *path);
 int top_feed_live(struct top *top, struct live *live);
-int top_feed_file(struct top *top, struct reading *reading);
+int top_feed_file(struct top *top, struct input *input);
 
 /* Says what an error of service/client.h means. Returns the exit status. */
 int top_explain_service(const char *path, int err);

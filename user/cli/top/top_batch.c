@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "cli/common/json.h"
-#include "cli/common/study.h"
+#include "cli/common/session.h"
 #include "cli/top/top.h"
 #include "record/names.h"
 #include "util/util.h"

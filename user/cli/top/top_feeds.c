@@ -174,7 +174,7 @@ struct player {
 	struct analysis_alarm alarm; /* at this interval's end, on the file's clock */
 	struct top *top;
 	struct watch watch;
-	struct reading *reading;
+	struct input *input;
 	uint64_t length;   /* of an interval on that clock, or 0 if it has no known rate */
 	uint64_t deadline; /* when the next may be shown, on our clock */
 	struct view held;  /* until it is known whether it is the last */
@@ -189,7 +189,7 @@ static void play_held(struct player *player, bool is_last)
 	if (!sums->total || is_over(top))
 		return;
 	for (unsigned int cause = 0; cause < PTWHO_GAP_CAUSES; cause++)
-		player->reading->lossy |= sums->lost[cause] && gap_cause_advice(cause);
+		player->input->lossy |= sums->lost[cause] && gap_cause_advice(cause);
 	if (top->display->is_watched) {
 		wait_until(top, player->deadline);
 		while (top->display->paused && !is_over(top))
@@ -203,7 +203,7 @@ static void play_held(struct player *player, bool is_last)
 /* Returns 1 for an interval with trace in it, 0 for one without, or a negative errno. */
 static int end_interval(struct player *player)
 {
-	const struct selection *selection = &player->reading->selection;
+	const struct selection *selection = &player->input->selection;
 	struct view view;
 	int err = viewer_take(player->watch.viewer, &view);
 
@@ -221,7 +221,7 @@ static int end_interval(struct player *player)
 
 static uint64_t first_time(const struct player *player)
 {
-	const struct selection *selection = &player->reading->selection;
+	const struct selection *selection = &player->input->selection;
 
 	return min_u64(max_u64(selection->start, selection->origin), selection->end);
 }
@@ -229,7 +229,7 @@ static uint64_t first_time(const struct player *player)
 static int end_and_go_on(struct analysis_alarm *alarm, uint64_t next)
 {
 	struct player *player = container_of(alarm, struct player, alarm);
-	uint64_t end = player->reading->selection.end, left = end - alarm->time;
+	uint64_t end = player->input->selection.end, left = end - alarm->time;
 	uint64_t step = player->length;
 	int result = end_interval(player);
 
@@ -249,7 +249,7 @@ static int end_and_go_on(struct analysis_alarm *alarm, uint64_t next)
 static int begin_playing(struct analysis_alarm *alarm, uint64_t next)
 {
 	struct player *player = container_of(alarm, struct player, alarm);
-	const struct selection *selection = &player->reading->selection;
+	const struct selection *selection = &player->input->selection;
 	const struct ptwho_host *host = analysis_host(player->watch.analysis);
 
 	player->length = player->top->interval;
@@ -265,7 +265,7 @@ static int begin_playing(struct analysis_alarm *alarm, uint64_t next)
 
 static int play_rest(struct player *player)
 {
-	const char *name = reading_name(player->reading);
+	const char *name = input_name(player->input);
 	struct top *top = player->top;
 	int err = 0;
 
@@ -274,7 +274,7 @@ static int play_rest(struct player *player)
 	if (!err && !player->has_enough)
 		err = end_interval(player);
 	if (err < 0 && err != SINK_HAS_ENOUGH)
-		return reading_explain(player->reading, name, err);
+		return input_explain(player->input, name, err);
 	if (player->has_enough && !player->length)
 		return cli_error("%s does not say how fast its TSC ran; give --tsc-khz", name);
 	play_held(player, true);
@@ -286,17 +286,17 @@ static int play_rest(struct player *player)
 		linger(top);
 	else if (top->display->is_watched)
 		wait_until(top, UINT64_MAX);
-	return reading_status(player->reading);
+	return input_status(player->input);
 }
 
-int top_feed_file(struct top *top, struct reading *reading)
+int top_feed_file(struct top *top, struct input *input)
 {
-	struct player player = { { .ring = begin_playing }, top, watch_new(), reading };
+	struct player player = { { .ring = begin_playing }, top, watch_new(), input };
 	int status;
 
-	analysis_select(player.watch.analysis, &reading->selection);
+	analysis_select(player.watch.analysis, &input->selection);
 	analysis_set_alarm(player.watch.analysis, &player.alarm);
-	status = reading_run(reading, analysis_sink(player.watch.analysis)) ?: play_rest(&player);
+	status = input_run(input, analysis_sink(player.watch.analysis)) ?: play_rest(&player);
 	view_done(&player.held);
 	watch_done(&player.watch);
 	return status;

@@ -4,9 +4,9 @@
  *
  *   ring_begin(), ring_end()  From any context, of any size. All CPUs share the ring and its lock,
  *                             so this is for what happens seldom.
- *   lane_begin(), lane_end()  For hot hooks that run with interrupts off. Each CPU has its own lane
- *                             and takes no lock, and a flood there drops nothing from the ring.
- *   dump_write()              From an iterator, which waits for its reader and drops nothing.
+ *   cpu_queue_begin(), cpu_queue_end()  For hot hooks that run with interrupts off. Each CPU has
+ * its own CPU queue and takes no lock, and a flood there drops nothing from the ring. dump_write()
+ * From an iterator, which waits for its reader and drops nothing.
  *
  * The begin calls return the payload to fill, all of it, or NULL after counting a drop.
  */
@@ -27,8 +27,8 @@ struct {
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
 	__uint(key_size, sizeof(__u32));
-	__uint(value_size, sizeof(struct lane));
-} lanes SEC(".maps");
+	__uint(value_size, sizeof(struct cpu_queue));
+} cpu_queues SEC(".maps");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
@@ -60,18 +60,18 @@ static __always_inline void stamp(struct ptwho_record *record, __u16 type, __u32
 	record->tid = (__s32)ids;
 }
 
-static __always_inline struct lane *find_lane(__u32 index)
+static __always_inline struct cpu_queue *find_cpu_queue(__u32 index)
 {
-	return bpf_map_lookup_elem(&lanes, &index);
+	return bpf_map_lookup_elem(&cpu_queues, &index);
 }
 
-static __always_inline void count_drop(struct lane *lane)
+static __always_inline void count_drop(struct cpu_queue *cpu_queue)
 {
-	if (!lane)
+	if (!cpu_queue)
 		return;
-	if (READ_ONCE(lane->drops.count) == READ_ONCE(lane->drops.reported))
-		WRITE_ONCE(lane->drops.since, bpf_ktime_get_ns());
-	__sync_fetch_and_add(&lane->drops.count, 1);
+	if (READ_ONCE(cpu_queue->drops.count) == READ_ONCE(cpu_queue->drops.reported))
+		WRITE_ONCE(cpu_queue->drops.since, bpf_ktime_get_ns());
+	__sync_fetch_and_add(&cpu_queue->drops.count, 1);
 }
 
 static __always_inline void *ring_begin(__u16 type, __u32 size)
@@ -79,7 +79,7 @@ static __always_inline void *ring_begin(__u16 type, __u32 size)
 	struct ptwho_record *record = bpf_ringbuf_reserve(&ring, sizeof(*record) + size, 0);
 
 	if (!record) {
-		count_drop(find_lane(SHARED_LANE));
+		count_drop(find_cpu_queue(SHARED_QUEUE));
 		return NULL;
 	}
 	/* Dated after it has its place: a reader that has passed a time has all that is older. */
@@ -93,32 +93,32 @@ static __always_inline void ring_end(void *payload)
 }
 
 /* NULL on a CPU that is not watched. */
-static __always_inline struct lane *this_lane(void)
+static __always_inline struct cpu_queue *this_cpu_queue(void)
 {
-	struct lane *lane = find_lane(CPU_LANE(bpf_get_smp_processor_id()));
+	struct cpu_queue *cpu_queue = find_cpu_queue(QUEUE_OF_CPU(bpf_get_smp_processor_id()));
 
-	return lane && lane->slots ? lane : NULL;
+	return cpu_queue && cpu_queue->slots ? cpu_queue : NULL;
 }
 
 /* The size is at most SLOT_PAYLOAD_BYTES. */
-static __always_inline void *lane_begin(struct lane *lane, __u16 type, __u32 size)
+static __always_inline void *cpu_queue_begin(struct cpu_queue *cpu_queue, __u16 type, __u32 size)
 {
-	__u32 index = lane->first + (lane->head & (lane->slots - 1));
+	__u32 index = cpu_queue->first + (cpu_queue->head & (cpu_queue->slots - 1));
 	struct slot *slot = bpf_map_lookup_elem(&slots, &index);
 
-	if (!slot || lane->head - READ_ONCE(lane->tail) >= lane->slots) {
-		count_drop(lane);
+	if (!slot || cpu_queue->head - READ_ONCE(cpu_queue->tail) >= cpu_queue->slots) {
+		count_drop(cpu_queue);
 		return NULL;
 	}
 	stamp(&slot->record, type, size);
 	return slot->payload;
 }
 
-static __always_inline void lane_end(struct lane *lane)
+static __always_inline void cpu_queue_end(struct cpu_queue *cpu_queue)
 {
-	/* x86 keeps stores in order. Pairs with the acquiring load in drain_lane(). */
+	/* x86 keeps stores in order. Pairs with the acquiring load in drain_cpu_queue(). */
 	barrier();
-	WRITE_ONCE(lane->head, lane->head + 1);
+	WRITE_ONCE(cpu_queue->head, cpu_queue->head + 1);
 }
 
 /* Call it before reading the state, so that a change in between is the later record and wins. */

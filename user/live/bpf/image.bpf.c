@@ -11,7 +11,7 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 #define MINOR_BITS 20
 
 /* Directories and mounts on the way to the root. */
-#define MOST_PATH_STEPS 64
+#define MAX_PATH_STEPS 64
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
@@ -123,7 +123,7 @@ static __always_inline void describe_file(struct draft_image *draft, const struc
 	draft->image.major = device >> MINOR_BITS;
 	draft->image.minor = device & ((1 << MINOR_BITS) - 1);
 	draft->image.flags = PTWHO_IMAGE_PARTIAL_PATH;
-	bpf_loop(MOST_PATH_STEPS, climb, &walk, 0);
+	bpf_loop(MAX_PATH_STEPS, climb, &walk, 0);
 }
 
 static __always_inline void describe_range(struct ptwho_image *image, __s32 pid,

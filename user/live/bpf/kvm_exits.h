@@ -83,10 +83,12 @@ static __always_inline __u32 exit_reason(const struct kvm_vcpu *vcpu)
 	return BPF_CORE_READ(vmx, vt.exit_reason.full);
 }
 
-/* A guest can exit at will. The rest of a lane is kept for the switches, which name everyone. */
-static __always_inline bool has_room_for_exit(const struct lane *lane)
+/* A guest can exit at will. The rest of a CPU queue is kept for the switches, which name everyone.
+ */
+static __always_inline bool has_room_for_exit(const struct cpu_queue *cpu_queue)
 {
-	return lane->head - READ_ONCE(lane->tail) < lane->slots - lane->slots / 4;
+	return cpu_queue->head - READ_ONCE(cpu_queue->tail) <
+	       cpu_queue->slots - cpu_queue->slots / 4;
 }
 
 static __always_inline void set_dropped(__u32 dropped)
@@ -97,20 +99,20 @@ static __always_inline void set_dropped(__u32 dropped)
 		thread->dropped = dropped;
 }
 
-static __always_inline void send_exit(struct lane *lane, const struct ptwho_vm_exit *run,
+static __always_inline void send_exit(struct cpu_queue *cpu_queue, const struct ptwho_vm_exit *run,
 				      const struct kvm_vcpu *vcpu)
 {
 	struct ptwho_vm_exit *exit = NULL;
 
-	if (has_room_for_exit(lane))
-		exit = lane_begin(lane, PTWHO_RECORD_VM_EXIT, sizeof(*exit));
+	if (has_room_for_exit(cpu_queue))
+		exit = cpu_queue_begin(cpu_queue, PTWHO_RECORD_VM_EXIT, sizeof(*exit));
 	if (!exit) {
 		set_dropped(run->dropped + 1);
 		return;
 	}
 	*exit = *run;
 	exit->reason = exit_reason(vcpu);
-	lane_end(lane);
+	cpu_queue_end(cpu_queue);
 	if (run->dropped)
 		set_dropped(0);
 }
@@ -119,12 +121,12 @@ SEC("tp_btf/kvm_exit")
 int BPF_PROG(on_vm_exit, struct kvm_vcpu *vcpu)
 {
 	struct ptwho_vm_exit *run = this_guest_run();
-	struct lane *lane = this_lane();
+	struct cpu_queue *cpu_queue = this_cpu_queue();
 
 	if (!vcpu || !run)
 		return 0;
-	if (lane && run->vm_id)
-		send_exit(lane, run, vcpu);
+	if (cpu_queue && run->vm_id)
+		send_exit(cpu_queue, run, vcpu);
 	run->vm_id = 0;
 	return 0;
 }

@@ -155,19 +155,19 @@ static __always_inline void note_delay(struct ptwho_switch *change, const struct
 SEC("tp_btf/sched_switch")
 int BPF_PROG(on_switch, bool preempted, struct task_struct *prev, struct task_struct *next)
 {
-	struct lane *lane = this_lane();
+	struct cpu_queue *cpu_queue = this_cpu_queue();
 	struct ptwho_switch *change;
 
 	_Static_assert(sizeof(*change) <= SLOT_PAYLOAD_BYTES, "a switch must fit a slot");
-	if (!lane)
+	if (!cpu_queue)
 		return 0;
-	change = lane_begin(lane, PTWHO_RECORD_SWITCH, sizeof(*change));
+	change = cpu_queue_begin(cpu_queue, PTWHO_RECORD_SWITCH, sizeof(*change));
 	if (!change)
 		return 0;
 	describe_thread(&change->next, next, HOT);
 	change->leave = why_it_leaves(preempted, prev->__state);
 	note_delay(change, next);
-	lane_end(lane);
+	cpu_queue_end(cpu_queue);
 	return 0;
 }
 

@@ -38,10 +38,10 @@ struct drops {
 };
 
 /*
- * A CPU's own queue: .slots entries of the slot array, from .first on. Lane 0 has no slots and
- * counts the drops of the shared ring; CPU n has lane n + 1.
+ * A CPU's own queue: .slots entries of the slot array, from .first on. CPU queue 0 has no slots and
+ * counts the drops of the shared ring; CPU n has CPU queue n + 1.
  */
-struct lane {
+struct cpu_queue {
 	__u64 head;
 	__u32 first;
 	__u32 slots; /* a power of two, or 0 if this CPU is not watched */
@@ -51,7 +51,7 @@ struct lane {
 	__u64 more_padding[7];
 };
 
-#define SHARED_LANE   0
-#define CPU_LANE(cpu) ((cpu) + 1)
+#define SHARED_QUEUE	  0
+#define QUEUE_OF_CPU(cpu) ((cpu) + 1)
 
 #endif /* LIVE_BPF_SHARED_H */

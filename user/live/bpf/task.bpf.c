@@ -66,7 +66,7 @@ static __always_inline bool is_same(const struct ptwho_attributes *a,
 	       a->runtime == b->runtime && a->deadline == b->deadline && a->period == b->period;
 }
 
-static __always_inline void send_if_changed(struct lane *lane, const void *task)
+static __always_inline void send_if_changed(struct cpu_queue *cpu_queue, const void *task)
 {
 	struct ptwho_attributes now, *before, *payload;
 
@@ -76,11 +76,11 @@ static __always_inline void send_if_changed(struct lane *lane, const void *task)
 	before = bpf_map_lookup_elem(&stated, &now.tid);
 	if (before ? is_same(before, &now) : is_default(&now))
 		return;
-	payload = lane_begin(lane, PTWHO_RECORD_ATTRIBUTES, sizeof(now));
+	payload = cpu_queue_begin(cpu_queue, PTWHO_RECORD_ATTRIBUTES, sizeof(now));
 	if (!payload)
 		return;
 	*payload = now;
-	lane_end(lane);
+	cpu_queue_end(cpu_queue);
 	if (is_default(&now))
 		bpf_map_delete_elem(&stated, &now.tid);
 	else
@@ -91,11 +91,11 @@ static __always_inline void send_if_changed(struct lane *lane, const void *task)
 SEC("tp_btf/sched_switch")
 int BPF_PROG(check_attributes, bool preempted, void *prev, void *next)
 {
-	struct lane *lane = this_lane();
+	struct cpu_queue *cpu_queue = this_cpu_queue();
 
-	if (lane) {
-		send_if_changed(lane, prev);
-		send_if_changed(lane, next);
+	if (cpu_queue) {
+		send_if_changed(cpu_queue, prev);
+		send_if_changed(cpu_queue, next);
 	}
 	return 0;
 }
@@ -120,15 +120,15 @@ int dump_attributes(struct bpf_iter__task *ctx)
 SEC("tp_btf/cpu_idle")
 int BPF_PROG(on_idle, unsigned int state)
 {
-	struct lane *lane = this_lane();
+	struct cpu_queue *cpu_queue = this_cpu_queue();
 	struct ptwho_cpu_idle *idle;
 
-	if (!lane || state == IDLE_EXIT)
+	if (!cpu_queue || state == IDLE_EXIT)
 		return 0;
-	idle = lane_begin(lane, PTWHO_RECORD_CPU_IDLE, sizeof(*idle));
+	idle = cpu_queue_begin(cpu_queue, PTWHO_RECORD_CPU_IDLE, sizeof(*idle));
 	if (idle) {
 		*idle = (struct ptwho_cpu_idle){ .state = state };
-		lane_end(lane);
+		cpu_queue_end(cpu_queue);
 	}
 	return 0;
 }
@@ -154,11 +154,11 @@ int stack_of_exit(void *ctx)
 SEC("tp_btf/sched_switch")
 int stack_of_switch(void *ctx)
 {
-	return this_lane() ? send_stack(ctx, PTWHO_RECORD_SWITCH) : 0;
+	return this_cpu_queue() ? send_stack(ctx, PTWHO_RECORD_SWITCH) : 0;
 }
 
 SEC("tp_btf/sched_wakeup")
 int stack_of_wake(void *ctx)
 {
-	return this_lane() ? send_stack(ctx, PTWHO_RECORD_WAKE) : 0;
+	return this_cpu_queue() ? send_stack(ctx, PTWHO_RECORD_WAKE) : 0;
 }

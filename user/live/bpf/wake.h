@@ -7,25 +7,25 @@
 
 static __always_inline bool is_watched(__u32 cpu)
 {
-	const struct lane *lane = find_lane(CPU_LANE(cpu));
+	const struct cpu_queue *cpu_queue = find_cpu_queue(QUEUE_OF_CPU(cpu));
 
-	return lane && lane->slots;
+	return cpu_queue && cpu_queue->slots;
 }
 
 /*
  * The caller holds a lock of the scheduler's, so interrupts are off. A CPU that is not watched has
- * no lane, and sends only what concerns @other_cpu or the queue, if either is watched.
+ * no CPU queue, and sends only what concerns @other_cpu or the queue, if either is watched.
  */
 static __always_inline int send_queued(__u16 type, const struct ptwho_wake *wake, __u32 other_cpu)
 {
-	struct lane *lane = this_lane();
+	struct cpu_queue *cpu_queue = this_cpu_queue();
 	struct ptwho_wake *payload;
 
-	if (lane) {
-		payload = lane_begin(lane, type, sizeof(*wake));
+	if (cpu_queue) {
+		payload = cpu_queue_begin(cpu_queue, type, sizeof(*wake));
 		if (payload) {
 			*payload = *wake;
-			lane_end(lane);
+			cpu_queue_end(cpu_queue);
 		}
 	} else if (is_watched(wake->cpu) || is_watched(other_cpu)) {
 		payload = ring_begin(type, sizeof(*wake));

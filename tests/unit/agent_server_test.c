@@ -1,0 +1,397 @@
+// SPDX-License-Identifier: MIT
+/* The host's end of agents' channels, on real sockets and a made-up clock. We play the VMM. */
+#include <errno.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include <cmocka.h>
+
+#include "agent/uplink.h"
+#include "attrib/owners.h"
+#include "guest/agent_server.h"
+#include "support/dice.h"
+
+#define VM_ID  5
+#define VMCS   0x7000
+#define ROOT   0x100000
+#define OFFSET (1ull << 60)
+#define START  (100 * NSEC_PER_SEC)
+
+static struct {
+	char folder[32];
+	struct channel_spec spec;
+	struct agent_server *agent_server;
+	struct record_sink sink;
+	struct owners owners;
+	uint64_t now, last_time, jump;
+	unsigned int troubles, images;
+	int agent;
+} host;
+
+static int take(struct record_sink *sink, const struct ptwho_record *record, const void *payload)
+{
+	assert_in_range(record->time, START, host.now + NSEC_PER_MSEC);
+	if (record->type == PTWHO_RECORD_GUEST_IMAGE) {
+		assert_int_equal(((const struct ptwho_guest_image *)payload)->vm_id, VM_ID);
+		assert_int_equal(((const char *)payload)[record->size - 1], '\0');
+		host.images++;
+	}
+	if (record->type != PTWHO_RECORD_GUEST_HORIZON)
+		host.last_time = record->time;
+	return owners_put(&host.owners, record, payload);
+}
+
+static void warn(enum guest_trouble trouble, const char *name)
+{
+	host.troubles |= 1u << trouble;
+}
+
+static void tell_vcpu(uint16_t type, uint64_t vm_id, int32_t pid)
+{
+	const struct ptwho_vcpu vcpu = { VMCS + vm_id - VM_ID, vm_id, OFFSET + host.jump,
+					 1ull << 48, pid };
+	const struct ptwho_record record = { sizeof(vcpu), type, .time = host.now };
+
+	assert_int_equal(
+		record_put(agent_server_watch(host.agent_server, &host.sink), &record, &vcpu), 0);
+}
+
+static void drain(uint64_t after_ms)
+{
+	host.now += after_ms * NSEC_PER_MSEC;
+	assert_int_equal(agent_server_drain(host.agent_server,
+					    &(struct host_moment){ host.now, host.now, 1000000 },
+					    &host.sink),
+			 0);
+}
+
+static void say(struct guest_message message)
+{
+	assert_int_equal(uplink_send(host.agent, &(struct message_list){ &message, 1 }), 0);
+}
+
+static void name(uint64_t root, int32_t pid)
+{
+	say((struct guest_message){ host.now + OFFSET + host.jump, WIRE_SPACE,
+				    .space = { 99, { root, pid }, .pid = pid } });
+}
+
+static int32_t owner(uint64_t root)
+{
+	struct identity who = NOBODY;
+
+	identify_guest(&host.owners, VMCS, root, &who);
+	return who.pid;
+}
+
+static void connect_agent(void)
+{
+	struct channel_peer peer;
+
+	if (host.agent >= 0)
+		close(host.agent);
+	host.agent = channel_connect(&host.spec, &peer);
+	assert_true(host.agent >= 0);
+}
+
+static void greet(void)
+{
+	connect_agent();
+	say((struct guest_message){ .type = WIRE_HELLO });
+	name(ROOT, 7);
+	drain(1);
+}
+
+static int set_up(void **state)
+{
+	const struct agent_server_config config = { &host.spec, 1, .warn = warn };
+	const struct channel_spec *failed;
+
+	host = (typeof(host)){
+		"/tmp/hub.XXXXXX", { CHANNEL_LISTEN }, .sink = { take }, .now = START, .agent = -1
+	};
+	assert_non_null(mkdtemp(host.folder));
+	snprintf(host.spec.path, sizeof(host.spec.path), "%s/socket", host.folder);
+	owners_init(&host.owners);
+	assert_int_equal(agent_server_open(&config, &failed, &host.agent_server), 0);
+	tell_vcpu(PTWHO_RECORD_VCPU, VM_ID, getpid());
+	return 0;
+}
+
+static int tear_down(void **state)
+{
+	close(host.agent);
+	agent_server_close(host.agent_server);
+	owners_done(&host.owners);
+	return rmdir(host.folder);
+}
+
+static void the_channel_decides_whose_names_they_are(void **state)
+{
+	greet();
+	assert_int_equal(owner(ROOT), 7);
+	assert_null(map_find(&host.owners.vms, &(uint64_t){ 99 }));
+	assert_int_equal(host.last_time, START);
+	assert_int_equal(host.troubles, 0);
+}
+
+static void a_peer_that_is_not_one_vm_is_refused(void **state)
+{
+	tell_vcpu(PTWHO_RECORD_VCPU, VM_ID + 1, getpid());
+	greet();
+	tell_vcpu(PTWHO_RECORD_VCPU_END, VM_ID + 1, getpid());
+	tell_vcpu(PTWHO_RECORD_VCPU_END, VM_ID, getpid());
+	tell_vcpu(PTWHO_RECORD_VCPU, VM_ID, getppid());
+	greet();
+	assert_int_equal(owner(ROOT), NO_ID);
+	assert_int_equal(host.troubles, 1u << GUEST_STRANGER);
+}
+
+static void a_second_agent_does_not_displace_the_first(void **state)
+{
+	int first;
+
+	greet();
+	first = dup(host.agent);
+	connect_agent();
+	say((struct guest_message){ .type = WIRE_HELLO });
+	drain(1);
+	assert_int_equal(owner(ROOT), 7);
+	assert_int_equal(host.troubles, 1u << GUEST_TWICE);
+	close(first);
+}
+
+static void a_stream_may_begin_with_leftovers_and_come_in_bytes(void **state)
+{
+	const struct guest_message space = { host.now + OFFSET, WIRE_SPACE,
+					     .space = { .space.root = ROOT, .pid = 8 } };
+	uint8_t bytes[2 * WIRE_MAX_MESSAGE] = "the end of an older message";
+	size_t size = 27;
+
+	size += wire_encode(&(struct guest_message){ .type = WIRE_HELLO }, bytes + size);
+	size += wire_encode(&space, bytes + size);
+	connect_agent();
+	for (size_t i = 0; i < size; i++) {
+		assert_int_equal(owner(ROOT), NO_ID);
+		assert_int_equal(write(host.agent, bytes + i, 1), 1);
+		drain(0);
+	}
+	assert_int_equal(owner(ROOT), 8);
+}
+
+static void any_flipped_bit_costs_the_names_until_the_agent_is_back(void **state)
+{
+	const struct guest_message space = { .type = WIRE_SPACE,
+					     .space = { .space.root = ROOT, .pid = 8 } };
+	uint8_t bytes[WIRE_MAX_MESSAGE] = {};
+
+	for (size_t bit = 0; bit < 8 * wire_encode(&space, bytes); bit++) {
+		greet();
+		assert_int_equal(owner(ROOT), 7);
+		bytes[bit / 8] ^= 1 << bit % 8;
+		assert_int_equal(write(host.agent, bytes, sizeof(bytes)), sizeof(bytes));
+		drain(20);
+		assert_int_equal(owner(ROOT), NO_ID);
+	}
+	assert_int_equal(host.troubles, 1u << GUEST_GARBAGE);
+}
+
+static void times_stay_in_the_recording_whatever_the_guest_says(void **state)
+{
+	struct dice dice = { 1 };
+
+	greet();
+	for (int i = 0; i < 2000; i++) {
+		uint64_t before = host.last_time;
+
+		say((struct guest_message){ dice_roll(&dice), WIRE_SPACE,
+					    .space = { .space.root = ROOT, .pid = i } });
+		drain(1);
+		assert_in_range(host.last_time, before, host.now);
+		assert_int_equal(owner(ROOT), i);
+	}
+}
+
+static void messages_that_a_new_tsc_offset_overtakes_keep_their_times(void **state)
+{
+	greet();
+	for (int turn = 0; turn < 4; turn++) {
+		uint64_t said = host.now += 10 * NSEC_PER_MSEC;
+
+		name(ROOT, 8);
+		host.now += 10 * NSEC_PER_MSEC;
+		host.jump += turn % 2 ? -NSEC_PER_SEC : NSEC_PER_SEC;
+		tell_vcpu(PTWHO_RECORD_VCPU, VM_ID, getpid());
+		drain(10);
+		assert_int_equal(host.last_time, said);
+
+		said = host.now;
+		name(ROOT, 9);
+		drain(10);
+		assert_int_equal(host.last_time, said);
+	}
+}
+
+static void a_silent_agent_holds_the_watermark_only_so_long(void **state)
+{
+	greet();
+	drain(1900);
+	assert_int_equal(agent_server_watermark(host.agent_server), START);
+	drain(200);
+	assert_int_equal(agent_server_watermark(host.agent_server), host.now);
+	assert_int_equal(owner(ROOT), NO_ID);
+	assert_int_equal(host.last_time, START);
+	assert_int_equal(host.troubles, 1u << GUEST_SILENT);
+}
+
+static void the_table_is_bounded(void **state)
+{
+	greet();
+	for (int i = 1; i <= GUEST_MAX_SPACES; i++) {
+		name(ROOT + i * 0x1000ull, i);
+		if (i % 64 == 0)
+			drain(1);
+	}
+	assert_int_equal(owner(ROOT + (GUEST_MAX_SPACES - 1) * 0x1000ull), GUEST_MAX_SPACES - 1);
+	assert_int_equal(owner(ROOT + GUEST_MAX_SPACES * 0x1000ull), NO_ID);
+	name(ROOT, 9);
+	drain(1);
+	assert_int_equal(owner(ROOT), 9);
+	assert_int_equal(host.troubles, 1u << GUEST_OVERFULL);
+}
+
+static void connecting_again_does_not_renew_the_allowance(void **state)
+{
+	static const char filler[32 << 10];
+	size_t sent;
+
+	for (sent = 0; !(host.troubles & 1u << GUEST_FLOOD); sent += sizeof(filler)) {
+		assert_true(sent <= LINK_BURST_BYTES);
+		connect_agent();
+		assert_int_equal(write(host.agent, filler, sizeof(filler)), sizeof(filler));
+		close(host.agent);
+		host.agent = -1;
+		drain(0);
+	}
+	assert_true(sent > LINK_BURST_BYTES);
+	drain(1000);
+	greet();
+	assert_int_equal(owner(ROOT), 7);
+}
+
+static void a_dump_stands_alone(void **state)
+{
+	greet();
+	owners_forget(&host.owners);
+	tell_vcpu(PTWHO_RECORD_VCPU, VM_ID, getpid());
+	assert_int_equal(owner(ROOT), NO_ID);
+	assert_int_equal(agent_server_dump(host.agent_server, &host.sink), 0);
+	assert_int_equal(owner(ROOT), 7);
+
+	assert_int_equal(agent_server_conclude(host.agent_server, host.now, &host.sink, &host.sink),
+			 0);
+	assert_int_equal(owner(ROOT), 7);
+	assert_int_equal(agent_server_conclude(host.agent_server, host.now, &host.sink, NULL), 0);
+	assert_int_equal(owner(ROOT), NO_ID);
+}
+
+/* It claims another VM's id, and its path has no end. */
+static void map_code(uint64_t space_id, uint64_t page)
+{
+	struct named_guest_image image = { { 99, { { 0, space_id }, page << 12, 1 << 12 } } };
+
+	memset(image.path, 'x', sizeof(image.path));
+	say((struct guest_message){ host.now + OFFSET, WIRE_IMAGE,
+				    .image = { &image, sizeof(image) } });
+	drain(0);
+}
+
+static unsigned int images_in_a_dump(void)
+{
+	drain(1);
+	host.images = 0;
+	assert_int_equal(agent_server_dump(host.agent_server, &host.sink), 0);
+	return host.images;
+}
+
+static void a_dump_has_the_images_of_live_spaces(void **state)
+{
+	greet();
+	map_code(7, 1);
+	map_code(7, 2);
+	map_code(7, 1);
+	assert_int_equal(images_in_a_dump(), 2);
+	say((struct guest_message){ host.now + OFFSET, WIRE_IMAGE_COPY,
+				    .copy.copy = { { ROOT, 7 }, { 2 * ROOT, 8 } } });
+	assert_int_equal(images_in_a_dump(), 4);
+	say((struct guest_message){ host.now + OFFSET, WIRE_SPACE_END,
+				    .space.space = { ROOT, 7 } });
+	assert_int_equal(images_in_a_dump(), 2);
+
+	for (int page = 0; page < GUEST_MAX_SPACE_IMAGES + 9; page++)
+		map_code(8, page);
+	assert_int_equal(images_in_a_dump(), GUEST_MAX_SPACE_IMAGES);
+	say((struct guest_message){ .type = WIRE_HELLO });
+	assert_int_equal(images_in_a_dump(), 0);
+}
+
+static void nothing_is_kept_of_a_vm_that_has_ended(void **state)
+{
+	greet();
+	tell_vcpu(PTWHO_RECORD_VCPU_END, VM_ID, getpid());
+	assert_int_equal(map_count(&host.owners.vms), 0);
+	assert_int_equal(uplink_wait(host.agent, 0), -ENOTCONN);
+}
+
+#define CHECK_COMMAND(text, want_name, want_cid)              \
+	do {                                                  \
+		struct vmm_facts facts;                       \
+                                                              \
+		vmm_parse(text, sizeof(text), &facts);        \
+		assert_string_equal(facts.name, (want_name)); \
+		assert_int_equal(facts.cid, (want_cid));      \
+	} while (0)
+
+static void command_lines_name_their_vms(void **state)
+{
+	CHECK_COMMAND("qemu\0-name\0guest=web01,debug-threads=on\0-device\0"
+		      "{\"driver\":\"vhost-vsock-pci\",\"id\":\"vsock0\",\"guest-cid\":42}",
+		      "web01", 42);
+	CHECK_COMMAND("kvm\0-id\0"
+		      "100\0-name\0db,debug-threads=on",
+		      "db", 0);
+	CHECK_COMMAND("qemu\0--name\0process=p,guest=a,,b=c\0-device\0vhost-vsock-pci,guest-cid=3",
+		      "a,b=c", 3);
+	CHECK_COMMAND("firecracker\0--id\0i-1\0--api-sock\0/s", "i-1", 0);
+	CHECK_COMMAND("firecracker\0--id=i-2", "i-2", 0);
+	CHECK_COMMAND("qemu\0-name\0debug-threads=on", "", 0);
+	CHECK_COMMAND("qemu\0-name", "", 0);
+}
+
+#define AGENT_SERVER_TEST(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		AGENT_SERVER_TEST(the_channel_decides_whose_names_they_are),
+		AGENT_SERVER_TEST(a_peer_that_is_not_one_vm_is_refused),
+		AGENT_SERVER_TEST(a_second_agent_does_not_displace_the_first),
+		AGENT_SERVER_TEST(a_stream_may_begin_with_leftovers_and_come_in_bytes),
+		AGENT_SERVER_TEST(any_flipped_bit_costs_the_names_until_the_agent_is_back),
+		AGENT_SERVER_TEST(times_stay_in_the_recording_whatever_the_guest_says),
+		AGENT_SERVER_TEST(messages_that_a_new_tsc_offset_overtakes_keep_their_times),
+		AGENT_SERVER_TEST(a_silent_agent_holds_the_watermark_only_so_long),
+		AGENT_SERVER_TEST(the_table_is_bounded),
+		AGENT_SERVER_TEST(connecting_again_does_not_renew_the_allowance),
+		AGENT_SERVER_TEST(a_dump_stands_alone),
+		AGENT_SERVER_TEST(a_dump_has_the_images_of_live_spaces),
+		AGENT_SERVER_TEST(nothing_is_kept_of_a_vm_that_has_ended),
+		cmocka_unit_test(command_lines_name_their_vms),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: MIT */
+/* A session that goes on to decode the instruction flow. */
+#ifndef CLI_COMMON_FLOW_SESSION_H
+#define CLI_COMMON_FLOW_SESSION_H
+
+#include "cli/common/session.h"
+#include "flow/flow.h"
+
+/* Calls that give an int give 0, or an exit status after saying what went wrong. */
+struct flow_session {
+	struct session *session;
+	struct flow *flow;
+	struct map names; /* for function_names_get() */
+	LIST_OF(char *) strings;
+	bool optional;
+};
+
+/*
+ * Before session_run(), which then feeds the flow too. For @optional, see flow_new(). Call
+ * flow_session_end() in any case.
+ */
+int flow_session_begin(struct flow_session *flow, struct session *session, bool optional);
+
+/* After the input. Warns of what could not be decoded. */
+int flow_session_decode(struct flow_session *flow, const struct walk_options *walk,
+			struct stay_observer *observer);
+
+void flow_session_end(struct flow_session *flow);
+
+/* Exits if memory runs out. */
+const char *flow_session_name(struct flow_session *flow, const struct function *function);
+
+#endif /* CLI_COMMON_FLOW_SESSION_H */

@@ -1,0 +1,263 @@
+// SPDX-License-Identifier: MIT
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "capture/format.h"
+#include "cli/common/guest_options.h"
+#include "cli/common/input.h"
+#include "cli/common/lead_in.h"
+#include "cli/common/series.h"
+#include "guest/replay.h"
+#include "record/rtit.h"
+#include "record/signature.h"
+#include "util/parse.h"
+#include "util/text.h"
+
+/* Numbers from 0 to @most, with @separator between them. Returns how many, or 0 on an error. */
+static int parse_numbers(const char *text, const char *separator, uint64_t most, uint64_t ret[3])
+{
+	char *copy = cli_need(strdup(text)), *rest = copy;
+	int count = 0;
+
+	while (rest && count >= 0) {
+		if (count < 3 && parse_number(strsep(&rest, separator), &ret[count]) &&
+		    ret[count] <= most)
+			count++;
+		else
+			count = -1;
+	}
+	free(copy);
+	return count < 0 ? 0 : count;
+}
+
+static const char *set_pti(void *field, const char *value)
+{
+	((struct ptwho_host *)field)->flags |= PTWHO_HOST_PTI;
+	return NULL;
+}
+
+static const char *set_tsc_khz(void *field, const char *value)
+{
+	uint64_t khz[3];
+
+	if (parse_numbers(value, "", UINT32_MAX, khz) != 1 || !khz[0])
+		return "a frequency in kHz, such as 2700000";
+	((struct ptwho_host *)field)->tsc_khz = khz[0];
+	return NULL;
+}
+
+static const char *set_model(void *field, const char *value)
+{
+	uint64_t part[3] = {};
+
+	if (parse_numbers(value, "/", 255, part) < 2 || part[2] > 15)
+		return "family/model or family/model/stepping, such as 6/85/4";
+	((struct ptwho_cpu *)field)->signature =
+		signature_of((struct cpu_model){ part[0], part[1], part[2] });
+	return NULL;
+}
+
+static const char *set_mtc_freq(void *field, const char *value)
+{
+	uint64_t freq[3];
+
+	if (parse_numbers(value, "", 15, freq) != 1)
+		return "MTCFreq, from 0 to 15";
+	((struct ptwho_cpu *)field)->rtit_ctl = RTIT_MTC_EN | freq[0] << RTIT_MTC_FREQ_SHIFT;
+	return NULL;
+}
+
+static const char *set_tsc_art(void *field, const char *value)
+{
+	struct ptwho_cpu *cpu = field;
+	uint64_t part[3];
+
+	if (parse_numbers(value, ":/", UINT32_MAX, part) != 2 || !part[0] || !part[1])
+		return "CPUID.15H's EBX:EAX, such as 308:2";
+	cpu->leaf_15[1] = part[0];
+	cpu->leaf_15[0] = part[1];
+	return NULL;
+}
+
+static const char *set_nonturbo(void *field, const char *value)
+{
+	uint64_t ratio[3];
+
+	if (parse_numbers(value, "", 255, ratio) != 1 || !ratio[0])
+		return "a ratio from 1 to 255";
+	((struct ptwho_cpu *)field)->nonturbo_ratio = ratio[0];
+	return NULL;
+}
+
+#define FIELD(name) .offset = offsetof(struct input, name)
+
+const struct option_spec input_options[] = {
+	{ "strict", NULL, "Exit with 1 if part of the input was lost", option_flag, FIELD(strict) },
+	{ "guest-table", "VM=FILE", GUEST_TABLE_HELP, option_guest_table, FIELD(guest_tables) },
+	{ "pti", NULL, "Raw PT: the host had page-table isolation on, so fold its pairs of CR3s",
+	  set_pti, FIELD(raw.host) },
+	{ "tsc-khz", "N", "Raw PT: the TSC's frequency, to show times in seconds", set_tsc_khz,
+	  FIELD(raw.host) },
+	{ "cpu-model", "F/M/S", "Raw PT: family, model and stepping, for errata", set_model,
+	  FIELD(raw.cpu) },
+	{ "mtc-freq", "N", "Raw PT: IA32_RTIT_CTL.MTCFreq", set_mtc_freq, FIELD(raw.cpu) },
+	{ "tsc-art", "N:D", "Raw PT: TSC ticks per crystal tick", set_tsc_art, FIELD(raw.cpu) },
+	{ "nonturbo", "N", "Raw PT: the highest non-turbo ratio", set_nonturbo, FIELD(raw.cpu) },
+	{},
+};
+
+static bool is_stdin(const struct input *input)
+{
+	return !strcmp(input->path, "-");
+}
+
+void input_set_operands(struct input *input, const struct command *command, int count,
+			char **operands)
+{
+	for (int i = 0; i < count && count > 1; i++) {
+		if (!strcmp(operands[i], "-"))
+			cli_usage_error(command,
+					"standard input cannot be read beside other files");
+	}
+	if (!count && access(DEFAULT_CAPTURE, F_OK))
+		cli_usage_error(command, "name a file to read; there is no %s here",
+				DEFAULT_CAPTURE);
+	input->paths = operands;
+	input->path_count = count;
+	input->path = count ? operands[0] : DEFAULT_CAPTURE;
+}
+
+const char *input_name(const struct input *input)
+{
+	if (input->path_count > 1)
+		return "the input";
+	return is_stdin(input) ? "standard input" : input->path;
+}
+
+int input_explain(const struct input *input, const char *name, int err)
+{
+	const struct input_state *state = &input->state;
+
+	if (err == -EACCES) {
+		cli_error(
+			"%s: permission denied; captures are for root, so use sudo or change the file's owner",
+			name);
+		return EXIT_NO_PERMISSION;
+	}
+	if (err == -ENOENT || err == -ENOTDIR)
+		return cli_error("%s: %s; check the path", name, strerror(-err));
+	if (err == -EXDEV)
+		return cli_error(
+			"%s is from another host than the capture before it; read each host's by themselves, and combine the reports",
+			name);
+	if (ferror(stdout))
+		return EXIT_FAILURE;
+	if (input->selection.problem)
+		return cli_error("--from and --to do not fit %s: %s", name,
+				 input->selection.problem);
+	if (state->perf.refusal)
+		return cli_error("%s is a perf.data file, but %s", name, state->perf.refusal);
+	if (err == -ENODATA && !state->bytes)
+		return cli_error("%s is empty; make a capture with 'ptwho record'", name);
+	if (err == -ENODATA)
+		return cli_error(
+			"%s is a capture, but so cut or damaged that no chunk is whole; copy or record it again",
+			name);
+	if (err == -EBADMSG && state->compressed)
+		return cli_error("%s is %s; decompress it first, or pipe it into '-'", name,
+				 state->foreign);
+	if (err == -EBADMSG)
+		return cli_error(
+			"%s is not a capture or a PT trace (it %s%s); give a file from 'ptwho record', a perf.data or raw PT",
+			name, state->foreign ? "is " : "holds no PSB packet", state->foreign ?: "");
+	if (err == -EPROTONOSUPPORT)
+		return cli_error(
+			"%s has a format newer than version %u, the last that this ptwho reads; use a newer ptwho",
+			name, CAPTURE_VERSION);
+	return cli_error("%s: %s", name, strerror(-err));
+}
+
+void input_warn_of_damage(struct input *input, const char *name,
+			  const struct capture_state *capture)
+{
+	if (input->quiet)
+		return;
+	if (capture->lost_chunks || (capture->damaged_bytes && capture->ended)) {
+		cli_warning("%s is damaged: %s unreadable, %" PRIu64
+			    " chunks lost. The rest was read; copy the file again to get all of it",
+			    name, format_size(capture->damaged_bytes).text, capture->lost_chunks);
+		input->lossy = true;
+	}
+	if (!capture->ended) {
+		cli_warning(
+			"%s is cut short: its recorder was killed or still runs, or the copy is incomplete. Its %" PRIu64
+			" whole chunks were read; copy or record it again for the rest",
+			name, capture->chunks);
+		input->lossy = true;
+	}
+}
+
+static void warn_of_perf(struct input *input)
+{
+	if (input->state.perf.per_thread)
+		cli_note(
+			"%s was recorded with --per-thread, so each CPU number stands for a thread",
+			input_name(input));
+	if (input->state.perf.cut) {
+		cli_warning(
+			"%s is cut short or damaged, and was read up to there; copy or record it again for the rest",
+			input_name(input));
+		input->lossy = true;
+	}
+}
+
+static int read_one(struct input *input, struct record_sink *sink)
+{
+	int fd = is_stdin(input) ? STDIN_FILENO : open(input->path, O_RDONLY | O_CLOEXEC);
+	int err;
+
+	if (fd < 0)
+		return input_explain(input, input->path, -errno);
+	progress_follow(&input->progress, fd);
+	err = input_read(fd, &input->raw, sink, &input->state);
+	if (!is_stdin(input))
+		close(fd);
+	if (err == SINK_HAS_ENOUGH)
+		input->state.capture.ended = true;
+	else if (err)
+		return input_explain(input, input_name(input), err);
+	if (input->state.format == INPUT_CAPTURE)
+		input_warn_of_damage(input, input_name(input), &input->state.capture);
+	warn_of_perf(input);
+	return 0;
+}
+
+int input_run(struct input *input, struct record_sink *sink)
+{
+	struct guest_replay guests;
+	struct lead_in lead_in;
+	int status;
+
+	lead_in_init(&lead_in, progress_begin(&input->progress, &input->state, sink));
+	guest_replay_init(&guests, &input->guest_tables, &lead_in.sink);
+	status = series_is_needed(input) ? series_run(input, &guests.sink) :
+					   read_one(input, &guests.sink);
+	progress_end(&input->progress);
+	if (!status)
+		warn_of_unused_tables(&input->guest_tables);
+	if (!status && guests.last_vm.flags & PTWHO_VM_SHADOW_PAGING)
+		warn_of_shadow_paging();
+	guest_replay_done(&guests);
+	lead_in_done(&lead_in);
+	input->bytes_before_psb = lead_in.bytes;
+	guest_tables_done(&input->guest_tables);
+
+	if (!status && !input->quiet && input->state.repeated_bytes)
+		cli_note(
+			"%s of trace was no later than what came before it, and was not counted again",
+			format_size(input->state.repeated_bytes).text);
+	return status;
+}

@@ -1,0 +1,215 @@
+// SPDX-License-Identifier: MIT
+#include <assert.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "cli/common/session.h"
+#include "record/names.h"
+#include "util/parse.h"
+#include "util/util.h"
+
+#define MAX_THREADS 1024
+
+static const char *set_threads(void *field, const char *value)
+{
+	uint64_t *threads = field;
+
+	if (!parse_number(value, threads) || !*threads || *threads > MAX_THREADS)
+		return "a number from 1 to 1024";
+	return NULL;
+}
+
+static const struct option_spec session_options[] = {
+	{ "threads", "N", "Use at most N threads (default: one a core)", set_threads,
+	  offsetof(struct session, threads) },
+	{},
+};
+
+static const struct option_spec live_options[] = {
+	{ "live", NULL, "Trace this host now, and read no file", option_flag,
+	  offsetof(struct session, live) },
+	{},
+};
+
+static void begin(struct session *session, const struct command *command,
+		  const struct option_group *own, bool may_be_live, int argc, char **argv)
+{
+	const struct option_group groups[] = {
+		own ? *own : (struct option_group){ (const struct option_spec[]){ {} } },
+		{ may_be_live ? live_options : (const struct option_spec[]){ {} }, session },
+		{ output_options, &session->format },
+		{ select_options, &session->input.selection },
+		{ session_options, session },
+		{ command->follows_flow ? flow_options : (const struct option_spec[]){ {} },
+		  &session->code },
+		{ input_options, &session->input },
+		{},
+	};
+	int first;
+
+	*session = (struct session){};
+	first = options_parse(command, groups, argc, argv);
+	if (!session->live)
+		input_set_operands(&session->input, command, argc - first, argv + first);
+	else if (first < argc)
+		cli_usage_error(command, "--live reads no file; leave out one or the other");
+
+	if (analysis_new(&session->analysis))
+		cli_need(NULL);
+	analysis_use_threads(session->analysis, session->threads);
+	session->sink = analysis_sink(session->analysis);
+	losses_init(&session->losses);
+	analysis_select(session->analysis, &session->input.selection);
+	session_listen_with_gaps(session, &session->losses.listener);
+}
+
+void session_begin(struct session *session, const struct command *command,
+		   const struct option_group *own, int argc, char **argv)
+{
+	begin(session, command, own, false, argc, argv);
+}
+
+void session_begin_or_live(struct session *session, const struct command *command,
+			   const struct option_group *own, int argc, char **argv)
+{
+	begin(session, command, own, true, argc, argv);
+}
+
+void session_listen(struct session *session, struct listener *listener)
+{
+	assert(session->selector_count < MAX_SELECTORS);
+	analysis_listen(session->analysis,
+			selector_init(&session->selectors[session->selector_count++],
+				      &session->input.selection, listener));
+}
+
+void session_listen_with_gaps(struct session *session, struct listener *listener)
+{
+	session_listen(session, listener);
+	session->selectors[session->selector_count - 1].keeps_unknown = true;
+}
+
+int session_run(struct session *session)
+{
+	const char *name = input_name(&session->input);
+	int status = input_run(&session->input, session->sink);
+	int err;
+
+	if (status)
+		return status;
+	err = analysis_finish(session->analysis);
+	if (err)
+		return input_explain(&session->input, name, err);
+	if (!session->losses.bytes && selection_is_all(&session->input.selection))
+		return cli_error(
+			"%s holds no trace that can be decoded; record again, and run 'ptwho check' if it stays empty",
+			name);
+	return 0;
+}
+
+static void warn_of_losses(struct session *session)
+{
+	const struct losses *losses = &session->losses;
+	const struct loss *unstated = &losses->by_cause[PTWHO_GAP_UNSTATED];
+
+	for (unsigned int cause = 0; cause < PTWHO_GAP_CAUSES; cause++) {
+		const struct loss *loss = &losses->by_cause[cause];
+
+		if (!loss->count || !gap_cause_advice(cause))
+			continue;
+		cli_warning("%" PRIu64 " gap%s, %s in all (%s): %s", loss->count,
+			    loss->count == 1 ? "" : "s",
+			    session_format_time(session, loss->time).text, gap_cause_name(cause),
+			    gap_cause_advice(cause));
+		session->input.lossy = true;
+	}
+	if (!selection_is_all(&session->input.selection)) {
+		if (losses->total == losses->unattributed)
+			cli_warning(
+				"nothing that ran matches the selection; 'ptwho report' and 'ptwho info' show what the file holds");
+	} else if (unstated->bytes == losses->bytes) {
+		cli_warning(
+			"the trace never says what runs, since it has no PIP packet; trace the kernel too, not only user mode");
+	} else if (!losses->total) {
+		cli_warning(
+			"the trace has no host time stamps to measure by, so go by its bytes; enable TSC packets to get times");
+	}
+	if (analysis_met_skz84(session->analysis))
+		cli_warning(
+			"some TMA packets are corrupt, as Xeons write them in a guest (erratum SKZ84); to read past them, name the CPU, such as with --cpu-model 6/85/7");
+	if (analysis_host(session->analysis)->flags & PTWHO_HOST_TSC_UNSTABLE)
+		cli_warning("the host's TSC was unstable, so times within a tick may be off");
+}
+
+int session_end(struct session *session, int status)
+{
+	if (!status)
+		warn_of_losses(session);
+	analysis_free(session->analysis);
+	return status ?: input_status(&session->input);
+}
+
+const char *session_clock_name(const struct session *session)
+{
+	return analysis_host(session->analysis)->flags & PTWHO_HOST_HAS_CLOCK ? "monotonic" : "tsc";
+}
+
+uint64_t session_from_ns(const struct session *session, uint64_t ns)
+{
+	const struct ptwho_host *host = analysis_host(session->analysis);
+
+	if (host->flags & PTWHO_HOST_HAS_CLOCK || !host->tsc_khz)
+		return ns;
+	return ((__uint128_t)ns * host->tsc_khz + NSEC_PER_MSEC - 1) / NSEC_PER_MSEC;
+}
+
+struct short_text session_format_time(const struct session *session, uint64_t time)
+{
+	const struct ptwho_host *host = analysis_host(session->analysis);
+	struct short_text out;
+
+	if (host->flags & PTWHO_HOST_HAS_CLOCK)
+		return format_duration(time);
+	if (host->tsc_khz)
+		return format_duration((__uint128_t)time * NSEC_PER_MSEC / host->tsc_khz);
+	snprintf(out.text, sizeof(out.text), "%" PRIu64 " ticks", time);
+	return out;
+}
+
+void session_time_cell(const struct session *session, struct table *table, const char *key,
+		       uint64_t time)
+{
+	if (table_format(table) == OUTPUT_TABLE)
+		table_quantity(table, key, time, session_format_time(session, time).text);
+	else
+		table_number(table, key, time);
+}
+
+static void address_cell(struct table *table, const char *key, uint64_t address)
+{
+	if (address == NO_ADDRESS)
+		table_null(table, key);
+	else
+		table_hex(table, key, address);
+}
+
+void identity_cells(struct table *table, const struct identity *who)
+{
+	static const char *const places[] = {
+		[WHERE_UNKNOWN] = "unknown",
+		[WHERE_HOST] = "host",
+		[WHERE_GUEST] = "guest",
+	};
+
+	/* Unknown time always has a cause. A row for a whole CPU is in no one place. */
+	table_text(table, "where", who->where || who->cause ? places[who->where] : NULL);
+	address_cell(table, "cr3", who->cr3);
+	address_cell(table, "vmcs", who->vmcs);
+	table_text(table, "vm", *who->vm ? who->vm : NULL);
+	table_id(table, "vm_pid", who->vm_pid);
+	table_id(table, "vcpu", who->vcpu);
+	table_bool(table, "nested", who->flags & IDENTITY_NESTED);
+	table_id(table, "pid", who->pid);
+	table_id(table, "tid", who->tid);
+	table_text(table, "comm", *who->comm ? who->comm : NULL);
+}

@@ -1,0 +1,67 @@
+/* SPDX-License-Identifier: MIT */
+/* What the commands that attribute a file share: the run itself, its warnings and its columns. */
+#ifndef CLI_COMMON_SESSION_H
+#define CLI_COMMON_SESSION_H
+
+#include "attrib/selector.h"
+#include "cli/common/flow_options.h"
+#include "cli/common/input.h"
+#include "cli/common/table.h"
+#include "stats/losses.h"
+#include "util/text.h"
+
+#define MAX_SELECTORS 6
+
+struct session {
+	struct input input;
+	enum output_format format;
+	uint64_t threads; /* the most to use, or 0 for one a core */
+	bool live;
+	struct flow_settings code;
+	struct analysis *analysis;
+	struct record_sink *sink; /* the analysis's, unless the command puts one before it */
+	struct losses losses; /* of the selection, with all unknown time that might be part of it */
+	struct selector selectors[MAX_SELECTORS];
+	unsigned int selector_count;
+};
+
+/*
+ * Parses the shared options and @own, which may be NULL, and makes the analysis. The command then
+ * adds its listeners. Exits on a usage error.
+ */
+void session_begin(struct session *session, const struct command *command,
+		   const struct option_group *own, int argc, char **argv);
+
+/* The same, with --live in place of a file. Then the command feeds the analysis itself. */
+void session_begin_or_live(struct session *session, const struct command *command,
+			   const struct option_group *own, int argc, char **argv);
+
+/*
+ * Adds a listener that hears only the spans, or parts of spans, that the options select. One that
+ * needs them all goes to analysis_listen(), and asks .input.selection itself.
+ */
+void session_listen(struct session *session, struct listener *listener);
+
+/* The same, but also of all unknown time that might be part of the selection. */
+void session_listen_with_gaps(struct session *session, struct listener *listener);
+
+/* Attributes the whole input. Returns 0, or an exit status after saying what went wrong. */
+int session_run(struct session *session);
+
+/* After the result is printed: warns of what was lost, frees the analysis, gives the exit status.
+ */
+int session_end(struct session *session, int status);
+
+const char *session_clock_name(const struct session *session);
+/* A length of time on the input's clock. Without a frequency, a tick counts as 1 ns. */
+uint64_t session_from_ns(const struct session *session, uint64_t ns);
+struct short_text session_format_time(const struct session *session, uint64_t time);
+
+/* A length of time: on the file's clock for scripts, with a unit for people. */
+void session_time_cell(const struct session *session, struct table *table, const char *key,
+		       uint64_t time);
+
+/* The cells from "where" to "comm". */
+void identity_cells(struct table *table, const struct identity *who);
+
+#endif /* CLI_COMMON_SESSION_H */

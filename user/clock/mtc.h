@@ -1,0 +1,57 @@
+/* SPDX-License-Identifier: MIT */
+/* Turns MTC packets into the host's TSC, from the last TSC and TMA pair (SDM, "Tracking Time"). */
+#ifndef CLOCK_MTC_H
+#define CLOCK_MTC_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum mtc_state {
+	MTC_UNKNOWN,
+	MTC_ALIGNED,  /* by a TMA; the first MTC after it is awaited */
+	MTC_COUNTING, /* .ticks is that of the last MTC */
+};
+
+struct mtc {
+	uint32_t tsc_ticks, crystal_ticks; /* their ratio; 0 if it or .period_shift is not known */
+	unsigned int period_shift;	   /* MTCFreq */
+	enum mtc_state state;
+	uint16_t ctc;  /* at the TMA */
+	uint64_t base; /* the TSC at that CTC's edge */
+	int64_t ticks; /* since .base. Summed and divided once, so that no rounding adds up */
+};
+
+/* @tma is the value of a TOKEN_TMA. */
+static inline void mtc_align(struct mtc *mtc, uint64_t tsc, uint64_t tma)
+{
+	if (!mtc->crystal_ticks)
+		return;
+	mtc->state = MTC_ALIGNED;
+	mtc->ctc = tma;
+	mtc->base = tsc - (tma >> 16);
+}
+
+static inline void mtc_first_mtc(struct mtc *mtc, uint8_t payload)
+{
+	/* The TMA has CTC[15:0] and the MTC has CTC[N+7:N]: only the bits in both can be compared.
+	 */
+	int64_t wrap = mtc->period_shift < 8 ? 256 << mtc->period_shift : 1 << 16;
+
+	mtc->ticks = (((int64_t)payload << mtc->period_shift) - mtc->ctc) & (wrap - 1);
+	/* An MTC that was due just before the TSC packet may follow it. */
+	if (mtc->ticks > wrap - (1 << mtc->period_shift))
+		mtc->ticks -= wrap;
+	mtc->state = MTC_COUNTING;
+}
+
+static inline void mtc_count(struct mtc *mtc, uint32_t periods)
+{
+	mtc->ticks = (int64_t)(mtc->ticks + ((uint64_t)periods << mtc->period_shift));
+}
+
+static inline uint64_t mtc_tsc(const struct mtc *mtc)
+{
+	return mtc->base + (uint64_t)((__int128_t)mtc->ticks * mtc->tsc_ticks / mtc->crystal_ticks);
+}
+
+#endif /* CLOCK_MTC_H */

@@ -1,0 +1,330 @@
+// SPDX-License-Identifier: MIT
+#include "flow/branch_list.h"
+
+#include <stdlib.h>
+
+#include <ptwho/packet.h>
+
+#include "flow/opcode.h"
+#include "packet/frame.h"
+#include "util/util.h"
+
+/* More than any PSB+ takes. */
+#define PSB_PLUS_BYTES 512
+
+/* A stream that goes on for longer without a PSB is decoded only this far. */
+#define MAX_RUN_BYTES (128u << 20)
+
+/*
+ * Cycles that account for less of a stretch than this leave a pause, which comes at its end.
+ * Before a wake there is one in any case.
+ */
+#define PAUSE_SHARE 0.98
+
+/* What a callback returns to end the run. */
+#define STOP 1
+
+struct decoder {
+	struct branch_list *run;
+	const struct time_anchor *next, *last;
+	uint64_t time; /* of the time anchor before .next */
+	uint64_t cycles;
+	size_t dated;	       /* the other items have their cycles since then for a time */
+	double bus_cycle_time; /* of a core cycle at a ratio of 1, or 0 if it is not known */
+	double cycle_time;
+
+	uint64_t psb_offset, psb_address;
+	uint8_t flags, mode;
+	bool in_psb, enabled;
+	bool spare_fup; /* the next FUP only says where something happened that is no branch */
+};
+
+/* Dates the items up to a time anchor: by their cycles, or else evenly. */
+static void reach(struct decoder *decoder, uint64_t time)
+{
+	struct item *items = decoder->run->items.at + decoder->dated;
+	size_t count = decoder->run->items.count - decoder->dated;
+	uint64_t length = time - decoder->time;
+	double pace = (double)length / (double)(decoder->cycles ?: count + 1);
+
+	if (decoder->cycles && decoder->cycle_time &&
+	    decoder->cycle_time < pace * (decoder->flags & ITEM_WOKE ? 1 : PAUSE_SHARE))
+		pace = decoder->cycle_time;
+	for (size_t i = 0; i < count; i++) {
+		double passed = pace * (double)(decoder->cycles ? items[i].time : i + 1) + 0.5;
+
+		items[i].time =
+			decoder->time + (passed < (double)length ? (uint64_t)passed : length);
+	}
+	decoder->dated += count;
+	decoder->time = time;
+	decoder->cycles = 0;
+}
+
+static void reach_offset(struct decoder *decoder, uint64_t offset)
+{
+	for (; decoder->next <= decoder->last && decoder->next->offset <= offset; decoder->next++)
+		reach(decoder, decoder->next->time);
+}
+
+static inline int add_item(struct decoder *decoder, enum item_kind kind, uint64_t value)
+{
+	int err = list_append(&decoder->run->items, (struct item){ decoder->cycles, value, kind,
+								   decoder->flags, decoder->mode });
+
+	if (unlikely(decoder->flags & ~ITEM_GUEST) && kind != ITEM_SYNC)
+		decoder->flags &= ITEM_GUEST;
+	return err;
+}
+
+#define CALLBACK(name)                                                          \
+	static int name(void *user, const struct ptwho_packet_context *context, \
+			const struct ptwho_packet *packet)
+
+CALLBACK(on_tnt)
+{
+	struct decoder *decoder = user;
+
+	return decoder->enabled && packet->tnt.count ?
+		       add_item(decoder, ITEM_TNT,
+				(packet->tnt.bits << 1 | 1) << (63 - packet->tnt.count)) :
+		       0;
+}
+
+CALLBACK(on_cyc)
+{
+	((struct decoder *)user)->cycles += packet->cyc;
+	return 0;
+}
+
+/* A PSB+ may claim that tracing is on just before it is turned on (erratum BDM70). */
+CALLBACK(on_tip)
+{
+	struct decoder *decoder = user;
+	bool was_enabled = decoder->enabled;
+	struct branch_list *run = decoder->run;
+
+	if (packet->kind == PTWHO_PACKET_TIP_PGE && was_enabled && run->items.count &&
+	    run->items.at[run->items.count - 1].kind == ITEM_SYNC) {
+		decoder->dated = min_u64(decoder->dated, --run->items.count);
+		was_enabled = false;
+	}
+	decoder->enabled = packet->kind != PTWHO_PACKET_TIP_PGD;
+	if (!decoder->enabled)
+		return was_enabled ? add_item(decoder, ITEM_PGD, packet->ip.address) : 0;
+	return add_item(decoder, was_enabled ? ITEM_TIP : ITEM_PGE, packet->ip.address);
+}
+
+CALLBACK(on_fup)
+{
+	struct decoder *decoder = user;
+
+	if (decoder->in_psb)
+		decoder->psb_address = packet->ip.address;
+	else if (decoder->spare_fup)
+		decoder->spare_fup = false;
+	else if (decoder->enabled)
+		return add_item(decoder, ITEM_FUP, packet->ip.address);
+	return 0;
+}
+
+CALLBACK(on_mode)
+{
+	struct decoder *decoder = user;
+
+	if (packet->mode.leaf == PTWHO_MODE_EXEC)
+		decoder->mode = packet->bytes[1] & (MODE_64 | MODE_32);
+	else if (packet->mode.aborted)
+		decoder->flags |= ITEM_ABORTED;
+	else if (!decoder->in_psb)
+		decoder->spare_fup = decoder->enabled;
+	return 0;
+}
+
+/* The FUP of an event that is a branch is that of the branch too (SDM, "Event Tracing"). */
+static bool cfe_is_interruption(uint8_t type)
+{
+	enum {
+		INTR = 1,
+		SMI = 3,
+		INIT = 6,
+		VMEXIT = 8,
+		VMEXIT_INTR,
+		SHUTDOWN,
+		UINTR = 12
+	};
+
+	return type == INTR || type == SMI || type == INIT || type == VMEXIT ||
+	       type == VMEXIT_INTR || type == SHUTDOWN || type == UINTR;
+}
+
+CALLBACK(on_packet_with_fup)
+{
+	struct decoder *decoder = user;
+
+	if (packet->kind == PTWHO_PACKET_PTW)
+		decoder->spare_fup |= packet->ptw.fup;
+	else if (packet->kind == PTWHO_PACKET_CFE)
+		decoder->spare_fup |= packet->cfe.fup && !cfe_is_interruption(packet->cfe.type);
+	else if (packet->kind == PTWHO_PACKET_TRIG)
+		decoder->spare_fup |= packet->trig.fup;
+	else
+		decoder->spare_fup |= packet->fup;
+	return 0;
+}
+
+CALLBACK(on_context)
+{
+	struct decoder *decoder = user;
+
+	if (packet->kind == PTWHO_PACKET_PIP)
+		decoder->flags =
+			(decoder->flags & ~ITEM_GUEST) | (packet->pip.non_root ? ITEM_GUEST : 0);
+	if (decoder->in_psb)
+		return 0;
+	if (packet->kind == PTWHO_PACKET_TSC)
+		decoder->flags |= ITEM_WOKE;
+	reach_offset(decoder, context->offset);
+	return 0;
+}
+
+CALLBACK(on_cbr)
+{
+	struct decoder *decoder = user;
+
+	if (packet->cbr)
+		decoder->cycle_time = decoder->bus_cycle_time / packet->cbr;
+	return 0;
+}
+
+CALLBACK(on_psb)
+{
+	struct decoder *decoder = user;
+
+	decoder->in_psb = true;
+	decoder->psb_offset = context->offset;
+	decoder->psb_address = 0;
+	return 0;
+}
+
+CALLBACK(on_psbend)
+{
+	struct decoder *decoder = user;
+	int err = 0;
+
+	if (!decoder->in_psb)
+		return 0;
+	decoder->in_psb = false;
+	reach_offset(decoder, decoder->psb_offset);
+	if (decoder->next > decoder->last && decoder->last->is_psb) {
+		decoder->run->whole = true;
+		decoder->flags |= ITEM_CUT;
+		if (decoder->enabled && decoder->psb_address)
+			err = add_item(decoder, ITEM_FUP, decoder->psb_address) ?:
+				      add_item(decoder, ITEM_PGD, 0);
+		return err ?: STOP;
+	}
+	if (decoder->psb_address) {
+		err = add_item(decoder, ITEM_SYNC, decoder->psb_address);
+	} else if (decoder->enabled) {
+		err = add_item(decoder, ITEM_PGD, 0);
+	}
+	decoder->enabled = decoder->psb_address;
+	return err;
+}
+
+CALLBACK(on_loss)
+{
+	return STOP;
+}
+
+static double bus_cycle_time(const struct trace_index *trace_index,
+			     const struct cpu_trace *cpu_trace)
+{
+	const struct ptwho_host *host = analysis_host(trace_index->analysis);
+
+	if (!(host->flags & PTWHO_HOST_HAS_CLOCK))
+		return cpu_trace->setup.nonturbo_ratio;
+	return host->tsc_khz ? 1e6 * cpu_trace->setup.nonturbo_ratio / host->tsc_khz : 0;
+}
+
+static int decode(struct decoder *decoder, size_t size, uint64_t offset, uint32_t signature)
+{
+	const struct ptwho_packet_handler handler = {
+		sizeof(handler),
+		decoder,
+		.tnt8 = on_tnt,
+		.tnt64 = on_tnt,
+		.tip = on_tip,
+		.tip_pge = on_tip,
+		.tip_pgd = on_tip,
+		.fup = on_fup,
+		.mode = on_mode,
+		.pip = on_context,
+		.vmcs = on_context,
+		.tsc = on_context,
+		.cyc = on_cyc,
+		.cbr = on_cbr,
+		.psb = on_psb,
+		.psbend = on_psbend,
+		.ovf = on_loss,
+		.stop = on_loss,
+		.ptw = on_packet_with_fup,
+		.exstop = on_packet_with_fup,
+		.cfe = on_packet_with_fup,
+		.bep = on_packet_with_fup,
+		.trig = on_packet_with_fup,
+	};
+	const struct ptwho_decode_options options = { sizeof(options), offset,
+						      PTWHO_DECODE_NO_SEEK | PTWHO_DECODE_NO_RESYNC,
+						      signature };
+	struct ptwho_decode_status status = { sizeof(status) };
+
+	(void)ptwho_decode(decoder->run->raw, size, &handler, &options, &status);
+
+	/* The loss that ends a run has a time anchor, which dates the last items. */
+	if (!decoder->run->whole && decoder->next <= decoder->last) {
+		reach(decoder, decoder->next->time);
+		decoder->next += !decoder->next->is_psb;
+	}
+	return status.handler_error < 0 ? status.handler_error : 0;
+}
+
+int branch_list_decode(struct branch_list *run, const struct trace_index *trace_index,
+		       const struct cpu_trace *cpu_trace, size_t first, size_t last)
+{
+	const struct time_anchor *points = cpu_trace->time_anchors.at;
+	size_t size =
+		min_u64(points[last].offset - points[first].offset + PSB_PLUS_BYTES, MAX_RUN_BYTES);
+	struct decoder decoder = {
+		.run = run,
+		.next = &points[first + 1],
+		.last = &points[last],
+		.time = points[first].time,
+		.bus_cycle_time = bus_cycle_time(trace_index, cpu_trace),
+		.mode = MODE_64,
+	};
+	long count;
+	int err;
+
+	run->items.count = 0;
+	run->whole = false;
+	if (array_reserve(&run->raw, &run->raw_capacity, size) ||
+	    array_reserve(&run->items.at, &run->items.capacity, 1))
+		return -ENOMEM;
+	count = trace_index_read(trace_index, cpu_trace, points[first].offset, run->raw, size);
+	if (count < 0)
+		return (int)count;
+
+	err = decode(&decoder, count, points[first].offset, cpu_trace->setup.signature) ?:
+		      add_item(&decoder, ITEM_END, 0);
+	reach(&decoder, decoder.time);
+	run->reached = min_u64(decoder.next - points, last);
+	return err;
+}
+
+void branch_list_done(struct branch_list *run)
+{
+	free(run->items.at);
+	free(run->raw);
+}

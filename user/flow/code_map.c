@@ -1,0 +1,500 @@
+// SPDX-License-Identifier: MIT
+#include "flow/code_map.h"
+
+#include <limits.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "attrib/selection.h"
+#include "flow/elf_file.h"
+#include "flow/file_key.h"
+#include "flow/kcore.h"
+#include "util/array.h"
+#include "util/io.h"
+#include "util/map.h"
+
+#define VDSO_NAME "[vdso]"
+
+/* Something that the user gave for the host or for some VMs. */
+struct given {
+	struct given *next;
+	const char *vm;
+	const char *root;
+	struct code *kernel;
+};
+
+struct file {
+	struct ptwho_image image;
+	char *path;
+	struct code *code;
+	struct function missing;
+	bool sought, stale;
+	bool saved;    /* the code is the capture's */
+	bool borrowed; /* from the host's saved file of the same build id */
+};
+
+/* None is ever removed: code runs only where something is mapped, and that is the latest. */
+struct mapping {
+	uint64_t since;
+	uint64_t start, length, offset;
+	struct file *file; /* NULL for anonymous memory */
+};
+
+struct space_key {
+	uint64_t vm_id, space_id;
+};
+
+struct space {
+	const struct space *parent; /* that it was forked from, with so many mappings then */
+	size_t inherited;
+	struct mapping *mappings;
+	size_t count, capacity;
+};
+
+struct code_map {
+	pthread_mutex_t lock; /* for the loading of code */
+	struct map files;     /* by struct file_key */
+	struct map spaces;    /* by struct space_key */
+	struct file vdso;
+	struct code *kernel;
+	struct given *given;
+	const char *debug_dirs;
+
+	uint8_t *parts; /* of the binary that is being read */
+	size_t part_bytes, part_capacity;
+};
+
+struct list_sink {
+	struct binary_sink sink;
+	struct code **list;
+};
+
+static int take_binary(struct binary_sink *sink, struct ptwho_binary *binary)
+{
+	return code_append(container_of(sink, struct list_sink, sink)->list, binary, UINT64_MAX);
+}
+
+static int read_elf(const struct code_map *code_map, int fd, const char *name,
+		    const struct ptwho_image *image, struct code **list)
+{
+	struct list_sink sink = { { take_binary }, list };
+	int err;
+
+	if (fd < 0)
+		return fd;
+	err = elf_file_read(fd, name, image, code_map->debug_dirs, &sink.sink);
+	close(fd);
+	return err;
+}
+
+static struct given *add_given(struct code_map *code_map, const char *vm, const char *root)
+{
+	struct given *given = malloc(sizeof(*given));
+
+	if (given) {
+		*given = (struct given){ code_map->given, vm, root };
+		code_map->given = given;
+	}
+	return given;
+}
+
+int code_map_add_root(struct code_map *code_map, const char *vm, const char *folder)
+{
+	struct stat status;
+
+	if (stat(folder, &status))
+		return -errno;
+	if (!S_ISDIR(status.st_mode))
+		return -ENOTDIR;
+	return add_given(code_map, vm, folder) ? 0 : -ENOMEM;
+}
+
+int code_map_add_kernel(struct code_map *code_map, const char *vm, const char *path)
+{
+	struct given *given = add_given(code_map, vm, NULL);
+	struct stat status;
+
+	if (!given)
+		return -ENOMEM;
+	if (!stat(path, &status) && S_ISDIR(status.st_mode))
+		return kcore_read(path,
+				  &(struct list_sink){ { take_binary }, &given->kernel }.sink);
+	return read_elf(code_map, open_regular_file(path), path, NULL, &given->kernel);
+}
+
+void code_map_set_debug_dirs(struct code_map *code_map, const char *dirs)
+{
+	code_map->debug_dirs = dirs;
+}
+
+static int add_saved(struct code_map *code_map, struct ptwho_binary *binary, uint64_t time)
+{
+	struct ptwho_image image = { .inode = binary->inode,
+				     .major = binary->major,
+				     .minor = binary->minor,
+				     .build_id_size = binary->build_id_size };
+	struct file_key key;
+	struct file *file;
+
+	if (binary->flags & PTWHO_BINARY_KERNEL)
+		return code_append(&code_map->kernel, binary, time);
+	memcpy(image.build_id, binary->build_id, sizeof(image.build_id));
+	key = file_key_of(&image, 0);
+	file = map_get(&code_map->files, &key);
+	if (file) {
+		file->saved = true;
+		return code_append(&file->code, binary, UINT64_MAX);
+	}
+	free(binary);
+	return -ENOMEM;
+}
+
+/* A binary that has lost a part to damage is dropped. */
+static int put_code(struct code_map *code_map, const struct ptwho_record *record,
+		    const void *payload)
+{
+	size_t size = record->size - sizeof(struct ptwho_code);
+	struct ptwho_binary *binary;
+	struct ptwho_code part;
+
+	record_read(&part, sizeof(part), record, payload);
+	if (!part.offset)
+		code_map->part_bytes = 0;
+	if (record->size <= sizeof(part) || part.offset != code_map->part_bytes ||
+	    part.size > MAX_BINARY_BYTES || part.offset + size > part.size)
+		return 0;
+	if (array_reserve(&code_map->parts, &code_map->part_capacity, part.offset + size))
+		return -ENOMEM;
+	memcpy(code_map->parts + part.offset, (const char *)payload + sizeof(part), size);
+	code_map->part_bytes += size;
+
+	binary = (void *)code_map->parts;
+	if (code_map->part_bytes < part.size || !binary_is_sound(binary, part.size))
+		return 0;
+	code_map->parts = NULL;
+	code_map->part_bytes = code_map->part_capacity = 0;
+	return add_saved(code_map, binary, record->time);
+}
+
+static int put_vdso(struct code_map *code_map, const struct ptwho_record *record,
+		    const void *payload)
+{
+	int fd;
+
+	if (code_map->vdso.code)
+		return 0;
+	fd = memfd_create(VDSO_NAME, MFD_CLOEXEC);
+	if (fd < 0)
+		return -errno;
+	(void)write_all(fd, payload, record->size);
+	return read_elf(code_map, fd, VDSO_NAME, NULL, &code_map->vdso.code) == -ENOMEM ? -ENOMEM :
+											  0;
+}
+
+static struct file *get_file(struct code_map *code_map, uint64_t vm_id,
+			     const struct ptwho_image *image, const char *path)
+{
+	struct file_key key = file_key_of(image, vm_id);
+	struct file *file;
+
+	/* Only the host's, and of those only the 64-bit one, is in the capture. */
+	if (!strcmp(path, VDSO_NAME) && !vm_id && image->address > UINT32_MAX)
+		return &code_map->vdso;
+	file = map_get(&code_map->files, &key);
+	if (!file || file->path)
+		return file;
+	file->image = *image;
+	file->path = strdup(path);
+	file->missing = function_no_image;
+	file->missing.file = file->path;
+	return file->path ? file : NULL;
+}
+
+static int add_mapping(struct space *space, struct mapping mapping)
+{
+	if (!space || array_reserve(&space->mappings, &space->capacity, space->count + 1))
+		return -ENOMEM;
+	space->mappings[space->count++] = mapping;
+	return 0;
+}
+
+static int put_image(struct code_map *code_map, uint64_t vm_id, uint64_t time,
+		     const struct ptwho_image *image, const char *path)
+{
+	struct space_key key = { vm_id, image->space.id };
+	struct file *file = *path ? get_file(code_map, vm_id, image, path) : NULL;
+
+	if (*path && !file)
+		return -ENOMEM;
+	if (!key.space_id || image->address + image->length <= image->address)
+		return 0;
+	return add_mapping(
+		map_get(&code_map->spaces, &key),
+		(struct mapping){ time, image->address, image->length, image->offset, file });
+}
+
+static int put_copy(struct code_map *code_map, uint64_t vm_id, const struct ptwho_image_copy *copy)
+{
+	const struct space *from =
+		map_find(&code_map->spaces, &(struct space_key){ vm_id, copy->from.id });
+	struct space_key key = { vm_id, copy->to.id };
+	struct space *to;
+
+	/* Where two parts of a capture meet, a record may be in both. */
+	if (!from || !key.space_id || map_find(&code_map->spaces, &key))
+		return 0;
+	to = map_get(&code_map->spaces, &key);
+	if (!to)
+		return -ENOMEM;
+	*to = from->count ? (struct space){ from, from->count } :
+			    (struct space){ from->parent, from->inherited };
+	return 0;
+}
+
+int code_map_put(struct code_map *code_map, const struct ptwho_record *record, const void *payload)
+{
+	union {
+		struct ptwho_image image;
+		struct ptwho_image_copy copy;
+		struct ptwho_guest_image guest;
+		struct ptwho_guest_image_copy guest_copy;
+	} body;
+
+	record_read(&body, sizeof(body), record, payload);
+	switch (record->type) {
+	case PTWHO_RECORD_CODE:
+		return put_code(code_map, record, payload);
+	case PTWHO_RECORD_VDSO:
+		return put_vdso(code_map, record, payload);
+	case PTWHO_RECORD_IMAGE:
+	case PTWHO_RECORD_IMAGE_LOAD:
+		return put_image(code_map, 0, record->time, &body.image,
+				 record_path(record, payload, sizeof(body.image)));
+	case PTWHO_RECORD_IMAGE_COPY:
+		return put_copy(code_map, 0, &body.copy);
+	case PTWHO_RECORD_GUEST_IMAGE:
+		return put_image(code_map, body.guest.vm_id, record->time, &body.guest.image,
+				 record_path(record, payload, sizeof(body.guest)));
+	case PTWHO_RECORD_GUEST_IMAGE_COPY:
+		return put_copy(code_map, body.guest_copy.vm_id, &body.guest_copy.copy);
+	default:
+		return 0;
+	}
+}
+
+static bool is_for(const struct given *given, const struct identity *who)
+{
+	const struct name_list vms = { { given->vm }, 1 };
+
+	if (who->where != WHERE_GUEST)
+		return !given->vm;
+	return given->vm && (!strcmp(given->vm, "*") || selection_has_vm(&vms, who));
+}
+
+static int seek_under(struct code_map *code_map, struct file *file, const char *root)
+{
+	int fd = open_in_root(root ?: "/", file->path), err;
+	struct stat status;
+
+	/* Without a build id, only the inode can vouch for a file that the user did not name. */
+	if (fd >= 0 && !root && !file->image.build_id_size &&
+	    (fstat(fd, &status) || status.st_ino != file->image.inode)) {
+		close(fd);
+		return 0;
+	}
+	err = read_elf(code_map, fd, file->path, &file->image, &file->code);
+	file->stale |= err == -ESTALE;
+	return err == -ENOMEM || err == -EMFILE ? err : 0;
+}
+
+static void borrow(struct code_map *code_map, struct file *file)
+{
+	struct file_key key = file_key_of(&file->image, 0);
+	const struct file *twin = key.build_id_size ? map_find(&code_map->files, &key) : NULL;
+
+	file->borrowed = twin && twin->saved;
+	file->code = file->borrowed ? twin->code : NULL;
+}
+
+static int seek_file(struct code_map *code_map, struct file *file, const struct identity *who)
+{
+	int err = 0;
+
+	for (struct given *given = code_map->given; given && !err && !file->code;
+	     given = given->next)
+		if (given->root && is_for(given, who))
+			err = seek_under(code_map, file, given->root);
+	if (!err && !file->code && who->where == WHERE_HOST)
+		err = seek_under(code_map, file, NULL);
+	else if (!err && !file->code)
+		borrow(code_map, file);
+	return err;
+}
+
+/* Narrows @region to the part that holds @address, in or out of @size bytes from @start on. */
+static bool narrow(struct region *region, uint64_t address, uint64_t start, uint64_t size)
+{
+	if (address < start) {
+		region->last = min_u64(region->last, start - 1);
+		return false;
+	}
+	if (address - start >= size) {
+		region->start = max_u64(region->start, start + size);
+		return false;
+	}
+	region->start = max_u64(region->start, start);
+	region->last = min_u64(region->last, start + size - 1);
+	return true;
+}
+
+static bool find_in_kernel(struct code *list, uint64_t time, uint64_t address,
+			   struct region *region)
+{
+	for (struct code *code = list; code; code = code->next) {
+		if (code->saved < time)
+			continue;
+		region->until = min_u64(region->until, code->saved);
+		if (narrow(region, address, code->binary->address, code->binary->code_bytes)) {
+			region->code = code;
+			region->base = code->binary->address;
+			return true;
+		}
+	}
+	return false;
+}
+
+static const struct mapping *find_mapping(const struct space *space, uint64_t time,
+					  uint64_t address, struct region *region)
+{
+	for (size_t count = space ? space->count : 0; space;
+	     count = space->inherited, space = space->parent) {
+		while (count--) {
+			const struct mapping *mapping = &space->mappings[count];
+
+			if (mapping->since > time)
+				region->until = min_u64(region->until, mapping->since - 1);
+			else if (narrow(region, address, mapping->start, mapping->length))
+				return mapping;
+		}
+	}
+	return NULL;
+}
+
+static int find_in_space(struct code_map *code_map, const struct identity *who, uint64_t time,
+			 uint64_t address, struct region *region)
+{
+	struct space_key key = { who->where == WHERE_GUEST ? who->vm_id : 0, who->space_id };
+	const struct mapping *mapping =
+		find_mapping(map_find(&code_map->spaces, &key), time, address, region);
+	struct file *file = mapping ? mapping->file : NULL;
+	int err = 0;
+
+	if (!file) {
+		region->blind = mapping ? &function_anonymous : &function_no_image;
+		return 0;
+	}
+	if (!file->code && !file->sought)
+		err = seek_file(code_map, file, who);
+	file->sought = true;
+	region->blind = &file->missing;
+	for (struct code *code = file->code; code && !region->code; code = code->next) {
+		region->base = mapping->start - mapping->offset + code->binary->offset;
+		if (narrow(region, address, region->base, code->binary->code_bytes))
+			region->code = code;
+	}
+	return err;
+}
+
+static int find(struct code_map *code_map, const struct identity *who, uint64_t time,
+		uint64_t address, struct region *region)
+{
+	for (struct given *given = code_map->given; given; given = given->next)
+		if (is_for(given, who) && find_in_kernel(given->kernel, time, address, region))
+			return 0;
+	if (!narrow(region, address, 1ull << 63, 1ull << 63))
+		return find_in_space(code_map, who, time, address, region);
+	if (who->where == WHERE_HOST)
+		find_in_kernel(code_map->kernel, time, address, region);
+	return 0;
+}
+
+int code_map_find(struct code_map *code_map, const struct identity *who, uint64_t time,
+		  uint64_t address, struct region *ret)
+{
+	int err;
+
+	*ret = (struct region){ 0, UINT64_MAX, UINT64_MAX, .blind = &function_no_kernel };
+	pthread_mutex_lock(&code_map->lock);
+	err = find(code_map, who, time, address, ret);
+	if (!err && ret->code)
+		err = code_prepare(ret->code, code_map->debug_dirs);
+	pthread_mutex_unlock(&code_map->lock);
+	return err;
+}
+
+bool code_map_has_host_kernel(const struct code_map *code_map)
+{
+	for (const struct given *given = code_map->given; given; given = given->next)
+		if (given->kernel && !given->vm)
+			return true;
+	return code_map->kernel;
+}
+
+unsigned int code_map_stale_files(const struct code_map *code_map, const char **ret_example)
+{
+	unsigned int count = 0;
+	struct file *file;
+
+	map_for_each(&code_map->files, file) {
+		if (file->stale && !file->code && !count++)
+			*ret_example = file->path;
+	}
+	return count;
+}
+
+struct code_map *code_map_new(void)
+{
+	struct code_map *code_map = calloc(1, sizeof(*code_map));
+
+	if (!code_map)
+		return NULL;
+	pthread_mutex_init(&code_map->lock, NULL);
+	code_map->files = MAP_OF(struct file_key, struct file);
+	code_map->spaces = MAP_OF(struct space_key, struct space);
+	code_map->debug_dirs = SYSTEM_DEBUG_DIR;
+	code_map->vdso = (struct file){ .missing = function_no_image, .sought = true };
+	code_map->vdso.missing.file = VDSO_NAME;
+	return code_map;
+}
+
+void code_map_free(struct code_map *code_map)
+{
+	struct space *space;
+	struct file *file;
+
+	if (!code_map)
+		return;
+	map_for_each(&code_map->files, file) {
+		if (!file->borrowed)
+			code_free_list(file->code);
+		free(file->path);
+	}
+	map_for_each(&code_map->spaces, space)
+		free(space->mappings);
+	for (struct given *given = code_map->given, *next; given; given = next) {
+		next = given->next;
+		code_free_list(given->kernel);
+		free(given);
+	}
+	map_clear(&code_map->files);
+	map_clear(&code_map->spaces);
+	code_free_list(code_map->vdso.code);
+	code_free_list(code_map->kernel);
+	pthread_mutex_destroy(&code_map->lock);
+	free(code_map->parts);
+	free(code_map);
+}

@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Adds code and symbols to a recording: the kernel's, and the files of the processes that ran.
+ *
+ * Files are opened as soon as their process runs, since they may be gone later, but are read only
+ * at the end. So the work is not in the trace, and the kernel is seen with our own hooks in it.
+ */
+#ifndef FLOW_CODE_WRITER_H
+#define FLOW_CODE_WRITER_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "record/sink.h"
+
+#define DEFAULT_CODE_LIMIT (256ull << 20)
+
+struct code_writer_config {
+	bool kernel, user;
+	uint64_t limit; /* in bytes, before compression */
+};
+
+struct code_writer_result {
+	uint64_t bytes;
+	unsigned int over_limit; /* binaries for which there was no room */
+	unsigned int unreadable; /* files that were gone, or had been replaced */
+	int kernel_error;	 /* of kcore_read() */
+};
+
+struct code_writer;
+
+/* Passes every record on to @next. NULL if memory ran out. */
+struct code_writer *code_writer_new(const struct code_writer_config *config,
+				    struct record_sink *next);
+void code_writer_free(struct code_writer *code_writer);
+
+struct record_sink *code_writer_sink(struct code_writer *code_writer);
+
+/* The next end record is the file's last: the code goes in before it. */
+void code_writer_expect_end(struct code_writer *code_writer);
+
+const struct code_writer_result *code_writer_result(const struct code_writer *code_writer);
+
+#endif /* FLOW_CODE_WRITER_H */

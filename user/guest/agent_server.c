@@ -1,0 +1,394 @@
+// SPDX-License-Identifier: MIT
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "guest/agent_server.h"
+
+#define RETRY_NS    (250 * NSEC_PER_MSEC)
+#define MAX_ACCEPTS 32
+
+/* Agents that ran before us need this long to notice. Their names reach back to our start. */
+#define MUSTER_NS NSEC_PER_SEC
+
+struct channel {
+	const struct channel_spec *spec;
+	int listener;
+	uint64_t vm_id; /* CHANNEL_CONNECT: whose link it is, or last was */
+	uint64_t retry_time;
+	bool heard;
+	bool strange; /* it has led to no VM */
+	unsigned int warned;
+};
+
+struct member {
+	struct guest_vm vm;
+	struct link link;
+	struct channel *channel; /* of the link */
+	unsigned int warned;
+};
+
+struct agent_server {
+	struct record_sink watcher;
+	struct record_sink *next;
+	struct agent_server_config config;
+	struct map members; /* by the VM's id */
+	uint64_t began;	    /* the first drain */
+	uint64_t watermark;
+	struct host_moment now; /* the last */
+	struct channel channels[];
+};
+
+static void warn_once(const struct agent_server *agent_server, unsigned int *warned,
+		      enum guest_trouble trouble, const char *name)
+{
+	if (agent_server->config.warn && !(*warned & 1u << trouble))
+		agent_server->config.warn(trouble, name);
+	*warned |= 1u << trouble;
+}
+
+static void warn_of_channel(const struct agent_server *agent_server, struct channel *channel,
+			    enum guest_trouble trouble)
+{
+	char port[32];
+
+	snprintf(port, sizeof(port), "vsock port %u", channel->spec->port);
+	warn_once(agent_server, &channel->warned, trouble,
+		  channel->spec->kind == CHANNEL_VSOCK ? port : channel->spec->path);
+}
+
+static void remove_member(struct agent_server *agent_server, struct member *member)
+{
+	link_close(&member->link);
+	guest_vm_done(&member->vm);
+	map_remove(&agent_server->members, member);
+}
+
+static int hear(struct agent_server *agent_server, struct member *member,
+		const struct host_moment *now, struct record_sink *sink)
+{
+	struct guest_vm *vm = &member->vm;
+	uint64_t before = vm->time;
+	int result = link_read(&member->link, vm, now, sink);
+
+	if (member->channel && (member->link.greeted || vm->time != before))
+		member->channel->heard = true;
+	if (result > 0)
+		warn_once(agent_server, &member->warned, result, vm->label);
+	if (vm->overfull)
+		warn_once(agent_server, &member->warned, GUEST_OVERFULL, vm->label);
+	return result < 0 ? result : guest_vm_read_table(vm, now->ns, now, sink);
+}
+
+/* A VM's last words may still be in the socket, or its table. */
+static int retire(struct agent_server *agent_server, struct member *member, uint64_t time)
+{
+	struct host_moment end = agent_server->now;
+	int err = 0;
+
+	if (end.tsc_khz) {
+		end.ns = max_u64(end.ns, time);
+		end.tsc +=
+			(__uint128_t)(end.ns - agent_server->now.ns) * end.tsc_khz / NSEC_PER_MSEC;
+		member->warned |= 1u << GUEST_GONE;
+		err = hear(agent_server, member, &end, agent_server->next);
+	}
+	remove_member(agent_server, member);
+	return err;
+}
+
+/* The name is repeated before each vCPU record, so that it goes wherever that does. */
+static int introduce(struct agent_server *agent_server, const struct ptwho_record *record,
+		     const struct ptwho_vcpu *vcpu)
+{
+	struct member *member = map_get(&agent_server->members, &vcpu->vm_id);
+	struct ptwho_record header = *record;
+	struct ptwho_vm vm = { vcpu->vm_id, vcpu->vm_pid };
+
+	if (!member)
+		return -ENOMEM;
+	if (!member->vm.id) {
+		struct vmm_facts facts;
+
+		vmm_inspect(vcpu, &facts);
+		guest_vm_init(&member->vm, vcpu, &facts, record->time);
+		guest_vm_choose_table(&member->vm, &agent_server->config.tables);
+	}
+	guest_vm_note_vcpu(&member->vm, vcpu, record->time);
+
+	vm.flags = member->vm.facts.flags;
+	memcpy(vm.name, member->vm.facts.name, sizeof(vm.name));
+	header.type = PTWHO_RECORD_VM;
+	header.size = sizeof(vm);
+	return record_put(agent_server->next, &header, &vm);
+}
+
+/* The record of a VM's end may have been among those lost. */
+static void remove_dead_members(struct agent_server *agent_server)
+{
+	struct member *member;
+
+	map_for_each(&agent_server->members, member) {
+		if (kill(member->vm.pid, 0) && errno == ESRCH)
+			remove_member(agent_server, member);
+	}
+}
+
+static int watch(struct record_sink *sink, const struct ptwho_record *record, const void *payload)
+{
+	struct agent_server *agent_server = container_of(sink, struct agent_server, watcher);
+	struct ptwho_vcpu vcpu;
+	struct member *member;
+	int err = 0;
+
+	if (record->type == PTWHO_RECORD_VCPU) {
+		record_read(&vcpu, sizeof(vcpu), record, payload);
+		err = introduce(agent_server, record, &vcpu);
+	} else if (record->type == PTWHO_RECORD_VCPU_END) {
+		record_read(&vcpu, sizeof(vcpu), record, payload);
+		member = map_find(&agent_server->members, &vcpu.vm_id);
+		if (member)
+			err = retire(agent_server, member, record->time);
+	} else if (record->type == PTWHO_RECORD_SIDEBAND_LOST) {
+		remove_dead_members(agent_server);
+	}
+	return err ?: record_put(agent_server->next, record, payload);
+}
+
+struct record_sink *agent_server_watch(struct agent_server *agent_server, struct record_sink *next)
+{
+	agent_server->next = next;
+	return &agent_server->watcher;
+}
+
+static bool is_behind(const struct guest_vm *vm, const struct channel_spec *spec,
+		      const struct channel_peer *peer)
+{
+	if (*spec->vm)
+		return guest_vm_is(vm, spec->vm);
+	return peer->cid ? vm->facts.cid == peer->cid : vm->pid == peer->pid;
+}
+
+/* NULL unless exactly one VM fits: anyone who may start a VM can copy a name or an address. */
+static struct member *find_member(const struct agent_server *agent_server,
+				  const struct channel_spec *spec, const struct channel_peer *peer)
+{
+	struct member *member, *found = NULL;
+
+	map_for_each(&agent_server->members, member) {
+		if (!is_behind(&member->vm, spec, peer))
+			continue;
+		if (found)
+			return NULL;
+		found = member;
+	}
+	return found;
+}
+
+static int admit(struct agent_server *agent_server, struct channel *channel, int fd,
+		 const struct channel_peer *peer)
+{
+	struct member *member = find_member(agent_server, channel->spec, peer);
+
+	if (member && !member->link.open && !member->vm.table) {
+		int err = link_open(&member->link, fd);
+
+		member->channel = channel;
+		channel->vm_id = member->vm.id;
+		/* Behind a serial port, the agent may not have seen the last reader go. */
+		if (channel->spec->kind == CHANNEL_CONNECT)
+			link_ask(&member->link, WIRE_ASK_RESTATE);
+		return err;
+	}
+
+	close(fd);
+	if (member)
+		warn_once(agent_server, &member->warned, GUEST_TWICE, member->vm.label);
+	/* A VMM makes its socket before its vCPUs, so that is a fault only if it lasts. */
+	else if (channel->spec->kind != CHANNEL_CONNECT)
+		warn_of_channel(agent_server, channel, GUEST_STRANGER);
+	else
+		channel->strange = true;
+	return 0;
+}
+
+static const struct link *link_of(const struct agent_server *agent_server,
+				  const struct channel *channel)
+{
+	const struct member *member = map_find(&agent_server->members, &channel->vm_id);
+
+	return member && member->link.open && member->channel == channel ? &member->link : NULL;
+}
+
+static int dial(struct agent_server *agent_server, struct channel *channel, uint64_t now)
+{
+	struct channel_peer peer;
+	int fd;
+
+	if (link_of(agent_server, channel) || now < channel->retry_time)
+		return 0;
+	channel->retry_time = now + RETRY_NS;
+	fd = channel_connect(channel->spec, &peer);
+	return fd < 0 ? 0 : admit(agent_server, channel, fd, &peer);
+}
+
+static int answer(struct agent_server *agent_server, struct channel *channel)
+{
+	int err = 0;
+
+	for (int i = 0; i < MAX_ACCEPTS && !err; i++) {
+		struct channel_peer peer;
+		int fd = channel_accept(channel->spec, channel->listener, &peer);
+
+		if (fd >= 0)
+			err = admit(agent_server, channel, fd, &peer);
+		else if (fd == -EACCES)
+			warn_of_channel(agent_server, channel, GUEST_NOT_ROOT);
+		else
+			break;
+	}
+	return err;
+}
+
+static uint64_t find_watermark(const struct agent_server *agent_server, uint64_t now)
+{
+	uint64_t watermark = now;
+	struct member *member;
+
+	for (size_t i = 0;
+	     i < agent_server->config.channel_count && now < agent_server->began + MUSTER_NS; i++) {
+		if (agent_server->channels[i].spec->kind != CHANNEL_CONNECT ||
+		    !agent_server->channels[i].heard)
+			watermark = agent_server->began;
+	}
+	map_for_each(&agent_server->members, member) {
+		if (member->link.greeted)
+			watermark = min_u64(watermark, member->vm.time);
+	}
+	return watermark;
+}
+
+static int send_watermark(const struct agent_server *agent_server, struct record_sink *sink)
+{
+	const struct ptwho_record record = {
+		.type = PTWHO_RECORD_GUEST_HORIZON,
+		.cpu = PTWHO_NO_CPU,
+		.time = agent_server->watermark,
+	};
+
+	return agent_server->config.channel_count && agent_server->watermark ?
+		       record_put(sink, &record, NULL) :
+		       0;
+}
+
+int agent_server_drain(struct agent_server *agent_server, const struct host_moment *now,
+		       struct record_sink *sink)
+{
+	uint64_t before = agent_server->watermark;
+	struct member *member;
+	int err = 0;
+
+	agent_server->now = *now;
+	agent_server->began = agent_server->began ?: now->ns;
+	for (size_t i = 0; i < agent_server->config.channel_count && !err; i++) {
+		struct channel *channel = &agent_server->channels[i];
+
+		err = channel->listener < 0 ? dial(agent_server, channel, now->ns) :
+					      answer(agent_server, channel);
+	}
+	map_for_each(&agent_server->members, member)
+		err = err ?: hear(agent_server, member, now, sink);
+	agent_server->watermark = find_watermark(agent_server, now->ns);
+	return err ?: (agent_server->watermark == before ? 0 : send_watermark(agent_server, sink));
+}
+
+int agent_server_dump(struct agent_server *agent_server, struct record_sink *sink)
+{
+	struct member *member;
+	int err = 0;
+
+	map_for_each(&agent_server->members, member)
+		err = err ?: guest_vm_restate(&member->vm, sink);
+	return err ?: send_watermark(agent_server, sink);
+}
+
+uint64_t agent_server_watermark(const struct agent_server *agent_server)
+{
+	return agent_server->watermark;
+}
+
+void agent_server_hurry(const struct agent_server *agent_server)
+{
+	struct member *member;
+
+	map_for_each(&agent_server->members, member) {
+		if (member->link.greeted)
+			link_ask(&member->link, WIRE_ASK_FLUSH);
+	}
+}
+
+int agent_server_conclude(const struct agent_server *agent_server, uint64_t time,
+			  struct record_sink *ending, struct record_sink *following)
+{
+	struct member *member;
+	int err = 0;
+
+	map_for_each(&agent_server->members, member) {
+		if (err || !member->link.open || member->vm.time >= time)
+			continue;
+		err = guest_vm_send_forget(&member->vm, ending);
+		if (!err && following)
+			err = guest_vm_restate(&member->vm, following);
+	}
+	return err;
+}
+
+int agent_server_open(const struct agent_server_config *config, const struct channel_spec **failed,
+		      struct agent_server **ret)
+{
+	struct agent_server *agent_server = calloc(
+		1, sizeof(*agent_server) + config->channel_count * sizeof(*agent_server->channels));
+
+	if (!agent_server)
+		return -ENOMEM;
+	agent_server->watcher.put = watch;
+	agent_server->config = *config;
+	agent_server->members = MAP_OF(uint64_t, struct member);
+
+	for (size_t i = 0; i < config->channel_count; i++) {
+		const struct channel_spec *spec = &config->channels[i];
+		int listener = spec->kind == CHANNEL_CONNECT ? -1 : channel_listen(spec);
+
+		if (listener < 0 && spec->kind != CHANNEL_CONNECT) {
+			*failed = spec;
+			agent_server->config.channel_count = i;
+			agent_server_close(agent_server);
+			return listener;
+		}
+		agent_server->channels[i] = (struct channel){ spec, listener };
+	}
+	*ret = agent_server;
+	return 0;
+}
+
+void agent_server_close(struct agent_server *agent_server)
+{
+	struct member *member;
+
+	if (!agent_server)
+		return;
+	map_for_each(&agent_server->members, member)
+		remove_member(agent_server, member);
+	for (size_t i = 0; i < agent_server->config.channel_count; i++) {
+		struct channel *channel = &agent_server->channels[i];
+
+		if (agent_server->began && !channel->heard)
+			warn_of_channel(agent_server, channel,
+					channel->strange ? GUEST_STRANGER : GUEST_NO_ANSWER);
+		if (channel->listener >= 0)
+			channel_stop_listening(channel->spec, channel->listener);
+	}
+	free(agent_server);
+}

@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: MIT
+/* Joins the chunks that perf copied out of each AUX buffer into a stream. */
+#include <stdlib.h>
+
+#include "packet/frame.h"
+#include "perf/recording.h"
+#include "util/array.h"
+#include "util/util.h"
+
+/* How finely the CPUs take turns. */
+#define PIECE_BYTES (32u << 10)
+
+#define MAX_PADDING 7
+
+/* Enough of a PSB+ to take in its TSC, which makes it unlike any other. */
+#define LANDMARK_BYTES 96
+
+static int add_pieces(struct aux_stream *aux_stream, const uint8_t *bytes, uint64_t size)
+{
+	for (uint64_t done = 0; done < size; done += PIECE_BYTES) {
+		if (array_reserve(&aux_stream->pieces, &aux_stream->piece_room,
+				  aux_stream->piece_count + 1))
+			return -ENOMEM;
+		aux_stream->pieces[aux_stream->piece_count++] = (struct aux_stream_piece){
+			.bytes = bytes + done,
+			.size = min_u64(size - done, PIECE_BYTES),
+		};
+	}
+	return 0;
+}
+
+static void add_gap(struct aux_stream *aux_stream, enum ptwho_gap_cause cause)
+{
+	if (aux_stream->piece_count && !aux_stream->pieces[aux_stream->piece_count - 1].gap)
+		aux_stream->pieces[aux_stream->piece_count - 1].gap = cause;
+}
+
+static void add_halt(struct aux_stream *aux_stream, const struct halt *halt)
+{
+	if (!aux_stream->piece_count)
+		return;
+	aux_stream->pieces[aux_stream->piece_count - 1].halts = true;
+	aux_stream->pieces[aux_stream->piece_count - 1].halt_time = halt->time;
+	add_gap(aux_stream, halt->gap);
+}
+
+/* Cuts off perf's padding, if @offset is where the buffer went on. */
+static bool ends_at(struct chunk *chunk, uint64_t offset)
+{
+	uint64_t size = offset - chunk->offset;
+
+	if (size > chunk->size || chunk->size - size > MAX_PADDING)
+		return false;
+	chunk->size = size;
+	return true;
+}
+
+static int join_stream(struct aux_stream *aux_stream)
+{
+	const struct halt *halt = aux_stream->halts;
+	size_t halts_left = aux_stream->halt_count;
+	int err = 0;
+
+	for (size_t i = 0; !err && i < aux_stream->chunk_count; i++) {
+		struct chunk *chunk = &aux_stream->chunks[i];
+		bool is_last = i + 1 == aux_stream->chunk_count;
+		bool goes_on = is_last || ends_at(chunk, chunk[1].offset);
+		uint64_t done = 0;
+
+		for (; !err && halts_left && halt->offset <= chunk->offset + chunk->size;
+		     halt++, halts_left--) {
+			if (halt->offset < chunk->offset + done)
+				continue;
+			err = add_pieces(aux_stream, chunk->bytes + done,
+					 halt->offset - chunk->offset - done);
+			done = halt->offset - chunk->offset;
+			add_halt(aux_stream, halt);
+		}
+		/* The last halt tells the last chunk's padding from its trace. */
+		if (!err && !(is_last && done && chunk->size - done <= MAX_PADDING))
+			err = add_pieces(aux_stream, chunk->bytes + done, chunk->size - done);
+		if (!goes_on)
+			add_gap(aux_stream, PTWHO_GAP_DAMAGED);
+	}
+	return err;
+}
+
+/*
+ * Two snapshots of a ring that has not gone all the way round share bytes. If so, trims both to
+ * meet at the newer one's first PSB.
+ */
+static bool trim_overlap(struct chunk *older, struct chunk *newer)
+{
+	const uint8_t *same;
+	size_t skip;
+
+	if (!frame_find_psb(newer->bytes, newer->size, true, &skip) ||
+	    newer->size - skip < LANDMARK_BYTES)
+		return false;
+	same = memmem(older->bytes, older->size, newer->bytes + skip, LANDMARK_BYTES);
+	if (!same)
+		return false;
+	older->size = same - older->bytes;
+	*newer = (struct chunk){ newer->bytes + skip, newer->size - skip, newer->offset + skip };
+	return true;
+}
+
+static int join_snapshots(struct aux_stream *aux_stream)
+{
+	int err = 0;
+
+	for (size_t i = 0; !err && i < aux_stream->chunk_count; i++) {
+		struct chunk *chunk = &aux_stream->chunks[i];
+		bool goes_on = i + 1 == aux_stream->chunk_count || trim_overlap(chunk, chunk + 1) ||
+			       ends_at(chunk, chunk[1].offset);
+
+		err = add_pieces(aux_stream, chunk->bytes, chunk->size);
+		if (!goes_on)
+			add_gap(aux_stream, PTWHO_GAP_UNTRACED);
+	}
+	return err;
+}
+
+int perf_join_aux_streams(struct recording *recording)
+{
+	struct aux_stream *aux_stream;
+	size_t pieces = 0;
+
+	map_for_each(&recording->aux_streams, aux_stream) {
+		int err = recording->info.snapshot ? join_snapshots(aux_stream) :
+						     join_stream(aux_stream);
+
+		if (err)
+			return err;
+		pieces += aux_stream->piece_count;
+		if (!aux_stream->piece_count) {
+			free(aux_stream->chunks);
+			free(aux_stream->halts);
+			map_remove(&recording->aux_streams, aux_stream);
+		}
+	}
+	if (pieces)
+		return 0;
+	if (recording->state->cut)
+		return perf_refuse(
+			recording,
+			"it is cut or damaged before any trace; copy or record it again");
+	return perf_refuse(
+		recording,
+		recording->info.snapshot ?
+			"no snapshot was taken; send perf SIGUSR2 while it records, or use -Se" :
+			"it holds no trace; give the file that 'perf record' wrote, since 'perf inject --itrace' drops it");
+}
