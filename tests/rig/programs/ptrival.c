@@ -92,7 +92,7 @@ static bool trace_with_perf(void)
 	struct perf_event_mmap_page *header =
 		mmap(NULL, 2 * PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	uint64_t before, after, tsc = 0;
-	unsigned char *aux;
+	unsigned char *aux, *packet;
 	bool own;
 
 	if (header == MAP_FAILED)
@@ -108,8 +108,12 @@ static bool trace_with_perf(void)
 	ioctl(fd, PERF_EVENT_IOC_DISABLE, 0);
 	after = __builtin_ia32_rdtsc();
 
-	memcpy(&tsc, aux + 17, 7);
-	own = header->aux_head && !memcmp(aux, "\x02\x82\x02\x82", 4) && aux[16] == 0x19 &&
+	/* Up to seven PADs may follow the PSB. */
+	packet = aux + 16;
+	while (!*packet && packet < aux + 16 + 7)
+		packet++;
+	memcpy(&tsc, packet + 1, 7);
+	own = header->aux_head && !memcmp(aux, "\x02\x82\x02\x82", 4) && *packet == 0x19 &&
 	      before <= tsc && tsc <= after;
 	munmap(aux, AUX_BYTES);
 	munmap(header, 2 * PAGE);
