@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """The rig itself: what goes in comes out, the machine is as promised, and trouble fails a run."""
 import filecmp
+import functools
 import random
 import re
 import shutil
@@ -12,7 +13,8 @@ import pytest
 
 from rig import rig
 from rig.truth import TSC_HZ
-from rig.machine import apt, cache
+from rig.machine import apt, cache, debug
+from rig.machine.host import RigError
 
 BLOB = random.Random(1).randbytes(300_001)
 
@@ -150,24 +152,37 @@ def executable(folder, text):
 
 @pytest.fixture(scope="module")
 def trouble_module(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("trouble")
-    shutil.copy(rig.RUN.parent / "guest/trouble.c", folder)
-    (folder / "Kbuild").write_text("obj-m := trouble.o\n")
-    headers = subprocess.check_output([rig.RUN, "--kdir"], text=True).strip()
-    subprocess.run(["make", "-s", "-C", headers, f"M={folder}", "modules"], check=True)
-    return folder / "trouble.ko"
+    @functools.cache
+    def built_for(kernel):
+        folder = tmp_path_factory.mktemp("trouble")
+        shutil.copy(rig.RUN.parent / "guest/trouble.c", folder)
+        (folder / "Kbuild").write_text("obj-m := trouble.o\n")
+        headers = subprocess.check_output([rig.RUN, "--kernel", kernel, "--kdir"], text=True)
+        subprocess.run(["make", "-s", "-C", headers.strip(), f"M={folder}", "modules"], check=True)
+        return folder / "trouble.ko"
+
+    return built_for
 
 
-@pytest.mark.parametrize("kind, message", [
-    ("warning", "WARNING: CPU"),
-    ("bug", "kernel BUG at"),
-    ("oops", "BUG: kernel NULL pointer dereference"),
-    ("atomic", "BUG: scheduling while atomic"),
-    ("rtit", "#GP on WRMSR 0x570"),
+@pytest.mark.parametrize("kernel, kind, message", [
+    ("6.1", "warning", "WARNING: CPU"),
+    ("6.1", "bug", "kernel BUG at"),
+    ("6.1", "oops", "BUG: kernel NULL pointer dereference"),
+    ("6.1", "atomic", "BUG: scheduling while atomic"),
+    ("6.1", "rtit", "#GP on WRMSR 0x570"),
+    *(pytest.param(*case, marks=pytest.mark.slow) for case in [
+        ("rt", "warning", "WARNING: CPU"),
+        ("rt", "atomic", "BUG: scheduling while atomic"),
+        ("debug", "use-after-free", "BUG: KASAN: use-after-free"),
+        ("debug", "armed-timer", "ODEBUG: free active"),
+        ("debug", "inversion", "WARNING: possible circular locking dependency"),
+        ("debug", "might-sleep", "BUG: sleeping function called from invalid context"),
+        ("debug", "lockdep-off", "BUG: lockdep has turned itself off"),
+    ]),
 ])
-def test_trouble_fails_the_run(tmp_path, trouble_module, kind, message):
-    errors = failure(f"insmod trouble.ko kind={kind}; true", tmp_path,
-                     files={"trouble.ko": trouble_module})
+def test_trouble_fails_the_run(tmp_path, trouble_module, kernel, kind, message):
+    errors = failure(f"insmod trouble.ko kind={kind}; true", tmp_path, kernel=kernel,
+                     files={"trouble.ko": trouble_module(kernel)})
     assert message in errors
     assert f"trouble: about to cause {kind}" in errors
 
@@ -234,10 +249,21 @@ def test_cache_forgets_a_failed_build(tmp_path, monkeypatch):
         .joinpath("made").exists()
 
 
+def test_an_option_that_linux_drops_stops_the_build():
+    taken = "CONFIG_SMP=y\nCONFIG_KVM=y\n# CONFIG_KASAN is not set\n"
+    with pytest.raises(RigError, match="debug.config: CONFIG_KASAN=y CONFIG_KVM=m$"):
+        debug.check_options(["CONFIG_SMP=y", "CONFIG_KVM=m", "CONFIG_KASAN=y"], taken)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("kernel, release", [("6.12", r"6\.12\."), ("latest", r"(?!6\.12?\.)")])
+@pytest.mark.parametrize("kernel, release", [
+    ("6.12", r"6\.12\."),
+    ("latest", r"(?!6\.12?\.)"),
+    ("rt", r"6\.1\..* PREEMPT_RT "),
+    ("debug", r"6\.1\.\d+-debug-"),
+])
 def test_other_kernels(tmp_path, kernel, release):
-    result = bare("uname -r" + KVM + POWER, tmp_path, kernel=kernel)
+    result = bare("uname -rv" + KVM + POWER, tmp_path, kernel=kernel)
     assert re.match(release, result.stdout)
     assert_has_kvm(result)
     assert_power_cycled(result)

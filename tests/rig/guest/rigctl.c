@@ -240,12 +240,30 @@ static int run_and_relay(char **command)
 	return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 
+/* When one of its tables is full, lockdep stops checking, and says so only at the debug level. */
+static void check_lockdep(void)
+{
+	static const char complaint[] = "<3>BUG: lockdep has turned itself off\n";
+	FILE *file = fopen("/proc/lockdep_stats", "r");
+	char line[256];
+	int on = 0;
+
+	if (!file)
+		return;
+	while (fgets(line, sizeof(line), file))
+		on |= strstr(line, " debug_locks:") && strstr(line, " 1\n");
+	fclose(file);
+	if (!on && write(open("/dev/kmsg", O_WRONLY), complaint, strlen(complaint)) < 0)
+		err(1, "/dev/kmsg");
+}
+
 static int run(char **command)
 {
 	int status;
 
 	hypercall(RIG_START, 0, 0);
 	status = run_and_relay(command);
+	check_lockdep();
 	if (!chdir("/work/out") && nftw(".", send_entry, 16, FTW_PHYS))
 		err(1, "/work/out");
 	send_header(CPIO_TRAILER, 0, 0);

@@ -24,7 +24,8 @@ SNAPSHOTS_KEPT = 24
 KERNEL_TROUBLE = re.compile(
     r"^(?:\[[ \d.]+\] )(?:WARNING: |(?:watchdog: |kernel )?BUG\b|Oops|Kernel panic|UBSAN: "
     r"|general protection fault|unchecked MSR access|INFO: task .* blocked|rcu: INFO: .*stall"
-    r"|Uhhuh\. NMI|.*: page allocation failure).*", re.MULTILINE)
+    r"|INFO: trying to register non-static key|Uhhuh\. NMI|.*: page allocation failure).*",
+    re.MULTILINE)
 
 CONFIGURATION = """\
 memory: guest={memory}, host={memory}, block_size=2048

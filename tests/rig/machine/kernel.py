@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Debian's stock kernels, unpacked into the cache together with their headers."""
+"""The kernels, each in the cache with its headers: Debian's stock ones, and one to debug with."""
 import lzma
 import os
 import shutil
@@ -7,7 +7,7 @@ import struct
 from pathlib import Path
 from typing import NamedTuple
 
-from . import apt, cache
+from . import apt, cache, debug
 from .host import RigError, announce, tool
 
 
@@ -18,11 +18,13 @@ class Source(NamedTuple):
     own_toolchain: bool = False
 
 
-KERNELS = {
+STOCK = {
     "6.1": Source("amd64", ("bookworm", "bookworm-security")),
     "6.12": Source("6.12-amd64", ("bookworm", "bookworm-security")),
     "latest": Source("amd64", ("trixie", "trixie-backports"), own_toolchain=True),
+    "rt": Source("rt-amd64", ("bookworm", "bookworm-security")),
 }
+KERNELS = (*STOCK, "debug")
 TOOLCHAIN = ("usr/bin/x86_64-linux-gnu-*", "usr/libexec/gcc/**/*", "usr/lib/linux-kbuild-*/**/*")
 
 
@@ -62,7 +64,7 @@ def _relocate_toolchain(root: Path) -> None:
 
 def _fetch(name: str, root: Path) -> None:
     announce(f"fetching Linux {name}")
-    source = KERNELS[name]
+    source = STOCK[name]
     debian = apt.Suites(root / "apt", *source.suites)
     image = debian.depends(f"linux-image-{source.flavour}", "linux-image-")
     image += debian.depends(image[0], "linux-binary-|linux-modules-")
@@ -84,7 +86,10 @@ def _fetch(name: str, root: Path) -> None:
 
 class Kernel:
     def __init__(self, name: str) -> None:
-        root = cache.entry("kernels", name, lambda folder: _fetch(name, folder), len(KERNELS))
+        if name in STOCK:
+            root = cache.entry("kernels", name, lambda folder: _fetch(name, folder), len(STOCK))
+        else:
+            root = cache.entry("debug-kernels", debug.key(), debug.build, keep=2)
         self.bzimage = root / "vmlinuz"
         self.elf = root / "vmlinux"
         self.headers = _headers(root)
