@@ -7,6 +7,8 @@ import re
 import struct
 from dataclasses import dataclass
 
+import pytest
+
 from harness import ROOT
 from rig import rig
 
@@ -30,6 +32,10 @@ SMALL = f"pin:0 ring:{64 * KIB} tick:{MS}"
 MEDIUM = f"pin:0 ring:{MIB} tick:{2 * MS}"
 CPU1 = "/sys/devices/system/cpu/cpu1/online"
 OFFLINE, ONLINE = f"'sh:echo 0 >{CPU1}'", f"'sh:echo 1 >{CPU1}'"
+# For a test's `kernel` parameter: the ordinary one, and the two that check the module.
+KERNELS = ["6.1", *(pytest.param(name, marks=pytest.mark.slow) for name in ("rt", "debug"))]
+# How many times as long a kernel takes over a system call, and so over a given amount of trace.
+SLOWNESS = {"debug": 8}
 
 PSB = b"\x02\x82" * 8
 PACKET_NAMES = ("invalid unknown pad psb psbend fup tip tip.pge tip.pgd tnt8 tnt64 mode pip vmcs "
@@ -132,11 +138,16 @@ def _merged(items):
 
 
 class Run:
-    """One boot. Each scenario is a name and the steps to run; a step's `@` stands for out/NAME."""
+    """One boot. Each scenario is a name and the steps to run; a step's `@` stands for out/NAME.
+
+    The steps that make system calls last longer on a slow kernel, so as to yield as much trace.
+    """
 
     def __init__(self, folder, scenarios, *, before="", after="", **options):
-        lines = [f"ringsteps to:@ {steps} >@.json 2>@.err".replace("@", f"out/{name}")
-                 for name, steps in scenarios.items()]
+        self.slowness = SLOWNESS.get(options.get("kernel"), 1)
+        options.setdefault("timeout", 300 * self.slowness)
+        lines = [f"ringsteps to:@ {self._paced(steps)} >@.json 2>@.err"
+                 .replace("@", f"out/{name}") for name, steps in scenarios.items()]
         script = "\n".join([before, "modprobe ptwho", *lines, after, "rmmod ptwho"])
         self.result = rig.run(script, folder, **options)
         self.text = self.result.text
@@ -148,6 +159,10 @@ class Run:
         # The reset at the end of S3 is logged at TSC 0.
         for log in self._truth.values():
             log.sort(key=lambda entry: entry[0])
+
+    def _paced(self, steps):
+        return re.sub(r"\b(work|stall|snapshot):(\d+)",
+                      lambda step: f"{step[1]}:{int(step[2]) * self.slowness}", steps)
 
     def answers(self, name):
         return {line["step"]: line for line in self.result.json_lines(f"{name}.json")}

@@ -6,10 +6,12 @@ import re
 import pytest
 
 from harness import ROOT
-from rig.rings import (ABI, CPU1, KIB, MEDIUM, MIB, MS, OFFLINE, ONLINE, SMALL, START, STOP, Run,
-                       packets, parse, tracing)
+from rig.rings import (ABI, CPU1, KERNELS, KIB, MEDIUM, MIB, MS, OFFLINE,
+                       ONLINE, SLOWNESS, SMALL, START, STOP, Run, packets, parse, tracing)
 
 PARAMETERS = "/sys/module/kvm_intel/parameters"
+# The largest ring that has only 256 marks, so that on an idle CPU they run out before its bytes.
+FEW_MARKS = f"pin:0 ring:{256 * KIB}"
 SLOW_START = f"pin:0 ring:{128 * MIB}"
 
 
@@ -25,16 +27,17 @@ SCENARIOS = {
     "laps": f"{SMALL} start work:40 stop report",
     "guest": f"{MEDIUM} start 'sh:vmm --duration 20 >/dev/null' stop",
     "stall": f"{SMALL} start work:3 stall:30 work:10 stop report",
-    "long-stall": f"ring:{64 * KIB} tick:200000 cpus:1 pin:0 start sleep:80 idle:10 drain "
-                  "sleep:5 stop report",
-    "stalled-stop": f"ring:{64 * KIB} tick:200000 cpus:1 pin:0 start sleep:80 stop",
+    "long-stall": f"{FEW_MARKS} tick:200000 cpus:1 start sleep:80 idle:10 drain sleep:5 stop "
+                  "report",
+    "stalled-stop": f"{FEW_MARKS} tick:200000 cpus:1 start sleep:80 stop",
     "idle": f"ring:{MIB} tick:{5 * MS} start idle:1000 stop",
     "rotate": f"{MEDIUM} start work:5 drain to:@.second work:5 stop",
     "read": f"{SMALL} start stall:20 read:256",
     "tail": f"{SMALL} start work:3 drain tail:0xffffffffffffffff stall:8 tail:0 stall:8 "
             "tail:100000 stall:8 drain work:5 stop report",
     "recorder": f"{SMALL} flags:{ABI.OVERWRITE} start stall:30 snapshot:0 to:@.slow stall:5 "
-                "snapshot:20 to:@.after stall:30 snapshot:0 to:@.idle sleep:300 snapshot:0",
+                "snapshot:20 to:@.after stall:30 snapshot:0",
+    "idle-recorder": f"{FEW_MARKS} tick:{MS} flags:{ABI.OVERWRITE} start sleep:300 snapshot:0",
     "overflow": f"{MEDIUM} start 'sh:ptmodel overflow 0 20000' work:5 stop report",
     "error": f"{MEDIUM} start 'sh:ptmodel error 0' work:5 stop report",
     "lost": f"{MEDIUM} start 'sh:ptmodel lose 0' work:5 stop report",
@@ -52,12 +55,11 @@ SCENARIOS = {
     "too-large": f"ring:{1 << 30} start",
     "first": f"{MEDIUM} start 'sh:ringsteps info start >out/second.json; "
              "ptrival try 0 >out/perf-during' work:3 stop 'sh:ptrival try 0 >out/perf-after'",
-    "closed": f"{SMALL} start 'sh:ptmodel status >@.before' close 'sh:ptmodel status >@.after'",
+    "closed": f"{MEDIUM} start 'sh:ptmodel status >@.before' close 'sh:ptmodel status >@.after'",
     "killed": f"{SMALL} start work:2 kill",
     "after-kill": f"'sh:ptmodel status >@.status' {SMALL} start work:2 stop",
     "hotplug": f"{MEDIUM} start work:3 {OFFLINE} work:3 {ONLINE} pin:1 work:5 "
                f"{OFFLINE} {ONLINE} work:3 stop report",
-    "late-tick": f"pin:0 ring:{MIB} tick:100000 start {OFFLINE} stop report {ONLINE}",
     "latecomer": f"{MEDIUM} {OFFLINE} start work:3 {ONLINE} 'sh:ptrival try 1 >@.perf' work:5 "
                  f"{OFFLINE} stop {ONLINE}",
     "last-marks": f"{MEDIUM} cpus:1 latency:{MS} start sleep:10 note {OFFLINE} send idle:10 "
@@ -94,9 +96,13 @@ ringsteps info start >out/lockdown.json
 """
 
 
-@pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    return Run(tmp_path_factory.mktemp("module"), SCENARIOS, after=AFTER)
+@pytest.fixture(scope="module", params=KERNELS)
+def run(tmp_path_factory, request):
+    # At the shortest period, a slow kernel would do little but tick.
+    period = 100000 * SLOWNESS.get(request.param, 1)
+    late_tick = f"pin:0 ring:{4 * MIB} tick:{period} start {OFFLINE} stop report {ONLINE}"
+    return Run(tmp_path_factory.mktemp("module"), {"late-tick": late_tick, **SCENARIOS},
+               after=AFTER, kernel=request.param)
 
 
 def test_defaults_trace_every_cpu_without_loss(run):
@@ -140,7 +146,7 @@ def test_a_stalled_reader_gets_a_gap_and_no_false_byte(run):
     stream = run.verified("stall")[0]
     lost = [tick for tick in stream.ticks if tick.gap]
     assert stream.gaps == {ABI.GAP_RING_FULL} and run.answers("stall")["cpu0"]["ring_full"] >= 1
-    assert 10 * MS < lost[-1].time - lost[0].time < 35 * MS
+    assert 10 * MS < (lost[-1].time - lost[0].time) / run.slowness < 35 * MS
     assert not stream.ticks[-1].gap and stream.ticks[-2].data
 
 
@@ -202,11 +208,11 @@ def test_a_wrapped_snapshot_is_whole(run, name):
 
 def test_the_recorder_goes_on_after_a_snapshot(run):
     slow, after = run.streams("recorder.slow")[0], run.streams("recorder.after")[0]
-    assert after.ticks[0].time - slow.ticks[-1].time > 30 * MS
+    assert after.ticks[0].time - slow.ticks[-1].time > 30 * MS * run.slowness
 
 
 def test_an_idle_recorder_is_bounded_by_its_marks(run):
-    stream = run.verified("recorder.idle")[1]
+    stream = run.verified("idle-recorder")[1]
     assert len(stream.ticks) == 256 * 3 // 4 + 1 and not stream.gaps
 
 

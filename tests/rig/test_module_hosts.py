@@ -8,7 +8,8 @@ import pytest
 
 from harness import ROOT
 from rig import rig
-from rig.rings import ABI, KIB, MEDIUM, MIB, MS, OFFLINE, ONLINE, SMALL, START, STOP, Run, tracing
+from rig.rings import (ABI, KERNELS, KIB, MEDIUM, MIB, MS, OFFLINE, ONLINE,
+                       SMALL, START, STOP, Run, tracing)
 
 SUSPEND = "'sh:echo +2 >/sys/class/rtc/rtc0/wakealarm; echo mem >/sys/power/state'"
 
@@ -122,7 +123,8 @@ def test_newer_kernels(tmp_path, kernel):
 
 
 @pytest.mark.slow
-def test_four_cpus_go_and_come_under_load(tmp_path):
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_four_cpus_go_and_come_under_load(tmp_path, kernel):
     def flip(cpus):
         return (f"for state in 0 1; do for n in {cpus}; do "
                 "echo $state >/sys/devices/system/cpu/cpu$n/online; done; done")
@@ -132,15 +134,17 @@ def test_four_cpus_go_and_come_under_load(tmp_path):
              "badcalls >out/badcalls; wait")
     run = Run(tmp_path, {
         "steady": f"ring:{8 * MIB} tick:{2 * MS} start 'sh:{load} >/dev/null' work:3 stop report",
-    }, after=calls, cpus=4)
+    }, after=calls, cpus=4, kernel=kernel)
     streams = run.verified("steady")
     assert [streams[cpu].edges for cpu in range(4)] == [[START, STOP]] + 3 * [[START, STOP] * 2]
     assert [streams[cpu].gaps for cpu in range(4)] == [set()] + 3 * [{ABI.GAP_OFFLINE}]
     assert run.text("badcalls").startswith("0 of ")
 
 
-def test_suspend_to_ram(tmp_path):
-    run = Run(tmp_path, {"s3": f"ring:{16 * MIB} start work:3 {SUSPEND} work:25 stop report"},
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_suspend_to_ram(tmp_path, kernel):
+    steps = f"ring:{16 * MIB} start work:3 {SUSPEND} work:25"
+    run = Run(tmp_path, {"s3": f"{steps} stop report"}, kernel=kernel,
               after="ptrival runs 3 >out/perf-runs; dmesg >out/dmesg")
     assert "Waking up from system sleep state S3" in run.text("dmesg")
     for cpu, stream in run.verified("s3").items():

@@ -13,7 +13,7 @@ import pytest
 
 from harness import BUILD, ROOT
 from rig import rig
-from rig.rings import ABI, KIB, MIB, MS, OFFLINE, ONLINE, SMALL, Run
+from rig.rings import ABI, KERNELS, KIB, MIB, MS, OFFLINE, ONLINE, SMALL, Run
 
 STARVE = "/sys/module/starve/parameters"
 DEBUG = "slub_debug=FZPU,kmalloc-* numa=fake=2"
@@ -25,6 +25,8 @@ BEFORE = f"""
 cat >/bin/audit <<'END'
 #!/bin/sh
 mkdir out/audit
+# KASAN keeps freed objects from their cache until that is shrunk.
+for cache in /sys/kernel/slab/kmalloc-*; do echo 1 >$cache/shrink; done
 cat {STARVE}/leaked >out/audit/pages
 cat /proc/vmallocinfo >out/audit/vmalloc
 cat /sys/kernel/debug/slab/kmalloc-*/alloc_traces >out/audit/slab
@@ -63,22 +65,29 @@ dmesg >out/dmesg
 """
 
 NODES = "'sh:grep -h MemFree /sys/devices/system/node/node?/meminfo >>@.free'"
+# On the traced CPU, a slow kernel's reader would make more branch trace than it takes away.
+HALF_A_LAP = f"pin:0 fill:{MIB} pin:1 drain"
 SCENARIOS = {
     "killed": f"{SMALL} start work:2 kill",
     "hotplug": f"{SMALL} {OFFLINE} start {ONLINE} {OFFLINE} {ONLINE} work:2 stop",
     "latecomer": f"{SMALL} {OFFLINE} start 'sh:echo 3 >{STARVE}/countdown' {ONLINE} stop report",
     "numa": f"pin:0 cpus:1 {NODES} start {NODES} 'sh:ls /sys/devices/system/cpu/cpu1 >@.cpu'",
     "fragmented": f"'sh:echo 0 >{STARVE}/max_order' pin:0 cpus:0 ring:{2 * MIB} tick:{MS} "
-                  f"flags:{ABI.BRANCHES} start 'sh:echo 10 >{STARVE}/max_order' work:75 "
-                  "stop report",
+                  f"flags:{ABI.BRANCHES} start pin:1 'sh:echo 10 >{STARVE}/max_order' "
+                  f"{HALF_A_LAP} {HALF_A_LAP} {HALF_A_LAP} stop report",
 }
 
 
+@pytest.fixture(scope="module", params=KERNELS)
+def kernel(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def starve(tmp_path_factory):
+def starve(tmp_path_factory, kernel):
     folder = tmp_path_factory.mktemp("starve")
     shutil.copytree(ROOT / "tests/rig/starve", folder, dirs_exist_ok=True)
-    headers = subprocess.check_output([rig.RUN, "--kdir"], text=True).strip()
+    headers = subprocess.check_output([rig.RUN, "--kernel", kernel, "--kdir"], text=True).strip()
     subprocess.run(["make", "-sC", headers, f"M={folder}", "KCFLAGS=-Werror"], check=True)
     subprocess.run(["strip", "--strip-debug", folder / "starve.ko"], check=True)
     release = Path(headers).name.removeprefix("linux-headers-")
@@ -86,9 +95,9 @@ def starve(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory, starve):
+def run(tmp_path_factory, starve, kernel):
     return Run(tmp_path_factory.mktemp("memory"), SCENARIOS, before=BEFORE, after=AFTER,
-               files=starve[0], append=DEBUG)
+               files=starve[0], append=DEBUG, kernel=kernel)
 
 
 def pages(text):
@@ -98,8 +107,8 @@ def pages(text):
 
 def held(run, audit):
     """The allocations with the module in their trace, but for its device and the slab allocator's
-    own accounts."""
-    excused = re.compile("ptwho_init|memcg_alloc_slab_cgroups")
+    own accounts. The probes are starve's, whose freed init code may lie where ptwho is now."""
+    excused = re.compile("ptwho_init|memcg_alloc_slab_cgroups|register_kprobe")
     traces = run.text(f"{audit}/slab").split("\n\n") + run.text(f"{audit}/vmalloc").splitlines()
     return "".join(trace for trace in traces if "[ptwho]" in trace and not excused.search(trace))
 
@@ -161,6 +170,7 @@ def test_a_ring_lies_on_its_cpus_node(run):
     assert before1 - after1 > 15 * KIB and before0 - after0 < 4 * KIB
 
 
+@pytest.mark.parametrize("kernel", ["6.1"], indirect=True)
 def test_200_cycles_of_load_trace_and_unload(tmp_path, starve):
     result = rig.run(f"""
         set -e

@@ -19,6 +19,7 @@ static const char usage[] =
 	"  info, report   print what the module says of the host, or of each stream\n"
 	"  work:MS        make system calls, and drain whenever poll() says so\n"
 	"  stall:MS       make system calls, and do not drain\n"
+	"  fill:BYTES     the same, until CPU 0 has traced that much more\n"
 	"  idle:MS        sleep in poll(), drain, and print how often that happened\n"
 	"  sleep:MS       sleep, and do not drain\n"
 	"  drain          drain now\n"
@@ -75,6 +76,20 @@ static void work(uint64_t ms, bool drains)
 		if (drains)
 			drain_if_due(0);
 	}
+}
+
+static uint64_t bytes_traced(void)
+{
+	struct ptwho_stream_info info;
+
+	check(device_stream_info(device, 0, &info), "fill");
+	return info.counters.bytes;
+}
+
+static void fill(uint64_t bytes)
+{
+	for (uint64_t end = bytes_traced() + bytes; bytes_traced() < end;)
+		work(1, false);
 }
 
 static void idle(uint64_t ms)
@@ -220,6 +235,8 @@ static bool act(const char *name, const char *text, uint64_t number)
 		report();
 	} else if (!strcmp(name, "work") || !strcmp(name, "stall")) {
 		work(number, !strcmp(name, "work"));
+	} else if (!strcmp(name, "fill")) {
+		fill(number);
 	} else if (!strcmp(name, "idle")) {
 		idle(number);
 	} else if (!strcmp(name, "sleep")) {
