@@ -206,13 +206,19 @@ static void between_ticks(struct stream *stream, int (*function)(struct stream *
 		function(stream);
 }
 
+/* Ticks fall on multiples of the period on all CPUs, so an idle package wakes once for them all. */
+static ktime_t first_expiry(u64 period)
+{
+	return ns_to_ktime((ktime_get_ns() / period + 1) * period);
+}
+
 static int start_here(struct stream *stream)
 {
 	stream->next_kind = PTWHO_CLOCK_START;
 	stream->next_gap = stream->ring.head ? PTWHO_GAP_OFFLINE : PTWHO_GAP_NONE;
 	stream->running = true;
-	hrtimer_start(&stream->timer, ns_to_ktime(stream->config->tick_ns),
-		      HRTIMER_MODE_REL_PINNED_HARD);
+	hrtimer_start(&stream->timer, first_expiry(stream->config->tick_ns),
+		      HRTIMER_MODE_ABS_PINNED_HARD);
 	return tick(stream);
 }
 
@@ -389,7 +395,7 @@ struct stream *stream_create(unsigned int cpu, const struct ptwho_config *config
 	stream->rtit.range_count = config->range_count;
 	memcpy(stream->rtit.ours.ranges, config->ranges, sizeof(config->ranges));
 
-	hrtimer_setup(&stream->timer, timer_expired, CLOCK_MONOTONIC, HRTIMER_MODE_REL_PINNED_HARD);
+	hrtimer_setup(&stream->timer, timer_expired, CLOCK_MONOTONIC, HRTIMER_MODE_ABS_PINNED_HARD);
 	init_irq_work(&stream->wakeup, wake_readers);
 	return stream;
 }

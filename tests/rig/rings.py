@@ -4,6 +4,7 @@ import bisect
 import collections
 import ctypes
 import re
+import statistics
 import struct
 from dataclasses import dataclass
 
@@ -30,6 +31,8 @@ KIB, MIB, MS = 1 << 10, 1 << 20, 10**6
 START, STOP = ABI.CLOCK_START, ABI.CLOCK_STOP
 SMALL = f"pin:0 ring:{64 * KIB} tick:{MS}"
 MEDIUM = f"pin:0 ring:{MIB} tick:{2 * MS}"
+# The period is in step with no timer of the kernel. A tick may take 2% of it to read the clock.
+ODD_TICK, IN_PHASE = "tick:23456789", pytest.approx(0, abs=0.02)
 CPU1 = "/sys/devices/system/cpu/cpu1/online"
 OFFLINE, ONLINE = f"'sh:echo 0 >{CPU1}'", f"'sh:echo 1 >{CPU1}'"
 # For a test's `kernel` parameter: the ordinary one, and the two that check the module.
@@ -113,6 +116,17 @@ class Stream:
     def edges(self):
         """The kinds of its clock records, but for the ticks."""
         return [tick.kind for tick in self.ticks if tick.kind != ABI.CLOCK_TICK]
+
+    @property
+    def phases(self):
+        """From each start on: how far into a period of CLOCK_MONOTONIC the ticks mostly come."""
+        stretches = []
+        for tick in self.ticks:
+            if tick.kind == START:
+                stretches.append([])
+            elif tick.kind != STOP:
+                stretches[-1].append(tick.time % self.tick_ns / self.tick_ns)
+        return [statistics.median(stretch) for stretch in stretches]
 
     def count_packets(self):
         return collections.Counter(packet.name for tick in self.ticks if tick.data

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from harness import ROOT
-from rig.rings import (ABI, CPU1, KERNELS, KIB, MEDIUM, MIB, MS, OFFLINE,
+from rig.rings import (ABI, CPU1, IN_PHASE, KERNELS, KIB, MEDIUM, MIB, MS, ODD_TICK, OFFLINE,
                        ONLINE, SLOWNESS, SMALL, START, STOP, Run, packets, parse, tracing)
 
 PARAMETERS = "/sys/module/kvm_intel/parameters"
@@ -60,6 +60,7 @@ SCENARIOS = {
     "after-kill": f"'sh:ptmodel status >@.status' {SMALL} start work:2 stop",
     "hotplug": f"{MEDIUM} start work:3 {OFFLINE} work:3 {ONLINE} pin:1 work:5 "
                f"{OFFLINE} {ONLINE} work:3 stop report",
+    "phase": f"pin:0 ring:{MIB} {ODD_TICK} start sleep:200 {OFFLINE} {ONLINE} sleep:200 stop",
     "latecomer": f"{MEDIUM} {OFFLINE} start work:3 {ONLINE} 'sh:ptrival try 1 >@.perf' work:5 "
                  f"{OFFLINE} stop {ONLINE}",
     "last-marks": f"{MEDIUM} cpus:1 latency:{MS} start sleep:10 note {OFFLINE} send idle:10 "
@@ -314,6 +315,11 @@ def test_hotplug_ends_and_restarts_one_stream(run):
     assert streams[0].edges == [START, STOP] and not streams[0].gaps
     assert streams[1].edges == [START, STOP] * 3 and streams[1].gaps == {ABI.GAP_OFFLINE}
     assert run.answers("hotplug")["cpu1"]["offline"] == 2
+
+
+def test_all_cpus_tick_in_phase_even_after_hotplug(run):
+    streams = run.verified("phase")
+    assert (streams[0].phases, streams[1].phases) == ([IN_PHASE], [IN_PHASE] * 2)
 
 
 def test_a_late_tick_is_counted_and_loses_nothing(run):

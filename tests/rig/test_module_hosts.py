@@ -8,7 +8,7 @@ import pytest
 
 from harness import ROOT
 from rig import rig
-from rig.rings import (ABI, KERNELS, KIB, MEDIUM, MIB, MS, OFFLINE, ONLINE,
+from rig.rings import (ABI, IN_PHASE, KERNELS, KIB, MEDIUM, MIB, MS, ODD_TICK, OFFLINE, ONLINE,
                        SMALL, START, STOP, Run, tracing)
 
 SUSPEND = "'sh:echo +2 >/sys/class/rtc/rtc0/wakealarm; echo mem >/sys/power/state'"
@@ -143,13 +143,14 @@ def test_four_cpus_go_and_come_under_load(tmp_path, kernel):
 
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_suspend_to_ram(tmp_path, kernel):
-    steps = f"ring:{16 * MIB} start work:3 {SUSPEND} work:25"
+    steps = f"ring:{16 * MIB} {ODD_TICK} start sleep:200 work:3 {SUSPEND} work:25 sleep:200"
     run = Run(tmp_path, {"s3": f"{steps} stop report"}, kernel=kernel,
               after="ptrival runs 3 >out/perf-runs; dmesg >out/dmesg")
     assert "Waking up from system sleep state S3" in run.text("dmesg")
     for cpu, stream in run.verified("s3").items():
         assert stream.edges == [START, STOP] * 2 and stream.gaps == {ABI.GAP_OFFLINE}
         assert run.answers("s3")[f"cpu{cpu}"]["msr_faults"] == 0
+        assert stream.phases == [IN_PHASE] * 2
     assert run.text("perf-runs") == "3\n"
 
 
