@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "../../../user/source/device.h"
+#include "../../../user/live/device.h"
 #include "workload.h"
 
 static const char usage[] =
