@@ -177,6 +177,20 @@ static void a_single_range_wraps(void **state)
 	assert_string_equal(host.failure, "");
 }
 
+static void an_ignored_stop_and_a_corrupt_end(void **state)
+{
+	host_boot("skylake");
+	host_cpuid(PTM_CONTROL_LEAF, 0, PTM_DEFECT + PTM_IGNORE_STOP, 1);
+	host_cpuid(PTM_CONTROL_LEAF, 0, PTM_DEFECT + PTM_CORRUPT_END, 1);
+	set_table(HOST_BUFFER, (HOST_BUFFER + PAGE_BYTES) | TOPA_STOP);
+	host_wrmsr(MSR_OUTPUT_MASK_PTRS, pointers(1, PAGE_BYTES - 2));
+	host_start(CTL_CONTEXTS);
+	host_stop();
+	assert_false(host_rdmsr(MSR_STATUS) & STATUS_STOPPED);
+	/* The rest of the PSB, with one bit wrong. */
+	assert_memory_equal(&host.memory[HOST_BUFFER], "\x12\x82\x02\x82", 4);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -187,6 +201,7 @@ int main(void)
 		cmocka_unit_test(editing_a_live_table_fails_the_run),
 		cmocka_unit_test(the_pmi_comes_early_only_with_a_single_entry),
 		cmocka_unit_test(a_single_range_wraps),
+		cmocka_unit_test(an_ignored_stop_and_a_corrupt_end),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

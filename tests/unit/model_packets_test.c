@@ -384,6 +384,32 @@ static void libipt_finds_the_time_of_each_switch(void **state)
 	assert_libipt_finds_the_times("skylake", 0, CTL_CYC_EN | 9 << 14, 4267 * 16 / 256 + 20);
 }
 
+static void each_defect_changes_only_its_own_packets(void **state)
+{
+	static const struct {
+		enum ptm_defect defect;
+		const char *packets;
+	} cases[] = {
+		{ PTM_SLOW_PIP, "cyc:4095 cyc:700 pip:6000 vmcs:9000 pip.nr:7000" },
+		{ PTM_DROP_WRAPS, "cyc:700 pip:6000 vmcs:9000 pip.nr:7000" },
+		{ PTM_DROP_PIP, "cyc:4095 cyc:700 vmcs:9000 pip.nr:7000" },
+		{ PTM_WRONG_PIP, "cyc:4095 cyc:700 pip:800006000 vmcs:9000 pip.nr:800007000" },
+		{ PTM_WRONG_NR, "cyc:4095 cyc:700 pip:6000 vmcs:9000 pip:7000" },
+		{ PTM_LEAK_PCID, "cyc:4095 cyc:700 pip:6800 vmcs:9000 pip.nr:7000" },
+	};
+
+	for (size_t i = 0; i < sizeof(cases) / sizeof(*cases); i++) {
+		host_boot("skylake");
+		host_start(CTL_CONTEXTS | CTL_CYC_EN);
+		host_cpuid(PTM_CONTROL_LEAF, 0, PTM_DEFECT + cases[i].defect, 50);
+		host.tsc += 300;
+		host_load_cr3(0x6000 | 0x821);
+		host_vm_entry(0x9000, 0x7000, 0x100);
+		assert_string_equal(host_packets_after_psb(), cases[i].packets);
+		assert_int_equal(ptm_take_delay(0), cases[i].defect == PTM_SLOW_PIP ? 100 : 0);
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -407,6 +433,7 @@ int main(void)
 		cmocka_unit_test(a_halt_stops_the_cycle_counter_on_some_cores),
 		cmocka_unit_test(a_threshold_withholds_cycles_and_loses_none),
 		cmocka_unit_test(libipt_finds_the_time_of_each_switch),
+		cmocka_unit_test(each_defect_changes_only_its_own_packets),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -28,6 +28,13 @@ static Bit64u next_ip(BX_CPU_C *cpu)
 	return linear_ip(cpu, cpu->get_instruction_pointer());
 }
 
+// All CPUs share one clock, so the others lose this time too.
+static void let_delay_pass(unsigned cpu)
+{
+	if (Bit32u ticks = ptm_take_delay(cpu))
+		BX_TICKN(ticks);
+}
+
 // Services
 
 void ptm_host_state(unsigned number, ptm_cpu_state *state)
@@ -146,6 +153,7 @@ bool BX_CPU_C::wrmsr(Bit32u index, Bit64u value)
 {
 	ptm_msr_result result = ptm_wrmsr(BX_CPU_ID, index, value);
 
+	let_delay_pass(BX_CPU_ID);
 	return result == PTM_MSR_PASS ? stock_wrmsr(index, value) : result == PTM_MSR_DONE;
 }
 
@@ -175,6 +183,7 @@ void rig_paging_changed(unsigned cpu, unsigned what)
 {
 	if (what == BX_INSTR_MOV_CR3 || what == BX_INSTR_TASK_SWITCH)
 		ptm_cr3(cpu, BX_CPU(cpu)->cr3);
+	let_delay_pass(cpu);
 }
 
 void rig_halt(unsigned cpu)
@@ -224,6 +233,7 @@ void rig_vm_exited(unsigned cpu, Bit32u reason)
 {
 	if (!entry_failed(reason))
 		ptm_vm_exit_end(cpu);
+	let_delay_pass(cpu);
 }
 
 // Control flow
@@ -288,4 +298,5 @@ void rig_retired(unsigned number, const bxInstruction_c *instruction)
 	if (!instruction->ilen() || (instruction->repUsedL() && this_ip(cpu) == next_ip(cpu)))
 		return;
 	ptm_retired(number, this_ip(cpu), next_ip(cpu));
+	let_delay_pass(number);
 }

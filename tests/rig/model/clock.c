@@ -114,7 +114,7 @@ static void send_tma(struct ptm_cpu *cpu)
 /* TSC, TMA and CBR, as far as they are enabled. */
 void ptm_send_time(struct ptm_cpu *cpu)
 {
-	uint64_t now = cpu->clock.now;
+	uint64_t now = cpu->clock.now + cpu->defects[PTM_SKEW_TSC];
 
 	cpu->clock.tsc_lost = cpu->overflowing;
 	if (cpu->rtit.ctl & CTL_TSC_EN) {
@@ -180,7 +180,9 @@ static void run_until(struct ptm_cpu *cpu, uint64_t end)
 		if (next > end)
 			break;
 		/* A wrap during an overflow is dropped like any packet, and its cycles with it. */
-		if (next == wrap)
+		if (next == wrap && cpu->defects[PTM_DROP_WRAPS])
+			clock->cycles -= FULL_COUNTER;
+		else if (next == wrap)
 			send_count(cpu, FULL_COUNTER);
 		if (next == mtc)
 			send_mtc(cpu);

@@ -25,6 +25,14 @@ void ptm_inject_pending(struct ptm_cpu *cpu)
 		ptm_clear_trace_en(cpu, "fault");
 }
 
+uint32_t ptm_take_delay(unsigned int id)
+{
+	uint32_t ticks = ptm.cpu[id].delay;
+
+	ptm.cpu[id].delay = 0;
+	return ticks;
+}
+
 static bool carry_out(struct ptm_cpu *caller, const struct ptm_regs *in, struct ptm_regs *out)
 {
 	struct ptm_cpu *target = in->ebx < ptm.cpus ? &ptm.cpu[in->ebx] : NULL;
@@ -55,6 +63,12 @@ static bool carry_out(struct ptm_cpu *caller, const struct ptm_regs *in, struct 
 			target->overflow_ticks = in->edx;
 		target->pending_faults |= BIT(in->ecx);
 		ptm_inject_pending(target);
+		return true;
+	case PTM_DEFECT ... PTM_DEFECT + PTM_DEFECTS - 1:
+		if (!target)
+			return false;
+		target->defects[in->ecx - PTM_DEFECT] = in->edx;
+		ptm_update_wants(target);
 		return true;
 	default:
 		return false;

@@ -26,6 +26,27 @@ enum ptm_request {
 	PTM_FAULT_ERROR,    /* STATUS.Error halts the output */
 	PTM_FAULT_LOST,	    /* TraceEn is cleared behind software's back */
 	PTM_FAULT_REFUSE,   /* the next write that would set TraceEn raises #GP */
+
+	PTM_DEFECT, /* plus an enum ptm_defect. EBX: a CPU. EDX: the amount, or 0 to mend it */
+};
+
+/* Unlike a fault, a defect lasts. Where no N is named, any amount but 0 turns it on. */
+enum ptm_defect {
+	PTM_MUTE,	    /* no packet is sent */
+	PTM_LATE_ERROR,	    /* every Nth tick ends with STATUS.Error, though nothing was lost */
+	PTM_CORRUPT_REGION, /* the first byte is wrong after output moves on to another region */
+	PTM_CORRUPT_END,    /* the same, but only where an END entry leads there */
+	PTM_IGNORE_STOP,    /* output goes on past a STOP entry */
+	PTM_SKEW_TSC,	    /* TSC packets are N ticks ahead */
+	PTM_DROP_WRAPS,	    /* the cycle counter wraps without a CYC */
+	PTM_DROP_PIP,	    /* a MOV to CR3 sends no PIP */
+	PTM_WRONG_PIP,	    /* PIPs have an address bit flipped */
+	PTM_WRONG_NR,	    /* PIPs never have the NR bit */
+	PTM_LEAK_PCID,	    /* PIPs have bit 11 of the PCID, as on a real Skylake */
+	PTM_SLOW_CODE,	    /* each traced instruction takes N more ticks */
+	PTM_SLOW_PIP,	    /* each PIP takes N ticks */
+	PTM_SLOW_STOP,	    /* clearing TraceEn takes N ticks */
+	PTM_DEFECTS
 };
 
 struct ptm_reply {

@@ -32,6 +32,8 @@ void ptm_update_wants(struct ptm_cpu *cpu)
 		/* For the address of a VM entry, which is gone when its hook runs. */
 		if (cpu->rtit.ctl & CTL_EVENT_EN)
 			wants |= PTM_WANT_RETIRED;
+		if (cpu->defects[PTM_SLOW_CODE])
+			wants |= PTM_WANT_RETIRED;
 	}
 	if (ptm_counting(cpu))
 		wants = PTM_WANT_BRANCHES | PTM_WANT_RETIRED;
@@ -208,7 +210,8 @@ void ptm_cr3(unsigned int id, uint64_t cr3)
 		return;
 	cpu->seen = state;
 	if (cpu->flow.context_en == context_enabled(cpu)) {
-		ptm_send_pip(cpu);
+		if (!cpu->defects[PTM_DROP_PIP])
+			ptm_send_pip(cpu);
 		settle(cpu);
 	} else {
 		cpu->flow.context_en = !cpu->flow.context_en;
@@ -367,5 +370,7 @@ void ptm_retired(unsigned int id, uint64_t ip, uint64_t next)
 	struct ptm_cpu *cpu = &ptm.cpu[id];
 
 	cpu->seen.ip = next;
+	if (ptm_trigger_en(cpu))
+		cpu->delay += cpu->defects[PTM_SLOW_CODE];
 	ptm_count_instruction(cpu, ip);
 }

@@ -123,6 +123,12 @@ void ptm_far_branch(unsigned int cpu, enum ptm_far kind, uint64_t from);
 /* PTWRITE of 4 or 8 bytes at `ip`. False if this CPU lacks the instruction: raise #UD. */
 bool ptm_ptwrite(unsigned int cpu, uint64_t ip, uint64_t value, unsigned int size);
 
+/*
+ * Returns the ticks that a slow CPU has lost since the last call, for the simulator to let pass.
+ * Call it after ptm_wrmsr(), ptm_cr3(), ptm_vm_exit_end() and ptm_retired().
+ */
+uint32_t ptm_take_delay(unsigned int cpu);
+
 /* Hooks: hot paths. Call each only while its bit is set in ptm_wants[cpu]. */
 
 #define PTM_WANT_BRANCHES 1

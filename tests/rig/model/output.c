@@ -208,6 +208,9 @@ static void hold(struct ptm_cpu *cpu, uint64_t address, const uint8_t *bytes, si
 	}
 	out->pieces[out->held_pieces - 1].size += size;
 	memcpy(out->held + out->held_bytes, bytes, size);
+	if (out->corrupts_next_byte)
+		out->held[out->held_bytes] ^= 0x10;
+	out->corrupts_next_byte = false;
 	out->held_bytes += size;
 }
 
@@ -217,12 +220,15 @@ static void leave_full_region(struct ptm_cpu *cpu)
 
 	if (!(cpu->rtit.ctl & CTL_TOPA)) {
 		out->at.ptrs &= ~PTRS_OFFSET;
-	} else if (out->entry & TOPA_STOP) {
+	} else if (out->entry & TOPA_STOP && !cpu->defects[PTM_IGNORE_STOP]) {
 		/* The position stays at the region's end, where it is illegal to start again. */
 		ptm_output_halt(cpu, STATUS_STOPPED);
 	} else {
 		step_to_next_entry(&out->at);
 		load_region(cpu);
+		/* Only an END leads to entry 0. */
+		out->corrupts_next_byte = cpu->defects[PTM_CORRUPT_REGION] ||
+					  (cpu->defects[PTM_CORRUPT_END] && !entry_index(&out->at));
 	}
 }
 

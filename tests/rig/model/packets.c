@@ -19,7 +19,7 @@ void ptm_send(struct ptm_cpu *cpu, uint64_t opcode, size_t opcode_size, uint64_t
 {
 	uint8_t packet[sizeof(opcode) + sizeof(payload)];
 
-	if (cpu->overflowing)
+	if (cpu->overflowing || cpu->defects[PTM_MUTE])
 		return;
 	memcpy(packet, &opcode, sizeof(opcode));
 	memcpy(packet + opcode_size, &payload, sizeof(payload));
@@ -113,11 +113,17 @@ void ptm_send_mode(struct ptm_cpu *cpu)
 void ptm_send_pip(struct ptm_cpu *cpu)
 {
 	uint64_t cr3 = ptm_cr3_address(cpu->seen.cr3, cpu->seen.pae);
+	bool non_root = cpu->seen.guest && !cpu->defects[PTM_WRONG_NR];
 
 	if (!cpu->flow.context_en || !(cpu->rtit.ctl & CTL_OS))
 		return;
+	if (cpu->defects[PTM_WRONG_PIP])
+		cr3 ^= BIT(35);
+	if (cpu->defects[PTM_LEAK_PCID])
+		cr3 |= cpu->seen.cr3 & BIT(11);
+	cpu->delay += cpu->defects[PTM_SLOW_PIP];
 	ptm_send_padded_cyc(cpu);
-	ptm_send_extended(cpu, 0x43, cr3 >> 5 << 1 | cpu->seen.guest, 6);
+	ptm_send_extended(cpu, 0x43, cr3 >> 5 << 1 | non_root, 6);
 }
 
 void ptm_send_vmcs(struct ptm_cpu *cpu)

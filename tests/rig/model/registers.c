@@ -220,6 +220,15 @@ void ptm_clear_trace_en(struct ptm_cpu *cpu, const char *cause)
 	ptm_log(cpu, "off", " cause=%s", cause);
 }
 
+static void suffer_defects_at_stop(struct ptm_cpu *cpu)
+{
+	uint32_t period = cpu->defects[PTM_LATE_ERROR];
+
+	if (period && ++cpu->stops % period == 0)
+		ptm_output_halt(cpu, STATUS_ERROR);
+	cpu->delay += cpu->defects[PTM_SLOW_STOP];
+}
+
 static enum ptm_msr_result write_ctl(struct ptm_cpu *cpu, uint64_t ctl)
 {
 	bool starts = ctl & ~cpu->rtit.ctl & CTL_TRACE_EN;
@@ -232,6 +241,7 @@ static enum ptm_msr_result write_ctl(struct ptm_cpu *cpu, uint64_t ctl)
 	}
 	if (stops) {
 		ptm_flow_stop(cpu);
+		suffer_defects_at_stop(cpu);
 		ptm_clear_trace_en(cpu, "wrmsr");
 	}
 	cpu->rtit.ctl = ctl;

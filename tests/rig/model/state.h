@@ -3,6 +3,7 @@
 #ifndef PTM_STATE_H
 #define PTM_STATE_H
 
+#include "control.h"
 #include "model.h"
 #include "rtit.h"
 
@@ -44,6 +45,7 @@ struct ptm_output {
 	uint64_t table_digest;	   /* of the entries ahead of `start` */
 	uint64_t entry;		   /* the current ToPA entry */
 	uint64_t region, region_size;
+	bool corrupts_next_byte;
 
 	/* Bytes that have their place in memory but have not reached it. */
 	uint32_t held_bytes, held_pieces;
@@ -99,6 +101,9 @@ struct ptm_cpu {
 	uint32_t pending_faults; /* a bit for each enum ptm_request */
 	uint32_t overflow_ticks;
 	uint32_t rtit_accesses;
+	uint32_t defects[PTM_DEFECTS]; /* the amount of each */
+	uint32_t stops;		       /* counted for PTM_LATE_ERROR */
+	uint32_t delay;		       /* for ptm_take_delay() */
 
 	/* Who runs, for the truth log. No packet is made from it, nor it from a packet. */
 	struct ptm_owner {
