@@ -2,19 +2,37 @@
 #include "cli/check/selftest_workload.h"
 
 #include <errno.h>
-#include <sched.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "cli/check/selftest_crew.h"
+#include "cli/check/selftest_guest.h"
+#include "util/host.h"
 #include "util/util.h"
 
-#define WORK_UNIT_NS   (20 * NSEC_PER_MSEC)
-#define LOOPS_PER_TURN 20000
+#define COMPUTE_LOOPS 100
+#define WORK_UNIT_NS  (20 * NSEC_PER_MSEC)
+#define TURN_NS	      (200 * NSEC_PER_USEC)
+/* On a busy CPU each yield may cost a whole time slice, so the workers settle for less work. */
+#define MAX_WORK_NS NSEC_PER_SEC
+#define NAPS	    8
+#define NAP_US	    3000 /* long enough for the deepest sleep states */
+
+/*
+ * Each multiplication waits for the last, so the speed hardly depends on the core's other thread.
+ * There are few branches, because Broadwell cannot help tracing them.
+ */
+void workload_compute(void)
+{
+	unsigned int value = 3;
+
+	for (int i = 0; i < COMPUTE_LOOPS; i++)
+		__asm__ volatile(".rept 64; imul %0, %0; .endr" : "+r"(value) : : "cc");
+}
 
 static uint64_t own_cpu_time(void)
 {
@@ -24,42 +42,54 @@ static uint64_t own_cpu_time(void)
 	return used.tv_sec * NSEC_PER_SEC + used.tv_nsec;
 }
 
-/* Yielding makes for many switches between the two that share a CPU. */
-static void work(uint64_t ns)
+static void take_turn(void)
 {
-	while (own_cpu_time() < ns) {
-		for (volatile int i = 0; i < LOOPS_PER_TURN; i++)
-			;
+	uint64_t end = host_now() + TURN_NS;
+
+	while (host_now() < end)
+		workload_compute();
+}
+
+/* Yielding makes for many switches between the two that share a CPU. */
+static void be_worker(int number)
+{
+	uint64_t wanted = number ? WORK_UNIT_NS : 3 * WORK_UNIT_NS;
+	uint64_t deadline = host_now() + MAX_WORK_NS;
+
+	while (own_cpu_time() < wanted && host_now() < deadline) {
+		take_turn();
 		sched_yield();
 	}
 }
 
-static int pin(int cpu)
+/* Sleep stops the cycle counter. Two take turns at waking, so that a wake loads CR3. */
+static void be_sleeper(int number)
 {
-	cpu_set_t set[PTWHO_MAX_CPUS / CPU_SETSIZE] = {};
-
-	CPU_SET_S(cpu, sizeof(set), set);
-	return sched_setaffinity(0, sizeof(set), set) ? -errno : 0;
+	usleep(number * NAP_US / 2);
+	for (int i = 0; i < NAPS; i++) {
+		take_turn();
+		usleep(NAP_US);
+	}
 }
 
-/* Returns as fork() does, but with a negative errno. The child is born on its CPU. */
-static pid_t start(struct selftest_process *process, const char *kind, int number, int cpu)
+/* The child is born on the caller's CPU. Without @work it ends at once. */
+static int start(struct workload_process *process, const char *kind, int number,
+		 void (*work)(int number))
 {
-	int err = pin(cpu);
 	pid_t pid;
 
-	if (err)
-		return err;
 	snprintf(process->name, sizeof(process->name), "test-%s%d", kind, number);
-	process->cpu = cpu;
-	pid = fork();
+	pid = crew_fork();
 	if (pid < 0)
-		return -errno;
-	if (pid)
-		process->pid = pid;
-	else
+		return pid;
+	if (!pid) {
 		prctl(PR_SET_NAME, process->name);
-	return pid;
+		if (work)
+			work(number);
+		_exit(EXIT_SUCCESS);
+	}
+	process->pid = pid;
+	return 0;
 }
 
 static uint64_t to_ns(struct timeval time)
@@ -67,7 +97,7 @@ static uint64_t to_ns(struct timeval time)
 	return time.tv_sec * NSEC_PER_SEC + time.tv_usec * NSEC_PER_USEC;
 }
 
-static int finish(struct selftest_process *process)
+static int finish(struct workload_process *process)
 {
 	struct rusage usage;
 	int status;
@@ -78,78 +108,69 @@ static int finish(struct selftest_process *process)
 	return status ? -EINTR : 0;
 }
 
-static int run_workers(struct selftest_truth *truth, const int cpus[2])
+static int run_together(struct workload_process *processes, int count, const char *kind,
+			void (*work)(int number))
 {
 	int err = 0;
 
-	for (int i = 0; i < SELFTEST_WORKERS; i++) {
-		pid_t pid = start(&truth->workers[i], "worker", i, cpus[i / 2]);
-
-		if (pid < 0)
-			return pid;
-		if (!pid) {
-			work(i % 2 ? WORK_UNIT_NS : 3 * WORK_UNIT_NS);
-			_exit(EXIT_SUCCESS);
-		}
-	}
-	for (int i = 0; i < SELFTEST_WORKERS && !err; i++)
-		err = finish(&truth->workers[i]);
+	for (int i = 0; i < count && !err; i++)
+		err = start(&processes[i], kind, i, work);
+	for (int i = 0; i < count && !err; i++)
+		err = finish(&processes[i]);
 	return err;
 }
 
 /* One after another, so that they take over each other's page-table pages. */
-static int run_briefs(struct selftest_truth *truth, int cpu)
+static int run_briefs(struct workload_process *processes)
 {
 	int err = 0;
 
-	for (int i = 0; i < SELFTEST_BRIEFS && !err; i++) {
-		pid_t pid = start(&truth->briefs[i], "brief", i, cpu);
-
-		if (!pid)
-			_exit(EXIT_SUCCESS);
-		err = pid < 0 ? pid : finish(&truth->briefs[i]);
+	for (int i = 0; i < WORKLOAD_BRIEFS && !err; i++) {
+		err = start(&processes[i], "brief", i, NULL);
+		if (!err)
+			err = finish(&processes[i]);
 	}
 	return err;
 }
 
-static int run_vmm(struct selftest_truth *truth, int cpu)
+int workload_run_processes(void *argument, unsigned int member)
 {
-	pid_t pid = start(&truth->vmm, "vmm", 0, cpu);
+	struct workload *workload = argument;
+	unsigned int cpu = workload->host->cpus[member];
+	struct workload_cpu *here = &workload->cpus[cpu];
+	int err = crew_pin(0, cpu);
 
-	if (!pid) {
-		truth->guest_error = selftest_run_guest();
-		_exit(EXIT_SUCCESS);
-	}
-	return pid < 0 ? pid : finish(&truth->vmm);
+	if (err)
+		return err;
+	here->busy_from = host_now();
+	err = run_together(here->processes, WORKLOAD_WORKERS, "worker", be_worker);
+	here->busy_until = host_now();
+	if (err)
+		return err;
+	err = run_together(here->processes + WORKLOAD_WORKERS, WORKLOAD_SLEEPERS, "sleeper",
+			   be_sleeper);
+	if (err)
+		return err;
+	return run_briefs(here->processes + WORKLOAD_TIMED);
 }
 
-/* On a hybrid CPU the first and the last are cores of different kinds. */
-static int find_first_and_last_cpu(int cpus[2])
+int workload_run_guest(void *argument, unsigned int member)
 {
-	cpu_set_t set[PTWHO_MAX_CPUS / CPU_SETSIZE];
+	struct workload *workload = argument;
+	const struct selftest_host *host = workload->host;
+	struct test_guest guest = {};
 
-	if (sched_getaffinity(0, sizeof(set), set))
-		return -errno;
-	for (int cpu = 0; cpu < PTWHO_MAX_CPUS; cpu++) {
-		if (!CPU_ISSET_S(cpu, sizeof(set), set))
-			continue;
-		if (cpus[0] < 0)
-			cpus[0] = cpu;
-		cpus[1] = cpu;
+	if (!host->with_guest)
+		return 0;
+	workload->vmm = getpid();
+	workload->guest_error = test_guest_create(&guest);
+	workload->guest_has_pcids = guest.has_pcids;
+	for (unsigned int i = 0; i < host->cpu_count && !workload->guest_error; i++) {
+		int err = crew_pin(0, host->cpus[i]);
+
+		if (err)
+			return err;
+		workload->guest_error = test_guest_alternate(&guest);
 	}
 	return 0;
-}
-
-int selftest_run_workload(struct selftest_truth *truth)
-{
-	int cpus[2] = { -1, -1 };
-	int err = find_first_and_last_cpu(cpus);
-
-	if (!err)
-		err = run_workers(truth, cpus);
-	if (!err)
-		err = run_briefs(truth, cpus[0]);
-	if (!err && truth->with_guest)
-		err = run_vmm(truth, cpus[1]);
-	return err;
 }

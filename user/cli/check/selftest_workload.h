@@ -3,41 +3,45 @@
 #ifndef CLI_CHECK_SELFTEST_WORKLOAD_H
 #define CLI_CHECK_SELFTEST_WORKLOAD_H
 
-#include <stdbool.h>
+#include <stdatomic.h>
 #include <stdint.h>
 #include <sys/types.h>
 
-#include <ptwho/record.h>
+#include "cli/check/selftest.h"
 
-#define SELFTEST_WORKERS 4
-#define SELFTEST_BRIEFS	 20
+/* Each CPU runs these in turn. The workers and the sleepers live long enough to be timed. */
+#define WORKLOAD_WORKERS   2
+#define WORKLOAD_SLEEPERS  2
+#define WORKLOAD_BRIEFS	   8
+#define WORKLOAD_TIMED	   (WORKLOAD_WORKERS + WORKLOAD_SLEEPERS)
+#define WORKLOAD_PROCESSES (WORKLOAD_TIMED + WORKLOAD_BRIEFS)
 
-/* The guest alternates between two address spaces, and works three times as long in the first. */
-#define GUEST_FIRST_CR3	  0x2000
-#define GUEST_SECOND_CR3  0x3000
-#define GUEST_ROUNDS	  50
-#define GUEST_FIRST_SHARE 0.75
-
-struct selftest_process {
-	pid_t pid;
+/* What is atomic is read while the workload runs. It is 0 until it is known. */
+struct workload_process {
+	_Atomic pid_t pid;
 	char name[PTWHO_COMM_BYTES];
-	int cpu;
 	uint64_t cpu_ns; /* by the scheduler's account */
 };
 
-/* The workload fills this in, in memory that it shares with the tracing process. */
-struct selftest_truth {
-	bool with_guest; /* the one thing that the tracing process sets */
-	struct selftest_process workers[SELFTEST_WORKERS]; /* in pairs that share a CPU */
-	struct selftest_process briefs[SELFTEST_BRIEFS];   /* they end at once */
-	struct selftest_process vmm;
-	int guest_error; /* a negative errno if the guest did not run to its end */
+struct workload_cpu {
+	struct workload_process processes[WORKLOAD_PROCESSES];
+	_Atomic uint64_t busy_from, busy_until; /* when the workers ran */
 };
 
-/* Runs it all, in children of the caller. Returns 0 or a negative errno. */
-int selftest_run_workload(struct selftest_truth *truth);
+/* The workload fills in all but .host, in memory that it shares with the tracing process. */
+struct workload {
+	const struct selftest_host *host;
+	_Atomic pid_t vmm;
+	int guest_error; /* a negative errno if the guest did not run to its end */
+	bool guest_has_pcids;
+	struct workload_cpu cpus[]; /* by number */
+};
 
-/* Runs the guest in this thread. Returns 0 or a negative errno. */
-int selftest_run_guest(void);
+/* Jobs for a crew, with a struct workload as their argument. */
+int workload_run_processes(void *workload, unsigned int member); /* a member for each CPU */
+int workload_run_guest(void *workload, unsigned int member);	 /* one, which visits them all */
+
+/* Some microseconds of arithmetic, with no system call. */
+void workload_compute(void);
 
 #endif /* CLI_CHECK_SELFTEST_WORKLOAD_H */
