@@ -65,5 +65,7 @@ void check_selftest(struct checklist *list)
 	}
 
 	signal(SIGCHLD, SIG_DFL); /* if inherited as ignored, there would be no one to wait for */
-	selftest_attribution(list, &host);
+	if (!selftest_attribution(list, &host))
+		return;
+	selftest_ring(list, &host);
 }
