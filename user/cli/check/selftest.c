@@ -68,4 +68,5 @@ void check_selftest(struct checklist *list)
 	if (!selftest_attribution(list, &host))
 		return;
 	selftest_ring(list, &host);
+	selftest_overhead(list, &host);
 }

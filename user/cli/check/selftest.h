@@ -18,5 +18,6 @@ struct selftest_host {
 /* trace, coverage, names, time, guest, guest-time and skew. False if it did not run to its end. */
 bool selftest_attribution(struct checklist *list, const struct selftest_host *host);
 void selftest_ring(struct checklist *list, const struct selftest_host *host);
+void selftest_overhead(struct checklist *list, const struct selftest_host *host);
 
 #endif /* CLI_CHECK_SELFTEST_H */
