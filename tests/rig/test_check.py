@@ -203,6 +203,7 @@ def test_selftest_fails_on_faulty_hardware(tmp_path):
     found = findings(steps.expect("selftest", 1))
     assert found["coverage"]["status"] == "failed"
     assert re.match("CPU 1: .*hw_error", found["coverage"]["detail"])
+    assert found["skew"]["status"] == "ok"  # a PIP that was lost is not a wrong date
 
 
 @pytest.mark.slow

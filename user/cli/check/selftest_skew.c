@@ -32,6 +32,8 @@ struct skew_cpu {
 	uint64_t awake_since;	/* 0 while it idles */
 	bool could_learn;
 
+	/* Switches with no PIP since the last span. The next one tells whether trace was lost. */
+	unsigned int unanswered;
 	unsigned int pairs, early, late, missing;
 	int64_t worst; /* from switch to PIP */
 };
@@ -56,13 +58,17 @@ static int see_span(struct listener *listener, const struct span *span)
 	struct skew_cpu *cpu = &container_of(listener, struct skew_test, listener)->cpus[span->cpu];
 	uint64_t root = span->who->where == WHERE_HOST ? span->who->cr3 : 0;
 	bool begins_at_pip = root && cpu->traced_root && root != cpu->traced_root;
+	bool lost = span->who->where == WHERE_UNKNOWN;
 
+	/* A PIP may be lost with the trace, which is for the coverage line to judge. */
+	if (!lost)
+		cpu->missing += cpu->unanswered;
+	cpu->unanswered = 0;
 	cpu->traced_root = root;
 	for (int i = 0; i < WORKLOAD_TIMED; i++) {
 		struct arrival *arrival = &cpu->arrivals[i];
 
-		/* A PIP may be lost with the trace, which is for the coverage line to judge. */
-		if (span->who->where == WHERE_UNKNOWN)
+		if (lost)
 			arrival->switch_time = 0;
 		if (!begins_at_pip || arrival->root != root)
 			continue;
@@ -76,7 +82,7 @@ static int see_span(struct listener *listener, const struct span *span)
 
 static void see_arrival(struct skew_cpu *cpu, struct arrival *arrival, uint64_t root, uint64_t time)
 {
-	cpu->missing += arrival->switch_time != 0;
+	cpu->unanswered += arrival->switch_time != 0;
 	arrival->root = root;
 	arrival->switch_time = time;
 	if (arrival->pip_time + MAX_LEAD_NS > time)
