@@ -20,7 +20,10 @@ struct piece {
 	size_t done;	 /* the reader advances this */
 };
 
-/* Returns true if it read all that it could, and false if it stopped for a reason of its own. */
+/*
+ * Returns true if it read every whole packet in @piece, and false if it stopped early, as on an
+ * error or with its output full.
+ */
 typedef bool piece_reader(void *reader, struct piece *piece);
 
 struct carry_buffer {
@@ -29,13 +32,17 @@ struct carry_buffer {
 };
 
 /*
- * Shows @read the held bytes and then @bytes, which lie at @offset in the stream. Holds what it
- * left for want of more. Returns the bytes taken, which is all of them unless the reader stopped.
+ * Calls @read on the bytes carried over from the last call and then on @bytes, which lie at @offset
+ * in the stream. An incomplete packet at the end is carried over to the next call. Returns the
+ * bytes consumed, which is all of them unless the reader stopped early.
  */
 size_t carry_buffer_feed(struct carry_buffer *carry_buffer, const uint8_t *bytes, size_t size,
 			 uint64_t offset, piece_reader *read, void *reader);
 
-/* Shows @read the held bytes as the last before @offset. Returns how many it left, now dropped. */
+/*
+ * Calls @read on the carried bytes, as the end of a stream that stops at @offset. Returns how many
+ * it left unread; those are dropped.
+ */
 size_t carry_buffer_finish(struct carry_buffer *carry_buffer, uint64_t offset, piece_reader *read,
 			   void *reader);
 

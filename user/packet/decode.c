@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* From bytes to callbacks. */
+/* The packet decoder's main loop: frames each packet, reads its payload and calls the handler. */
 #include "packet/decoder.h"
 
 #include <errno.h>
@@ -26,7 +26,7 @@ void decode_lose_sync(struct decode *decode)
 	decode->context.exec_mode = PTWHO_EXEC_UNKNOWN;
 }
 
-/* The highest set bit of @payload ends the results. */
+/* The highest set bit of a TNT payload is the stop bit. The branch results lie below it. */
 #define TNT_COUNT(payload) (63 - __builtin_clzll((payload) | 1))
 #define TNT(payload)                                                          \
 	{                                                                     \
@@ -36,7 +36,7 @@ void decode_lose_sync(struct decode *decode)
 #define TNT_16(from) TNT_4(from), TNT_4((from) + 4), TNT_4((from) + 8), TNT_4((from) + 12)
 #define TNT_64(from) TNT_16(from), TNT_16((from) + 16), TNT_16((from) + 32), TNT_16((from) + 48)
 
-/* By the opcode's bits 7:1. A look-up costs less than the bit scan. */
+/* Short TNT packets, indexed by bits 7:1 of their byte. A look-up costs less than a bit scan. */
 static const struct ptwho_packet_tnt short_tnts[128] = { TNT_64(0), TNT_64(64) };
 
 /* @after is the eight bytes after the opcode, of which any number may belong to the packet. */
@@ -126,8 +126,10 @@ static void read_payload(struct decode *decode, struct ptwho_packet *packet)
 		packet->cbr = bytes[2];
 		break;
 	case PTWHO_PACKET_PSB:
-		/* OVF leaves the last IP alone: so the manual says and perf does, though not
-		 * libipt. */
+		/*
+		 * Only a PSB resets the last IP. An OVF does not, according to the SDM and to perf,
+		 * though libipt resets it there too.
+		 */
 		decode->last_ip = 0;
 		break;
 	case PTWHO_PACKET_MNT:
@@ -206,7 +208,10 @@ static ALWAYS_INLINE bool call(struct ptwho_decoder *decoder, struct ptwho_packe
 	return likely(!result) || decode_fail(&decoder->decode, -ECANCELED, result);
 }
 
-/* Takes a whole packet of any kind, or junk, at the context's offset. */
+/*
+ * Calls the handler for one whole packet of any kind, or skips the junk that an erratum left. The
+ * caller has set context.offset.
+ */
 static bool deliver(struct ptwho_decoder *decoder, struct frame frame, const uint8_t *bytes)
 {
 	struct ptwho_packet packet = { .bytes = bytes, .size = frame.size, .kind = frame.kind };
@@ -235,9 +240,12 @@ static ALWAYS_INLINE bool may_be_cut(const uint8_t *packet, size_t size)
 }
 
 /*
- * Takes the packet at *@at, which is outside a block and LANES_MARGIN or more from the piece's end,
- * and moves past it. Returns false at damage, at a block, and if the decode has failed. Each common
- * kind has a call of its own, so that the only branch that is hard to foresee is that on the kind.
+ * Delivers the packet at *@at and advances past it. The packet must be outside a BBP..BEP block and
+ * at least LANES_MARGIN bytes from the piece's end. Returns false at damage, when a block opens,
+ * and if the decode has failed.
+ *
+ * Each common kind has its own call site, so the only branch that is hard to predict is the one on
+ * the kind.
  */
 static ALWAYS_INLINE bool deliver_next(struct ptwho_decoder *decoder, const uint8_t **at,
 				       struct ptwho_packet *packet)
@@ -263,8 +271,9 @@ static ALWAYS_INLINE bool deliver_next(struct ptwho_decoder *decoder, const uint
 		}
 	} else if (opcode & 2) {
 		/*
-		 * Among branches a CYC has one byte or two, and its size is then known soonest.
-		 * Between PIPs that guess would often be wrong.
+		 * In a branch trace nearly every CYC has one or two bytes, and assuming so gives
+		 * its size soonest. After a PIP that assumption would often fail, so it is not
+		 * tried.
 		 */
 		uint32_t more = head >> 2 & 1;
 
@@ -297,7 +306,10 @@ static ALWAYS_INLINE bool deliver_next(struct ptwho_decoder *decoder, const uint
 	return deliver(decoder, frame, bytes) && !decode->framing.item_bytes;
 }
 
-/* Goes from packet to packet for about @reach bytes, or up to a block, damage or the margin. */
+/*
+ * Delivers packets one by one for about @reach bytes. Stops early at a BBP..BEP block, at damage,
+ * or LANES_MARGIN bytes before the piece's end.
+ */
 static void decode_each(struct ptwho_decoder *decoder, struct piece *piece, size_t reach)
 {
 	const uint8_t *at = piece->bytes + piece->done;
@@ -311,10 +323,13 @@ static void decode_each(struct ptwho_decoder *decoder, struct piece *piece, size
 	piece->done = at - piece->bytes;
 }
 
-/* Returns the bytes taken. */
+/*
+ * Delivers the batch's stops (see lanes.h), up to the first whose size was guessed wrongly. Returns
+ * the bytes consumed.
+ */
 static size_t take_batch(struct ptwho_decoder *decoder, const struct batch *batch, uint64_t offset)
 {
-	size_t sound = batch->end, taken = batch->end, overlap;
+	size_t valid = batch->end, taken = batch->end, overlap;
 	struct ptwho_packet packet = { 0 };
 
 	for (size_t i = 0; i < batch->stop_count; i++) {
@@ -324,20 +339,23 @@ static size_t take_batch(struct ptwho_decoder *decoder, const struct batch *batc
 		decoder->decode.context.offset = offset + stop;
 		if (!deliver_next(decoder, &at, &packet) ||
 		    at != batch->bytes + stop + batch->sizes[stop]) {
-			sound = stop;
+			valid = stop;
 			taken = at - batch->bytes;
 			break;
 		}
 	}
-	/* Goes back to the start of a cut packet that the batch has stepped over. */
+	/*
+	 * If we ended inside a PSB, the batch stepped over a packet that this PSB had cut short. Go
+	 * back to that packet's start, so that frame_next() reports it.
+	 */
 	overlap = frame_psb_overlap(batch->bytes + taken, taken, LANES_MARGIN - PSB_BYTES);
-	if (overlap && sound == taken && !decoder->decode.error) {
+	if (overlap && valid == taken && !decoder->decode.error) {
 		for (taken -= overlap; taken && batch->passed[taken] == OPCODE_EXTENDED;)
 			taken--;
-		sound = taken;
+		valid = taken;
 	}
 	if (decoder->counter)
-		batch_count(batch, sound, decoder->counter->packets);
+		batch_count(batch, valid, decoder->counter->packets);
 	return taken;
 }
 
@@ -347,7 +365,10 @@ static bool may_go_fast(const struct decode *decode, const struct piece *piece)
 	       !decode->error;
 }
 
-/* Goes from stop to stop, up to a block, damage or the margin. */
+/*
+ * Decodes in AVX2 batches, which skip the packets that have no callback. Stops at a BBP..BEP block,
+ * at damage, or near the piece's end.
+ */
 static void decode_batches(struct ptwho_decoder *decoder, struct piece *piece)
 {
 	struct decode *decode = &decoder->decode;
@@ -356,7 +377,7 @@ static void decode_batches(struct ptwho_decoder *decoder, struct piece *piece)
 	struct batch batch;
 
 	while (used && may_go_fast(decode, piece)) {
-		/* Where little can be stepped over, as in context mode, a batch is only a cost. */
+		/* Batches only add cost where few packets can be skipped, as in context mode. */
 		if (dense_batches == 2) {
 			decode_each(decoder, piece, 4 * BATCH_MAX_BYTES);
 			return;

@@ -21,7 +21,10 @@ static bool options_valid(const struct ptwho_decode_options *options)
 	       mode == PTWHO_EXEC_64;
 }
 
-/* An IP is rebuilt from the one before, so a listener to one kind of them needs all four read. */
+/*
+ * Returns the STOP_AT_ bits for the packets that a batch must not skip. IPs are compressed against
+ * the last IP, so a callback for any of TIP, TIP.PGE, TIP.PGD and FUP needs all four decoded.
+ */
 static unsigned int plain_kinds_wanted(const struct ptwho_packet_handler *handler)
 {
 	bool ip = handler->tip || handler->tip_pge || handler->tip_pgd || handler->fup;
@@ -50,7 +53,7 @@ static int decoder_init(struct ptwho_decoder *decoder, const struct ptwho_packet
 	decoder->batches = lanes_available() && !(decoder->options.flags & PTWHO_DECODE_NO_VECTOR);
 	if (!decoder->counter) {
 		decoder->stop_at = plain_kinds_wanted(&decoder->handler);
-		/* TNT8 is most of a branch trace: a listener to it leaves little to step over. */
+		/* TNT8 is most of a branch trace: with a callback for it, little is skipped. */
 		decoder->batches &= !decoder->handler.tnt8;
 	}
 	return 0;
@@ -81,7 +84,7 @@ void ptwho_decoder_free(struct ptwho_decoder *decoder)
 	free(decoder);
 }
 
-/* Starts a decode unless one is going on, and returns the error that it has met. */
+/* Starts a decode unless one is in progress. Returns that decode's error so far, or 0. */
 static int ensure_running(struct ptwho_decoder *decoder)
 {
 	const struct ptwho_decode_options *options = &decoder->options;
@@ -123,7 +126,7 @@ int ptwho_decoder_feed(struct ptwho_decoder *decoder, const void *bytes, size_t 
 	return decode->error;
 }
 
-/* Decodes what was held back, and returns the size of a packet that is left unfinished. */
+/* Decodes the carried bytes. Returns the size of an incomplete packet at their end, or 0. */
 static size_t drain(struct ptwho_decoder *decoder)
 {
 	struct decode *decode = &decoder->decode;

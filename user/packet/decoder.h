@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* The decoder's state, between its public calls and its loop over the bytes. */
+/* The decoder's state, shared by its public calls (decoder.c) and its main loop (decode.c). */
 #ifndef PACKET_DECODER_H
 #define PACKET_DECODER_H
 
 #include "packet/carry_buffer.h"
 
-/* What each decode starts afresh. */
+/* The state that is reset at the start of each decode. */
 struct decode {
 	struct ptwho_packet_context context;
 	struct ptwho_decode_status status;
@@ -23,15 +23,18 @@ struct ptwho_decoder {
 	ptwho_packet_fn *callbacks[PTWHO_PACKET_KINDS];
 	struct ptwho_packet_handler handler;
 	struct ptwho_decode_options options;
-	struct ptwho_packet_counter *counter; /* if that is all the handler does */
+	struct ptwho_packet_counter *counter; /* set if the handler is just the stock counter */
 	unsigned int stop_at;		      /* STOP_AT_ bits */
 	bool batches;
 };
 
-/* Ends the decode at the context's offset. Returns false, as a piece_reader that stops does. */
+/*
+ * Ends the decode with @error at context.offset. Always returns false, so that a piece_reader can
+ * return its result to stop.
+ */
 bool decode_fail(struct decode *decode, int error, int handler_error);
 
-/* Forgets what the stream has stated, and looks for a PSB. */
+/* Forgets the execution mode and any open block. Decoding resumes at the next PSB. */
 void decode_lose_sync(struct decode *decode);
 
 piece_reader decode_piece;

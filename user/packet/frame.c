@@ -31,7 +31,7 @@ const struct frame frame_by_opcode[256] = {
 	ROW(0, TNT, TNT, BAD),
 };
 
-/* By the byte after OPCODE_EXTENDED. A size of 0 means that there is no such packet. */
+/* Indexed by the byte after OPCODE_EXTENDED. A size of 0 means that there is no such packet. */
 static const struct frame frame_by_extension[256] = {
 	[0x03] = FRAME(CBR, 4),
 	[0x12] = FRAME(PTW, 6),
@@ -120,7 +120,10 @@ static struct frame frame_long_cyc(uint8_t errata, const uint8_t *bytes, size_t 
 	if (end == CYC_MAX_BYTES - 1 && bytes[end] & 0xf1)
 		return framed(FRAME_BAD_PAYLOAD, 0);
 
-	/* Read as a CYC, the F3 would be a second one in a row, which only a full counter sends. */
+	/*
+	 * SKD007: an OVF (02 F3) may replace a CYC's second byte. Otherwise the F3 would be a
+	 * second CYC in a row, which is sent only when the cycle counter wraps.
+	 */
 	if (errata & ERRATUM_SKD007 && bytes[1] == OPCODE_EXTENDED) {
 		if (size == 2 && !last)
 			return framed(FRAME_SHORT, 0);
@@ -178,7 +181,7 @@ static struct frame frame_whole(struct framing framing, const uint8_t *bytes, si
 	case PTWHO_PACKET_CYC:
 		return frame_long_cyc(framing.errata, bytes, size, last);
 	case PTWHO_PACKET_MODE:
-		/* Two leaves exist, and neither may set both of its low bits. */
+		/* Only MODE.Exec and MODE.TSX exist, and neither may set both of its low bits. */
 		if (bytes[1] >> 5 > 1 || (bytes[1] & 3) == 3)
 			return framed(FRAME_BAD_PAYLOAD, 0);
 		return framed(PTWHO_PACKET_MODE, 2);
@@ -195,7 +198,10 @@ enum answer {
 	NEEDS_MORE_BYTES,
 };
 
-/* A payload that ends in 02 82 lengthens the pattern, so the PSB is the end of the run. */
+/*
+ * Whether a PSB starts exactly at @bytes. If the packet before a PSB ends in 02 82, the pattern is
+ * longer than 16 bytes, and the PSB is its last 16.
+ */
 static enum answer starts_psb(const uint8_t *bytes, size_t size, bool last)
 {
 	size_t after = size > PSB_BYTES ? min_u64(size - PSB_BYTES, 2) : 0;
@@ -267,7 +273,7 @@ bool frame_find_psb(const uint8_t *bytes, size_t size, bool last, size_t *ret_sk
 		return false;
 	}
 
-	/* A payload that ends in 02 82 lengthens the pattern, so the PSB is the end of the run. */
+	/* The packet before a PSB may end in 02 82, so the PSB is the pattern's last 16 bytes. */
 	end = psb - bytes + PSB_BYTES;
 	while (size - end >= 2 && memcmp(bytes + end, psb_pattern, 2) == 0)
 		end += 2;

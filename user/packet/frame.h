@@ -28,8 +28,8 @@
 #define CYC_MAX_BYTES 10
 
 /*
- * The cycle counter sends a CYC of its own each time that it is full (SDM 36.3.6.1). It has 12 bits
- * from Skylake to Comet Lake, so these are most of a trace without branches.
+ * The cycle counter sends a CYC each time that it wraps (SDM 36.3.6.1). It has 12 bits from Skylake
+ * to Comet Lake, so these "wrap" packets are most of a trace without branches.
  */
 #define CYC_WRAP	0xfeff /* both bytes, as a little-endian number */
 #define CYC_WRAP_BYTES	2
@@ -60,7 +60,7 @@ struct framing {
 	uint8_t item_bytes; /* of a BIP's payload in the open block, or 0 outside one */
 };
 
-/* By first byte. A size of 0 means that later bytes decide. */
+/* Indexed by a packet's first byte. A size of 0 means that later bytes decide. */
 extern const struct frame frame_by_opcode[256] __attribute__((visibility("hidden")));
 
 /* The errata that affect framing on the CPU whose CPUID.1:EAX is @signature. */
@@ -73,19 +73,20 @@ static ALWAYS_INLINE bool is_psb_byte(uint8_t byte)
 }
 
 /*
- * Where the output stopped in the middle of a packet, the next PSB follows at once, and would be
- * read as that packet's payload. A packet in which a PSB starts is therefore FRAME_BAD_PAYLOAD.
+ * If the output stopped in the middle of a packet, the next PSB follows at once and would be read
+ * as that packet's payload. So a packet in which a PSB starts is FRAME_BAD_PAYLOAD.
  *
- * The fast paths step over packets without that check, but always stop inside such a PSB. This
- * tells them so: it returns how many of the @behind bytes before @bytes are part of a PSB, or 0.
+ * The fast paths step over packets without checking for that, but they always stop inside such a
+ * PSB, and call this function to find out. It returns how many of the @behind bytes before @bytes
+ * are part of a PSB, or 0.
  */
 size_t frame_psb_overlap(const uint8_t *bytes, size_t behind, size_t size);
 
 struct frame frame_slowly(struct framing *framing, const uint8_t *bytes, size_t size, bool last);
 
 /*
- * Frames the packet at @bytes, and opens or closes a block if it is whole. @size is at least 1;
- * @last says that no bytes follow these.
+ * Returns the kind and size of the packet at @bytes. If the packet is complete, also updates
+ * whether a BBP..BEP block is open. @size is at least 1; @last says that no bytes follow these.
  */
 static ALWAYS_INLINE struct frame frame_next(struct framing *framing, const uint8_t *bytes,
 					     size_t size, bool last)
@@ -99,8 +100,8 @@ static ALWAYS_INLINE struct frame frame_next(struct framing *framing, const uint
 }
 
 /*
- * The size of the CYC whose first four bytes are @head, found with no branch on it. Gives 0 for a
- * longer one, and for what erratum SKD007 would leave.
+ * Returns the size of the CYC whose first four bytes are @head, without branching on the size.
+ * Returns 0 for a longer CYC, and for one that an OVF may have cut short (erratum SKD007).
  */
 static ALWAYS_INLINE size_t short_cyc_size(uint32_t head)
 {
@@ -112,8 +113,8 @@ static ALWAYS_INLINE size_t short_cyc_size(uint32_t head)
 }
 
 /*
- * Looks for a PSB to start from. Returns whether there is one, and in *@ret_skip the bytes before
- * it, or else those in which none can start.
+ * Looks for a PSB to synchronise on, and returns whether there is one. *@ret_skip is the number of
+ * bytes before it or, if there is none, the number that can be dropped because no PSB starts there.
  */
 bool frame_find_psb(const uint8_t *bytes, size_t size, bool last, size_t *ret_skip);
 

@@ -42,8 +42,8 @@ int ptwho_packet_handler_set(struct ptwho_packet_handler *handler, enum ptwho_pa
 	return 0;
 }
 
-static int hand_over(struct ptwho_packet_handler *to, struct ptwho_packet_handler *stock,
-		     ptwho_packet_fn *for_every_kind)
+static int copy_handler(struct ptwho_packet_handler *to, struct ptwho_packet_handler *stock,
+			ptwho_packet_fn *for_every_kind)
 {
 	stock->size = sizeof(*stock);
 	if (for_every_kind)
@@ -69,7 +69,7 @@ int ptwho_packet_counter_handler(struct ptwho_packet_counter *counter,
 {
 	struct ptwho_packet_handler stock = { .user = counter, .start = count_start };
 
-	return counter ? hand_over(handler, &stock, count_packet) : -EINVAL;
+	return counter ? copy_handler(handler, &stock, count_packet) : -EINVAL;
 }
 
 struct ptwho_packet_counter *handler_counter(const struct ptwho_packet_handler *handler)
@@ -111,11 +111,11 @@ int ptwho_packet_logger_handler(struct ptwho_packet_logger *logger,
 {
 	struct ptwho_packet_handler stock = { .user = logger, .error = log_error };
 
-	return logger && logger->write ? hand_over(handler, &stock, log_packet) : -EINVAL;
+	return logger && logger->write ? copy_handler(handler, &stock, log_packet) : -EINVAL;
 }
 
-static int blame(struct ptwho_packet_combiner *combiner, const struct ptwho_packet_handler *handler,
-		 int result)
+static int note_failure(struct ptwho_packet_combiner *combiner,
+			const struct ptwho_packet_handler *handler, int result)
 {
 	if (result)
 		combiner->failed = handler;
@@ -131,7 +131,8 @@ static int combine_start(void *user, const struct ptwho_packet_context *context)
 	combiner->failed = NULL;
 	for (int i = 0; i < 2 && !result; i++)
 		if (both[i]->start)
-			result = blame(combiner, both[i], both[i]->start(both[i]->user, context));
+			result = note_failure(combiner, both[i],
+					      both[i]->start(both[i]->user, context));
 	return result;
 }
 
@@ -144,8 +145,8 @@ static int combine_error(void *user, const struct ptwho_packet_context *context,
 
 	for (int i = 0; i < 2 && !result; i++)
 		if (both[i]->error)
-			result = blame(combiner, both[i],
-				       both[i]->error(both[i]->user, context, error));
+			result = note_failure(combiner, both[i],
+					      both[i]->error(both[i]->user, context, error));
 	return result;
 }
 
@@ -160,7 +161,8 @@ static int combine_packet(void *user, const struct ptwho_packet_context *context
 		ptwho_packet_fn *callback = handler_callback(both[i], packet->kind);
 
 		if (callback)
-			result = blame(combiner, both[i], callback(both[i]->user, context, packet));
+			result = note_failure(combiner, both[i],
+					      callback(both[i]->user, context, packet));
 	}
 	return result;
 }
@@ -177,7 +179,7 @@ int ptwho_packet_combiner_handler(struct ptwho_packet_combiner *combiner,
 	struct ptwho_packet_handler first, second;
 	int err;
 
-	/* A combiner that is one of its own two would call itself without end. */
+	/* A combiner that had itself as .first or .second would recurse without end. */
 	if (!combiner || combiner->first == handler || combiner->second == handler)
 		return -EINVAL;
 	err = sized_read(&first, sizeof(first), combiner->first, HANDLER_MIN_SIZE);
@@ -190,5 +192,5 @@ int ptwho_packet_combiner_handler(struct ptwho_packet_combiner *combiner,
 	for (unsigned int kind = 0; kind < PTWHO_PACKET_KINDS; kind++)
 		if (handler_callback(&first, kind) || handler_callback(&second, kind))
 			(void)ptwho_packet_handler_set(&stock, kind, combine_packet);
-	return hand_over(handler, &stock, NULL);
+	return copy_handler(handler, &stock, NULL);
 }

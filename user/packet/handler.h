@@ -5,13 +5,13 @@
 
 #include <ptwho/packet.h>
 
-/* The least that a handler's .size may say: its head, with no kind of packet. */
+/* The smallest valid .size of a handler: the fields before the first packet callback. */
 #define HANDLER_MIN_SIZE offsetof(struct ptwho_packet_handler, pad)
 
 /* The callback for @kind, or NULL if there is none or the table ends before it. */
 ptwho_packet_fn *handler_callback(const struct ptwho_packet_handler *handler, unsigned int kind);
 
-/* The counter, if @handler's callbacks for packets are the stock counter's and no others. */
+/* If every packet callback of @handler is the stock counter's, returns that counter; else NULL. */
 struct ptwho_packet_counter *handler_counter(const struct ptwho_packet_handler *handler);
 
 #endif /* PACKET_HANDLER_H */

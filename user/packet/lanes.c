@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: MIT
 /*
- * Each packet starts where the one before ends, and that chain is what makes decoders slow. Here
- * table look-ups give the length that a packet would have at every byte, and so a pointer from each
- * byte of a 16-byte lane to the next start. Following all the pointers at once doubles their reach;
- * after four rounds each leaves the lane. What remains serial is one shuffle a lane.
+ * A packet starts where the one before it ends, and that dependency is what makes decoders slow.
+ * Here table look-ups give, for every byte at once, the length of a packet that would start there.
+ * That is a pointer from each byte of a 16-byte lane to the next packet.
+ *
+ * One shuffle follows all the pointers at once, and so doubles their reach ("pointer jumping").
+ * After four rounds every pointer leaves the lane. The serial work that remains is one shuffle for
+ * each lane.
  */
 #include "packet/lanes.h"
 
@@ -23,9 +26,9 @@
 #define INSIDE	0x70
 #define TRAPPED 0xc0
 
-/* The classes of opcode that are stops for every caller. The rest are the STOP_AT_ bits. */
+/* Classes of opcode that are always stops. The other classes are the STOP_AT_ bits. */
 #define CLASS_BAD_IP   (1u << 5)
-#define CLASS_X5_X9    (1u << 6) /* TSC, MODE, TRIG or nothing; not in the row of MTC */
+#define CLASS_X5_X9    (1u << 6) /* low nibble 5 or 9, high not 5: TSC, MODE, TRIG or invalid */
 #define CLASS_55       (1u << 7)
 #define CLASSES_ALWAYS (CLASS_BAD_IP | CLASS_X5_X9 | CLASS_55)
 
@@ -57,13 +60,19 @@ static ALWAYS_INLINE LANES_CODE __m256i high_nibbles(__m256i bytes)
 	return _mm256_srli_epi16(bytes, 4) & ALL(0x0f);
 }
 
-/* Makes each pointer skip twice as many packets. Pointers only grow, so the greater is right. */
+/*
+ * Makes each pointer skip twice as many packets. A pointer that has left the lane shuffles to zero,
+ * and the maximum keeps it unchanged.
+ */
 static ALWAYS_INLINE LANES_CODE __m256i doubled(__m256i next)
 {
 	return _mm256_max_epu8(next, _mm256_shuffle_epi8(next, next));
 }
 
-/* Takes the jump from @at, for each byte of the lane that it does not overshoot. */
+/*
+ * One step of a binary search: each byte (@own) advances its pointer @at by @jumps, unless that
+ * would lead past the byte itself.
+ */
 static ALWAYS_INLINE LANES_CODE __m256i approach(__m256i at, __m256i jumps, __m256i own)
 {
 	__m256i to = _mm256_shuffle_epi8(jumps, at);
@@ -90,7 +99,10 @@ LANES_CODE size_t lanes_skim(const uint8_t *bytes, size_t size)
 		__m256i low = opcode & ALL(0x0f);
 		__m256i ip = LOOK_UP(high_nibbles(opcode), 0, 0, 2, 2, 4, 4, 6, 6, 6, 6, T, T, 8, 8,
 				     T, T);
-		/* Nothing for an even opcode, a payload for x1 and xD, and a trap for the rest. */
+		/*
+		 * The bytes after the opcode: none if it is even, and the IP if its low nibble is 1
+		 * or D. Any other opcode gets the step T, a "trap" that ends the skim.
+		 */
 		__m256i most = LOOK_UP(low, 0, T, 0, T, 0, T, 0, T, 0, T, 0, T, 0, T, 0, T);
 		__m256i least = LOOK_UP(low, 0, 0, 0, T, 0, T, 0, T, 0, T, 0, T, 0, 0, 0, T);
 		__m256i step = _mm256_min_epu8(ip, most);
@@ -98,7 +110,7 @@ LANES_CODE size_t lanes_skim(const uint8_t *bytes, size_t size)
 		__m128i middle, out;
 
 		step = _mm256_max_epu8(step, least | (equal(opcode, OPCODE_EXTENDED) & ALL(T)));
-		/* A trap points to TRAPPED plus its own index, and doubling hands that on. */
+		/* A trap points to TRAPPED plus its own index, and so will every pointer to it. */
 		exits = doubled(doubled(doubled(doubled(_mm256_add_epi8(after, step)))));
 		exits = _mm256_sub_epi8(exits, ALL(LANE_BYTES));
 
@@ -115,7 +127,7 @@ LANES_CODE size_t lanes_skim(const uint8_t *bytes, size_t size)
 	return at + pointer_index(entry);
 }
 
-/* An opcode is in a class if both of its nibbles are. */
+/* Returns the class bits of each opcode. It is in a class if both of its nibbles are. */
 static ALWAYS_INLINE LANES_CODE __m256i classify(__m256i high, __m256i low)
 {
 	enum {
@@ -135,28 +147,34 @@ static ALWAYS_INLINE LANES_CODE __m256i classify(__m256i high, __m256i low)
 	       LOOK_UP(low, L0, IP, 0, CYC, 0, L5, 0, CYC, 0, L9, 0, CYC, 0, IP, 0, CYC);
 }
 
-/* Guesses the size of a packet at each byte. Sets *@ret_odd where the first byte is not enough. */
+/*
+ * Guesses, for each byte, the size of a packet that starts there. *@ret_unsure flags the extended
+ * opcodes and the CYCs of three bytes or more, for which the guess must be checked.
+ */
 static ALWAYS_INLINE LANES_CODE __m256i guess_sizes(const uint8_t *bytes, __m256i high, __m256i low,
-						    __m256i *ret_odd)
+						    __m256i *ret_unsure)
 {
 	__m256i second = load(bytes + 1);
 	__m256i extended = equal(load(bytes), OPCODE_EXTENDED);
-	/* Bits 3:1 are an IP's bytes, and bit 0 is the second byte of a CYC. */
+	/* In the result, bits 3:1 are an IP's size, and bit 0 says that a CYC has a second byte. */
 	__m256i more = LOOK_UP(high, 1, 1, 3, 3, 5, 5, 7, 7, 7, 7, 1, 1, 9, 9, 1, 1) &
 		       LOOK_UP(low, 0, 14, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 14, 0, 1);
 	__m256i third_of_cyc = more & second & ALL(1);
 	/* TSC, MTC, MODE and TRIG. */
 	__m256i x9 = LOOK_UP(high, 0, 7, 0, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0, 2, 0, 0) & equal(low, 9);
-	/* The common extensions differ in their high nibble: CBR, PTW, PSBEND, PIP and so on. */
+	/* The common extended opcodes (CBR, PTW, PSBEND, PIP...) differ in their high nibble. */
 	__m256i rest =
 		LOOK_UP(high_nibbles(second), 3, 5, 1, 9, 7, 10, 1, 6, 15, 5, 7, 9, 6, 1, 1, 1);
 
-	*ret_odd = extended | third_of_cyc;
+	*ret_unsure = extended | third_of_cyc;
 	return _mm256_add_epi8(more | x9 | (rest & extended),
 			       _mm256_add_epi8(third_of_cyc, ALL(1)));
 }
 
-/* Lists the set bits. Writing four whatever their number saves a branch that cannot be foreseen. */
+/*
+ * Turns the bitmap of stops into a list of offsets. It writes four at a time, however many there
+ * are, to avoid a branch that is hard to predict.
+ */
 static ALWAYS_INLINE LANES_CODE void list_stops(struct batch *batch, const uint32_t *bits,
 						size_t size)
 {
@@ -195,7 +213,7 @@ LANES_CODE void batch_frame(struct batch *batch, const uint8_t *bytes, size_t si
 		__m256i opcode = load(bytes + at);
 		__m256i high = high_nibbles(opcode), low = opcode & ALL(0x0f);
 		__m256i classes = classify(high, low);
-		__m256i odd, sizes = guess_sizes(bytes + at, high, low, &odd);
+		__m256i unsure, sizes = guess_sizes(bytes + at, high, low, &unsure);
 		__m256i by_1 = _mm256_add_epi8(own, sizes);
 		__m256i by_2 = doubled(by_1), by_4 = doubled(by_2), by_8 = doubled(by_4);
 		__m256i exits = _mm256_sub_epi8(doubled(by_8), ALL(LANE_BYTES));
@@ -205,15 +223,15 @@ LANES_CODE void batch_frame(struct batch *batch, const uint8_t *bytes, size_t si
 
 		entry = _mm_shuffle_epi8(_mm256_extracti128_si256(exits, 1), middle);
 
-		/* A binary search along the chain, by each byte for itself. */
+		/* A binary search along the chain tells each byte if a packet starts there. */
 		nearest = approach(approach(nearest, by_8, own), by_4, own);
 		nearest = approach(approach(nearest, by_2, own), by_1, own);
 		starts = _mm256_cmpeq_epi8(nearest, own);
 
 		if (errata & ERRATUM_SKD007)
-			odd |= equal(load(bytes + at + 1), OPCODE_EXTENDED) &
-			       equal(load(bytes + at + 2), EXTENDED_OVF);
-		plain = equal((classes & stop_classes) | odd, 0);
+			unsure |= equal(load(bytes + at + 1), OPCODE_EXTENDED) &
+				  equal(load(bytes + at + 2), EXTENDED_OVF);
+		plain = equal((classes & stop_classes) | unsure, 0);
 		passed = starts & plain;
 		seen |= classes & passed;
 
@@ -223,7 +241,10 @@ LANES_CODE void batch_frame(struct batch *batch, const uint8_t *bytes, size_t si
 				   _mm256_blendv_epi8(ALL(OPCODE_EXTENDED), opcode, passed));
 		__builtin_prefetch(bytes + at + LANES_PREFETCH_BYTES);
 	}
-	/* The last packet may end past the last vector, and a range may be read up to its end. */
+	/*
+	 * Fill the margin too: the last packet may end past the last vector, and callers read
+	 * .passed up to its end.
+	 */
 	for (size_t at = size; at < size + LANES_MARGIN; at += VECTOR_BYTES)
 		_mm256_store_si256((__m256i *)(batch->passed + at), ALL(OPCODE_EXTENDED));
 
@@ -233,7 +254,7 @@ LANES_CODE void batch_frame(struct batch *batch, const uint8_t *bytes, size_t si
 	list_stops(batch, stop_bits, size);
 }
 
-/* The opcodes passed in the vector at @at, leaving out those from @to on. */
+/* Loads the vector of .passed at @at, with the bytes from @to on set to OPCODE_EXTENDED. */
 static ALWAYS_INLINE LANES_CODE __m256i passed_before(const struct batch *batch, size_t at,
 						      size_t to)
 {
@@ -268,11 +289,14 @@ LANES_CODE uint64_t batch_cycles(const struct batch *batch, size_t from, size_t 
 		firsts += sum_by_eights(opcodes & ALL(0xf8) & cyc);
 		seconds += sum_by_eights(load(batch->bytes + at + 1) & two_bytes);
 	}
-	/* A first byte holds bits 4:0 from its bit 3 up, a second bits 11:5 from its bit 1 up. */
+	/* A CYC's first byte has count bits 4:0 in bits 7:3, and its second has 11:5 in 7:1. */
 	return (total(firsts) >> 3) + (total(seconds) << 4);
 }
 
-/* Counts the bytes of @opcodes that are @value under @mask. A match is -1. */
+/*
+ * Adds 1 to each byte of @tallies whose opcode is @value under @mask. A match is -1, hence the
+ * subtraction.
+ */
 static ALWAYS_INLINE LANES_CODE void tally(__m256i *tallies, __m256i opcodes, uint8_t mask,
 					   uint8_t value)
 {

@@ -1,8 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Framing with AVX2, outside blocks. It steps over the plain packets, whose first byte or two give
- * their length and make them valid: PAD, TNT8, the four with an IP, MTC, and CYCs of up to two
- * bytes. Any other is a stop, which the caller must put to frame_next().
+ * Finds packet boundaries with AVX2, outside BBP..BEP blocks. A "lane" is one 16-byte half of a
+ * vector.
+ *
+ * It skips the "plain" packets, whose first one or two bytes give their length and show them to be
+ * valid: PAD, TNT8, TIP, TIP.PGE, TIP.PGD, FUP, MTC, and CYCs of up to two bytes. Any other packet
+ * is a "stop", which the caller must check with frame_next().
  */
 #ifndef PACKET_LANES_H
 #define PACKET_LANES_H
@@ -20,26 +23,29 @@
 /* For functions that run only where lanes_available(). */
 #define LANES_CODE __attribute__((target("avx2,bmi,bmi2,popcnt")))
 
-/* No packet that starts in the bytes framed reaches this far past them, and no load does. */
+/* This many bytes must be readable after those being framed. No packet or load reaches further. */
 #define LANES_MARGIN 64
 
-/* How far ahead to ask for bytes, since the hardware's prefetcher stops at each page's end. */
+/* The prefetch distance. The hardware prefetcher is not enough: it stops at each page's end. */
 #define LANES_PREFETCH_BYTES 2048
 
-/* A batch is a multiple of the least, and small enough to stay in the first-level cache. */
+/* A batch is a multiple of BATCH_MIN_BYTES, and small enough to stay in the L1 cache. */
 #define BATCH_MIN_BYTES 64
 #define BATCH_MAX_BYTES 2048
 
 /* The least input that lanes_skim() and batch_frame() take. */
 #define LANES_MIN_BYTES (BATCH_MIN_BYTES + LANES_MARGIN)
 
-/* Plain packets that a caller can have as stops. */
+/* Flags by which a caller asks to stop at these plain packets too. */
 #define STOP_AT_PAD (1u << 0)
 #define STOP_AT_CYC (1u << 1)
 #define STOP_AT_IP  (1u << 2)
 #define STOP_AT_MTC (1u << 3)
 
-/* A stop's size is a guess. Where it proves wrong, so is all of the batch after that stop. */
+/*
+ * The packet boundaries in one stretch of trace. The size of each stop is a guess: if it proves
+ * wrong, the rest of the batch after that stop is invalid.
+ */
 struct batch {
 	const uint8_t *bytes;
 	size_t end; /* where the packet after the batch starts */
@@ -47,32 +53,35 @@ struct batch {
 	bool has_cyc;
 	uint16_t stops[BATCH_MAX_BYTES + 4];
 	_Alignas(32) uint8_t sizes[BATCH_MAX_BYTES];
-	/* The opcode where a packet that is no stop starts, and OPCODE_EXTENDED elsewhere. */
+	/* For each byte: the opcode if a skipped packet starts there, else OPCODE_EXTENDED. */
 	_Alignas(32) uint8_t passed[BATCH_MAX_BYTES + LANES_MARGIN];
 };
 
 bool lanes_available(void);
 
 /*
- * Steps over PAD, TNT8 and IP packets, at twice the speed of a batch. Returns where another kind
- * of packet starts, or where one starts near the end.
+ * Skips PAD, TNT8 and IP packets, at twice the speed of a batch. Returns the offset of the first
+ * packet of another kind, or of a packet near the end of @bytes.
  */
 size_t lanes_skim(const uint8_t *bytes, size_t size);
 
-/* Frames as much of @bytes as suits a batch, but about @reach at most. */
+/* Fills @batch from the start of @bytes. It covers about @reach bytes at most. */
 void batch_frame(struct batch *batch, const uint8_t *bytes, size_t size, size_t reach,
 		 unsigned int stop_at, uint8_t errata);
 
-/* The reach after a batch of which @used bytes held: wrong guesses must not waste much work. */
+/*
+ * The @reach for the next batch, when @used bytes of the last one were valid. It grows gradually,
+ * so that a wrong guess wastes little work.
+ */
 static inline size_t batch_next_reach(size_t used)
 {
 	return 2 * used + BATCH_MIN_BYTES;
 }
 
-/* Sums the CYCs that start in [@from, @to) and are no stops. */
+/* Sums the payloads of the skipped CYCs that start in [@from, @to). */
 uint64_t batch_cycles(const struct batch *batch, size_t from, size_t to);
 
-/* Adds to @counts, by kind, the packets that start before @to and are no stops. */
+/* Adds to @counts, by kind, the skipped packets that start before @to. */
 void batch_count(const struct batch *batch, size_t to, uint64_t *counts);
 
 #endif /* PACKET_LANES_H */

@@ -47,13 +47,13 @@ static inline uint64_t payload_cyc(const uint8_t *packet, size_t size)
 	return cycles;
 }
 
-/* The same for a CYC of up to four bytes, which are the low ones of @head. */
+/* As payload_cyc(), for a CYC of up to four bytes, which are the low bytes of @head. */
 static inline uint64_t short_cyc_count(uint32_t head, size_t size)
 {
 	static const uint32_t count_bits[] = { 0, 0xf8, 0xfef8, 0xfefef8, 0xfefefef8 };
 	uint32_t bits = (head & count_bits[size]) >> 1;
 
-	/* Closes the holes between the bytes of each half, and then that between the halves. */
+	/* Squeeze out the continuation bits: within each 16-bit half, then between the halves. */
 	bits -= (bits & 0x7f007f00) >> 1;
 	return ((bits >> 16 << 14) + (uint16_t)bits) >> 2;
 }
@@ -86,7 +86,7 @@ static inline uint16_t payload_tma_fast_counter(const uint8_t *packet)
 	return load_le16(packet + 5) & 0x1ff;
 }
 
-/* Reserved bits are the only sign of erratum SKZ84 that the stream itself gives. */
+/* Whether reserved bits are set, which is the only sign of erratum SKZ84 in the stream itself. */
 static inline bool payload_tma_is_corrupt(const uint8_t *packet)
 {
 	return packet[4] || packet[6] & 0xfe;

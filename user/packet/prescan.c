@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "packet/prescan.h"
 
-/* A tick's PSB may come after some PADs. */
+/* How far into a record its opening PSB may lie: PADs can come before the PSB of a tick. */
 #define OPENING_BYTES 64
 
 static bool opens_with_psb(const uint8_t *bytes, size_t size)

@@ -27,8 +27,9 @@ void scanner_restart(struct scanner *scanner, uint64_t offset)
 }
 
 /*
- * Returns the place up to which only the scalar engine may go. If the vector engine has run into a
- * PSB, it has taken a cut packet for a whole one, and its work is undone.
+ * Runs the vector engine, and returns the offset that it reached. If that is inside a PSB, the
+ * engine took a packet that was cut short for a whole one. Its work is then undone, and the caller
+ * must use the scalar engine up to that offset.
  */
 static size_t try_vector(struct scan *scan, struct framing *framing, struct piece *piece)
 {
@@ -113,12 +114,16 @@ size_t scanner_finish(struct scanner *scanner, struct token *tokens, struct toke
 	return reader.scan.next - tokens;
 }
 
-/* How far before a PSB the search for a split starts. Wrong framings die out well within it. */
+/*
+ * How many bytes before a PSB are checked for a split. A scanner that is out of step with the
+ * packets falls back into step well within that distance.
+ */
 #define SPLIT_RUN_UP 128
 
 /*
- * A scanner that enters the run-up may be at any of its first bytes, in a block or not, or be
- * looking for a PSB. Follows all of those at once, to see that none ends in a packet cut short.
+ * Whether a scanner reaches the PSB after @run_up on a packet boundary, whatever its state. It may
+ * enter the run-up at any of the first 16 bytes, inside a BBP..BEP block or not, or be looking for
+ * a PSB. All those cases are followed at once.
  */
 static bool ends_between_packets(const uint8_t *run_up, uint8_t errata)
 {

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The attribution scan: finds the packets that say who runs and when, and sums the CYC and MTC
- * packets between them. It takes a stream in pieces of any size and gives the same tokens for every
- * split. No I/O, no allocation.
+ * The scanner that attribution uses. It makes a token of each packet that says who runs or when,
+ * and sums the CYC and MTC packets between the tokens. It takes a stream in pieces of any size, and
+ * gives the same tokens however the stream is split. No I/O, no allocation.
  */
 #ifndef PACKET_SCAN_H
 #define PACKET_SCAN_H
@@ -20,9 +20,9 @@ enum token_kind {
 	TOKEN_VMCS, /* value: physical address, 0 if none is loaded */
 	TOKEN_TSC,  /* value: TSC[55:0] */
 	TOKEN_TMA,  /* value: CTC[15:0], with FastCounter in bits 24:16; detail: it is corrupt */
-	TOKEN_MTC,  /* value: payload. Only the first after a PSB, TSC, TMA or OVF is marked */
+	TOKEN_MTC,  /* value: payload. Only the first after a PSB, TSC, TMA or OVF is a token */
 	TOKEN_CBR,  /* value: core:bus ratio */
-	TOKEN_OVF,  /* value: the payload of the last CYC, or 0 if its .cycles are */
+	TOKEN_OVF,  /* value: the payload of the last CYC before it, or 0 if .cycles is 0 */
 	TOKEN_STOP,
 	TOKEN_PTW,    /* value: payload; detail: its size in bytes */
 	TOKEN_EXSTOP, /* this and the next three: value holds the bytes after the opcode */
@@ -32,13 +32,13 @@ enum token_kind {
 	TOKEN_ERROR, /* no packet starts here; the next token is a PSB */
 };
 
-/* The sums cover the packets since the token before. A marked MTC is not part of them. */
+/* The sums cover the packets since the previous token. A TOKEN_MTC's own packet is not in them. */
 struct token {
 	uint64_t offset; /* of the packet's first byte in the stream */
 	uint64_t value;
 	uint64_t cycles;     /* sum of the CYC payloads */
 	uint64_t mtc_cycles; /* the part of .cycles before the last MTC, if .mtcs is not 0 */
-	uint32_t mtcs;	     /* sum of each MTC's payload less its predecessor's, mod 256 each */
+	uint32_t mtcs;	     /* MTC periods: the sum of the steps between payloads, each mod 256 */
 	uint8_t kind;
 	uint8_t detail;
 };
@@ -49,14 +49,14 @@ enum scan_engine {
 	SCAN_AVX2,
 };
 
-/* What the next token will carry. */
+/* The running sums that the next token will carry. */
 struct scan_sums {
 	uint64_t cycles;
 	uint64_t mtc_cycles;
-	uint64_t last_cyc; /* its payload, if .cycles is not 0 */
+	uint64_t last_cyc; /* the last CYC's payload, if .cycles is not 0 */
 	uint32_t mtcs;
 	uint8_t last_mtc;
-	bool token_next_mtc;
+	bool next_mtc_is_token;
 };
 
 struct scanner {
@@ -93,17 +93,20 @@ size_t scanner_feed(struct scanner *scanner, const uint8_t *bytes, size_t size,
 		    struct token *tokens, size_t capacity, size_t *ret_used);
 
 /*
- * Ends the stream, or a run of it before a gap. Gives the tokens that were held back for want of
- * the next byte, into room for SCAN_MIN_TOKENS, and in *@ret_tail the sums since the last token.
- * The scanner then looks for a PSB, as after a restart.
+ * Ends the stream, or the part of it before a gap. Writes the tokens of the carried bytes to
+ * @tokens, which needs room for SCAN_MIN_TOKENS, and returns their number. *@ret_tail gets the sums
+ * since the last token. The scanner then looks for a PSB, as after a restart.
  */
 size_t scanner_finish(struct scanner *scanner, struct token *tokens, struct token *ret_tail);
 
 /*
- * Finds a PSB at which a stream can be split between threads: one that a scanner tokens whatever
- * came before @bytes, damage included, with no packet reaching into it. Returns its index, or @size
- * if there is none. Scan up to it and finish; restart another scanner there. The two give the
- * tokens that one would, except that the sums of the PSB's token are in the first scanner's tail.
+ * Finds a PSB at which a stream can be split between threads: one that no packet reaches into, so
+ * that a scanner finds it whatever came before @bytes, damage included. Returns its index, or @size
+ * if there is none.
+ *
+ * Scan up to it and call scanner_finish(); restart another scanner there. Together they give the
+ * same tokens as one scanner would, except that the sums of the PSB's token are in the first
+ * scanner's tail.
  */
 size_t scan_find_split(const uint8_t *bytes, size_t size, uint32_t signature);
 

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
- * The fast scan has three methods. A context-mode trace, and the PSB+ of any, is walked from token
- * to token. Long runs of branches are skimmed. Branches that are mixed with CYC or MTC packets go
- * in batches.
+ * The AVX2 scan has three methods. walk() goes packet by packet through a context-mode trace, and
+ * through the PSB+ of any trace. lanes_skim() skips long runs of branch packets. Batches (lanes.h)
+ * take branch packets that are mixed with CYC or MTC packets.
  */
 #include "packet/lanes.h"
 #include "packet/tokens.h"
@@ -16,7 +16,7 @@
 
 #define WINDOW_BYTES 64
 
-/* A bit for each byte of a window: whether it is the byte of @pair that its place calls for. */
+/* Compares 64 bytes with @pair repeated 32 times. Returns a bit for each byte that matches. */
 static ALWAYS_INLINE LANES_CODE uint64_t window_matches(const uint8_t *window, uint16_t pair)
 {
 	__m256i pattern = _mm256_set1_epi16((short)pair);
@@ -33,14 +33,15 @@ static ALWAYS_INLINE LANES_CODE size_t pad_bytes(const uint8_t *bytes)
 }
 
 /*
- * Takes what nearly all of a context-mode trace is: wraps, PADs, a CYC, PADs and a PIP, of which
- * all but the PIP may be absent. Returns where something else starts.
+ * The fast path for what nearly all of a context-mode trace is: CYC_WRAP packets, PADs, a CYC, PADs
+ * and a PIP, of which all but the PIP may be absent. Returns the offset of the first packet that
+ * does not fit that pattern.
  *
- * The next round starts after the first two bytes that look like a PIP. So it need not wait for the
- * sizes of the packets before those, which only confirm the guess.
+ * The next round's offset comes from the first two bytes that look like a PIP. So the CPU need not
+ * wait for the sizes of the packets before the PIP, which only confirm that guess.
  */
-static ALWAYS_INLINE LANES_CODE size_t take_dated_pips(struct scan *scan, const uint8_t *bytes,
-						       size_t at, size_t last, uint64_t offset)
+static ALWAYS_INLINE LANES_CODE size_t take_cycs_and_pips(struct scan *scan, const uint8_t *bytes,
+							  size_t at, size_t last, uint64_t offset)
 {
 	while (at <= last && scan->next < scan->end) {
 		const uint8_t *window = bytes + at;
@@ -76,7 +77,9 @@ static ALWAYS_INLINE LANES_CODE size_t take_dated_pips(struct scan *scan, const 
 	return at;
 }
 
-/* As frame_next(), outside a block. A PSB that cuts a plain packet is left to the caller to find.
+/*
+ * As frame_next() outside a block, except that the caller must check for a PSB that cuts a plain
+ * packet short.
  */
 static ALWAYS_INLINE struct frame frame_here(struct framing *framing, const uint8_t *bytes)
 {
@@ -85,7 +88,10 @@ static ALWAYS_INLINE struct frame frame_here(struct framing *framing, const uint
 	return likely(frame.size) ? frame : frame_slowly(framing, bytes, LANES_MARGIN, false);
 }
 
-/* Walks up to a TNT8 or a TIP, and returns true; or to what it leaves to the scalar engine. */
+/*
+ * Scans packet by packet. Returns true at a TNT8 or a TIP, and false where the scalar engine must
+ * take over.
+ */
 static ALWAYS_INLINE LANES_CODE bool walk(struct scan *scan, struct framing *framing,
 					  struct piece *piece)
 {
@@ -100,7 +106,7 @@ static ALWAYS_INLINE LANES_CODE bool walk(struct scan *scan, struct framing *fra
 		size_t size;
 
 		if ((uint16_t)head == CYC_WRAP) {
-			at = take_dated_pips(scan, bytes, at, last, offset);
+			at = take_cycs_and_pips(scan, bytes, at, last, offset);
 			continue;
 		} else if ((head & 3) == 3) {
 			size = short_cyc_size(head);
@@ -111,7 +117,7 @@ static ALWAYS_INLINE LANES_CODE bool walk(struct scan *scan, struct framing *fra
 			}
 		} else if ((uint16_t)head == PIP_OPCODE) {
 			put_token(scan, TOKEN_PIP, offset + at, payload_pip(bytes + at));
-			at = take_dated_pips(scan, bytes, at + PIP_BYTES, last, offset);
+			at = take_cycs_and_pips(scan, bytes, at + PIP_BYTES, last, offset);
 			continue;
 		} else if (!(uint8_t)head) {
 			at += head ? __builtin_ctzll(head) / 8 : 8;
@@ -131,7 +137,10 @@ static ALWAYS_INLINE LANES_CODE bool walk(struct scan *scan, struct framing *fra
 	return at_branch;
 }
 
-/* Adds the cycles in [@from, @to). @mtc is where the last MTC starts, or lies before them. */
+/*
+ * Adds the cycles of the skipped CYCs in [@from, @to). If the last MTC, at @mtc, lies in that
+ * range, also notes the sum up to it.
+ */
 static ALWAYS_INLINE void add_cycles(struct scan_sums *sums, const struct batch *batch,
 				     ptrdiff_t from, ptrdiff_t mtc, ptrdiff_t to)
 {
@@ -145,7 +154,7 @@ static ALWAYS_INLINE void add_cycles(struct scan_sums *sums, const struct batch 
 		sums->cycles += batch_cycles(batch, from, to);
 }
 
-/* Notes the last CYC that the batch has passed in [@from, @to), for an OVF that may follow. */
+/* Notes the last CYC that the batch skipped in [@from, @to), for an OVF that may follow. */
 static ALWAYS_INLINE void find_last_cyc(struct scan_sums *sums, const struct batch *batch,
 					ptrdiff_t from, ptrdiff_t to)
 {
@@ -157,7 +166,10 @@ static ALWAYS_INLINE void find_last_cyc(struct scan_sums *sums, const struct bat
 	}
 }
 
-/* Returns the bytes taken. */
+/*
+ * Scans the batch's stops, up to the first whose size was guessed wrongly. Returns the bytes
+ * consumed.
+ */
 static ALWAYS_INLINE size_t take_batch(struct scan *scan, struct framing *framing,
 				       const struct batch *batch, uint64_t offset)
 {
@@ -170,7 +182,7 @@ static ALWAYS_INLINE size_t take_batch(struct scan *scan, struct framing *framin
 		struct frame frame = { FRAME_SHORT };
 		bool ends;
 
-		if (bytes[at] == OPCODE_MTC && !sums->token_next_mtc) {
+		if (bytes[at] == OPCODE_MTC && !sums->next_mtc_is_token) {
 			sums->mtcs += (uint8_t)(bytes[at + 1] - sums->last_mtc);
 			sums->last_mtc = bytes[at + 1];
 			mtc = at;
@@ -214,7 +226,10 @@ LANES_CODE void scan_vector(struct scan *shared, struct framing *framing, struct
 			batch_frame(&batch, bytes, left, reach, STOP_AT_MTC, framing->errata);
 			used = take_batch(&scan, framing, &batch, piece->offset + piece->done);
 			reach = batch_next_reach(used);
-			/* A PSB+ is some eight stops, but costs the skim one exit. */
+			/*
+			 * With no CYCs and few stops, skim again. A PSB+ is some eight stops in a
+			 * batch, but interrupts the skim only once.
+			 */
 			if (!batch.has_cyc && batch.stop_count <= used / (SKIM_WORTH_BYTES / 2))
 				short_skims = 0;
 		}

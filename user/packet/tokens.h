@@ -1,12 +1,15 @@
 /* SPDX-License-Identifier: MIT */
-/* What each packet does to a scan. The scalar and the vector engine share this. */
+/* Turns single packets into tokens and sums. The scalar and the vector engine share this. */
 #ifndef PACKET_TOKENS_H
 #define PACKET_TOKENS_H
 
 #include "packet/payload.h"
 #include "packet/scan.h"
 
-/* Apart from the scanner, so that an engine can keep a copy in registers. */
+/*
+ * The sums and the output. They are apart from struct scanner so that an engine can keep a copy in
+ * registers.
+ */
 struct scan {
 	struct scan_sums sums;
 	struct token *next;
@@ -41,21 +44,24 @@ static ALWAYS_INLINE void add_cyc(struct scan_sums *sums, uint64_t payload)
 	sums->last_cyc = payload;
 }
 
-/* Tokens a packet after which the MTC before it is no base for the next. */
+/*
+ * Adds the token of a PSB, TSC, TMA or OVF. MTC periods cannot be counted across those, so the next
+ * MTC becomes a token too.
+ */
 static ALWAYS_INLINE void put_time_token(struct scan *scan, enum token_kind kind, uint64_t offset,
 					 uint64_t value)
 {
 	put_token(scan, kind, offset, value);
-	scan->sums.token_next_mtc = true;
+	scan->sums.next_mtc_is_token = true;
 }
 
 static ALWAYS_INLINE void scan_mtc(struct scan *scan, uint8_t payload, uint64_t offset)
 {
 	struct scan_sums *sums = &scan->sums;
 
-	if (sums->token_next_mtc) {
+	if (sums->next_mtc_is_token) {
 		put_token(scan, TOKEN_MTC, offset, payload);
-		sums->token_next_mtc = false;
+		sums->next_mtc_is_token = false;
 	} else {
 		sums->mtcs += (uint8_t)(payload - sums->last_mtc);
 		sums->mtc_cycles = sums->cycles;
@@ -129,8 +135,8 @@ static ALWAYS_INLINE void scan_packet(struct scan *scan, struct frame frame, con
 }
 
 /*
- * The vector engine. Goes on from a packet's start for as long as it is sure, and leaves blocks,
- * damage and the end of the piece to the scalar one. LANES_MIN_BYTES must be left.
+ * The vector engine. It starts on a packet boundary with at least LANES_MIN_BYTES left, and leaves
+ * BBP..BEP blocks, damage and the end of the piece to the scalar engine.
  */
 void scan_vector(struct scan *scan, struct framing *framing, struct piece *piece);
 
