@@ -4,16 +4,22 @@
 #include "record/rtit.h"
 #include "util/util.h"
 
-/* Bounds memory where anchors are rare: past this many steps, they are dated by the rates. */
+/*
+ * Bounds memory where anchors are rare. Once this many steps wait for an anchor, their times are
+ * extrapolated from the known cycle or MTC rate.
+ */
 #define MAX_UNDATED (1u << 18)
 
-/* A TSC that leaps further, over an hour, is taken for damage or for another recording. */
+/* A TSC that jumps further ahead (over an hour) is taken for damage or for another recording. */
 #define LONGEST_SILENCE (1ll << 44)
 
-/* While NR is not known, a TSC must come this soon after the last to count as the host's. */
+/*
+ * After a VMCS has been seen, and while PIP's NR bit is unknown, a TSC packet may be a guest's. It
+ * counts as the host's only if it is at most this far ahead of the last host TSC.
+ */
 #define NEAR_TICKS (1ll << 32)
 
-/* Twice the longest in the recorded traces, padding included. */
+/* Twice the longest PSB+ in the traces recorded from real CPUs, padding included. */
 #define MAX_PSB_PLUS_BYTES 256
 
 static inline struct step *add_step(struct clock *clock, enum step_kind kind, uint64_t offset,
@@ -27,7 +33,7 @@ static inline struct step *add_step(struct clock *clock, enum step_kind kind, ui
 	return step;
 }
 
-/* Dates the steps just added, which stand exactly where the last anchor does. */
+/* Gives the steps just added the time of the last anchor, since they lie exactly at it. */
 static void date_at_anchor(struct clock *clock)
 {
 	struct timestamps *timestamps = &clock->timestamps;
@@ -48,7 +54,7 @@ static void begin(struct clock *clock, uint64_t offset)
 
 static void forget_context(struct clock *clock, enum ptwho_gap_cause cause)
 {
-	clock->root = NOT_STATED;
+	clock->cr3 = NOT_STATED;
 	clock->vmcs = NOT_STATED;
 	clock->loss = cause;
 }
@@ -61,7 +67,7 @@ void clock_lose(struct clock *clock, enum ptwho_gap_cause cause)
 	clock->psb.open = false;
 	if (!clock->begun)
 		return;
-	if (clock->root != NOT_STATED || clock->vmcs != NOT_STATED || clock->loss != cause)
+	if (clock->cr3 != NOT_STATED || clock->vmcs != NOT_STATED || clock->loss != cause)
 		add_step(clock, STEP_LOSS, clock->at.offset, cause);
 	forget_context(clock, cause);
 	timestamps_lose(&clock->timestamps, &clock->at);
@@ -69,7 +75,7 @@ void clock_lose(struct clock *clock, enum ptwho_gap_cause cause)
 	clock->last_mtc = -1;
 }
 
-/* The same for a loss that began at an earlier cycle position, with no step since. */
+/* As clock_lose(), for a loss that began at the earlier position @cycles, with no step since. */
 static void lose_since(struct clock *clock, uint64_t cycles, enum ptwho_gap_cause cause)
 {
 	uint64_t now = clock->at.cycles;
@@ -80,12 +86,13 @@ static void lose_since(struct clock *clock, uint64_t cycles, enum ptwho_gap_caus
 }
 
 /*
- * Until the host's TSC is seen, two of one vCPU are all there is to learn the cycle rate from. Its
- * offset cancels out. Were it scaled, the host's would outvote it later.
+ * Until a host TSC is seen, the cycle rate can be learnt only from two guest TSCs of the same vCPU,
+ * whose TSC offset cancels out. If the guest's TSC is scaled the rate is wrong, and samples from
+ * the host's TSC replace it later.
  */
 static void calibrate_by_guest(struct clock *clock, const struct anchor *stamp, uint64_t vmcs)
 {
-	if (vmcs == clock->guest_stamp_vmcs && !clock->timestamps.holed)
+	if (vmcs == clock->guest_stamp_vmcs && !clock->timestamps.after_loss)
 		timestamps_calibrate(&clock->timestamps, &clock->guest_stamp, stamp);
 	clock->guest_stamp = *stamp;
 	clock->guest_stamp_vmcs = vmcs;
@@ -105,12 +112,12 @@ static void take_guest_tsc(struct clock *clock, const struct anchor *stamp, uint
 	step->time = stamp->at.cycles;
 	step->mtcs = stamp->at.mtcs;
 	step->detail = stamp->kind;
-	clock->timestamps.guest_notes++;
+	clock->timestamps.guest_tsc_steps++;
 }
 
 /*
- * A raw stream has no record of when tracing was off, and the PSB+ that starts it again looks like
- * any other. Only the time that no cycles account for gives it away.
+ * Detects that tracing was off before this PSB+. A raw stream has no record of that, and the PSB+
+ * that restarts it looks like any other. The only sign is time that no cycles account for.
  */
 static void find_break(struct clock *clock, struct anchor *stamp)
 {
@@ -122,17 +129,17 @@ static void find_break(struct clock *clock, struct anchor *stamp)
 }
 
 /* Returns true if the packet became an anchor. */
-static bool take_tsc(struct clock *clock, struct anchor stamp, uint64_t root, uint64_t vmcs)
+static bool take_tsc(struct clock *clock, struct anchor stamp, uint64_t cr3, uint64_t vmcs)
 {
 	int64_t ahead = tsc_distance(stamp.tsc, clock->host_tsc);
 	struct timestamps *timestamps = &clock->timestamps;
 
 	clock->paused = false;
-	if (root != NOT_STATED && root & ROOT_GUEST) {
+	if (cr3 != NOT_STATED && cr3 & ROOT_GUEST) {
 		take_guest_tsc(clock, &stamp, vmcs);
 		return false;
 	}
-	if (root == NOT_STATED && clock->seen_vmcs && (ahead < 0 || ahead > NEAR_TICKS))
+	if (cr3 == NOT_STATED && clock->seen_vmcs && (ahead < 0 || ahead > NEAR_TICKS))
 		return false;
 
 	if (timestamps->anchored)
@@ -149,14 +156,15 @@ static bool take_tsc(struct clock *clock, struct anchor stamp, uint64_t root, ui
 		timestamps_jump(timestamps, &stamp);
 	}
 	clock->host_tsc = stamp.tsc;
-	/* The clocks may have stopped, so MTCs say nothing until a TMA ties them to this. */
+	/* The clocks may have stopped, so ignore MTCs until a TMA ties them to this TSC. */
 	clock->mtc.state = MTC_UNKNOWN;
 	return true;
 }
 
+/* Adds a step if a PSB+ states a CR3 or VMCS other than the *@known one. */
 static void restate(struct clock *clock, enum step_kind kind, uint64_t *known, uint64_t value)
 {
-	/* If it differs, it changed unseen at some time before. */
+	/* If the old value was known, the change was missed, and its time is only an estimate. */
 	uint8_t flags = STEP_RESTATED | (*known == NOT_STATED ? 0 : STEP_ESTIMATED);
 
 	if (value != NOT_STATED && value != *known) {
@@ -171,21 +179,24 @@ static void end_psb(struct clock *clock)
 	bool anchored = false;
 
 	if (psb->stamp.tsc != NOT_STATED)
-		anchored = take_tsc(clock, psb->stamp, psb->root, psb->vmcs);
+		anchored = take_tsc(clock, psb->stamp, psb->cr3, psb->vmcs);
 	psb->open = false;
-	/* A TMA sent in a guest may be corrupt (SKZ84), and the crystal runs on without it. */
+	/*
+	 * Ignore a TMA sent in a guest, which may be corrupt (SKZ84). The crystal clock keeps
+	 * running, so the last alignment still holds.
+	 */
 	if (anchored && psb->tma != NOT_STATED)
 		mtc_align(&clock->mtc, clock->host_tsc, psb->tma);
 
 	begin(clock, psb->offset);
 	add_step(clock, STEP_PSB, psb->offset, 0);
-	if (psb->root == NOT_STATED && clock->root == NOT_STATED &&
+	if (psb->cr3 == NOT_STATED && clock->cr3 == NOT_STATED &&
 	    clock->loss != PTWHO_GAP_UNSTATED) {
 		add_step(clock, STEP_LOSS, psb->offset, PTWHO_GAP_UNSTATED);
 		clock->loss = PTWHO_GAP_UNSTATED;
 	}
 	restate(clock, STEP_VMCS, &clock->vmcs, psb->vmcs);
-	restate(clock, STEP_ROOT, &clock->root, psb->root);
+	restate(clock, STEP_ROOT, &clock->cr3, psb->cr3);
 	if (anchored)
 		date_at_anchor(clock);
 }
@@ -197,7 +208,7 @@ static void begin_psb(struct clock *clock, uint64_t offset)
 		.offset = offset,
 		.cycles = clock->at.cycles,
 		.tma = NOT_STATED,
-		.root = NOT_STATED,
+		.cr3 = NOT_STATED,
 		.vmcs = NOT_STATED,
 		.stamp.tsc = NOT_STATED,
 	};
@@ -209,14 +220,17 @@ static void take_tsc_token(struct clock *clock, const struct token *token)
 
 	/* Outside a PSB+, a TSC packet says that the clocks had stopped. */
 	if (!clock->psb.open) {
-		clock->tma_expected = take_tsc(clock, stamp, clock->root, clock->vmcs);
+		clock->tma_expected = take_tsc(clock, stamp, clock->cr3, clock->vmcs);
 		if (clock->tma_expected && clock->begun) {
 			add_step(clock, STEP_WAKE, token->offset, 0);
 			date_at_anchor(clock);
 		}
 		return;
 	}
-	/* So does a PSB+ after a pause, or one that no CYC leads up to: tracing was off. */
+	/*
+	 * Inside a PSB+, cycles were counted all the way up to the TSC, unless it follows a pause
+	 * or no CYC leads up to it. In those two cases tracing was off.
+	 */
 	if (!clock->paused && (clock->at.cycles != clock->step_cycles ||
 			       clock->at.cycles == clock->timestamps.last.at.cycles))
 		stamp.kind = ANCHOR_COUNTED;
@@ -224,12 +238,12 @@ static void take_tsc_token(struct clock *clock, const struct token *token)
 	clock->psb.stamp = stamp;
 }
 
-/* The last MTC, which came @cycles_since cycles before the clock's position, is an anchor. */
+/* Makes an anchor of the last MTC, which came @cycles_since cycles before the current position. */
 static void anchor_on_mtc(struct clock *clock, uint64_t cycles_since)
 {
 	struct anchor anchor = { clock->at, mtc_tsc(&clock->mtc), ANCHOR_COUNTED };
 
-	/* Inside a PSB+, its TSC is still to be read, and is the better anchor. */
+	/* The open PSB+ has a TSC that is not yet processed, and that is the better anchor. */
 	if (clock->psb.open && clock->psb.stamp.tsc != NOT_STATED)
 		return;
 	anchor.at.cycles -= cycles_since * clock->timestamps.units_per_cycle;
@@ -254,7 +268,7 @@ static void take_mtc(struct clock *clock, uint8_t payload)
 		count_mtcs(clock, (uint8_t)(payload - clock->last_mtc), 0);
 	clock->last_mtc = payload;
 	if (clock->mtc.state == MTC_ALIGNED) {
-		mtc_first_mtc(&clock->mtc, payload);
+		mtc_take_first(&clock->mtc, payload);
 		anchor_on_mtc(clock, 0);
 	}
 }
@@ -291,9 +305,9 @@ static void take_vmcs(struct clock *clock, const struct token *token)
 static void take_pip(struct clock *clock, const struct token *token)
 {
 	if (clock->psb.open) {
-		clock->psb.root = token->value;
-	} else if (token->value != clock->root) {
-		clock->root = token->value;
+		clock->psb.cr3 = token->value;
+	} else if (token->value != clock->cr3) {
+		clock->cr3 = token->value;
 		add_step(clock, STEP_ROOT, token->offset, token->value);
 	}
 }
@@ -312,14 +326,17 @@ static void take_overflow(struct clock *clock, const struct token *token)
 		   PTWHO_GAP_OVERFLOW);
 }
 
-/* Whether @token cannot be part of the open PSB+. OVF ends one by rule, the others after damage. */
+/*
+ * Whether @token cannot belong to the open PSB+, which must then be closed without a PSBEND. An OVF
+ * may end a PSB+; the other cases come from damage.
+ */
 static bool ends_psb(const struct psb_state *psb, const struct token *token)
 {
 	if (token->offset - psb->offset > MAX_PSB_PLUS_BYTES)
 		return true;
 	switch (token->kind) {
 	case TOKEN_PIP:
-		return psb->root != NOT_STATED;
+		return psb->cr3 != NOT_STATED;
 	case TOKEN_VMCS:
 		return psb->vmcs != NOT_STATED;
 	case TOKEN_TSC:
@@ -390,12 +407,12 @@ static inline void advance(struct clock *clock, const struct token *token, uint6
 		count_mtcs(clock, token->mtcs, token->cycles - token->mtc_cycles);
 }
 
-/* Takes PIPs as far as they go, with the state in registers. Returns the token after them. */
+/* The fast path for a run of PIPs, with the state in registers. Returns the token after them. */
 static const struct token *take_pips(struct clock *clock, const struct token *token,
 				     const struct token *end)
 {
 	struct step_queue *queue = clock->timestamps.queue;
-	uint64_t cycles = clock->at.cycles, root = clock->root,
+	uint64_t cycles = clock->at.cycles, cr3 = clock->cr3,
 		 units = clock->timestamps.units_per_cycle;
 	struct step *step = &queue->steps[queue->count];
 	uint32_t mtcs = clock->at.mtcs;
@@ -403,8 +420,8 @@ static const struct token *take_pips(struct clock *clock, const struct token *to
 	do {
 		cycles += token->cycles * units;
 		*step = (struct step){ cycles, token->offset, token->value, mtcs, STEP_ROOT };
-		step += token->value != root;
-		root = token->value;
+		step += token->value != cr3;
+		cr3 = token->value;
 	} while (++token < end && token->kind == TOKEN_PIP && !token->mtcs);
 
 	if (step > &queue->steps[queue->count])
@@ -412,7 +429,7 @@ static const struct token *take_pips(struct clock *clock, const struct token *to
 	queue->count = step - queue->steps;
 	clock->at.cycles = cycles;
 	clock->at.offset = token[-1].offset;
-	clock->root = root;
+	clock->cr3 = cr3;
 	return token;
 }
 
@@ -421,7 +438,7 @@ void clock_take_tokens(struct clock *clock, const struct token *tokens, size_t c
 	const struct step_queue *queue = clock->timestamps.queue;
 	const struct token *token = tokens, *end = tokens + count;
 
-	/* The bound is met at the same token however the tokens come in batches. */
+	/* MAX_UNDATED must be hit at the same token, however the tokens are split into batches. */
 	while (token < end) {
 		if (unlikely(clock->psb.open) && ends_psb(&clock->psb, token))
 			end_psb(clock);
@@ -435,7 +452,7 @@ void clock_take_tokens(struct clock *clock, const struct token *tokens, size_t c
 			take_token(clock, token++);
 		}
 		if (unlikely(queue->count - queue->dated >= MAX_UNDATED)) {
-			/* A stream with no host TSC this far in counts from 0. */
+			/* If there has been no host TSC so far, the stream's time starts at 0. */
 			clock->timestamps.anchored = true;
 			timestamps_extrapolate(&clock->timestamps, &clock->at);
 		}
@@ -444,8 +461,8 @@ void clock_take_tokens(struct clock *clock, const struct token *tokens, size_t c
 
 void clock_take_tail(struct clock *clock, const struct token *tail, uint64_t offset)
 {
-	/* One that was cut before its PIP does not say whose TSC it holds. */
-	if (clock->psb.open && clock->psb.root != NOT_STATED)
+	/* Drop a PSB+ that was cut before its PIP: its TSC may be the host's or a guest's. */
+	if (clock->psb.open && clock->psb.cr3 != NOT_STATED)
 		end_psb(clock);
 	clock->psb.open = false;
 	advance(clock, tail, offset);
@@ -456,7 +473,7 @@ void clock_pause(struct clock *clock, uint64_t tsc)
 	struct anchor anchor = { clock->at, tsc, ANCHOR_PAUSE };
 
 	timestamps_anchor(&clock->timestamps, &anchor);
-	/* This outranks the packets, and the TSC itself starts anew after a suspend. */
+	/* The caller's TSC overrides the packets', even if earlier: a suspend restarts the TSC. */
 	clock->timestamps.latest = tsc;
 	clock->host_tsc = tsc;
 	clock->mtc.state = MTC_UNKNOWN;

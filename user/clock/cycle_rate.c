@@ -42,7 +42,10 @@ bool cycle_rate_learn(struct cycle_rate *rate, struct rate_bounds sample)
 {
 	bool agrees = !rate->count || rate_bounds_overlap(rate->learnt, sample);
 
-	/* Only intervals of about the same length are compared, and a longer one is better. */
+	/*
+	 * Compare only samples of similar precision: ignore one that is over twice as wide, and
+	 * start afresh from one that agrees and is under half as wide.
+	 */
 	if (rate->count && width(sample) > 2 * width(rate->learnt))
 		return agrees;
 	if (agrees && 2 * width(sample) < width(rate->learnt))
@@ -87,6 +90,9 @@ double cycle_rate_for(const struct cycle_rate *rate, double units, bool *ret_exa
 		return clamp(rate->nominal, bounds.low, bounds.high);
 	if (rate->nominal < bounds.low || rate->nominal > bounds.high)
 		return middle;
-	/* Nothing speaks against the nominal rate. The upper bound is the one that is certain. */
+	/*
+	 * The bounds include the nominal rate, so stay near it. Of the two bounds only the upper is
+	 * certain, so also stay within the leeway of that.
+	 */
 	return clamp(rate->nominal, bounds.high - leeway, bounds.high);
 }

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * How many TSC ticks a CPU's cycle lasts. The CPU's own ratios give a nominal value, which is some
- * 0.1% off: 10 us in a tick of 10 ms. So the rate is learnt from the trace.
+ * How many TSC ticks a CPU cycle lasts. The CPU's own ratios give a nominal value, but that is some
+ * 0.1% off, or 10 us over a 10 ms tick of the module. So the rate is learnt from the trace.
  *
- * Each interval without a sleep gives a lower and an upper bound, which are the closer the longer
- * it is. Of the last three long intervals the middle one counts. Unlike an average, that is not
- * moved by one with a lost or damaged CYC packet.
+ * Each interval without a sleep gives a lower and an upper bound; the longer the interval, the
+ * tighter they are. The rate is the median of the last three long intervals. Unlike a mean, that is
+ * not moved by one interval with a lost or damaged CYC packet.
  */
 #ifndef CLOCK_CYCLE_RATE_H
 #define CLOCK_CYCLE_RATE_H
@@ -29,7 +29,7 @@ static inline bool rate_bounds_overlap(struct rate_bounds a, struct rate_bounds 
 	return a.low <= b.high && a.high >= b.low;
 }
 
-/* Zero is a rate of which nothing is known. */
+/* Zero-initialised, it means that nothing is known of the rate. */
 struct cycle_rate {
 	double nominal;		       /* or 0 */
 	struct rate_bounds learnt;     /* if .count is not 0 */
@@ -37,15 +37,15 @@ struct cycle_rate {
 	unsigned int count;
 };
 
-/* Takes an interval's bounds. Returns false if they disagree with the rate that is then held. */
+/* Adds one interval's bounds as a sample. Returns false if they disagree with the learnt rate. */
 bool cycle_rate_learn(struct cycle_rate *rate, struct rate_bounds sample);
 
 /* Whether the bounds allow for the rate that has been learnt, or for one near the nominal rate. */
 bool cycle_rate_is_plausible(const struct cycle_rate *rate, struct rate_bounds sample);
 
 /*
- * The best rate by which to date @units of cycles, or 0 if none is known. *@ret_exact says that it
- * has been learnt well enough to be off by 3 us at most over that many.
+ * Returns the best rate for converting @units of cycles to TSC ticks, or 0 if none is known.
+ * *@ret_exact says that it is known well enough to be off by at most 3 us over that many cycles.
  */
 double cycle_rate_for(const struct cycle_rate *rate, double units, bool *ret_exact);
 

@@ -12,7 +12,7 @@ struct guest_tsc {
 	uint64_t ratio; /* not 0 */
 };
 
-/* How far a packet's 56 bits lie after @full, the nearer way round. */
+/* The signed distance from the 64-bit TSC @full to the 56-bit TSC of a packet, modulo 2^56. */
 static inline int64_t tsc_distance(uint64_t packet, uint64_t full)
 {
 	return (int64_t)((packet - full) << 8) >> 8;
@@ -23,7 +23,7 @@ static inline uint64_t guest_tsc_from_host(const struct guest_tsc *guest, uint64
 	return (uint64_t)((__uint128_t)host * guest->ratio >> TSC_RATIO_SHIFT) + guest->offset;
 }
 
-/* @near is any host TSC of about that time. */
+/* Converts a guest's TSC packet to the host's TSC. @near is any host TSC of about that time. */
 static inline uint64_t guest_tsc_to_host(const struct guest_tsc *guest, uint64_t packet,
 					 uint64_t near)
 {

@@ -8,7 +8,7 @@
 
 enum mtc_state {
 	MTC_UNKNOWN,
-	MTC_ALIGNED,  /* by a TMA; the first MTC after it is awaited */
+	MTC_ALIGNED,  /* a TMA has been seen, but no MTC since */
 	MTC_COUNTING, /* .ticks is that of the last MTC */
 };
 
@@ -16,9 +16,10 @@ struct mtc {
 	uint32_t tsc_ticks, crystal_ticks; /* their ratio; 0 if it or .period_shift is not known */
 	unsigned int period_shift;	   /* MTCFreq */
 	enum mtc_state state;
-	uint16_t ctc;  /* at the TMA */
-	uint64_t base; /* the TSC at that CTC's edge */
-	int64_t ticks; /* since .base. Summed and divided once, so that no rounding adds up */
+	uint16_t ctc;  /* the crystal clock's count (CTC) in the TMA */
+	uint64_t base; /* the TSC when the CTC reached that count */
+	/* Crystal ticks since .base; converted as a whole, so rounding errors do not add up. */
+	int64_t ticks;
 };
 
 /* @tma is the value of a TOKEN_TMA. */
@@ -31,10 +32,9 @@ static inline void mtc_align(struct mtc *mtc, uint64_t tsc, uint64_t tma)
 	mtc->base = tsc - (tma >> 16);
 }
 
-static inline void mtc_first_mtc(struct mtc *mtc, uint8_t payload)
+static inline void mtc_take_first(struct mtc *mtc, uint8_t payload)
 {
-	/* The TMA has CTC[15:0] and the MTC has CTC[N+7:N]: only the bits in both can be compared.
-	 */
+	/* The TMA has CTC[15:0] and the MTC has CTC[N+7:N]: compare only the bits in both. */
 	int64_t wrap = mtc->period_shift < 8 ? 256 << mtc->period_shift : 1 << 16;
 
 	mtc->ticks = (((int64_t)payload << mtc->period_shift) - mtc->ctc) & (wrap - 1);

@@ -7,18 +7,17 @@
 #include <stdint.h>
 
 enum step_kind {
-	STEP_ROOT,  /* value: CR3, with ROOT_GUEST. It differs from the last one, or follows a loss
-		     */
+	STEP_ROOT,  /* value: CR3, with ROOT_GUEST. It is a change, or the first after a loss */
 	STEP_VMCS,  /* value: physical address, 0 if none is loaded */
-	STEP_LOSS,  /* value: enum ptwho_gap_cause. Root and VMCS are unknown until stated again */
+	STEP_LOSS,  /* value: enum ptwho_gap_cause. CR3 and VMCS are unknown until stated again */
 	STEP_BEGIN, /* tracing began */
 	STEP_END,
-	STEP_PSB,	/* nothing changes, but this ties an offset to a time */
-	STEP_WAKE,	/* the same, where the clocks had stopped */
-	STEP_PACKET,	/* detail: the enum token_kind of a CBR, PTW or power packet; value: its
-			 * token's
-			 */
-	STEP_GUEST_TSC, /* the clock's own note */
+	STEP_PSB,  /* nothing changes, but this ties an offset to a time */
+	STEP_WAKE, /* likewise, at a TSC packet after the clocks had stopped */
+	/* A CBR, PTW or power packet. detail: its enum token_kind; value: the token's. */
+	STEP_PACKET,
+	/* Internal: a guest's TSC, converted to the host's, that may become an anchor. */
+	STEP_GUEST_TSC,
 };
 
 #define ROOT_GUEST 1ull /* PIP's NR bit */
@@ -27,7 +26,7 @@ enum step_kind {
 #define STEP_RESTATED  (1u << 1) /* it comes from a PSB+, so it need not be a change */
 
 struct step {
-	uint64_t time; /* until it is dated, the CPU's cycle position */
+	uint64_t time; /* until the step gets its time, this holds the CPU's cycle position */
 	uint64_t offset;
 	uint64_t value;
 	uint32_t mtcs; /* the CPU's MTC position */
@@ -37,15 +36,16 @@ struct step {
 	uint8_t size; /* of a PTW's payload */
 };
 
-/* Its kind and flags, to compare at once. */
+/* Returns .kind and .flags as one number, so that one comparison tests both. */
 static inline uint16_t step_sort(const struct step *step)
 {
 	return step->kind | step->flags << 8;
 }
 
 /*
- * A step waits here for the time stamp after it, then for the clock pair after it, and then for the
- * other CPUs and the sideband to catch up.
+ * A step passes three stages here. It waits for the next anchor, which gives it a host TSC; then
+ * for the next (TSC, CLOCK_MONOTONIC) pair, which converts that; and then for the other CPUs and
+ * the sideband to catch up.
  */
 struct step_queue {
 	struct step *steps;

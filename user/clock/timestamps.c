@@ -11,16 +11,19 @@
 /* The module reads the TSC within this time of turning the trace off. */
 #define PAUSE_DELAY (3 * UNITS_PER_USEC)
 
-/* An interval that is this much longer than its cycles or MTCs account for was not all counted. */
+/*
+ * If an interval is longer than its cycles or MTCs account for by this factor, the counter must
+ * have stopped during it.
+ */
 #define SHORTFALL 1.125
 /* In TSC ticks, some 20 us. A smaller shortfall is no proof that tracing was off. */
 #define SHORTEST_BREAK 65536
-/* The rate of a CPU whose non-turbo ratio is the highest that its 8 bits can hold. */
+/* In TSC ticks per unit, the rate of a CPU with the highest possible non-turbo ratio, 255. */
 #define SLOWEST_RATE (255.0 / UNITS_PER_BUS_CYCLE)
-/* Where nothing tells the rate, a cycle at the assumed ratio is one tick. */
+/* If nothing gives the rate, one cycle at ASSUMED_RATIO is taken to last one TSC tick. */
 #define ASSUMED_RATE ((double)ASSUMED_RATIO / UNITS_PER_BUS_CYCLE)
 
-/* The longest run of intervals that is measured as one, in TSC ticks. */
+/* Consecutive intervals are joined into one sample of the rate, up to this many TSC ticks. */
 #define LONGEST_SAMPLE (1u << 26)
 
 /* Keeps the conversion from double defined, whatever the packets claim. */
@@ -63,14 +66,17 @@ static struct line begin_line(const struct timestamps *timestamps, const struct 
 
 	if (progress(BY_CYCLES, origin, end) > 0) {
 		line.measure = BY_CYCLES;
-		line.estimated = timestamps->coarse || timestamps->holed;
+		line.estimated = timestamps->coarse || timestamps->after_loss;
 	} else if (progress(BY_MTCS, origin, end) > 0) {
 		line.measure = BY_MTCS;
 	}
 	return line;
 }
 
-/* TSC ticks for each of @units of progress, or 0. Tokens the line if that is not exact. */
+/*
+ * Returns the TSC ticks for one unit of progress, or 0 if unknown. Sets line->estimated if the
+ * cycle rate is not exact enough over @units.
+ */
 static double known_slope(const struct timestamps *timestamps, struct line *line, double units)
 {
 	bool exact;
@@ -94,7 +100,10 @@ static inline uint64_t line_time(const struct line *line, int64_t units)
 	return line->start + (uint64_t)(int64_t)(ticks < length ? ticks : length);
 }
 
-/* Inlined for each measure. Returns the last step's time. */
+/*
+ * Sets each step's time from @line, and returns the last. It is inlined so that the loop for
+ * BY_CYCLES is specialised.
+ */
 static ALWAYS_INLINE uint64_t place_steps(struct step *step, const struct step *end,
 					  struct line line, enum measure measure, uint64_t latest)
 {
@@ -127,7 +136,10 @@ static void date_steps(struct timestamps *timestamps, const struct line *from, s
 	queue->dated = count;
 }
 
-/* Whether a counter that ran at @slope for all of @length would have come much further. */
+/*
+ * Whether @units of progress at @slope explain so little of @length ticks that the counter must
+ * have stopped.
+ */
 static bool falls_short(double length, double units, double slope, double slack)
 {
 	return length > slope * units * SHORTFALL + slack;
@@ -138,7 +150,7 @@ bool timestamps_find_break(const struct timestamps *timestamps, const struct anc
 	double units = (double)progress(BY_CYCLES, &timestamps->last.at, &anchor->at);
 	bool exact;
 
-	return timestamps->anchored && !timestamps->holed && units > 0 &&
+	return timestamps->anchored && !timestamps->after_loss && units > 0 &&
 	       falls_short((double)(anchor->tsc - timestamps->last.tsc), units,
 			   cycle_rate_for(&timestamps->cycle_rate, units, &exact) ?: SLOWEST_RATE,
 			   SHORTEST_BREAK);
@@ -168,8 +180,9 @@ void timestamps_calibrate(struct timestamps *timestamps, const struct anchor *fr
 }
 
 /*
- * The cycles after a tick's last CYC are never sent. They are fewer than fill the counter, since it
- * sends a CYC whenever it is full. Returns whether the tick's cycles can be believed.
+ * Learns the cycle rate from the interval that ends at a tick of the module. The cycles after its
+ * last CYC are never sent, but they are fewer than one wrap of the counter, since each wrap sends a
+ * CYC. Returns whether the interval's cycle count can be trusted.
  */
 static bool learn_from_tick(struct timestamps *timestamps, const struct anchor *pause)
 {
@@ -188,8 +201,9 @@ static bool learn_from_tick(struct timestamps *timestamps, const struct anchor *
 		return plausible && cycle_rate_learn(rate, tick);
 
 	/*
-	 * So many cycles in so few bytes come from a wider counter, which may keep back any number.
-	 * Such a tick proves nothing, unless the one before it gave the same result.
+	 * So many cycles in so few bytes mean that the counter is wider than 12 bits, and then any
+	 * number of cycles may be unsent. Learn from such an interval only if the one before it
+	 * gave the same rate.
 	 */
 	if (plausible && rate_bounds_overlap(tick, before) &&
 	    (!rate->count || tick.low <= rate->learnt.high))
@@ -198,8 +212,8 @@ static bool learn_from_tick(struct timestamps *timestamps, const struct anchor *
 }
 
 /*
- * Between two anchors that the counters reached, progress is stretched to fit. Returns false if
- * there is too little of it for that.
+ * If the counter ran all the way between two anchors, sets the slope so that the line passes
+ * through both. Returns false if there is too little progress for that to be so.
  */
 static bool stretch_to_fit(struct timestamps *timestamps, struct line *line,
 			   const struct anchor *anchor, double units)
@@ -229,7 +243,7 @@ static bool stretch_to_fit(struct timestamps *timestamps, struct line *line,
 	return true;
 }
 
-/* Returns true if the counters ran and were sent all the way. */
+/* Sets the line's slope. Returns true if every cycle up to @anchor is in the trace. */
 static bool fit_line(struct timestamps *timestamps, struct line *line, const struct anchor *anchor)
 {
 	double units = (double)progress(line->measure, &line->origin, &anchor->at);
@@ -237,10 +251,10 @@ static bool fit_line(struct timestamps *timestamps, struct line *line, const str
 
 	if (units <= 0)
 		return false;
-	if (!timestamps->holed && anchor->kind == ANCHOR_COUNTED &&
+	if (!timestamps->after_loss && anchor->kind == ANCHOR_COUNTED &&
 	    stretch_to_fit(timestamps, line, anchor, units))
 		return line->measure == BY_CYCLES;
-	if (!timestamps->holed && anchor->kind == ANCHOR_PAUSE && line->measure == BY_CYCLES)
+	if (!timestamps->after_loss && anchor->kind == ANCHOR_PAUSE && line->measure == BY_CYCLES)
 		line->estimated |= !learn_from_tick(timestamps, anchor);
 
 	line->slope = known_slope(timestamps, line, units);
@@ -248,11 +262,11 @@ static bool fit_line(struct timestamps *timestamps, struct line *line, const str
 		/* More cycles than fit before the anchor mean that a CYC was damaged. */
 		line->estimated |= line->slope * (units - PAUSE_DELAY) > length;
 		line->slope = length / units;
-	} else if (timestamps->holed) {
+	} else if (timestamps->after_loss) {
 		/*
-		 * What was lost lies before the steps, so they are measured back from the anchor.
-		 * If a sleep lies after them as well, nothing tells when they were: all of that
-		 * time stays with the loss.
+		 * The loss lies before the steps, so they are measured back from the anchor. If the
+		 * CPU also slept after them, their times are unknown: they are put at the anchor,
+		 * and the whole interval counts as lost.
 		 */
 		line->length = anchor->kind == ANCHOR_WAKE ? 0 : (uint64_t)(line->slope * units);
 		line->start = anchor->tsc - line->length;
@@ -260,14 +274,14 @@ static bool fit_line(struct timestamps *timestamps, struct line *line, const str
 	return false;
 }
 
-/* A stream that begins in a guest has steps before the host's first TSC. */
+/* Places the steps that come before the first host TSC, as in a stream that begins in a guest. */
 static void fit_first_line(const struct timestamps *timestamps, struct line *line,
 			   const struct anchor *anchor)
 {
 	double units = (double)progress(line->measure, &line->origin, &anchor->at);
 
 	line->estimated = true;
-	if (line->measure == BY_CYCLES && anchor->kind == ANCHOR_COUNTED && !timestamps->holed)
+	if (line->measure == BY_CYCLES && anchor->kind == ANCHOR_COUNTED && !timestamps->after_loss)
 		line->slope = known_slope(timestamps, line, units);
 	if (line->slope * units < (double)min_u64(anchor->tsc, LONGEST_INTERVAL))
 		line->length = (uint64_t)(line->slope * units);
@@ -292,10 +306,10 @@ static void date_until(struct timestamps *timestamps, const struct anchor *ancho
 	timestamps->last = *anchor;
 	timestamps->latest = max_u64(timestamps->latest, anchor->tsc + timestamps->shift);
 	timestamps->anchored = true;
-	timestamps->holed = false;
+	timestamps->after_loss = false;
 }
 
-/* A converted guest TSC counts only if it falls between the host's anchors around it. */
+/* Uses guest TSCs as anchors, but only those that fall between the host's anchors around them. */
 static void use_guest_anchors(struct timestamps *timestamps, uint64_t next_tsc)
 {
 	struct step_queue *queue = timestamps->queue;
@@ -312,9 +326,9 @@ static void use_guest_anchors(struct timestamps *timestamps, uint64_t next_tsc)
 
 void timestamps_anchor(struct timestamps *timestamps, const struct anchor *anchor)
 {
-	if (timestamps->guest_notes && timestamps->anchored)
+	if (timestamps->guest_tsc_steps && timestamps->anchored)
 		use_guest_anchors(timestamps, anchor->tsc);
-	timestamps->guest_notes = 0;
+	timestamps->guest_tsc_steps = 0;
 	date_until(timestamps, anchor, timestamps->queue->count);
 }
 
@@ -334,20 +348,20 @@ void timestamps_extrapolate(struct timestamps *timestamps, const struct position
 	timestamps->last.tsc = line_time(&line, progress(line.measure, &line.origin, at));
 	timestamps->last.at = *at;
 	timestamps->latest = max_u64(timestamps->latest, timestamps->last.tsc + timestamps->shift);
-	timestamps->guest_notes = 0;
+	timestamps->guest_tsc_steps = 0;
 }
 
 void timestamps_lose(struct timestamps *timestamps, const struct position *at)
 {
 	/*
-	 * Nothing tells when the steps between two losses were, so they get no time. Nor do those
-	 * before the first anchor, for which there is no time yet.
+	 * The times of steps between two losses are unknown, so no time passes between them. Steps
+	 * before the first anchor cannot be given a time yet, and stay in the queue.
 	 */
-	if (timestamps->holed)
+	if (timestamps->after_loss)
 		timestamps->last.at = *at;
 	if (timestamps->anchored)
 		timestamps_extrapolate(timestamps, at);
-	timestamps->holed = true;
+	timestamps->after_loss = true;
 }
 
 void timestamps_jump(struct timestamps *timestamps, const struct anchor *anchor)
@@ -355,5 +369,5 @@ void timestamps_jump(struct timestamps *timestamps, const struct anchor *anchor)
 	timestamps->shift = timestamps->latest - anchor->tsc;
 	timestamps->last = *anchor;
 	timestamps->counted_since = *anchor;
-	timestamps->holed = false;
+	timestamps->after_loss = false;
 }

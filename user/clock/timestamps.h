@@ -40,35 +40,39 @@ struct timestamps {
 	struct anchor last;
 	struct anchor counted_since; /* every cycle from here to .last is in the trace */
 	struct cycle_rate cycle_rate;
-	struct rate_bounds last_tick; /* what the last tick without a sleep said of the rate */
-	uint32_t units_per_cycle;     /* at the present frequency */
-	/* Their ratio is an MTC period's length: by CPUID, or summed from the trace. */
+	/* The rate's bounds from the last module tick without a sleep. */
+	struct rate_bounds last_tick;
+	uint32_t units_per_cycle; /* at the present frequency */
+	/*
+	 * Their ratio is the length of an MTC period in TSC ticks: from CPUID if .mtc_is_nominal,
+	 * or else summed from the trace.
+	 */
 	double mtc_ticks, mtc_periods;
 	bool mtc_is_nominal;
-	uint64_t latest;    /* no step is dated before this */
-	uint64_t shift;	    /* added to each time, after a jump */
-	size_t guest_notes; /* STEP_GUEST_TSCs among the undated steps */
+	uint64_t latest;	/* no step is dated before this */
+	uint64_t shift;		/* added to each time, after a jump */
+	size_t guest_tsc_steps; /* STEP_GUEST_TSCs among the undated steps */
 	bool anchored;
-	bool coarse; /* a cycle threshold is set */
-	bool holed;  /* packets were lost since the last anchor */
+	bool coarse;	 /* a cycle threshold is set */
+	bool after_loss; /* packets were lost since the last anchor */
 };
 
-/* Dates every undated step, all of which lie before @anchor. */
+/* Gives a time to every step that lacks one. All of those lie before @anchor. */
 void timestamps_anchor(struct timestamps *timestamps, const struct anchor *anchor);
 
-/* The same where no anchor is to come: by the known rates, as far as they reach. */
+/* As timestamps_anchor(), when no anchor will come: extrapolates up to @at by the known rates. */
 void timestamps_extrapolate(struct timestamps *timestamps, const struct position *at);
 
-/* The same where packets are lost from @at on. */
+/* As timestamps_extrapolate(), when packets are lost from @at on. */
 void timestamps_lose(struct timestamps *timestamps, const struct position *at);
 
-/* Goes on from an anchor that does not follow the last one, as if it did. */
+/* Continues from an anchor whose TSC jumped. Later times are shifted, so that they follow on. */
 void timestamps_jump(struct timestamps *timestamps, const struct anchor *anchor);
 
 /* Whether the cycles up to @anchor are so few that tracing must have been off before it. */
 bool timestamps_find_break(const struct timestamps *timestamps, const struct anchor *anchor);
 
-/* Learns the cycle rate from two time stamps on some other clock that runs at the TSC's rate. */
+/* Learns the cycle rate from two timestamps of another clock with the TSC's rate: a guest's TSC. */
 void timestamps_calibrate(struct timestamps *timestamps, const struct anchor *from,
 			  const struct anchor *to);
 
