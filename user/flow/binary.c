@@ -35,18 +35,23 @@ int symbol_list_add(struct symbol_list *list, struct symbol_draft symbol)
 	return 0;
 }
 
-/* Of aliases, people know the one with the fewest underscores: write, not __libc_write. */
+/*
+ * By address and rank. Among aliases, the best known has the fewest leading underscores: write, not
+ * __libc_write.
+ */
 static int compare_symbols(const void *left, const void *right)
 {
 	const struct symbol_draft *a = left, *b = right;
+	int order;
 
 	if (a->address != b->address)
 		return a->address < b->address ? -1 : 1;
 	if (a->rank != b->rank)
 		return a->rank < b->rank ? -1 : 1;
-	return (int)strspn(a->name, "_") - (int)strspn(b->name, "_")	       ?:
-		       (int)strcspn(a->name, "@") - (int)strcspn(b->name, "@") ?:
-		       strcmp(a->name, b->name);
+	order = (int)strspn(a->name, "_") - (int)strspn(b->name, "_");
+	if (!order)
+		order = (int)strcspn(a->name, "@") - (int)strcspn(b->name, "@");
+	return order ?: strcmp(a->name, b->name);
 }
 
 void symbol_list_sort(struct symbol_list *list)

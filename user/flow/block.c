@@ -8,9 +8,13 @@
 
 #include "util/util.h"
 
-/* A longer row of instructions is cut, so that the part before an interrupt is soon counted. */
+/*
+ * Longer blocks are split. An interrupt makes us decode its block again, to count the instructions
+ * that ran, and this bounds the cost.
+ */
 #define MAX_BLOCK_BYTES 1024
 
+/* The synthetic trace that libipt decodes: a PSB+ with the block's mode and IP, and one TNT. */
 struct __attribute__((packed)) prelude {
 	uint8_t psb[16];
 	uint8_t mode_opcode, mode;
@@ -24,11 +28,14 @@ struct block_reader {
 	struct pt_block_decoder *decoder;
 	struct prelude trace;
 	struct block_source source;
-	uint64_t refused; /* the offset of the instruction that libipt was not given, or 0 */
-	bool loads_cr3;	  /* the last one that it was given */
+	uint64_t refused; /* the offset at which read_code() refused an instruction, or 0 */
+	bool loads_cr3;	  /* the last instruction that libipt was given writes CR3 */
 };
 
-/* libipt asks for each instruction in turn, so a refusal ends the block there. */
+/*
+ * libipt's callback for memory. It asks for each instruction in turn, so refusing one ends the
+ * block there.
+ */
 static int read_code(uint8_t *to, size_t size, const struct pt_asid *asid, uint64_t ip, void *user)
 {
 	struct block_reader *reader = user;

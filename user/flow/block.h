@@ -1,28 +1,30 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Blocks: instructions of one function that run in a row, up to a branch.
+ * A block is a straight run of instructions within one function, up to and including a branch.
  *
- * libipt's block decoder reads each once, from a trace of a few bytes that begins there. A walk of
- * the real trace then only follows pointers, which is several times as fast as libipt's own.
+ * libipt's block decoder reads each block once, from a synthetic trace of a few bytes that starts
+ * at its address. Walking the real trace then only follows pointers between blocks, which is
+ * several times as fast as giving that trace to libipt.
  */
 #ifndef FLOW_BLOCK_H
 #define FLOW_BLOCK_H
 
 #include "flow/opcode.h"
 
-/* What the trace has to say for the flow to go on. */
+/* How a block ends, and so which packet is needed to find the next one. */
 enum block_exit {
-	EXIT_DIRECT, /* nothing: a direct branch, or none */
+	EXIT_DIRECT, /* no packet: a direct branch, or no branch at all */
 	EXIT_CONDITIONAL,
 	EXIT_RETURN,
 	EXIT_INDIRECT,
-	EXIT_CR3,    /* nothing, unless a filter ends the trace here */
-	EXIT_BLIND,  /* there is no code */
+	EXIT_CR3,    /* a write to CR3: no packet, unless the CR3 filter stops tracing here */
+	EXIT_BLIND,  /* we do not have the code at this address */
 	EXIT_BROKEN, /* the bytes are no instruction */
 };
 
 struct block {
-	struct block *links[2]; /* to .next_ip and .target, once found in the same section */
+	/* The blocks at .next_ip and .target, once found in the same section. */
+	struct block *links[2];
 	const struct function *function;
 	uint64_t ip, last_ip;
 	uint64_t next_ip; /* after the last instruction; not known after an indirect jump */

@@ -13,37 +13,41 @@
 #define PSB_PLUS_BYTES 512
 
 /* A stream that goes on for longer without a PSB is decoded only this far. */
-#define MAX_RUN_BYTES (128u << 20)
+#define MAX_LIST_BYTES (128u << 20)
 
 /*
- * Cycles that account for less of a stretch than this leave a pause, which comes at its end.
- * Before a wake there is one in any case.
+ * If the cycles between two time anchors account for less than this share of the time, tracing was
+ * paused, and the pause is placed at the end. Before a wake-up, any shortfall is such a pause.
  */
 #define PAUSE_SHARE 0.98
 
-/* What a callback returns to end the run. */
+/* What a callback returns to end the list. */
 #define STOP 1
 
-struct decoder {
-	struct branch_list *run;
+struct branch_decoder {
+	struct branch_list *list;
 	const struct time_anchor *next, *last;
 	uint64_t time; /* of the time anchor before .next */
 	uint64_t cycles;
-	size_t dated;	       /* the other items have their cycles since then for a time */
+	/* Items with a time; in later ones, .time is still the cycles since the last anchor. */
+	size_t dated;
 	double bus_cycle_time; /* of a core cycle at a ratio of 1, or 0 if it is not known */
 	double cycle_time;
 
 	uint64_t psb_offset, psb_address;
 	uint8_t flags, mode;
 	bool in_psb, enabled;
-	bool spare_fup; /* the next FUP only says where something happened that is no branch */
+	bool skip_fup; /* the next FUP belongs to a packet that is no branch, such as a PTW */
 };
 
-/* Dates the items up to a time anchor: by their cycles, or else evenly. */
-static void reach(struct decoder *decoder, uint64_t time)
+/*
+ * Gives times to the items since the last time anchor, given the @time of the next one: in
+ * proportion to their cycles or, without CYC packets, evenly.
+ */
+static void date_items(struct branch_decoder *decoder, uint64_t time)
 {
-	struct item *items = decoder->run->items.at + decoder->dated;
-	size_t count = decoder->run->items.count - decoder->dated;
+	struct item *items = decoder->list->items.at + decoder->dated;
+	size_t count = decoder->list->items.count - decoder->dated;
 	uint64_t length = time - decoder->time;
 	double pace = (double)length / (double)(decoder->cycles ?: count + 1);
 
@@ -61,16 +65,17 @@ static void reach(struct decoder *decoder, uint64_t time)
 	decoder->cycles = 0;
 }
 
-static void reach_offset(struct decoder *decoder, uint64_t offset)
+static void date_until_offset(struct branch_decoder *decoder, uint64_t offset)
 {
 	for (; decoder->next <= decoder->last && decoder->next->offset <= offset; decoder->next++)
-		reach(decoder, decoder->next->time);
+		date_items(decoder, decoder->next->time);
 }
 
-static inline int add_item(struct decoder *decoder, enum item_kind kind, uint64_t value)
+static inline int add_item(struct branch_decoder *decoder, enum item_kind kind, uint64_t value)
 {
-	int err = list_append(&decoder->run->items, (struct item){ decoder->cycles, value, kind,
-								   decoder->flags, decoder->mode });
+	int err =
+		list_append(&decoder->list->items, (struct item){ decoder->cycles, value, kind,
+								  decoder->flags, decoder->mode });
 
 	if (unlikely(decoder->flags & ~ITEM_GUEST) && kind != ITEM_SYNC)
 		decoder->flags &= ITEM_GUEST;
@@ -83,7 +88,7 @@ static inline int add_item(struct decoder *decoder, enum item_kind kind, uint64_
 
 CALLBACK(on_tnt)
 {
-	struct decoder *decoder = user;
+	struct branch_decoder *decoder = user;
 
 	return decoder->enabled && packet->tnt.count ?
 		       add_item(decoder, ITEM_TNT,
@@ -93,20 +98,23 @@ CALLBACK(on_tnt)
 
 CALLBACK(on_cyc)
 {
-	((struct decoder *)user)->cycles += packet->cyc;
+	((struct branch_decoder *)user)->cycles += packet->cyc;
 	return 0;
 }
 
-/* A PSB+ may claim that tracing is on just before it is turned on (erratum BDM70). */
+/*
+ * Takes TIP, TIP.PGE and TIP.PGD. A PSB+ just before a TIP.PGE may wrongly have a FUP, as if
+ * tracing were on already (erratum BDM70); its ITEM_SYNC is then removed.
+ */
 CALLBACK(on_tip)
 {
-	struct decoder *decoder = user;
+	struct branch_decoder *decoder = user;
 	bool was_enabled = decoder->enabled;
-	struct branch_list *run = decoder->run;
+	struct branch_list *list = decoder->list;
 
-	if (packet->kind == PTWHO_PACKET_TIP_PGE && was_enabled && run->items.count &&
-	    run->items.at[run->items.count - 1].kind == ITEM_SYNC) {
-		decoder->dated = min_u64(decoder->dated, --run->items.count);
+	if (packet->kind == PTWHO_PACKET_TIP_PGE && was_enabled && list->items.count &&
+	    list->items.at[list->items.count - 1].kind == ITEM_SYNC) {
+		decoder->dated = min_u64(decoder->dated, --list->items.count);
 		was_enabled = false;
 	}
 	decoder->enabled = packet->kind != PTWHO_PACKET_TIP_PGD;
@@ -117,12 +125,12 @@ CALLBACK(on_tip)
 
 CALLBACK(on_fup)
 {
-	struct decoder *decoder = user;
+	struct branch_decoder *decoder = user;
 
 	if (decoder->in_psb)
 		decoder->psb_address = packet->ip.address;
-	else if (decoder->spare_fup)
-		decoder->spare_fup = false;
+	else if (decoder->skip_fup)
+		decoder->skip_fup = false;
 	else if (decoder->enabled)
 		return add_item(decoder, ITEM_FUP, packet->ip.address);
 	return 0;
@@ -130,18 +138,21 @@ CALLBACK(on_fup)
 
 CALLBACK(on_mode)
 {
-	struct decoder *decoder = user;
+	struct branch_decoder *decoder = user;
 
 	if (packet->mode.leaf == PTWHO_MODE_EXEC)
 		decoder->mode = packet->bytes[1] & (MODE_64 | MODE_32);
 	else if (packet->mode.aborted)
 		decoder->flags |= ITEM_ABORTED;
 	else if (!decoder->in_psb)
-		decoder->spare_fup = decoder->enabled;
+		decoder->skip_fup = decoder->enabled;
 	return 0;
 }
 
-/* The FUP of an event that is a branch is that of the branch too (SDM, "Event Tracing"). */
+/*
+ * Whether a CFE of @type transfers control. If so, its FUP is also the FUP of that transfer (SDM,
+ * "Event Tracing").
+ */
 static bool cfe_is_interruption(uint8_t type)
 {
 	enum {
@@ -160,22 +171,22 @@ static bool cfe_is_interruption(uint8_t type)
 
 CALLBACK(on_packet_with_fup)
 {
-	struct decoder *decoder = user;
+	struct branch_decoder *decoder = user;
 
 	if (packet->kind == PTWHO_PACKET_PTW)
-		decoder->spare_fup |= packet->ptw.fup;
+		decoder->skip_fup |= packet->ptw.fup;
 	else if (packet->kind == PTWHO_PACKET_CFE)
-		decoder->spare_fup |= packet->cfe.fup && !cfe_is_interruption(packet->cfe.type);
+		decoder->skip_fup |= packet->cfe.fup && !cfe_is_interruption(packet->cfe.type);
 	else if (packet->kind == PTWHO_PACKET_TRIG)
-		decoder->spare_fup |= packet->trig.fup;
+		decoder->skip_fup |= packet->trig.fup;
 	else
-		decoder->spare_fup |= packet->fup;
+		decoder->skip_fup |= packet->fup;
 	return 0;
 }
 
 CALLBACK(on_context)
 {
-	struct decoder *decoder = user;
+	struct branch_decoder *decoder = user;
 
 	if (packet->kind == PTWHO_PACKET_PIP)
 		decoder->flags =
@@ -184,13 +195,13 @@ CALLBACK(on_context)
 		return 0;
 	if (packet->kind == PTWHO_PACKET_TSC)
 		decoder->flags |= ITEM_WOKE;
-	reach_offset(decoder, context->offset);
+	date_until_offset(decoder, context->offset);
 	return 0;
 }
 
 CALLBACK(on_cbr)
 {
-	struct decoder *decoder = user;
+	struct branch_decoder *decoder = user;
 
 	if (packet->cbr)
 		decoder->cycle_time = decoder->bus_cycle_time / packet->cbr;
@@ -199,7 +210,7 @@ CALLBACK(on_cbr)
 
 CALLBACK(on_psb)
 {
-	struct decoder *decoder = user;
+	struct branch_decoder *decoder = user;
 
 	decoder->in_psb = true;
 	decoder->psb_offset = context->offset;
@@ -209,19 +220,21 @@ CALLBACK(on_psb)
 
 CALLBACK(on_psbend)
 {
-	struct decoder *decoder = user;
+	struct branch_decoder *decoder = user;
 	int err = 0;
 
 	if (!decoder->in_psb)
 		return 0;
 	decoder->in_psb = false;
-	reach_offset(decoder, decoder->psb_offset);
+	date_until_offset(decoder, decoder->psb_offset);
 	if (decoder->next > decoder->last && decoder->last->is_psb) {
-		decoder->run->whole = true;
+		decoder->list->whole = true;
 		decoder->flags |= ITEM_CUT;
-		if (decoder->enabled && decoder->psb_address)
-			err = add_item(decoder, ITEM_FUP, decoder->psb_address) ?:
-				      add_item(decoder, ITEM_PGD, 0);
+		if (decoder->enabled && decoder->psb_address) {
+			err = add_item(decoder, ITEM_FUP, decoder->psb_address);
+			if (!err)
+				err = add_item(decoder, ITEM_PGD, 0);
+		}
 		return err ?: STOP;
 	}
 	if (decoder->psb_address) {
@@ -248,7 +261,7 @@ static double bus_cycle_time(const struct trace_index *trace_index,
 	return host->tsc_khz ? 1e6 * cpu_trace->setup.nonturbo_ratio / host->tsc_khz : 0;
 }
 
-static int decode(struct decoder *decoder, size_t size, uint64_t offset, uint32_t signature)
+static int decode(struct branch_decoder *decoder, size_t size, uint64_t offset, uint32_t signature)
 {
 	const struct ptwho_packet_handler handler = {
 		sizeof(handler),
@@ -280,51 +293,52 @@ static int decode(struct decoder *decoder, size_t size, uint64_t offset, uint32_
 						      signature };
 	struct ptwho_decode_status status = { sizeof(status) };
 
-	(void)ptwho_decode(decoder->run->raw, size, &handler, &options, &status);
+	(void)ptwho_decode(decoder->list->raw, size, &handler, &options, &status);
 
-	/* The loss that ends a run has a time anchor, which dates the last items. */
-	if (!decoder->run->whole && decoder->next <= decoder->last) {
-		reach(decoder, decoder->next->time);
+	/* If a loss ended the list, its time anchor gives the last items their times. */
+	if (!decoder->list->whole && decoder->next <= decoder->last) {
+		date_items(decoder, decoder->next->time);
 		decoder->next += !decoder->next->is_psb;
 	}
 	return status.handler_error < 0 ? status.handler_error : 0;
 }
 
-int branch_list_decode(struct branch_list *run, const struct trace_index *trace_index,
+int branch_list_decode(struct branch_list *list, const struct trace_index *trace_index,
 		       const struct cpu_trace *cpu_trace, size_t first, size_t last)
 {
-	const struct time_anchor *points = cpu_trace->time_anchors.at;
-	size_t size =
-		min_u64(points[last].offset - points[first].offset + PSB_PLUS_BYTES, MAX_RUN_BYTES);
-	struct decoder decoder = {
-		.run = run,
-		.next = &points[first + 1],
-		.last = &points[last],
-		.time = points[first].time,
+	const struct time_anchor *anchors = cpu_trace->time_anchors.at;
+	size_t size = min_u64(anchors[last].offset - anchors[first].offset + PSB_PLUS_BYTES,
+			      MAX_LIST_BYTES);
+	struct branch_decoder decoder = {
+		.list = list,
+		.next = &anchors[first + 1],
+		.last = &anchors[last],
+		.time = anchors[first].time,
 		.bus_cycle_time = bus_cycle_time(trace_index, cpu_trace),
 		.mode = MODE_64,
 	};
 	long count;
 	int err;
 
-	run->items.count = 0;
-	run->whole = false;
-	if (array_reserve(&run->raw, &run->raw_capacity, size) ||
-	    array_reserve(&run->items.at, &run->items.capacity, 1))
+	list->items.count = 0;
+	list->whole = false;
+	if (array_reserve(&list->raw, &list->raw_capacity, size) ||
+	    array_reserve(&list->items.at, &list->items.capacity, 1))
 		return -ENOMEM;
-	count = trace_index_read(trace_index, cpu_trace, points[first].offset, run->raw, size);
+	count = trace_index_read(trace_index, cpu_trace, anchors[first].offset, list->raw, size);
 	if (count < 0)
 		return (int)count;
 
-	err = decode(&decoder, count, points[first].offset, cpu_trace->setup.signature) ?:
-		      add_item(&decoder, ITEM_END, 0);
-	reach(&decoder, decoder.time);
-	run->reached = min_u64(decoder.next - points, last);
+	err = decode(&decoder, count, anchors[first].offset, cpu_trace->setup.signature);
+	if (!err)
+		err = add_item(&decoder, ITEM_END, 0);
+	date_items(&decoder, decoder.time);
+	list->reached = min_u64(decoder.next - anchors, last);
 	return err;
 }
 
-void branch_list_done(struct branch_list *run)
+void branch_list_done(struct branch_list *list)
 {
-	free(run->items.at);
-	free(run->raw);
+	free(list->items.at);
+	free(list->raw);
 }

@@ -9,21 +9,25 @@
 struct code {
 	struct code *next; /* of the same file or kernel */
 	struct ptwho_binary *binary;
-	uint64_t saved; /* when, for the host's kernel. It does not serve a later trace */
+	/* For the host's kernel, when it was saved: it is not used for later times. */
+	uint64_t saved;
 
 	/* Set by code_prepare(). */
 	struct function *functions; /* one for each symbol */
 	struct function rest;	    /* what no symbol covers */
 };
 
-/* Adds @binary at the end of @list, and takes it over. Returns 0, or -ENOMEM after freeing it. */
+/* Appends @binary to @list, which then owns it. Returns 0, or -ENOMEM after freeing it. */
 int code_append(struct code **list, struct ptwho_binary *binary, uint64_t saved);
 void code_free_list(struct code *list);
 
-/* Does its work only once. Returns 0 or a negative errno. */
+/*
+ * Lists the functions, with symbols from @debug_dirs if the binary is stripped. Later calls do
+ * nothing. Returns 0 or a negative errno.
+ */
 int code_prepare(struct code *code, const char *debug_dirs);
 
-/* The function at @offset in the code, and the offsets between which that stays so. */
+/* Returns the function at @offset in the code, and the range around @offset that it covers. */
 const struct function *code_function(const struct code *code, uint32_t offset, uint32_t *ret_start,
 				     uint32_t *ret_end);
 

@@ -19,9 +19,9 @@
 
 #define VDSO_NAME "[vdso]"
 
-/* Something that the user gave for the host or for some VMs. */
-struct given {
-	struct given *next;
+/* A kernel or a root folder that the user named, for the host or for some VMs. */
+struct user_code {
+	struct user_code *next;
 	const char *vm;
 	const char *root;
 	struct code *kernel;
@@ -34,10 +34,13 @@ struct file {
 	struct function missing;
 	bool sought, stale;
 	bool saved;    /* the code is the capture's */
-	bool borrowed; /* from the host's saved file of the same build id */
+	bool borrowed; /* .code belongs to the host's saved file with the same build id */
 };
 
-/* None is ever removed: code runs only where something is mapped, and that is the latest. */
+/*
+ * Mappings are never removed. Code can run only where something is mapped, so the latest mapping of
+ * an address is the right one.
+ */
 struct mapping {
 	uint64_t since;
 	uint64_t start, length, offset;
@@ -49,7 +52,8 @@ struct space_key {
 };
 
 struct space {
-	const struct space *parent; /* that it was forked from, with so many mappings then */
+	/* The space that it was forked from, whose first .inherited mappings it shares. */
+	const struct space *parent;
 	size_t inherited;
 	struct mapping *mappings;
 	size_t count, capacity;
@@ -61,7 +65,7 @@ struct code_map {
 	struct map spaces;    /* by struct space_key */
 	struct file vdso;
 	struct code *kernel;
-	struct given *given;
+	struct user_code *user_code;
 	const char *debug_dirs;
 
 	uint8_t *parts; /* of the binary that is being read */
@@ -91,15 +95,15 @@ static int read_elf(const struct code_map *code_map, int fd, const char *name,
 	return err;
 }
 
-static struct given *add_given(struct code_map *code_map, const char *vm, const char *root)
+static struct user_code *add_user_code(struct code_map *code_map, const char *vm, const char *root)
 {
-	struct given *given = malloc(sizeof(*given));
+	struct user_code *user_code = malloc(sizeof(*user_code));
 
-	if (given) {
-		*given = (struct given){ code_map->given, vm, root };
-		code_map->given = given;
+	if (user_code) {
+		*user_code = (struct user_code){ code_map->user_code, vm, root };
+		code_map->user_code = user_code;
 	}
-	return given;
+	return user_code;
 }
 
 int code_map_add_root(struct code_map *code_map, const char *vm, const char *folder)
@@ -110,20 +114,20 @@ int code_map_add_root(struct code_map *code_map, const char *vm, const char *fol
 		return -errno;
 	if (!S_ISDIR(status.st_mode))
 		return -ENOTDIR;
-	return add_given(code_map, vm, folder) ? 0 : -ENOMEM;
+	return add_user_code(code_map, vm, folder) ? 0 : -ENOMEM;
 }
 
 int code_map_add_kernel(struct code_map *code_map, const char *vm, const char *path)
 {
-	struct given *given = add_given(code_map, vm, NULL);
+	struct user_code *user_code = add_user_code(code_map, vm, NULL);
 	struct stat status;
 
-	if (!given)
+	if (!user_code)
 		return -ENOMEM;
 	if (!stat(path, &status) && S_ISDIR(status.st_mode))
 		return kcore_read(path,
-				  &(struct list_sink){ { take_binary }, &given->kernel }.sink);
-	return read_elf(code_map, open_regular_file(path), path, NULL, &given->kernel);
+				  &(struct list_sink){ { take_binary }, &user_code->kernel }.sink);
+	return read_elf(code_map, open_regular_file(path), path, NULL, &user_code->kernel);
 }
 
 void code_map_set_debug_dirs(struct code_map *code_map, const char *dirs)
@@ -153,7 +157,7 @@ static int add_saved(struct code_map *code_map, struct ptwho_binary *binary, uin
 	return -ENOMEM;
 }
 
-/* A binary that has lost a part to damage is dropped. */
+/* Joins the parts of a saved binary. A binary that has lost a part to damage is dropped. */
 static int put_code(struct code_map *code_map, const struct ptwho_record *record,
 		    const void *payload)
 {
@@ -201,7 +205,7 @@ static struct file *get_file(struct code_map *code_map, uint64_t vm_id,
 	struct file_key key = file_key_of(image, vm_id);
 	struct file *file;
 
-	/* Only the host's, and of those only the 64-bit one, is in the capture. */
+	/* The capture holds only one vDSO: the host's 64-bit one. */
 	if (!strcmp(path, VDSO_NAME) && !vm_id && image->address > UINT32_MAX)
 		return &code_map->vdso;
 	file = map_get(&code_map->files, &key);
@@ -244,7 +248,7 @@ static int put_copy(struct code_map *code_map, uint64_t vm_id, const struct ptwh
 	struct space_key key = { vm_id, copy->to.id };
 	struct space *to;
 
-	/* Where two parts of a capture meet, a record may be in both. */
+	/* It may exist already: where two parts of a capture meet, both may have the record. */
 	if (!from || !key.space_id || map_find(&code_map->spaces, &key))
 		return 0;
 	to = map_get(&code_map->spaces, &key);
@@ -286,13 +290,13 @@ int code_map_put(struct code_map *code_map, const struct ptwho_record *record, c
 	}
 }
 
-static bool is_for(const struct given *given, const struct identity *who)
+static bool is_for(const struct user_code *user_code, const struct identity *who)
 {
-	const struct name_list vms = { { given->vm }, 1 };
+	const struct name_list vms = { { user_code->vm }, 1 };
 
 	if (who->where != WHERE_GUEST)
-		return !given->vm;
-	return given->vm && (!strcmp(given->vm, "*") || selection_has_vm(&vms, who));
+		return !user_code->vm;
+	return user_code->vm && (!strcmp(user_code->vm, "*") || selection_has_vm(&vms, who));
 }
 
 static int seek_under(struct code_map *code_map, struct file *file, const char *root)
@@ -300,7 +304,10 @@ static int seek_under(struct code_map *code_map, struct file *file, const char *
 	int fd = open_in_root(root ?: "/", file->path), err;
 	struct stat status;
 
-	/* Without a build id, only the inode can vouch for a file that the user did not name. */
+	/*
+	 * With no build id, and no root folder from the user, only the inode shows that this is the
+	 * file that ran.
+	 */
 	if (fd >= 0 && !root && !file->image.build_id_size &&
 	    (fstat(fd, &status) || status.st_ino != file->image.inode)) {
 		close(fd);
@@ -311,6 +318,7 @@ static int seek_under(struct code_map *code_map, struct file *file, const char *
 	return err == -ENOMEM || err == -EMFILE ? err : 0;
 }
 
+/* For a guest's file, uses the code saved from a host file with the same build id, if any. */
 static void borrow(struct code_map *code_map, struct file *file)
 {
 	struct file_key key = file_key_of(&file->image, 0);
@@ -324,10 +332,10 @@ static int seek_file(struct code_map *code_map, struct file *file, const struct 
 {
 	int err = 0;
 
-	for (struct given *given = code_map->given; given && !err && !file->code;
-	     given = given->next)
-		if (given->root && is_for(given, who))
-			err = seek_under(code_map, file, given->root);
+	for (struct user_code *user_code = code_map->user_code; user_code && !err && !file->code;
+	     user_code = user_code->next)
+		if (user_code->root && is_for(user_code, who))
+			err = seek_under(code_map, file, user_code->root);
 	if (!err && !file->code && who->where == WHERE_HOST)
 		err = seek_under(code_map, file, NULL);
 	else if (!err && !file->code)
@@ -335,7 +343,10 @@ static int seek_file(struct code_map *code_map, struct file *file, const struct 
 	return err;
 }
 
-/* Narrows @region to the part that holds @address, in or out of @size bytes from @start on. */
+/*
+ * Returns whether @address lies in the @size bytes from @start on. Shrinks @region to the part that
+ * is inside that range if so, and else to the part outside it that holds @address.
+ */
 static bool narrow(struct region *region, uint64_t address, uint64_t start, uint64_t size)
 {
 	if (address < start) {
@@ -412,8 +423,10 @@ static int find_in_space(struct code_map *code_map, const struct identity *who, 
 static int find(struct code_map *code_map, const struct identity *who, uint64_t time,
 		uint64_t address, struct region *region)
 {
-	for (struct given *given = code_map->given; given; given = given->next)
-		if (is_for(given, who) && find_in_kernel(given->kernel, time, address, region))
+	for (struct user_code *user_code = code_map->user_code; user_code;
+	     user_code = user_code->next)
+		if (is_for(user_code, who) &&
+		    find_in_kernel(user_code->kernel, time, address, region))
 			return 0;
 	if (!narrow(region, address, 1ull << 63, 1ull << 63))
 		return find_in_space(code_map, who, time, address, region);
@@ -438,8 +451,9 @@ int code_map_find(struct code_map *code_map, const struct identity *who, uint64_
 
 bool code_map_has_host_kernel(const struct code_map *code_map)
 {
-	for (const struct given *given = code_map->given; given; given = given->next)
-		if (given->kernel && !given->vm)
+	for (const struct user_code *user_code = code_map->user_code; user_code;
+	     user_code = user_code->next)
+		if (user_code->kernel && !user_code->vm)
 			return true;
 	return code_map->kernel;
 }
@@ -485,10 +499,11 @@ void code_map_free(struct code_map *code_map)
 	}
 	map_for_each(&code_map->spaces, space)
 		free(space->mappings);
-	for (struct given *given = code_map->given, *next; given; given = next) {
-		next = given->next;
-		code_free_list(given->kernel);
-		free(given);
+	for (struct user_code *user_code = code_map->user_code, *next; user_code;
+	     user_code = next) {
+		next = user_code->next;
+		code_free_list(user_code->kernel);
+		free(user_code);
 	}
 	map_clear(&code_map->files);
 	map_clear(&code_map->spaces);

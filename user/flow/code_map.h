@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * What code was at which address, in each space and at each time. The code is the capture's own,
- * or else a file with the same build id. Once the records are in, any thread may ask.
+ * Says what code was at an address, in each address space and at each time. The code comes from the
+ * capture, or else from a file with the same build id. Once all records have been put, any thread
+ * may call code_map_find().
  */
 #ifndef FLOW_CODE_MAP_H
 #define FLOW_CODE_MAP_H
@@ -11,11 +12,11 @@
 
 struct code_map;
 
-/* Addresses that hold one run of code, or none. */
+/* A range of addresses that all lie in one binary, or all have no code. */
 struct region {
 	uint64_t start, last;
-	uint64_t until;	   /* the time at which it may change */
-	struct code *code; /* prepared; or NULL, and .blind says why */
+	uint64_t until;	   /* the last time at which it is sure to be valid */
+	struct code *code; /* after code_prepare(); or NULL, and then .blind says why */
 	uint64_t base;	   /* where the code's first byte is, or would be */
 	const struct function *blind;
 };
@@ -24,15 +25,19 @@ struct code_map *code_map_new(void);
 void code_map_free(struct code_map *code_map);
 
 /*
- * Code that the user gives. @vm is a name, a pattern or a VMM's pid; NULL stands for the host.
- * A kernel is an ELF file or a folder for kcore_read(), and the errors are those readers'. The
- * strings are only lent, and the latest to be added is tried first.
+ * These add code that the user names: a kernel, or a folder that serves as the root file system.
+ * @vm is a name, a pattern or a VMM's pid; NULL stands for the host. A kernel is an ELF file or a
+ * folder for kcore_read(), and the errors are those of the two readers. The strings are not copied.
+ * What was added last is tried first.
  */
 int code_map_add_kernel(struct code_map *code_map, const char *vm, const char *path);
 int code_map_add_root(struct code_map *code_map, const char *vm, const char *folder);
 void code_map_set_debug_dirs(struct code_map *code_map, const char *dirs);
 
-/* Takes code records in the file's order, and those of images in time order. Ignores the rest. */
+/*
+ * Takes PTWHO_RECORD_CODE in the file's order, and the records of mappings ("images") in time
+ * order. Ignores other records.
+ */
 int code_map_put(struct code_map *code_map, const struct ptwho_record *record, const void *payload);
 
 /* Returns 0, or a negative errno if memory or descriptors ran out. */

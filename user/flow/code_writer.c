@@ -12,7 +12,7 @@
 
 #define PART_BYTES (256u << 10)
 
-/* Half of the usual limit on descriptors. Further files are opened at the end. */
+/* Files kept open while recording: half of the usual RLIMIT_NOFILE. Others open at the end. */
 #define MAX_HELD_FILES 512
 
 struct mapped_file {
@@ -24,7 +24,7 @@ struct mapped_file {
 
 struct watched_space {
 	bool ran;
-	struct mapped_file *waiting; /* until it runs */
+	struct mapped_file *waiting; /* its files, which are not opened until it runs */
 };
 
 struct code_writer {
@@ -44,10 +44,10 @@ struct code_writer {
 	} part;
 };
 
-static int keep_file(struct code_writer *code_writer, struct mapped_file *file)
+static int keep_file(struct code_writer *writer, struct mapped_file *file)
 {
 	struct file_key key = file_key_of(&file->image, 0);
-	struct mapped_file **kept = map_get(&code_writer->files, &key);
+	struct mapped_file **kept = map_get(&writer->files, &key);
 
 	if (!kept || (*kept && (*kept)->fd >= 0)) {
 		free(file);
@@ -55,14 +55,14 @@ static int keep_file(struct code_writer *code_writer, struct mapped_file *file)
 	}
 	free(*kept);
 	*kept = file;
-	if (map_count(&code_writer->files) <= MAX_HELD_FILES)
+	if (map_count(&writer->files) <= MAX_HELD_FILES)
 		file->fd = sideband_image_open(&file->image, file->path);
 	return 0;
 }
 
-static int note_run(struct code_writer *code_writer, uint64_t space_id)
+static int note_run(struct code_writer *writer, uint64_t space_id)
 {
-	struct watched_space *space = map_get(&code_writer->spaces, &space_id);
+	struct watched_space *space = map_get(&writer->spaces, &space_id);
 	int err = 0;
 
 	if (!space)
@@ -72,12 +72,12 @@ static int note_run(struct code_writer *code_writer, uint64_t space_id)
 		struct mapped_file *file = space->waiting;
 
 		space->waiting = file->next;
-		err = keep_file(code_writer, file);
+		err = keep_file(writer, file);
 	}
 	return err;
 }
 
-static int note_image(struct code_writer *code_writer, const struct ptwho_record *record,
+static int note_image(struct code_writer *writer, const struct ptwho_record *record,
 		      const void *payload)
 {
 	const char *path = record_path(record, payload, sizeof(struct ptwho_image));
@@ -89,7 +89,7 @@ static int note_image(struct code_writer *code_writer, const struct ptwho_record
 	record_read(&image, sizeof(image), record, payload);
 	if (!*path || image.flags & PTWHO_IMAGE_VDSO)
 		return 0;
-	space = map_get(&code_writer->spaces, &image.space.id);
+	space = map_get(&writer->spaces, &image.space.id);
 	file = space ? malloc(sizeof(*file) + path_bytes) : NULL;
 	if (!file)
 		return -ENOMEM;
@@ -97,11 +97,11 @@ static int note_image(struct code_writer *code_writer, const struct ptwho_record
 	memcpy(file->path, path, path_bytes);
 	space->waiting = file;
 	if (space->ran || record->type == PTWHO_RECORD_IMAGE_LOAD)
-		return note_run(code_writer, image.space.id);
+		return note_run(writer, image.space.id);
 	return 0;
 }
 
-static void forget_space(struct code_writer *code_writer, struct watched_space *space)
+static void forget_space(struct code_writer *writer, struct watched_space *space)
 {
 	if (!space)
 		return;
@@ -109,30 +109,29 @@ static void forget_space(struct code_writer *code_writer, struct watched_space *
 		next = file->next;
 		free(file);
 	}
-	map_remove(&code_writer->spaces, space);
+	map_remove(&writer->spaces, space);
 }
 
-static int watch(struct code_writer *code_writer, const struct ptwho_record *record,
-		 const void *payload)
+static int watch(struct code_writer *writer, const struct ptwho_record *record, const void *payload)
 {
 	union {
-		struct ptwho_thread thread; /* with which a switch begins */
-		struct ptwho_space space;   /* and with which a copy does */
+		struct ptwho_thread thread; /* also the first member of a switch record */
+		struct ptwho_space space;   /* also the first member of an image copy */
 	} body;
 
 	record_read(&body, sizeof(body), record, payload);
 	switch (record->type) {
 	case PTWHO_RECORD_IMAGE:
 	case PTWHO_RECORD_IMAGE_LOAD:
-		return note_image(code_writer, record, payload);
+		return note_image(writer, record, payload);
 	case PTWHO_RECORD_THREAD:
 		return body.thread.flags & PTWHO_THREAD_RUNNING ?
-			       note_run(code_writer, body.thread.space.id) :
+			       note_run(writer, body.thread.space.id) :
 			       0;
 	case PTWHO_RECORD_SWITCH:
-		return note_run(code_writer, body.thread.space.id);
+		return note_run(writer, body.thread.space.id);
 	case PTWHO_RECORD_IMAGE_COPY:
-		return note_run(code_writer, body.space.id);
+		return note_run(writer, body.space.id);
 	default:
 		return 0;
 	}
@@ -140,120 +139,120 @@ static int watch(struct code_writer *code_writer, const struct ptwho_record *rec
 
 static int write_binary(struct binary_sink *sink, struct ptwho_binary *binary)
 {
-	struct code_writer *code_writer = container_of(sink, struct code_writer, binaries);
+	struct code_writer *writer = container_of(sink, struct code_writer, binaries);
 	struct ptwho_record record = { .type = PTWHO_RECORD_CODE,
 				       .cpu = PTWHO_NO_CPU,
-				       .time = code_writer->end_time };
+				       .time = writer->end_time };
 	uint64_t size = binary_size(binary);
 
-	if (size > code_writer->config.limit - code_writer->result.bytes) {
-		code_writer->result.over_limit++;
+	if (size > writer->config.limit - writer->result.bytes) {
+		writer->result.over_limit++;
 		size = 0;
 	}
-	code_writer->result.bytes += size;
-	for (uint64_t done = 0; done < size && !code_writer->error; done += PART_BYTES) {
+	writer->result.bytes += size;
+	for (uint64_t done = 0; done < size && !writer->error; done += PART_BYTES) {
 		size_t count = min_u64(size - done, PART_BYTES);
 
-		code_writer->part.head = (struct ptwho_code){ size, done };
-		memcpy(code_writer->part.bytes, (const char *)binary + done, count);
-		record.size = sizeof(code_writer->part.head) + count;
-		code_writer->error = record_put(code_writer->next, &record, &code_writer->part);
+		writer->part.head = (struct ptwho_code){ size, done };
+		memcpy(writer->part.bytes, (const char *)binary + done, count);
+		record.size = sizeof(writer->part.head) + count;
+		writer->error = record_put(writer->next, &record, &writer->part);
 	}
 	free(binary);
-	return code_writer->error;
+	return writer->error;
 }
 
-static void save_file(struct code_writer *code_writer, struct mapped_file *file)
+static void save_file(struct code_writer *writer, struct mapped_file *file)
 {
 	int fd = file->fd >= 0 ? file->fd : sideband_image_open(&file->image, file->path);
 	int err = fd < 0 ? -ENOENT :
 			   elf_file_read(fd, file->path, &file->image, SYSTEM_DEBUG_DIR,
-					 &code_writer->binaries);
+					 &writer->binaries);
 
-	/* A compiler at run time may map its output from a file that is no ELF file. */
-	code_writer->result.unreadable += err && err != -ENOEXEC;
+	/* -ENOEXEC is no failure: a JIT compiler may map its code from a file that is not ELF. */
+	writer->result.unreadable += err && err != -ENOEXEC;
 	if (fd >= 0)
 		close(fd);
 	file->fd = -1;
 }
 
-static int save(struct code_writer *code_writer)
+static int save(struct code_writer *writer)
 {
 	struct mapped_file **file;
 
-	if (code_writer->config.kernel)
-		code_writer->result.kernel_error = kcore_read("/proc", &code_writer->binaries);
-	map_for_each(&code_writer->files, file) {
-		if (!code_writer->error)
-			save_file(code_writer, *file);
+	if (writer->config.kernel)
+		writer->result.kernel_error = kcore_read("/proc", &writer->binaries);
+	map_for_each(&writer->files, file) {
+		if (!writer->error)
+			save_file(writer, *file);
 	}
-	return code_writer->error;
+	return writer->error;
 }
 
 static int put(struct record_sink *sink, const struct ptwho_record *record, const void *payload)
 {
-	struct code_writer *code_writer = container_of(sink, struct code_writer, sink);
+	struct code_writer *writer = container_of(sink, struct code_writer, sink);
 	struct watched_space *space;
 	int err = 0;
 
-	if (record->type == PTWHO_RECORD_END && code_writer->ends) {
-		code_writer->end_time = record->time;
-		err = save(code_writer);
+	if (record->type == PTWHO_RECORD_END && writer->ends) {
+		writer->end_time = record->time;
+		err = save(writer);
 	} else if (record->type == PTWHO_RECORD_END) {
-		/* The next part states every mapping anew. */
-		map_for_each(&code_writer->spaces, space)
-			forget_space(code_writer, space);
-	} else if (code_writer->config.user) {
-		err = watch(code_writer, record, payload);
+		/* The recording's next part begins with a full dump of the mappings. */
+		map_for_each(&writer->spaces, space)
+			forget_space(writer, space);
+	} else if (writer->config.user) {
+		err = watch(writer, record, payload);
 	}
-	return err ?: record_put(code_writer->next, record, payload);
+	return err ?: record_put(writer->next, record, payload);
 }
 
 struct code_writer *code_writer_new(const struct code_writer_config *config,
 				    struct record_sink *next)
 {
-	struct code_writer *code_writer = calloc(1, sizeof(*code_writer));
+	struct code_writer *writer = calloc(1, sizeof(*writer));
 
-	if (!code_writer)
+	if (!writer)
 		return NULL;
-	code_writer->sink.put = put;
-	code_writer->binaries.take = write_binary;
-	code_writer->next = next;
-	code_writer->config = *config;
-	code_writer->spaces = MAP_OF(uint64_t, struct watched_space);
-	code_writer->files = MAP_OF(struct file_key, struct mapped_file *);
-	return code_writer;
+	writer->sink.put = put;
+	writer->binaries.take = write_binary;
+	writer->next = next;
+	writer->config = *config;
+	writer->spaces = MAP_OF(uint64_t, struct watched_space);
+	writer->files = MAP_OF(struct file_key, struct mapped_file *);
+	return writer;
 }
 
-void code_writer_free(struct code_writer *code_writer)
+void code_writer_free(struct code_writer *writer)
 {
 	struct watched_space *space;
 	struct mapped_file **file;
 
-	if (!code_writer)
+	if (!writer)
 		return;
-	map_for_each(&code_writer->spaces, space)
-		forget_space(code_writer, space);
-	map_for_each(&code_writer->files, file) {
+	map_for_each(&writer->spaces, space)
+		forget_space(writer, space);
+	map_for_each(&writer->files, file) {
 		if ((*file)->fd >= 0)
 			close((*file)->fd);
 		free(*file);
 	}
-	map_clear(&code_writer->files);
-	free(code_writer);
+	map_clear(&writer->files);
+	free(writer);
 }
 
-struct record_sink *code_writer_sink(struct code_writer *code_writer)
+struct record_sink *code_writer_sink(struct code_writer *writer)
 {
-	return &code_writer->sink;
+	return &writer->sink;
 }
 
-void code_writer_expect_end(struct code_writer *code_writer)
+void code_writer_expect_end(struct code_writer *writer)
 {
-	code_writer->ends = true;
+	writer->ends = true;
 }
 
-const struct code_writer_result *code_writer_result(const struct code_writer *code_writer)
+const struct code_writer_result *code_writer_result(const struct code_writer *writer)
 {
-	return &code_writer->result;
+	return &writer->result;
 }

@@ -2,8 +2,9 @@
 /*
  * Adds code and symbols to a recording: the kernel's, and the files of the processes that ran.
  *
- * Files are opened as soon as their process runs, since they may be gone later, but are read only
- * at the end. So the work is not in the trace, and the kernel is seen with our own hooks in it.
+ * A file is opened as soon as its process runs, since it may be gone later, but is read only at the
+ * end. So the reading does not show up in the trace, and the kernel's text is saved as patched for
+ * our own hooks.
  */
 #ifndef FLOW_CODE_WRITER_H
 #define FLOW_CODE_WRITER_H
@@ -32,13 +33,13 @@ struct code_writer;
 /* Passes every record on to @next. NULL if memory ran out. */
 struct code_writer *code_writer_new(const struct code_writer_config *config,
 				    struct record_sink *next);
-void code_writer_free(struct code_writer *code_writer);
+void code_writer_free(struct code_writer *writer);
 
-struct record_sink *code_writer_sink(struct code_writer *code_writer);
+struct record_sink *code_writer_sink(struct code_writer *writer);
 
-/* The next end record is the file's last: the code goes in before it. */
-void code_writer_expect_end(struct code_writer *code_writer);
+/* Says that the next PTWHO_RECORD_END is the file's last, so that the code is written before it. */
+void code_writer_expect_end(struct code_writer *writer);
 
-const struct code_writer_result *code_writer_result(const struct code_writer *code_writer);
+const struct code_writer_result *code_writer_result(const struct code_writer *writer);
 
 #endif /* FLOW_CODE_WRITER_H */

@@ -70,7 +70,10 @@ static void close_file(struct elf_file *file)
 	free(file->list.symbols);
 }
 
-/* Unlike the standard callback, this one checks build ids and never asks a debuginfod server. */
+/*
+ * Debug files are found by dwfl_build_id_find_debuginfo(). Unlike libdwfl's standard callback, it
+ * checks build ids and never asks a debuginfod server.
+ */
 static int open_file(struct elf_file *file, int fd, const char *debug_dirs)
 {
 	GElf_Ehdr header;
@@ -159,7 +162,7 @@ static int add_stubs(struct elf_file *file)
 	return err;
 }
 
-/* Even a stripped file lists where its functions begin, in the table for the unwinder. */
+/* Adds the functions' start addresses from .eh_frame_hdr, which even a stripped file has. */
 static int add_nameless(struct elf_file *file, const GElf_Phdr *segment)
 {
 	static const uint8_t usual[] = { 1, DW_EH_PE_pcrel | DW_EH_PE_sdata4, DW_EH_PE_udata4,
@@ -181,7 +184,7 @@ static int add_nameless(struct elf_file *file, const GElf_Phdr *segment)
 	return err;
 }
 
-/* A label or a frame description in the middle of a function does not begin another. */
+/* Drops the labels and .eh_frame_hdr entries that lie inside a function, so as not to split it. */
 static void drop_inner_symbols(struct symbol_list *list)
 {
 	uint64_t covered = 0;
@@ -254,7 +257,8 @@ int elf_file_read(int fd, const char *name, const struct ptwho_image *image, con
 					      .build_id_size = image->build_id_size };
 		memcpy(head.build_id, image->build_id, sizeof(head.build_id));
 	}
-	err = err ?: gather_symbols(&file);
+	if (!err)
+		err = gather_symbols(&file);
 	for (int i = 0; !err && gelf_getphdr(file.elf, i, &segment); i++) {
 		if (segment.p_type != PT_LOAD || !(segment.p_flags & PF_X) || !segment.p_filesz)
 			continue;
@@ -262,7 +266,9 @@ int elf_file_read(int fd, const char *name, const struct ptwho_image *image, con
 		err = read_segment(&file, fd, &segment, head, name, sink);
 	}
 	close_file(&file);
-	return err ?: found ? 0 : -ENOEXEC;
+	if (err)
+		return err;
+	return found ? 0 : -ENOEXEC;
 }
 
 static struct ptwho_binary *merge_symbols(const struct ptwho_binary *binary, int fd)

@@ -8,8 +8,9 @@
 #define SYSTEM_DEBUG_DIR "/usr/lib/debug"
 
 /*
- * @image, unless NULL, is what the file must be. @debug_dirs are absolute, with colons between
- * them, and hold .build-id folders. Returns 0, the sink's error, or
+ * Passes each executable segment of @fd to @sink. If @image is given and has a build id, the file
+ * must have that id. @debug_dirs is a colon-separated list of absolute paths that hold .build-id
+ * folders. Returns 0, the sink's error, or
  *   -ENOEXEC  it is no x86 program or library with code in it
  *   -ESTALE   its build id differs
  */
@@ -23,7 +24,10 @@ struct ptwho_binary *elf_file_add_symbols(const struct ptwho_binary *binary,
 /* Opens @path unless it is a device or a pipe. Returns the descriptor or a negative errno. */
 int open_regular_file(const char *path);
 
-/* The same for a path that a recording gives, which no link or .. leads out of @root. */
+/*
+ * As open_regular_file(), for a path from a recording. It is resolved with RESOLVE_IN_ROOT where
+ * the kernel has openat2(), so that no symlink or ".." leads out of @root.
+ */
 int open_in_root(const char *root, const char *path);
 
 #endif /* FLOW_ELF_FILE_H */

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What tells one file of code from another: its build id, or for want of one its inode. */
+/* The key that identifies a file of code: its build id or, if it has none, its inode. */
 #ifndef FLOW_FILE_KEY_H
 #define FLOW_FILE_KEY_H
 
@@ -27,7 +27,7 @@ static inline struct file_key file_key_of(const struct ptwho_image *image, uint6
 	return key;
 }
 
-/* The path that ends a payload, from @offset on. "" if it is missing or has no end. */
+/* Returns the path at @offset in a record's payload, or "" if it is missing or has no NUL. */
 static inline const char *record_path(const struct ptwho_record *record, const void *payload,
 				      size_t offset)
 {

@@ -7,13 +7,13 @@
 #include "util/pipeline.h"
 #include "util/util.h"
 
-/* Its moves stay in the cache until they are replayed. */
+/* A piece of trace has about this size, so that its moves stay in the cache until the replay. */
 #define PIECE_BYTES (24u << 10)
 
-/* From the scheduler's record of a switch to the change of stacks, on the slowest machine. */
+/* The longest time from a sched_switch record to the switch of stacks, on the slowest machine. */
 #define SWITCH_NS 200000
 
-/* Ticks per ns, for a trace that does not say. */
+/* TSC ticks per ns, assumed for a trace whose times are not in ns. */
 #define ASSUMED_GHZ 3
 
 struct flow {
@@ -39,7 +39,10 @@ static uint64_t switch_time(const struct flow *flow)
 	return in_ns ? SWITCH_NS : SWITCH_NS * ASSUMED_GHZ;
 }
 
-/* The margin holds the switches to and from a selected thread. */
+/*
+ * Whether the trace from @start to @end is selected. A margin on both sides takes in the switches
+ * to and from a selected thread.
+ */
 static bool is_wanted(const struct flow *flow, const struct cpu_trace *cpu_trace, uint64_t start,
 		      uint64_t end)
 {
@@ -62,20 +65,20 @@ static bool is_wanted(const struct flow *flow, const struct cpu_trace *cpu_trace
 
 static int cut_cpu_trace(struct flow *flow, const struct cpu_trace *cpu_trace)
 {
-	const struct time_anchor *points = cpu_trace->time_anchors.at;
+	const struct time_anchor *anchors = cpu_trace->time_anchors.at;
 	struct piece *open = NULL;
 
 	for (size_t first = 0, last = 1; last < cpu_trace->time_anchors.count; last++) {
-		uint64_t bytes = points[last].offset - points[first].offset;
+		uint64_t bytes = anchors[last].offset - anchors[first].offset;
 
-		if (!points[last].is_psb && last + 1 < cpu_trace->time_anchors.count)
+		if (!anchors[last].is_psb && last + 1 < cpu_trace->time_anchors.count)
 			continue;
-		if (!points[first].is_psb ||
-		    !is_wanted(flow, cpu_trace, points[first].time, points[last].time)) {
+		if (!anchors[first].is_psb ||
+		    !is_wanted(flow, cpu_trace, anchors[first].time, anchors[last].time)) {
 			open = NULL;
 			bytes = 0;
 		} else if (open &&
-			   points[first].offset - points[open->first].offset < PIECE_BYTES) {
+			   anchors[first].offset - anchors[open->first].offset < PIECE_BYTES) {
 			open->last = last;
 		} else {
 			if (list_append(&flow->pieces, (struct piece){ cpu_trace, first, last }))
@@ -116,7 +119,9 @@ static int cut_pieces(struct flow *flow)
 	}
 	if (flow->pieces.count)
 		qsort(flow->pieces.at, flow->pieces.count, sizeof(struct piece), compare_pieces);
-	return err ?: has_branches ? 0 : -ENODATA;
+	if (err)
+		return err;
+	return has_branches ? 0 : -ENODATA;
 }
 
 static void walk_piece(void *argument)
@@ -154,7 +159,7 @@ static int play(struct flow *flow, struct pipeline *pipeline, struct replay *rep
 	while (!err) {
 		while (submitted < flow->pieces.count && (job = pipeline_vacancy(pipeline))) {
 			*job = (struct job){ flow, &flow->pieces.at[submitted++] };
-			/* Fresh memory would cost a page fault for every hundred moves. */
+			/* Reuse a played list: fresh memory takes a page fault per 100 moves. */
 			if (played) {
 				job->piece->moves = played->moves;
 				played->moves = (struct move_list){};

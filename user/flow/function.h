@@ -12,7 +12,7 @@ enum function_kind {
 	FUNCTION_REST,	     /* all of a file's code that no symbol covers */
 	FUNCTION_INCOMPLETE, /* frames that are not known */
 
-	/* The blind ones: time passes in them, but no instruction is decoded. */
+	/* The rest are "blind": time passes in them, but no instruction can be decoded. */
 	FUNCTION_NO_IMAGE,
 	FUNCTION_UNTRACED, /* a filter, or a pause of the trace */
 	FUNCTION_MISMATCH, /* the code is not what ran */
@@ -34,7 +34,10 @@ static inline bool function_is_blind(const struct function *function)
 	return function->kind >= FUNCTION_NO_IMAGE;
 }
 
-/* Its name for people, demangled, to be freed. It may hold any bytes. NULL if memory ran out. */
+/*
+ * Returns its demangled name, which the caller frees. It may hold any bytes. NULL if memory ran
+ * out.
+ */
 char *function_name(const struct function *function);
 
 static inline bool is_kernel_address(uint64_t address)

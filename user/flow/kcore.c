@@ -55,14 +55,17 @@ static int read_kallsyms(struct kernel *kernel, const char *folder)
 	return err;
 }
 
-/* The linker's marks and 32-bit entry points share addresses with better names. */
+/* Ranks section markers and 32-bit system call entries last: better names share their addresses. */
 static unsigned int rank_of(const char *name)
 {
 	return strstr(name, "text_start") || strstr(name, "text_end") || strstr(name, "__ia32_") ||
 	       !strcmp(name, "_stext") || !strcmp(name, "_text");
 }
 
-/* "ffffffffc0123000 t name\t[module]". The line's first byte is free once it has been read. */
+/*
+ * Parses "ffffffffc0123000 t name\t[module]" in place. A name without a module is moved down one
+ * byte, so that an empty string follows it for module_of().
+ */
 static int take_line(struct kernel *kernel, char *line)
 {
 	char *end, *name, *module;
@@ -163,9 +166,12 @@ int kcore_read(const char *folder, struct binary_sink *sink)
 	elf_version(EV_CURRENT);
 	kernel.elf = elf_begin(kernel.fd, ELF_C_READ, NULL);
 	err = elf_kind(kernel.elf) == ELF_K_ELF ? read_kallsyms(&kernel, folder) : -ENOEXEC;
-	err = err ?: parse_kallsyms(&kernel);
-	err = err ?: read_range(&kernel, KERNEL_NAME, kernel.text_start, kernel.text_end, sink);
-	err = err ?: read_modules(&kernel, sink);
+	if (!err)
+		err = parse_kallsyms(&kernel);
+	if (!err)
+		err = read_range(&kernel, KERNEL_NAME, kernel.text_start, kernel.text_end, sink);
+	if (!err)
+		err = read_modules(&kernel, sink);
 	elf_end(kernel.elf);
 	close(kernel.fd);
 	free(kernel.list.symbols);

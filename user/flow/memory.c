@@ -6,12 +6,12 @@
 #include "flow/trace_index.h"
 #include "util/util.h"
 
-/* About 150 MB of them, for each thread. */
+/* That many blocks take about 150 MB, in each thread. */
 #define MAX_BLOCKS (1u << 20)
 
 #define MODES 4
 
-/* One run of code at one place. Spaces that have it at the same place share its blocks. */
+/* A binary mapped at one address. Address spaces that map it at the same address share blocks. */
 struct section {
 	const struct code *code;
 	uint64_t start, last, base;
@@ -22,7 +22,10 @@ struct loaded_region {
 	uint32_t section;
 };
 
-/* The kernel's or the user's addresses. Each half is emptied by itself. */
+/*
+ * The cached regions of the kernel or the user half of the address space. The halves are
+ * invalidated separately, so the kernel's survives a switch between processes.
+ */
 struct half {
 	uint64_t key[2];
 	uint64_t since, until;
@@ -44,7 +47,7 @@ struct memory {
 	struct map blocks;
 	struct block blind;
 
-	struct half worlds[2][2], *halves; /* the host's and a guest's; those in use */
+	struct half worlds[2][2], *halves; /* [guest][kernel]; and the pair in use */
 	const struct identity *who;
 	uint64_t time, last_stamp;
 	uint8_t mode;
@@ -102,7 +105,7 @@ static int find_section(struct memory *memory, struct loaded_region *loaded)
 	return 0;
 }
 
-/* Brings the region of @address to the front of its half. */
+/* Moves the region that holds @address to the front of @half, looking it up if it is not there. */
 static int find_region(struct memory *memory, struct half *half, uint64_t address)
 {
 	struct loaded_region found = {};
@@ -131,8 +134,8 @@ static int find_region(struct memory *memory, struct half *half, uint64_t addres
 	return 0;
 }
 
-/* Reads the instructions that begin within @most bytes. */
-static void read_block(struct memory *memory, struct block *block, uint64_t most)
+/* Decodes @block, but only the instructions that begin within its first @max_bytes bytes. */
+static void read_block(struct memory *memory, struct block *block, uint64_t max_bytes)
 {
 	const struct section *section = &memory->sections.at[block->section];
 	const struct ptwho_binary *binary = section->code->binary;
@@ -141,9 +144,9 @@ static void read_block(struct memory *memory, struct block *block, uint64_t most
 
 	block->function = code_function(section->code, offset, &start, &end);
 	block->at_entry = block->function->kind <= FUNCTION_SWITCH && offset == start;
-	most = min_u64(most, min_u64(end - offset, section->last - block->ip + 1));
+	max_bytes = min_u64(max_bytes, min_u64(end - offset, section->last - block->ip + 1));
 	block_read(memory->reader,
-		   &(struct block_source){ binary_code(binary) + offset, most,
+		   &(struct block_source){ binary_code(binary) + offset, max_bytes,
 					   binary->code_bytes - offset },
 		   block);
 }

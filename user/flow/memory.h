@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* The code that one walker sees: regions of the code map, and the blocks that it has read in them.
+/*
+ * One walker's cache of code: the regions that it has looked up in the code map, and the blocks
+ * that it has decoded in them.
  */
 #ifndef FLOW_MEMORY_H
 #define FLOW_MEMORY_H
@@ -11,15 +13,15 @@
 
 struct recent_block {
 	uint64_t ip;
-	uint64_t stamp; /* that the view had for its half */
+	uint64_t stamp; /* the view's .stamps[] for this address when the entry was made */
 	struct block *block;
 };
 
-/* The part of a memory that has to be asked without a call. */
+/* The part of struct memory that the walker's hot loop reads inline: a cache of blocks by IP. */
 struct view {
-	uint64_t
-		stamps[2]; /* for user and kernel addresses. They stand for the code and the mode */
-	uint64_t until;	   /* the last time at which it is sure to hold */
+	/* For user and kernel addresses. Each changes with the mappings or the CPU's mode. */
+	uint64_t stamps[2];
+	uint64_t until; /* the last time at which the mappings are sure to be unchanged */
 	struct recent_block recent[1 << RECENT_BITS];
 };
 
@@ -29,7 +31,7 @@ struct memory *memory_new(struct code_map *code_map);
 void memory_free(struct memory *memory);
 struct view *memory_view(struct memory *memory);
 
-/* Sets whose memory it is, when, and in which mode the CPU reads it. */
+/* Selects the address space of @who at @time, and the CPU's @mode (MODE_64, MODE_32 or 0). */
 void memory_enter(struct memory *memory, const struct identity *who, uint64_t time, uint8_t mode);
 
 /* Call it between walks: if there are too many blocks, all are freed. */
@@ -49,7 +51,10 @@ static inline struct block *view_find(struct view *view, uint64_t ip)
 										      NULL;
 }
 
-/* A blind block is valid only until the next call. Returns 0 or a negative errno. */
+/*
+ * Finds or decodes the block at @ip. An EXIT_BLIND block is valid only until the next call. Returns
+ * 0 or a negative errno.
+ */
 int memory_find(struct memory *memory, uint64_t ip, struct block **ret);
 
 /* How many of @block's instructions come before @ip. Negative if none of them begins there. */

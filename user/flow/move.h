@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Moves: the flow of one CPU, as its stays in one function after another. They tile its time. */
+/*
+ * A move is one CPU's entry into a function, and the time that it then spends there. A CPU's moves
+ * cover its time with no gap and no overlap.
+ */
 #ifndef FLOW_MOVE_H
 #define FLOW_MOVE_H
 
@@ -7,19 +10,19 @@
 
 /* How the CPU came into the function. */
 enum move_kind {
-	MOVE_ON, /* by no branch: it was there already, or ran over the end of the last */
+	MOVE_ON, /* by no branch: it was there already, or fell through from the function before */
 	MOVE_JUMP,
 	MOVE_INDIRECT_JUMP,
 	MOVE_CALL,
 	MOVE_RETURN,
 	MOVE_INTERRUPT,	 /* also an exception, a system call or a VM exit */
 	MOVE_FAR_RETURN, /* also a VM entry */
-	MOVE_EMERGE,	 /* from a blind function, in a way that is not known */
-	MOVE_STRAY,	 /* the same, and compressed returns may have left it unseen */
+	MOVE_EMERGE,	 /* from a blind function (see function.h), by a branch that is not known */
+	MOVE_STRAY,	 /* likewise, but unseen compressed returns may have left that function */
 };
 
 struct move {
-	uint64_t end; /* in time */
+	uint64_t end; /* the time at which it ends */
 	const struct function *function;
 	uint64_t first_ip;
 	uint64_t last_ip; /* of the instruction that left or was interrupted; 0 if not known */

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The names of functions as outputs give them, each worked out once. */
+/* A cache of the functions' names as the outputs show them. */
 #ifndef FLOW_NAMES_H
 #define FLOW_NAMES_H
 
@@ -8,11 +8,14 @@
 
 #define FUNCTION_NAMES MAP_OF(const struct function *, char *)
 
-/* Printable, and with no semicolon, which parts the frames of a stack. NULL if memory ran out. */
+/*
+ * Returns a printable name with no semicolon, since that separates frames in a folded stack. NULL
+ * if memory ran out.
+ */
 const char *function_names_get(struct map *names, const struct function *function);
 void function_names_done(struct map *names);
 
-/* The same cleaning for any text, to be freed. */
+/* Cleans any text in the same way. The caller frees the result. */
 char *frame_text(const char *text);
 
 #endif /* FLOW_NAMES_H */

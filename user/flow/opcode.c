@@ -87,7 +87,7 @@ struct branch opcode_read_branch(const uint8_t *bytes, size_t size, uint8_t mode
 	case 0xce: /* INTO */
 	case 0xf1: /* INT1 */
 		return (struct branch){ MOVE_INTERRUPT };
-	case 0x0f: /* Jcc; SYSCALL and SYSENTER; or the ways back */
+	case 0x0f: /* Jcc; SYSCALL and SYSENTER; or SYSRET, SYSEXIT and the like */
 		if (second >> 4 == 8)
 			return direct(&instruction, MOVE_JUMP, 2, true);
 		return (struct branch){ second == 0x05 || second == 0x34 ? MOVE_INTERRUPT :

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The little that the block decoder does not say of the instruction that ends a block. */
+/* Decodes what libipt's block decoder does not tell about the instruction that ends a block. */
 #ifndef FLOW_OPCODE_H
 #define FLOW_OPCODE_H
 
@@ -9,7 +9,7 @@
 
 #define LONGEST_INSTRUCTION 15
 
-/* The payload of a MODE.Exec packet. Neither bit is 16-bit code. */
+/* The payload of a MODE.Exec packet. With neither bit set, the code is 16-bit. */
 #define MODE_64 1
 #define MODE_32 2
 

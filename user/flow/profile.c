@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 struct process_key {
-	uint64_t vm, process_born, root;
+	uint64_t vm, process_born, cr3;
 	int32_t pid, where;
 	char comm[24];
 };
@@ -49,7 +49,10 @@ static struct profile_row *get_row(struct profile *profile, const struct process
 	return map_get(&profile->rows, &(struct row_key){ process, node->function });
 }
 
-/* A function's total is what the running sum gains while it is on the stack. */
+/*
+ * Walks the tree depth first, with a running sum of self time. A function's total is what that sum
+ * gains while the function is on the stack.
+ */
 static int sum_tree(struct profile *profile, const struct process *process, const struct node *root)
 {
 	const struct node *node = root->child;

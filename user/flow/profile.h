@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The trees of calls, summed up by process and function. */
+/* The call trees, summed by process and function. */
 #ifndef FLOW_PROFILE_H
 #define FLOW_PROFILE_H
 

@@ -6,7 +6,7 @@
 #include "util/heap.h"
 #include "util/util.h"
 
-/* What a CPU's turn gives when it has to wait for the others. */
+/* Returned when a CPU must wait for the others to catch up before it changes threads. */
 #define YIELD 1
 
 struct thread {
@@ -16,6 +16,7 @@ struct thread {
 	bool exits;
 };
 
+/* One CPU's position in the replay. */
 struct player {
 	const struct cpu_trace *cpu_trace;
 	struct move_list moves;
@@ -23,11 +24,13 @@ struct player {
 	size_t next_time_anchor; /* at which the last piece ended */
 	uint64_t now;
 	uint64_t move_start;
-	uint64_t counted; /* of the move's instructions */
+	uint64_t counted; /* how many of the move's instructions have been charged */
 	bool moved;	  /* the move has been played on the stack */
 	bool in_guest;
 	size_t sched_interval, task_event;
-	uint64_t attention; /* until then, the threads are right and no task event is due */
+	/* The next time at which to check for a change of thread or a task event. */
+	uint64_t next_check;
+	/* The current thread in the host, and in the guest. */
 	struct thread *threads[2];
 };
 
@@ -64,7 +67,7 @@ static void forget_threads(struct replay *replay, struct player *player)
 			stack_forget(&player->threads[guest]->stack);
 		release(replay, player, guest);
 	}
-	player->attention = 0;
+	player->next_check = 0;
 }
 
 static int take_task_event(struct replay *replay, struct player *player,
@@ -104,7 +107,7 @@ static int take_task_events(struct replay *replay, struct player *player)
 			&cpu_trace->task_events.at[player->task_event];
 
 		if (task_event->time > player->now) {
-			player->attention = min_u64(player->attention, task_event->time);
+			player->next_check = min_u64(player->next_check, task_event->time);
 			break;
 		}
 		err = take_task_event(replay, player, task_event);
@@ -121,19 +124,23 @@ static bool may_switch_here(const struct replay *replay, const struct player *pl
 	       (function_is_blind(move->function) && !replay->sees_switches);
 }
 
-/* Puts the interval's thread on the CPU, if its time has come. Returns 0, YIELD or an errno. */
-static int seat(struct replay *replay, struct player *player,
-		const struct sched_interval *sched_interval)
+/*
+ * Makes the interval's thread the CPU's current one. A host thread is switched only where
+ * may_switch_here(), or else, with both stacks forgotten, once .switch_time has passed. Returns 0,
+ * YIELD or a negative errno.
+ */
+static int switch_thread(struct replay *replay, struct player *player,
+			 const struct sched_interval *interval)
 {
 	bool guest = player->move->guest;
-	struct thread_key key = thread_key_of(&sched_interval->owner->who, player->cpu_trace->cpu);
+	struct thread_key key = thread_key_of(&interval->owner->who, player->cpu_trace->cpu);
 	struct thread *old = player->threads[guest], *thread = map_get(&replay->threads, &key);
 
 	if (!thread)
 		return -ENOMEM;
 	if (thread != old && old && !guest && !may_switch_here(replay, player)) {
-		player->attention = 0;
-		if (player->now - sched_interval->start < replay->config.switch_time)
+		player->next_check = 0;
+		if (player->now - interval->start < replay->config.switch_time)
 			return 0;
 		stack_forget(&old->stack);
 		stack_forget(&thread->stack);
@@ -142,18 +149,18 @@ static int seat(struct replay *replay, struct player *player,
 		release(replay, player, guest);
 		if (player->now > replay->limit)
 			return YIELD;
-		if (thread->left < replay->gap_end || sched_interval->unseen)
+		if (thread->left < replay->gap_end || interval->unseen)
 			stack_forget(&thread->stack);
 		player->threads[guest] = thread;
-	} else if (thread->owner == sched_interval->owner) {
+	} else if (thread->owner == interval->owner) {
 		return 0;
 	} else if (thread->owner && thread->owner->who.tid == NO_ID &&
 		   function_is_blind(player->move->function)) {
-		/* Its threads have changed, in code that we cannot see. */
+		/* With no tid to go by, the thread changed in code that we lack. */
 		stack_forget(&thread->stack);
 	}
-	thread->owner = sched_interval->owner;
-	return stack_set_owner(&thread->stack, replay->config.tree, sched_interval->owner);
+	thread->owner = interval->owner;
+	return stack_set_owner(&thread->stack, replay->config.tree, interval->owner);
 }
 
 static const struct sched_interval *sched_interval_of(const struct player *player)
@@ -168,31 +175,35 @@ static uint64_t sched_interval_end(const struct player *player)
 		       UINT64_MAX;
 }
 
-static int attend(struct replay *replay, struct player *player)
+/* Brings the CPU's current thread and its task events up to the player's time. */
+static int catch_up(struct replay *replay, struct player *player)
 {
 	enum where where = player->move->guest ? WHERE_GUEST : WHERE_HOST;
-	const struct sched_interval *sched_interval;
+	const struct sched_interval *interval;
 	int err = 0;
 
 	while (sched_interval_end(player) <= player->now &&
 	       sched_interval_end(player) != UINT64_MAX)
 		player->sched_interval++;
-	player->attention = sched_interval_end(player);
-	sched_interval = sched_interval_of(player);
+	player->next_check = sched_interval_end(player);
+	interval = sched_interval_of(player);
 
-	if (sched_interval->owner->who.where == where) {
-		err = seat(replay, player, sched_interval);
-	} else if (sched_interval->owner->who.where == WHERE_UNKNOWN) {
+	if (interval->owner->who.where == where) {
+		err = switch_thread(replay, player, interval);
+	} else if (interval->owner->who.where == WHERE_UNKNOWN) {
 		forget_threads(replay, player);
-		if (sched_interval->owner->who.cause == PTWHO_GAP_SIDEBAND)
+		if (interval->owner->who.cause == PTWHO_GAP_SIDEBAND)
 			replay->gap_end = max_u64(replay->gap_end, player->now);
 	}
 	if (err == YIELD)
-		player->attention = 0;
+		player->next_check = 0;
 	return err ?: take_task_events(replay, player);
 }
 
-/* A guest goes on where it left off, or past an emulated instruction, or takes an interrupt. */
+/*
+ * Classifies a VM entry by where the guest resumes: where it left off, just past an emulated
+ * instruction, or in an interrupt handler.
+ */
 static enum move_kind kind_of_entry(const struct stack *stack, const struct move *move)
 {
 	if (function_is_blind(move->function) ||
@@ -239,7 +250,10 @@ static inline int play_move(struct replay *replay, struct player *player, struct
 	return 0;
 }
 
-/* Counts the move up to @end. Where it is cut, its instructions are shared out by time. */
+/*
+ * Charges the move's time up to @end to the current stack. If that is only part of the move, it
+ * gets a proportional share of the instructions.
+ */
 static inline int charge(struct replay *replay, struct player *player, struct thread *thread,
 			 uint64_t end)
 {
@@ -277,7 +291,7 @@ static int take_gap(struct replay *replay, struct player *player)
 	return 0;
 }
 
-/* Where the interval or the selection may change. */
+/* The next time at which the scheduling interval ends, or the selected time begins or ends. */
 static inline uint64_t next_edge(const struct replay *replay, const struct player *player)
 {
 	uint64_t edge = player->now < replay->from ? replay->from :
@@ -297,8 +311,8 @@ static inline int advance(struct replay *replay, struct player *player)
 
 	if (unlikely(move->function->kind == FUNCTION_LOST))
 		err = take_gap(replay, player);
-	if (unlikely(player->now >= player->attention || move->guest != player->in_guest) && !err)
-		err = attend(replay, player);
+	if (unlikely(player->now >= player->next_check || move->guest != player->in_guest) && !err)
+		err = catch_up(replay, player);
 	thread = player->threads[move->guest];
 	if (unlikely(thread && !thread->owner))
 		thread = NULL;
@@ -322,11 +336,11 @@ static inline int advance(struct replay *replay, struct player *player)
 	return err;
 }
 
-/* Does what advance() would, for as long as the moves are plain and nothing else is due. */
+/* The fast path of advance(), for moves in ordinary functions while no switch or event is due. */
 static int advance_plainly(struct replay *replay, struct player *player)
 {
 	struct thread *thread = player->threads[player->in_guest];
-	uint64_t until = min_u64(player->attention, next_edge(replay, player));
+	uint64_t until = min_u64(player->next_check, next_edge(replay, player));
 	uint64_t now = player->now, instructions = 0;
 	struct tree *tree = replay->config.tree;
 	const struct move *move = player->move;
@@ -381,7 +395,7 @@ static int play_until(struct replay *replay, uint64_t time)
 	return err;
 }
 
-/* What lies between two pieces was not selected. */
+/* Skips the trace between two pieces, which was not selected. The CPU's stacks are forgotten. */
 static void skip_to(struct replay *replay, struct player *player, uint64_t time)
 {
 	const struct cpu_trace *cpu_trace = player->cpu_trace;

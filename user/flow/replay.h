@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Plays the CPUs' moves on their threads' stacks, and sums them up in the tree.
+ * Replays the CPUs' moves on their threads' stacks, and sums them in the call tree.
  *
- * The scheduler's record of a switch, and the new CR3, both come while the old thread's stack is
- * still in use. So the stacks change where the kernel itself changes them. A CPU runs ahead of the
- * others only up to such a place, which keeps each thread's moves in order.
+ * The sched_switch record and the new CR3 both come while the old thread's stack is still in use.
+ * So the replay changes stacks where the kernel does, in __switch_to. One CPU runs ahead of the
+ * others only up to its next change of thread, which keeps each thread's moves in order.
  */
 #ifndef FLOW_REPLAY_H
 #define FLOW_REPLAY_H
@@ -12,7 +12,7 @@
 #include "flow/stack.h"
 #include "flow/walker.h"
 
-/* Threads without an id of their own go by their CPU, and in a guest by their vCPU. */
+/* Identifies a stack: by tid; for the idle task and unknown threads by CPU; in a guest by VMCS. */
 struct thread_key {
 	uint64_t vmcs;
 	int32_t tid;
@@ -28,16 +28,16 @@ static inline struct thread_key thread_key_of(const struct identity *who, uint32
 	return (struct thread_key){ 0, who->tid, PTWHO_NO_CPU };
 }
 
-/* For a time, or for none, one CPU had this stack. */
+/* One CPU had this stack from .start to .end, which may be equal. */
 struct stay {
 	const struct node *node;
-	const struct stack *stack; /* only lent */
-	const struct move *move;   /* of which it is all or a part */
+	const struct stack *stack; /* valid only during the callback */
+	const struct move *move;   /* the stay is all or a part of this move */
 	uint64_t start, end;
 	uint32_t cpu;
 };
 
-/* Hears of the selected stays: each CPU's and each thread's in time order. */
+/* Is called for each selected stay. Each CPU's stays, and each thread's, come in time order. */
 struct stay_observer {
 	int (*stay)(struct stay_observer *observer, const struct stay *stay);
 };
@@ -62,7 +62,10 @@ struct replay;
 struct replay *replay_new(const struct replay_config *config);
 void replay_free(struct replay *replay);
 
-/* Takes pieces in the order of their starts. Each gets an empty list in exchange for its moves. */
+/*
+ * Takes the pieces in order of their start times. Takes over @piece's moves, and leaves an empty
+ * list there for reuse.
+ */
 int replay_take(struct replay *replay, struct piece *piece);
 int replay_finish(struct replay *replay);
 

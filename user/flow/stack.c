@@ -5,7 +5,7 @@
 
 #include "util/util.h"
 
-/* A stack that grows beyond this has lost its returns. */
+/* A stack that grows beyond this must have missed its returns, and is dropped. */
 #define MAX_FRAMES (1u << 18)
 
 #define SYSCALL_BYTES 2
@@ -17,7 +17,7 @@ static inline struct call_frame *top_of(const struct stack *stack)
 	return &stack->frames.at[stack->frames.count - 1];
 }
 
-/* The first frame of the part that runs. */
+/* The index of the first frame of the current privilege level. */
 static inline size_t base_of(const struct stack *stack)
 {
 	return stack->kernel_base ?: 1;
@@ -46,11 +46,17 @@ static inline int unwind(struct stack *stack, struct tree *tree, size_t count,
 static inline int push(struct stack *stack, struct tree *tree, const struct function *function,
 		       uint64_t site, bool interrupt)
 {
-	return list_append(&stack->frames, (struct call_frame){ NULL, site, interrupt }) ?:
-		       set_function(stack, tree, stack->frames.count - 1, function);
+	int err = list_append(&stack->frames, (struct call_frame){ NULL, site, interrupt });
+
+	if (err)
+		return err;
+	return set_function(stack, tree, stack->frames.count - 1, function);
 }
 
-/* The first kernel frame still says where user mode left off. */
+/*
+ * Replaces the frames of the current privilege level by [incomplete] and @function. The first
+ * kernel frame keeps its .site, which says where user mode left off.
+ */
 static int lose_frames(struct stack *stack, struct tree *tree, const struct function *function)
 {
 	size_t base = base_of(stack);
@@ -62,12 +68,15 @@ static int lose_frames(struct stack *stack, struct tree *tree, const struct func
 	return err ?: push(stack, tree, function, 0, false);
 }
 
-static inline bool follows(uint64_t ip, uint64_t site, uint64_t most)
+static inline bool follows(uint64_t ip, uint64_t site, uint64_t max_distance)
 {
-	return site && ip - site <= most;
+	return site && ip - site <= max_distance;
 }
 
-/* These two give the number of frames that are left if the flow goes back to @move's, or 0. */
+/*
+ * find_site() looks for the frame that @move returns to by its call site, and find_function() by
+ * its function. Each returns the number of frames to keep, or 0 if there is no such frame.
+ */
 static size_t find_site(const struct stack *stack, const struct move *move, bool only_interrupts)
 {
 	for (size_t at = stack->frames.count - 1; at > base_of(stack); at--) {
@@ -94,11 +103,14 @@ static size_t find_function(const struct stack *stack, const struct move *move)
 static int replace_top(struct stack *stack, struct tree *tree, const struct move *move)
 {
 	bool is_call = move->at_entry && stack_top(stack)->function != move->function;
+	int err = unwind(stack, tree, stack->frames.count, move->function);
 
-	return unwind(stack, tree, stack->frames.count, move->function) ?: is_call ? TAIL_CALL : 0;
+	if (err)
+		return err;
+	return is_call ? TAIL_CALL : 0;
 }
 
-/* The flow goes on in the middle of a function, and not where a frame left off. */
+/* Handles an arrival in the middle of a function that is not a plain return from the top frame. */
 static int land(struct stack *stack, struct tree *tree, const struct move *move)
 {
 	size_t count = find_site(stack, move, false) ?: find_function(stack, move);
@@ -131,7 +143,7 @@ static inline int take_return(struct stack *stack, struct tree *tree, const stru
 
 static inline int take_call(struct stack *stack, struct tree *tree, const struct move *move)
 {
-	/* A thunk calls into itself only to steer the CPU's predictions. */
+	/* A retpoline thunk calls into itself only to steer branch prediction: push no frame. */
 	if (unlikely(!move->at_entry && move->function->kind <= FUNCTION_SWITCH &&
 		     move->function == stack_top(stack)->function))
 		return 0;
@@ -140,7 +152,7 @@ static inline int take_call(struct stack *stack, struct tree *tree, const struct
 	return push(stack, tree, move->function, stack->last_ip, false);
 }
 
-/* Into the middle of a function that is on the stack, it is longjmp or an exception. */
+/* A jump into the middle of a function that is on the stack is a longjmp or a C++ exception. */
 static int take_indirect_jump(struct stack *stack, struct tree *tree, const struct move *move)
 {
 	size_t count = move->at_entry || move->function->kind > FUNCTION_SWITCH ?
@@ -152,7 +164,7 @@ static int take_indirect_jump(struct stack *stack, struct tree *tree, const stru
 
 static int take_far_return(struct stack *stack, struct tree *tree, const struct move *move)
 {
-	/* IRET to the next instruction only serializes. */
+	/* An IRET to the next instruction only serializes the CPU, and pops no frame. */
 	if (follows(move->first_ip, stack->last_ip, SYSCALL_BYTES))
 		return 0;
 	for (size_t at = stack->frames.count - 1; at > base_of(stack); at--) {
@@ -164,6 +176,7 @@ static int take_far_return(struct stack *stack, struct tree *tree, const struct 
 	return land(stack, tree, move);
 }
 
+/* Handles a move out of a blind function, for which the kind of branch is not known. */
 static int emerge(struct stack *stack, struct tree *tree, const struct move *move, bool strayed)
 {
 	const struct call_frame *top = top_of(stack);
@@ -201,7 +214,7 @@ static int leave_kernel(struct stack *stack, struct tree *tree, const struct mov
 	if (follows(move->first_ip, site, SYSCALL_BYTES))
 		return unwind(stack, tree, count, move->function);
 
-	/* Else it is sigreturn, or a signal, or a restartable sequence that was cut short. */
+	/* Not where it left user mode: sigreturn, a signal's delivery, or an rseq abort. */
 	count = find_site(stack, move, true);
 	if (count)
 		return unwind(stack, tree, count, move->function);

@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * One thread's call stack, kept up by its moves. Its kernel frames lie on its user frames. Where
- * the flow does not fit the frames of the part that runs, they give way to [incomplete].
+ * One thread's call stack, updated by its moves. Kernel frames lie on top of user frames. If a move
+ * does not fit the frames of the current privilege level, those frames are replaced by
+ * [incomplete].
  *
- * Calls return 0, or -ENOMEM if the stack or the tree could not grow.
+ * The functions return 0, or -ENOMEM if the stack or the tree could not grow.
  */
 #ifndef FLOW_STACK_H
 #define FLOW_STACK_H
@@ -11,37 +12,40 @@
 #include "flow/opcode.h"
 #include "flow/tree.h"
 
-/* Frames past this depth are followed, but only the innermost of them is shown. */
+/* Frames past this depth are tracked, but only the innermost of them is shown. */
 #define MAX_SHOWN_FRAMES 1024
 
 struct call_frame {
 	struct node *node;
-	uint64_t site;	/* where the frame below left off, or 0 */
-	bool interrupt; /* or a signal; not a call */
+	uint64_t site;	/* the IP of the call or interrupted instruction in the frame below, or 0 */
+	bool interrupt; /* entered by an interrupt or a signal, not by a call */
 };
 
-/* Start from all zeros, with stack_set_owner(). */
+/* Zero-initialise it, and then call stack_set_owner(). */
 struct stack {
 	LIST_OF(struct call_frame) frames; /* the first is the owner's root */
 	size_t kernel_base;		   /* the first kernel frame, or 0 in user mode */
 	uint64_t last_ip;
-	bool fresh;  /* after an exec: user mode begins anew */
+	bool fresh;  /* after an exec: the user frames are dropped on the return to user mode */
 	bool paused; /* the trace paused in one call and went on in another */
 };
 
 void stack_done(struct stack *stack);
 
-/* Keeps the frames. */
+/* Moves the stack, with its frames, into the call tree of @owner. */
 int stack_set_owner(struct stack *stack, struct tree *tree, struct owner *owner);
 
-/* The next move begins an incomplete stack. */
+/* Drops all frames. The next move begins a stack with [incomplete] at its base. */
 void stack_forget(struct stack *stack);
 
-/* Takes @move, which came about as @kind says. Returns 1 if it was a tail call. */
+/* Applies @move as a move of @kind, which overrides move->kind. Returns 1 if it was a tail call. */
 int stack_move(struct stack *stack, struct tree *tree, const struct move *move,
 	       enum move_kind kind);
 
-/* A thread that is in the kernel forks. Of its frames, a new thread gets only the last. */
+/*
+ * Sets up the stack of @child while @parent is in the kernel, forking. A new process inherits all
+ * the user frames, and a new thread only the innermost.
+ */
 int stack_fork(struct stack *child, const struct stack *parent, struct tree *tree, bool is_thread);
 
 static inline struct node *stack_top(const struct stack *stack)
@@ -50,8 +54,8 @@ static inline struct node *stack_top(const struct stack *stack)
 }
 
 /*
- * Most moves are plain calls, tail calls and returns within one privilege. Takes such a move as
- * stack_move() would, and gives the new top; or leaves it, and gives NULL.
+ * The fast path of stack_move(), for calls, tail calls and returns within one privilege level.
+ * Returns the new top, or NULL if the caller must use stack_move().
  */
 static inline struct node *stack_move_plainly(struct stack *stack, struct tree *tree,
 					      const struct move *move)

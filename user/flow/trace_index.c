@@ -21,7 +21,10 @@ static bool is_idle(const struct trace_index *trace_index)
 	return trace_index->optional && !trace_index->has_branches;
 }
 
-/* As a key, it must have no stray bytes in its padding or after its strings. */
+/*
+ * Copies @who for use as a hash key, with zeros in the padding and after the strings. The CR3 and
+ * address space that a kernel thread only borrows are left out.
+ */
 static void reduce_identity(struct identity *to, const struct identity *who)
 {
 	memset(to, 0, sizeof(*to));
@@ -44,9 +47,9 @@ static void reduce_identity(struct identity *to, const struct identity *who)
 }
 
 /*
- * A kernel thread runs no user code. But where the trace's times are estimates, the code that ran
- * just before or after it can be dated within its interval. That code is in the root that it
- * borrows.
+ * Returns the owner whose user mappings apply during @span. A kernel thread runs no user code. But
+ * where times are estimates, user code that ran just before or after it can fall within its
+ * interval, and that code is in the address space whose CR3 the kernel thread borrows.
  */
 static const struct owner *space_owner_of(struct cpu_trace *cpu_trace, const struct span *span,
 					  const struct owner *owner)
@@ -58,56 +61,54 @@ static const struct owner *space_owner_of(struct cpu_trace *cpu_trace, const str
 		       owner;
 }
 
-static bool goes_on(const struct cpu_trace *cpu_trace, const struct sched_interval *sched_interval)
+static bool goes_on(const struct cpu_trace *cpu_trace, const struct sched_interval *interval)
 {
 	const struct sched_interval *last;
 
-	if (sched_interval->unseen || !cpu_trace->sched_intervals.count)
+	if (interval->unseen || !cpu_trace->sched_intervals.count)
 		return false;
 	last = &cpu_trace->sched_intervals.at[cpu_trace->sched_intervals.count - 1];
-	return last->owner == sched_interval->owner &&
-	       last->space_owner == sched_interval->space_owner;
+	return last->owner == interval->owner && last->space_owner == interval->space_owner;
 }
 
 static int take_span(struct listener *listener, const struct span *span)
 {
 	struct trace_index *trace_index = container_of(listener, struct trace_index, listener);
 	struct cpu_trace *cpu_trace = get_cpu_trace(trace_index, span->cpu);
-	struct sched_interval sched_interval = { span->start };
+	struct sched_interval interval = { span->start };
 	struct identity key;
 	void *unseen;
 
 	if (is_idle(trace_index))
 		return 0;
 	reduce_identity(&key, span->who);
-	sched_interval.owner = map_get(&trace_index->owners, &key);
-	if (!cpu_trace || !sched_interval.owner)
+	interval.owner = map_get(&trace_index->owners, &key);
+	if (!cpu_trace || !interval.owner)
 		return -ENOMEM;
-	sched_interval.owner->who = key;
-	sched_interval.owner->selected =
+	interval.owner->who = key;
+	interval.owner->selected =
 		key.where && selection_has_identity(trace_index->selection, &key);
-	sched_interval.space_owner = space_owner_of(cpu_trace, span, sched_interval.owner);
+	interval.space_owner = space_owner_of(cpu_trace, span, interval.owner);
 
 	if (key.where == WHERE_HOST && key.tid > 0) {
-		if (!sched_interval.owner->selected ||
+		if (!interval.owner->selected ||
 		    !selection_has_cpu(trace_index->selection, span->cpu)) {
 			if (!map_get(&trace_index->unseen, &key.tid))
 				return -ENOMEM;
 		} else if ((unseen = map_find(&trace_index->unseen, &key.tid))) {
 			map_remove(&trace_index->unseen, unseen);
-			sched_interval.unseen = true;
+			interval.unseen = true;
 		}
 	}
-	return goes_on(cpu_trace, &sched_interval) ?
-		       0 :
-		       list_append(&cpu_trace->sched_intervals, sched_interval);
+	return goes_on(cpu_trace, &interval) ? 0 :
+					       list_append(&cpu_trace->sched_intervals, interval);
 }
 
 static int take_step(struct listener *listener, uint32_t cpu, const struct step *step)
 {
 	struct cpu_trace *cpu_trace =
 		get_cpu_trace(container_of(listener, struct trace_index, listener), cpu);
-	struct time_anchor point = { step->offset, step->time, step->kind == STEP_PSB };
+	struct time_anchor anchor = { step->offset, step->time, step->kind == STEP_PSB };
 
 	if (!cpu_trace)
 		return -ENOMEM;
@@ -117,11 +118,11 @@ static int take_step(struct listener *listener, uint32_t cpu, const struct step 
 		const struct time_anchor *last =
 			&cpu_trace->time_anchors.at[cpu_trace->time_anchors.count - 1];
 
-		if (point.offset < last->offset + last->is_psb)
+		if (anchor.offset < last->offset + last->is_psb)
 			return 0;
-		point.time = max_u64(point.time, last->time);
+		anchor.time = max_u64(anchor.time, last->time);
 	}
-	return list_append(&cpu_trace->time_anchors, point);
+	return list_append(&cpu_trace->time_anchors, anchor);
 }
 
 static int take_record(struct listener *listener, const struct ptwho_record *record,
@@ -148,6 +149,8 @@ static int take_record(struct listener *listener, const struct ptwho_record *rec
 static int spool(struct trace_index *trace_index, struct cpu_trace *cpu_trace,
 		 struct ptwho_record *record, const void *bytes)
 {
+	int err;
+
 	if (record->offset + cpu_trace->shift < cpu_trace->reached + cpu_trace->broken)
 		cpu_trace->shift = cpu_trace->reached + 1 - record->offset;
 	record->offset += cpu_trace->shift;
@@ -162,10 +165,12 @@ static int spool(struct trace_index *trace_index, struct cpu_trace *cpu_trace,
 	if (trace_index->fd < 0)
 		return trace_index->fd;
 	trace_index->spooled += record->size;
-	return write_all(trace_index->fd, bytes, record->size) ?:
-								 list_append(&cpu_trace->extents,
-									     (struct extent){ record->offset, record->size,
-											      trace_index->spooled - record->size });
+	err = write_all(trace_index->fd, bytes, record->size);
+	if (err)
+		return err;
+	return list_append(&cpu_trace->extents,
+			   (struct extent){ record->offset, record->size,
+					    trace_index->spooled - record->size });
 }
 
 static int put(struct record_sink *sink, const struct ptwho_record *record, const void *payload)
@@ -192,9 +197,10 @@ static int put(struct record_sink *sink, const struct ptwho_record *record, cons
 					     cpu_trace_has_branches(cpu_trace);
 		cpu_trace->broken |= record->type == PTWHO_RECORD_GAP;
 	}
-	err = err ?: record_put(analysis_sink(trace_index->analysis), &shifted, payload);
+	if (!err)
+		err = record_put(analysis_sink(trace_index->analysis), &shifted, payload);
 
-	/* The code is still to come. */
+	/* Keep reading even if the analysis has enough, since the code records come last. */
 	trace_index->has_enough = err == SINK_HAS_ENOUGH && !is_idle(trace_index);
 	return trace_index->has_enough ? 0 : err;
 }

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * What attribution finds out for the decoding of the flow: each CPU's bytes, the places in them
- * whose time is known, and who ran when. The bytes wait in a scratch file, since the code to
- * decode them with comes last in a capture.
+ * What flow decoding needs from attribution: each CPU's trace bytes, the offsets in them whose time
+ * is known, and who ran when. The bytes wait in a scratch file, because the code needed to decode
+ * them comes last in a capture.
  */
 #ifndef FLOW_TRACE_INDEX_H
 #define FLOW_TRACE_INDEX_H
@@ -13,19 +13,22 @@
 #include "util/array.h"
 #include "util/map.h"
 
-/* A thread under one name in one space; or a guest's space on one vCPU. */
+/*
+ * Who a call tree belongs to: a thread with one name in one address space, or a guest's address
+ * space on one vCPU.
+ */
 struct owner {
 	struct identity who;
 	bool selected;
 	struct node *root; /* of its stacks, once it has any */
 };
 
-/* It lasts until the next one. */
+/* A time in which one owner ran on a CPU. It lasts until the next interval starts. */
 struct sched_interval {
 	uint64_t start;
 	struct owner *owner;
 	const struct owner *space_owner; /* whose user addresses are loaded */
-	bool unseen;			 /* the thread has just run where nothing is decoded */
+	bool unseen; /* the thread last ran outside the selection, so its stack is stale */
 };
 
 struct time_anchor {
@@ -33,7 +36,7 @@ struct time_anchor {
 	bool is_psb;
 };
 
-/* A fork, an exec or an exit by the thread that runs. */
+/* A fork, an exec or an exit by the running thread. */
 struct task_event {
 	uint64_t time;
 	int32_t tid; /* for a fork, the child's */
@@ -59,10 +62,14 @@ struct extent {
 struct cpu_trace {
 	uint32_t cpu;
 	struct ptwho_cpu setup;
-	/* Our offsets are the stream's plus .shift. They only grow, and skip one at each gap. */
+	/*
+	 * Offsets here are the stream's plus .shift. So they never go back, and they skip at least
+	 * one at each gap.
+	 */
 	uint64_t shift, reached;
 	bool broken;
-	const struct owner *lender; /* the last to run on a root of its own */
+	/* The last owner that ran on its own CR3, which kernel threads then borrow. */
+	const struct owner *lender;
 	LIST_OF(struct extent) extents;
 	LIST_OF(struct time_anchor) time_anchors;
 	LIST_OF(struct sched_interval) sched_intervals;
@@ -81,11 +88,11 @@ struct trace_index {
 	int fd;
 	uint64_t spooled;
 	bool has_enough;
-	bool has_branches; /* by a CPU's own word */
-	bool optional;	   /* without that word, nothing is kept */
+	bool has_branches; /* a CPU record says that branch tracing is on */
+	bool optional;	   /* keep nothing unless .has_branches */
 };
 
-/* Then give the input to .sink, which passes it on to @analysis. */
+/* After this, send the input's records to .sink, which passes them on to @analysis. */
 void trace_index_init(struct trace_index *trace_index, struct analysis *analysis,
 		      const struct selection *selection, struct code_map *code_map);
 void trace_index_done(struct trace_index *trace_index);
@@ -94,7 +101,7 @@ void trace_index_done(struct trace_index *trace_index);
 long trace_index_read(const struct trace_index *trace_index, const struct cpu_trace *cpu_trace,
 		      uint64_t offset, uint8_t *to, size_t size);
 
-/* A stream whose settings are not known is given a try. */
+/* Whether the CPU's trace may have branch packets. If its RTIT_CTL is unknown, assume so. */
 static inline bool cpu_trace_has_branches(const struct cpu_trace *cpu_trace)
 {
 	uint64_t ctl = cpu_trace->setup.rtit_ctl;

@@ -6,14 +6,14 @@
 #include "flow/function.h"
 #include "flow/trace_index.h"
 
-/* About 1.5 GiB of them. */
+/* That many nodes take about 1.5 GiB. */
 #define MAX_NODES (1u << 24)
 
 struct function_counts {
 	uint64_t self; /* time */
 	uint64_t instructions;
 	uint64_t calls;	     /* entries by a call or by a tail call */
-	uint64_t tail_calls; /* the latter */
+	uint64_t tail_calls; /* the part of .calls that were tail calls */
 };
 
 /* A stack: its innermost function, and through .parent the others. */
@@ -26,7 +26,7 @@ struct node {
 	uint32_t depth;
 };
 
-/* Start from all zeros. */
+/* Zero-initialise it. */
 struct tree {
 	struct node **slots;
 	size_t slot_count, node_count;

@@ -7,26 +7,29 @@
 #include "flow/memory.h"
 #include "util/util.h"
 
-/* As many returns as a CPU can compress. */
+/* The depth of the CPU's call stack for RET compression. */
 #define RETURN_DEPTH 64
 
-/* Wrong code can hold a loop that needs no trace. No real code goes on so long without any. */
+/*
+ * Wrong code can hold a loop of direct jumps, which uses no packets and would never end. Real code
+ * does not run this many blocks without a packet.
+ */
 #define MAX_IDLE_BLOCKS 2000
 
 /* Nearly every packet comes within this many instructions of the last. */
 #define SHORT_STRETCH 256
 
-/* A first guess, which spares most of the copying. */
+/* For the first allocation of a piece's moves. It avoids most reallocations. */
 #define MOVES_PER_ITEM 2
 
 #define HOT inline __attribute__((always_inline))
 
-/* What the steps of a walk give, besides 0 and a negative errno. */
+/* Results of the walk's functions, besides 0 and a negative errno. */
 enum {
 	WALK_BLIND = 1, /* the flow has left the code that we have */
 	WALK_MISMATCH,
 	WALK_ENDED,
-	WALK_ON, /* nothing has happened */
+	WALK_ON, /* no event falls in this block */
 };
 
 struct walker {
@@ -34,16 +37,17 @@ struct walker {
 	struct walk_options options;
 	struct memory *memory;
 	struct view *view;
-	struct branch_list run;
+	struct branch_list branches;
 	struct piece *piece;
 
-	const struct item *next; /* the first that is not used up, but for .bits */
-	uint64_t bits;		 /* the next is the highest, and a 1 follows the last */
+	const struct item *next; /* the next item, after any TNT bits left in .bits */
+	uint64_t bits;		 /* unused TNT bits from bit 63 down, and then a stop bit */
 	bool compresses;
-	bool mismatched; /* a call may have gone unseen for that reason */
+	bool mismatched; /* since a mismatch, calls may be missing from .calls */
 
 	size_t sched_interval;
-	uint64_t sched_interval_end; /* before which the context holds, if .guest and .mode do */
+	/* The context holds until then, unless .guest or .mode changes. */
+	uint64_t sched_interval_end;
 	bool guest;
 	uint8_t mode;
 
@@ -51,20 +55,26 @@ struct walker {
 	struct move *move;   /* the open one */
 	struct move *last_room;
 
-	/* The time since .time is shared among the moves from .undated on, by instructions. */
+	/*
+	 * The time since .time is shared among the moves from .undated on, in proportion to their
+	 * instructions.
+	 */
 	uint64_t time;
 	struct move *undated;
 	uint64_t executed, dated, counted; /* instructions: so far, at .time, and in closed moves */
 	uint64_t reciprocals[SHORT_STRETCH]; /* 2^32 / n, rounded down */
 
-	/* The CPU's stack of return addresses. 0 stands for one in code that we lack. */
+	/* Mirrors the CPU's stack for RET compression. 0 is a return into code that we lack. */
 	uint64_t calls[RETURN_DEPTH];
 	unsigned int call_top, call_count;
 };
 
 #define NO_BITS (1ull << 63)
 
-/* Until a move is dated, its end is the number of instructions since the last date. */
+/*
+ * Shares @length of time among the closed moves that have no time yet. Until now, the .end of each
+ * has held the number of instructions since walker->time.
+ */
 static HOT void share_time(struct walker *walker, uint64_t length)
 {
 	uint64_t all = walker->executed - walker->dated, pace;
@@ -81,7 +91,7 @@ static HOT void share_time(struct walker *walker, uint64_t length)
 	walker->undated = move;
 }
 
-/* Everything that is decoded so far ran before @item. */
+/* Advances the time to that of @item. Everything that is decoded so far ran before it. */
 static HOT void date(struct walker *walker, const struct item *item)
 {
 	uint64_t time = max_u64(item->time, walker->time);
@@ -135,13 +145,13 @@ static HOT int begin_move(struct walker *walker, enum move_kind kind, const stru
 	return open_move(walker, kind, block);
 }
 
-/* Between runs, no move is open. */
+/* Opens the first move of a branch list. There is no open move to close before it. */
 static int first_move(struct walker *walker, const struct block *block)
 {
 	struct piece *piece = walker->piece;
 
 	if (array_reserve(&piece->moves.at, &piece->moves.capacity,
-			  piece->moves.count + walker->run.items.count * MOVES_PER_ITEM))
+			  piece->moves.count + walker->branches.items.count * MOVES_PER_ITEM))
 		return -ENOMEM;
 	walker->undated = walker->move = piece->moves.at + piece->moves.count;
 	walker->last_room = piece->moves.at + piece->moves.capacity - 1;
@@ -178,7 +188,10 @@ static HOT uint64_t pop_call(struct walker *walker)
 	return walker->calls[walker->call_top-- % RETURN_DEPTH];
 }
 
-/* A VM entry or exit can share its time with the packet before it. The NR bit settles that. */
+/*
+ * Selects the address space for @item by its time. A VM entry or exit can have the same time as the
+ * packet before it, so if PIP's NR bit contradicts the interval, the previous one is used.
+ */
 static void change_context(struct walker *walker, const struct item *item)
 {
 	const struct sched_interval *sched_intervals = walker->piece->cpu_trace->sched_intervals.at;
@@ -203,7 +216,10 @@ static HOT void enter_context(struct walker *walker, const struct item *item)
 		change_context(walker, item);
 }
 
-/* A region that is new to the view is looked up for the present, not for the last change. */
+/*
+ * The slow path of find(). It brings the context up to the current time first, so that a region is
+ * not looked up for the time of the last context change.
+ */
 static int find_anew(struct walker *walker, uint64_t ip)
 {
 	change_context(walker, &(struct item){ walker->time, .flags = walker->guest,
@@ -217,7 +233,7 @@ static HOT int find(struct walker *walker, uint64_t ip)
 	return likely(walker->block) ? 0 : find_anew(walker, ip);
 }
 
-/* A branch of @kind, at @from, has led to the walker's block. */
+/* A branch of @kind at @from has led to walker->block. Begins a new move if one is needed. */
 static HOT int arrive(struct walker *walker, enum move_kind kind, uint64_t from)
 {
 	if (likely(kind <= MOVE_INDIRECT_JUMP &&
@@ -258,7 +274,7 @@ static HOT const struct item *peek(struct walker *walker)
 	return walker->next;
 }
 
-/* Returns whether there is a TNT bit to be had. */
+/* Returns whether a TNT bit is available, loading the next TNT item if needed. */
 static HOT bool has_bit(struct walker *walker)
 {
 	const struct item *item = walker->next;
@@ -281,7 +297,7 @@ static HOT bool take_bit(struct walker *walker)
 	return bit;
 }
 
-/* A CPU may hold a TIP back until the TNT packet that it is filling is full. */
+/* With deferred TIPs, the TIP of this branch may come after a TNT that holds later branches. */
 static HOT int take_indirect(struct walker *walker, const struct block *from)
 {
 	if (unlikely(walker->next->kind == ITEM_TNT && walker->next[1].kind == ITEM_TIP))
@@ -309,16 +325,18 @@ static HOT int take_return(struct walker *walker, const struct block *from)
 			MOVE_RETURN, from->last_ip);
 }
 
-/* Without a target, the code is of the privilege that is not traced; or the trace has paused. */
+/*
+ * Begins an [untraced] move at a TIP.PGD. If the packet has no IP, the CPU entered the privilege
+ * level that is not traced, or tracing paused. A made-up IP then says user (0) or kernel.
+ */
 static int leave_trace(struct walker *walker, const struct item *item, enum move_kind kind)
 {
 	bool user =
 		kind != MOVE_INTERRUPT && !(walker->piece->cpu_trace->setup.rtit_ctl & RTIT_USER);
 
-	return go_blind(walker, &function_untraced, item->value ? kind : MOVE_INTERRUPT,
-			item->value  ?:
-				user ? 0 :
-				       UINT64_MAX);
+	if (item->value)
+		return go_blind(walker, &function_untraced, kind, item->value);
+	return go_blind(walker, &function_untraced, MOVE_INTERRUPT, user ? 0 : UINT64_MAX);
 }
 
 static int take_interruption(struct walker *walker, unsigned int instructions)
@@ -346,7 +364,7 @@ static bool ends_trace(const struct block *block, const struct item *pgd)
 	return block->exit == EXIT_CR3 ? !pgd->value : block->exit != EXIT_BROKEN;
 }
 
-/* Takes a packet that is no branch's own, if it falls in the next block. Else gives WALK_ON. */
+/* Takes a FUP or TIP.PGD that falls in the next block, or the list's end. Else gives WALK_ON. */
 static int take_event(struct walker *walker)
 {
 	const struct item *item = peek(walker);
@@ -368,7 +386,7 @@ static int take_event(struct walker *walker)
 	return leave_trace(walker, item, block->kind);
 }
 
-/* Takes the conditional branches that stay in the function, as far as there are bits at hand. */
+/* The fast path: follows conditional branches within the function while .bits has TNT bits. */
 static HOT struct block *skim(struct walker *walker)
 {
 	uint64_t bits = walker->bits, executed = walker->executed;
@@ -411,7 +429,9 @@ static int follow(struct walker *walker)
 			err = has_bit(walker) ? take_direct(walker, block, take_bit(walker)) :
 						WALK_MISMATCH;
 		} else if (block->exit == EXIT_DIRECT || block->exit == EXIT_CR3) {
-			/* A call to the next instruction only reads the IP, and the CPU knows that.
+			/*
+			 * A call to the next instruction only reads the IP, and the CPU does not
+			 * push it for RET compression.
 			 */
 			if (block->kind == MOVE_CALL && block->target != block->next_ip)
 				push_call(walker, block->next_ip);
@@ -451,8 +471,8 @@ static int emerge(struct walker *walker, const struct item *item, enum move_kind
 	return begin_move(walker, kind, walker->block);
 }
 
-/* Blind, we go from one stated address to the next, until one is in code that we have. */
-static int grope(struct walker *walker)
+/* While in code that we lack, skips from one IP packet to the next until an IP is in known code. */
+static int skip_blind(struct walker *walker)
 {
 	enum move_kind kind =
 		walker->bits != NO_BITS && walker->compresses ? MOVE_STRAY : MOVE_EMERGE;
@@ -461,7 +481,7 @@ static int grope(struct walker *walker)
 	walker->bits = NO_BITS;
 	while (state == WALK_BLIND) {
 		const struct item *item = walker->next;
-		bool interrupted = item > walker->run.items.at && item[-1].kind == ITEM_FUP;
+		bool interrupted = item > walker->branches.items.at && item[-1].kind == ITEM_FUP;
 
 		if (item->kind == ITEM_END || item->flags & ITEM_CUT)
 			return WALK_ENDED;
@@ -482,10 +502,10 @@ static int grope(struct walker *walker)
 	return state;
 }
 
-/* The first move goes on with what the piece before was doing. */
-static int begin_run(struct walker *walker, uint64_t time)
+/* Starts walking a branch list. Its first move is a MOVE_ON, which continues the piece before. */
+static int begin_list(struct walker *walker, uint64_t time)
 {
-	const struct item *item = walker->run.items.at;
+	const struct item *item = walker->branches.items.at;
 	uint64_t ctl = walker->piece->cpu_trace->setup.rtit_ctl;
 	struct item start = *item;
 
@@ -505,9 +525,9 @@ static int begin_run(struct walker *walker, uint64_t time)
 	return find(walker, item->value) ?: first_move(walker, walker->block);
 }
 
-static int walk_run(struct walker *walker, uint64_t time)
+static int walk_list(struct walker *walker, uint64_t time)
 {
-	int state = begin_run(walker, time);
+	int state = begin_list(walker, time);
 
 	while (state >= 0 && state != WALK_ENDED) {
 		if (state == WALK_MISMATCH) {
@@ -517,32 +537,34 @@ static int walk_run(struct walker *walker, uint64_t time)
 			state = go_blind(walker, &function_mismatch, MOVE_ON,
 					 walker->move->first_ip);
 		} else {
-			state = state == WALK_BLIND ? grope(walker) : follow(walker);
+			state = state == WALK_BLIND ? skip_blind(walker) : follow(walker);
 		}
 	}
 	if (state < 0)
 		return state;
-	date(walker, &walker->run.items.at[walker->run.items.count - 1]);
+	date(walker, &walker->branches.items.at[walker->branches.items.count - 1]);
 	last_move(walker);
 	return 0;
 }
 
 void walker_walk(struct walker *walker, struct piece *piece)
 {
-	const struct time_anchor *points = piece->cpu_trace->time_anchors.at;
+	const struct time_anchor *anchors = piece->cpu_trace->time_anchors.at;
 	size_t at = piece->first;
 	int err = 0;
 
 	walker->piece = piece;
 	while (!err && at < piece->last) {
-		err = branch_list_decode(&walker->run, walker->trace_index, piece->cpu_trace, at, piece->last) ?:
-			      walk_run(walker, points[at].time);
-		if (err || walker->run.whole)
+		err = branch_list_decode(&walker->branches, walker->trace_index, piece->cpu_trace,
+					 at, piece->last);
+		if (!err)
+			err = walk_list(walker, anchors[at].time);
+		if (err || walker->branches.whole)
 			break;
-		for (at = walker->run.reached; at < piece->last && !points[at].is_psb;)
+		for (at = walker->branches.reached; at < piece->last && !anchors[at].is_psb;)
 			at++;
-		if (points[at].is_psb || points[at].time > walker->time) {
-			walker->time = max_u64(walker->time, points[at].time);
+		if (anchors[at].is_psb || anchors[at].time > walker->time) {
+			walker->time = max_u64(walker->time, anchors[at].time);
 			err = list_append(&piece->moves,
 					  (struct move){ walker->time, &function_lost });
 		}
@@ -574,6 +596,6 @@ void walker_free(struct walker *walker)
 	if (!walker)
 		return;
 	memory_free(walker->memory);
-	branch_list_done(&walker->run);
+	branch_list_done(&walker->branches);
 	free(walker);
 }

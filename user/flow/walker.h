@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Follows a piece of one CPU's trace through the code. It knows no stacks,
- * so pieces can be walked in any order, each thread with a walker of its own.
+ * Follows a piece of one CPU's trace through the code, and lists its moves. It keeps no threads'
+ * stacks, so pieces can be walked in any order, by worker threads that each have a walker.
  */
 #ifndef FLOW_WALKER_H
 #define FLOW_WALKER_H
@@ -20,7 +20,8 @@ struct move_list {
 
 struct piece {
 	const struct cpu_trace *cpu_trace;
-	size_t first, last; /* time anchors: a PSB, and the next piece's or the CPU trace's last */
+	/* Indices of time anchors: a PSB, and the next piece's PSB or the CPU's last anchor. */
+	size_t first, last;
 
 	struct move_list moves;
 	uint64_t mismatches;
