@@ -7,12 +7,12 @@
 #include "util/array.h"
 #include "util/util.h"
 
-/* How finely the CPUs take turns. */
+/* Streams are sent in pieces of this size, so that the CPUs are interleaved in time. */
 #define PIECE_BYTES (32u << 10)
 
 #define MAX_PADDING 7
 
-/* Enough of a PSB+ to take in its TSC, which makes it unlike any other. */
+/* Enough bytes of a PSB+ to include its TSC, which makes them unique in the trace. */
 #define LANDMARK_BYTES 96
 
 static int add_pieces(struct aux_stream *aux_stream, const uint8_t *bytes, uint64_t size)
@@ -44,7 +44,7 @@ static void add_halt(struct aux_stream *aux_stream, const struct halt *halt)
 	add_gap(aux_stream, halt->gap);
 }
 
-/* Cuts off perf's padding, if @offset is where the buffer went on. */
+/* Whether @chunk ends at @offset, apart from perf's padding. If so, cuts off the padding. */
 static bool ends_at(struct chunk *chunk, uint64_t offset)
 {
 	uint64_t size = offset - chunk->offset;
@@ -76,7 +76,10 @@ static int join_stream(struct aux_stream *aux_stream)
 			done = halt->offset - chunk->offset;
 			add_halt(aux_stream, halt);
 		}
-		/* The last halt tells the last chunk's padding from its trace. */
+		/*
+		 * After the last halt, the few bytes left in the last chunk are only perf's
+		 * padding.
+		 */
 		if (!err && !(is_last && done && chunk->size - done <= MAX_PADDING))
 			err = add_pieces(aux_stream, chunk->bytes + done, chunk->size - done);
 		if (!goes_on)
@@ -86,8 +89,8 @@ static int join_stream(struct aux_stream *aux_stream)
 }
 
 /*
- * Two snapshots of a ring that has not gone all the way round share bytes. If so, trims both to
- * meet at the newer one's first PSB.
+ * Two snapshots overlap if the ring did not wrap fully between them. If so, trims both to meet at
+ * the newer one's first PSB, and returns true.
  */
 static bool trim_overlap(struct chunk *older, struct chunk *newer)
 {

@@ -14,7 +14,7 @@
 #define PERF_MAGIC	 "PERFILE2"
 #define PERF_MAGIC_BYTES 8
 
-/* A pipe's header ends after .size. All that a file has in sections then comes as records. */
+/* In pipe mode the header ends after .size, and what a file has in sections comes as records. */
 #define PERF_PIPE_HEADER_BYTES 16
 
 struct perf_section {
@@ -75,7 +75,7 @@ struct perf_pt_info {
 
 #define PERF_PT_SWITCHES_CPU_WIDE 3
 
-/* The trace follows this record, and is no part of its size. */
+/* The trace bytes follow this record, and are not counted in its perf_event_header.size. */
 struct perf_auxtrace {
 	uint64_t size; /* with the zeros that make it a multiple of 8 */
 	uint64_t offset;
@@ -86,7 +86,7 @@ struct perf_auxtrace {
 	uint32_t reserved;
 };
 
-/* The bodies of the kernel's records, which its header gives only as comments. */
+/* The bodies of the kernel's records, which linux/perf_event.h gives only as comments. */
 struct perf_ids {
 	int32_t pid, tid;
 };
@@ -124,8 +124,8 @@ struct perf_mmap2 {
 #define PERF_VDSO_PATH	    "[vdso]"
 
 /*
- * An intel_pt event's config has the bits of IA32_RTIT_CTL that a user may choose. BranchEn counts
- * only together with bit 0, and is on without it.
+ * An intel_pt event's config holds the bits of IA32_RTIT_CTL that a user may choose. Its BranchEn
+ * bit is honoured only if bit 0 ("pt") is set; otherwise branch tracing is on.
  */
 #define PERF_PT_PASSTHROUGH 1ull
 #define PERF_PT_CONFIG_BITS 0x008000008f7bfe32ull

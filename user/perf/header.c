@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* What a perf.data says of itself: its events, its machine and its clock. */
+/* Reads a perf.data's header and feature sections: its events, its machine and its clock. */
 #include <stdio.h>
 
 #include "perf/recording.h"

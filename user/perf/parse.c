@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Goes through the records of a perf.data once, and lists those that matter. */
+/* Reads the records of a perf.data once, and lists the sideband (as notes) and the trace chunks. */
 #include <stdlib.h>
 #include <zstd.h>
 
@@ -7,12 +7,12 @@
 #include "util/array.h"
 #include "util/util.h"
 
-/* 3 GiB of notes. Compressed records could otherwise ask for any amount. */
+/* That many notes take 3 GiB. Without a limit, compressed records could demand any amount. */
 #define MAX_NOTES (1u << 26)
 
 #define UNPACKED_BYTES (2 * (UINT16_MAX + 1ul))
 
-/* Stops the parse, and keeps what came before. */
+/* This error stops the parse, but what was read before it is kept. */
 #define DAMAGED (-EILSEQ)
 
 struct event {
@@ -29,7 +29,7 @@ struct unpacker {
 
 #define read_body(event, to) read_at(event, 0, to, sizeof(*(to)))
 
-/* What the record is too short for reads as zero. */
+/* Copies @size bytes from offset @at of the record's body. Bytes past its end read as zero. */
 static void read_at(const struct event *event, size_t at, void *to, size_t size)
 {
 	memset(to, 0, size);
@@ -75,7 +75,7 @@ static uint64_t tsc_of(const struct perf_pt_info *info, uint64_t time)
 	return ((__uint128_t)(time - info->time_zero) << info->time_shift) / info->time_mult;
 }
 
-/* Takes the field @bit off the end of the record, if its event's records have it. */
+/* Removes one sample_id field from the end of the record, if @fields (a sample_type) has @bit. */
 static void pop_field(struct event *event, uint64_t fields, uint64_t bit, void *to, size_t size)
 {
 	if (!(fields & bit) || event->size < sizeof(uint64_t))
@@ -94,7 +94,10 @@ static bool take_sample_id(const struct recording *recording, struct event *even
 
 	if (!recording->attr_count)
 		return false;
-	/* Events whose layouts differ all end with their id. perf's own records have id 0. */
+	/*
+	 * If events differ in sample_type, each record ends with its event's id. Records that perf
+	 * synthesizes have id 0.
+	 */
 	if (attr->sample_type & PERF_SAMPLE_IDENTIFIER && event->size >= sizeof(uint64_t)) {
 		const size_t *index = map_find(&recording->attr_of_id,
 					       event->body + event->size - sizeof(uint64_t));
@@ -164,7 +167,7 @@ static int take_aux(struct recording *recording, const struct event *event, cons
 
 static int take_switch(struct recording *recording, const struct event *event, struct note *note)
 {
-	/* With --per-thread no CPU's trace is there for a switch to divide. */
+	/* With --per-thread the trace is not per CPU, so switch records are of no use. */
 	if (!recording->info.per_cpu || note->cpu == PTWHO_NO_CPU)
 		return 0;
 	note->kind = NOTE_IN;
@@ -225,7 +228,10 @@ static int take_kernel_event(struct recording *recording, struct event *event)
 	}
 }
 
-/* After an entry for each id may come a second array, which says which guest it is from. */
+/*
+ * Finds the event ids that belong to guests. After its entry for each id, the record may have a
+ * second array, which gives each id's guest machine.
+ */
 static int take_id_index(struct recording *recording, const struct event *event)
 {
 	struct {
@@ -345,7 +351,10 @@ static int unpack(struct recording *recording, struct unpacker *unpacker, const 
 	return err;
 }
 
-/* @left bytes follow the record. Keeps as much of the trace as is there. */
+/*
+ * Notes where an AUXTRACE record's trace lies. If the @left bytes that remain in the file are too
+ * few, keeps those.
+ */
 static int take_trace(struct recording *recording, const struct event *event, size_t left,
 		      uint64_t *ret_size)
 {

@@ -8,7 +8,10 @@
 #include "util/heap.h"
 #include "util/util.h"
 
-/* The analysis may date a piece a little later than the survey did. */
+/*
+ * Sideband is sent this far ahead of the trace, since the analysis may give a piece slightly later
+ * times than the survey did.
+ */
 #define SIDEBAND_LEAD_TICKS (1u << 24)
 
 bool perf_detect(const struct window *input)
@@ -43,7 +46,8 @@ static int spool(struct recording *recording, struct window *input)
 		stored = !err;
 		window_skip(input, input->size);
 	}
-	err = err ?: map_file(recording, fd, input->offset);
+	if (!err)
+		err = map_file(recording, fd, input->offset);
 	if (fd >= 0)
 		close(fd);
 	if (stored)
@@ -97,7 +101,8 @@ static int put_piece(struct tasks *tasks, struct aux_stream *aux_stream)
 			     (is_last ? aux_stream->end : piece->reached) + SIDEBAND_LEAD_TICKS);
 
 	aux_stream->offset += piece->size;
-	err = err ?: record_put(sink, &trace, piece->bytes);
+	if (!err)
+		err = record_put(sink, &trace, piece->bytes);
 	if (!err && gap.cause)
 		err = put(sink, PTWHO_RECORD_GAP, aux_stream->cpu, piece->reached, &gap,
 			  sizeof(gap));
@@ -113,15 +118,20 @@ static int put_aux_streams(struct recording *recording, struct tasks *tasks)
 	struct aux_stream *aux_stream;
 	int err = 0;
 
-	map_for_each(&recording->aux_streams, aux_stream)
-		err = err ?: heap_push(&waiting, aux_stream->start, aux_stream->cpu, aux_stream);
+	map_for_each(&recording->aux_streams, aux_stream) {
+		if (!err)
+			err = heap_push(&waiting, aux_stream->start, aux_stream->cpu, aux_stream);
+	}
 	while (!err && waiting.count) {
 		aux_stream = heap_pop(&waiting);
 		err = put(sink, PTWHO_RECORD_CPU, aux_stream->cpu, 0, &recording->setup,
 			  sizeof(recording->setup));
-		err = err ?: tasks_walk(tasks, aux_stream->start);
-		err = err ?: put_clock(sink, aux_stream, PTWHO_CLOCK_START, aux_stream->start);
-		err = err ?: heap_push(&started, aux_stream->start, aux_stream->cpu, aux_stream);
+		if (!err)
+			err = tasks_walk(tasks, aux_stream->start);
+		if (!err)
+			err = put_clock(sink, aux_stream, PTWHO_CLOCK_START, aux_stream->start);
+		if (!err)
+			err = heap_push(&started, aux_stream->start, aux_stream->cpu, aux_stream);
 	}
 	while (!err && started.count) {
 		aux_stream = heap_pop(&started);
@@ -141,7 +151,7 @@ static int put_all(struct recording *recording, struct record_sink *sink)
 	int err;
 
 	tasks_init(&tasks, recording, sink);
-	/* Without switches, or without times to set them against, it is only a raw trace. */
+	/* Without switch records, or TSC packets to match them to, treat it as a raw trace. */
 	if (recording->has_switches && recording->setup.rtit_ctl & RTIT_TSC_EN)
 		recording->host.flags |= PTWHO_HOST_SIDEBAND;
 	else
@@ -149,7 +159,10 @@ static int put_all(struct recording *recording, struct record_sink *sink)
 
 	err = put(sink, PTWHO_RECORD_HOST, PTWHO_NO_CPU, 0, &recording->host,
 		  sizeof(recording->host));
-	err = err ?: put_aux_streams(recording, &tasks) ?: tasks_walk(&tasks, UINT64_MAX);
+	if (!err)
+		err = put_aux_streams(recording, &tasks);
+	if (!err)
+		err = tasks_walk(&tasks, UINT64_MAX);
 	if (!err && !recording->state->cut)
 		err = put(sink, PTWHO_RECORD_END, PTWHO_NO_CPU, 0, NULL, 0);
 	tasks_done(&tasks);
@@ -186,11 +199,17 @@ int perf_read(struct window *input, struct record_sink *sink, struct perf_state 
 		.aux_streams = MAP_OF(uint32_t, struct aux_stream),
 		.spaces = MAP_OF(uint64_t, struct space),
 	};
-	int err = load(&recording, input) ?: perf_parse(&recording);
+	int err = load(&recording, input);
 
+	if (!err)
+		err = perf_parse(&recording);
 	state->per_thread = !recording.info.per_cpu;
-	err = err ?: perf_join_aux_streams(&recording) ?: perf_survey(&recording);
-	err = err ?: put_all(&recording, sink);
+	if (!err)
+		err = perf_join_aux_streams(&recording);
+	if (!err)
+		err = perf_survey(&recording);
+	if (!err)
+		err = put_all(&recording, sink);
 	recording_done(&recording);
 	return err;
 }

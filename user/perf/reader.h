@@ -8,15 +8,15 @@
 
 struct perf_state {
 	const char *refusal; /* what the file is or lacks, and the remedy */
-	bool cut;	     /* it ends early, or at a record that makes no sense */
+	bool cut;	     /* the file is truncated, or has a damaged record */
 	bool per_thread;     /* its CPU numbers stand for threads */
 };
 
 bool perf_detect(const struct window *input);
 
 /*
- * Takes the whole input before the first record; a pipe goes to a temporary file. Times are TSC
- * ticks. Returns 0, the sink's error, that of a read, or -ENOTSUP with .refusal set.
+ * Reads the whole input before it sends the first record; a pipe is copied to a temporary file.
+ * Times are TSC ticks. Returns 0, the sink's error, that of a read, or -ENOTSUP with .refusal set.
  */
 int perf_read(struct window *input, struct record_sink *sink, struct perf_state *state);
 

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A perf.data in memory. perf stores neither roots nor VMCS addresses, and writes each CPU's buffer
- * whenever it fills, so the file is read in four steps:
+ * A perf.data in memory. perf records neither CR3s nor VMCS addresses, and writes each CPU's buffer
+ * whenever it fills, not in time order. So the file is read in four steps:
  *
  *   parse.c, header.c  list its sideband, and where its trace lies
- *   aux_streams.c            join each buffer's trace into one stream, with its gaps
- *   survey.c           date the trace, and see whose roots and VMCSs it shows
+ *   aux_streams.c      join each AUX buffer's trace into one stream, with its gaps
+ *   survey.c           find the trace's times, and infer the owner of each CR3 and VMCS
  *   reader.c           send it all in time order; tasks.c makes the sideband's records
  */
 #ifndef PERF_RECORDING_H
@@ -18,7 +18,7 @@
 #define NO_TASK (-1)
 
 enum note_kind {
-	NOTE_OUT, /* .other comes next */
+	NOTE_OUT, /* a switch out; .other is the next thread */
 	NOTE_IN,
 	NOTE_FORK, /* .other is the parent */
 	NOTE_COMM,
@@ -26,7 +26,7 @@ enum note_kind {
 	NOTE_EXIT,
 	NOTE_MAP,
 	NOTE_LOST,
-	NOTE_EXEC_BEGIN, /* this and the next are the survey's findings */
+	NOTE_EXEC_BEGIN, /* this and the next are not in the file: survey.c infers them */
 	NOTE_VCPU,
 };
 
@@ -36,7 +36,7 @@ struct mapping {
 	char path[];
 };
 
-/* One piece of sideband, about the thread .ids. */
+/* One sideband record, about the thread .ids. */
 struct note {
 	uint64_t time; /* TSC, or 0 for what is older than the trace or has no time */
 	uint32_t order;
@@ -57,25 +57,25 @@ struct note {
 	};
 };
 
-/* Trace as perf stored it. */
+/* The trace bytes of one AUXTRACE record. */
 struct chunk {
 	const uint8_t *bytes;
 	uint64_t size, offset;
 };
 
-/* The driver turned tracing off here, if only for a moment. */
+/* From a PERF_RECORD_AUX: the driver turned tracing off at this offset, if only for a moment. */
 struct halt {
 	uint64_t offset, time;
 	uint8_t gap;
 };
 
-/* Trace as we send it. */
+/* The trace bytes that we send as one record. */
 struct aux_stream_piece {
 	const uint8_t *bytes;
-	uint64_t reached;   /* the time up to which it dates the AUX stream */
+	uint64_t reached;   /* the AUX stream's time at the end of this piece */
 	uint64_t halt_time; /* or 0 */
 	uint32_t size;
-	bool halts;  /* at its end */
+	bool halts;  /* tracing was turned off at its end */
 	uint8_t gap; /* the cause of a loss after it */
 };
 
@@ -83,20 +83,21 @@ struct aux_stream_piece {
 struct aux_stream {
 	uint32_t cpu;
 	int32_t tid;
-	uint64_t reference; /* a TSC of about its time */
+	/* A full TSC of about that time, for the top byte that TSC packets lack. */
+	uint64_t reference;
 	uint64_t start, end;
 	struct chunk *chunks;
 	struct halt *halts;
 	struct aux_stream_piece *pieces;
 	size_t chunk_count, halt_count, piece_count;
 	size_t chunk_room, halt_room, piece_room;
-	size_t sent;	 /* pieces */
+	size_t sent;	 /* how many pieces have been sent */
 	uint64_t offset; /* of the next to be sent */
 };
 
-/* An address space. Its id is that of no other in the file. */
+/* An address space. Its id is unique in the file. */
 struct space {
-	uint64_t root;	 /* 0 if the trace never shows it */
+	uint64_t cr3;	 /* 0 if the trace never shows it */
 	uint64_t shares; /* the id of the parent's space, after vfork */
 };
 
@@ -121,7 +122,7 @@ struct recording {
 	struct map spaces;	/* by id */
 };
 
-/* The event ran in a guest, and `perf inject` merged its records in. */
+/* In .attr_of_id: the event ran in a guest, and `perf inject` merged its records in. */
 #define GUEST_ATTR SIZE_MAX
 
 /* Each of these returns 0 or a negative errno. */

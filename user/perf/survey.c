@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: MIT
 /*
- * Finds the root of each address space and the thread of each VMCS, from who ran while it was
- * loaded. The trace's times and the switches' may be a little apart, and a thread begins on its
- * predecessor's root, so no single moment decides: time does, as votes.
+ * perf records neither CR3s nor VMCS addresses. This file infers the CR3 of each address space, and
+ * the thread of each VMCS, from who was running while the trace shows it loaded.
+ *
+ * No single moment can decide that: the trace's times and the switch records' may differ a little,
+ * and a thread starts on its predecessor's CR3. So each pairing gets "votes", weighted by how long
+ * it was seen, and the one with the most wins.
  */
 #include <stdlib.h>
 
@@ -14,7 +17,7 @@
 #define PAGE_OFFSET_BITS 0xfffull
 #define PTI_USER_HALF	 0x1000ull
 
-/* One thread's time on a CPU in one space, until the next run starts. */
+/* One thread's time on a CPU in one address space. It lasts until the CPU's next run starts. */
 struct run {
 	uint64_t start;
 	uint64_t space_id; /* 0 if it has none of its own */
@@ -26,7 +29,7 @@ struct runs {
 	size_t count, room;
 };
 
-/* For a root, the voter is a space's id. For a VMCS it is a thread's id. */
+/* A pairing that gets votes: an address space's id with a CR3, or a tid with a VMCS. */
 struct ballot {
 	uint64_t voter, address;
 };
@@ -38,12 +41,16 @@ struct votes {
 	bool beaten;
 };
 
-/* How a space came about, and how its election stands. */
+/* Where an address space came from, and the CR3 that has the most votes for it so far. */
 struct lineage {
 	uint64_t parent;      /* by fork */
 	uint64_t predecessor; /* by exec */
-	uint64_t root, weight;
-	uint64_t barred; /* its successor's root, which it loads before perf tells of the exec */
+	uint64_t cr3, weight;
+	/*
+	 * The CR3 of its successor by exec, which cannot win here: it is loaded before perf reports
+	 * the exec.
+	 */
+	uint64_t barred;
 	uint64_t exec_time;
 };
 
@@ -52,15 +59,15 @@ struct survey {
 	struct aux_stream_visitor visitor;
 	struct recording *recording;
 	struct map runs; /* by CPU */
-	struct map root_votes, vmcs_votes;
+	struct map cr3_votes, vmcs_votes;
 	struct map lineages; /* by id */
 	uint64_t pair_moves, pair_moves_unswitched, other_odd_moves;
 
-	/* Of the AUX stream that is being read. */
+	/* The state of the AUX stream that is being read. */
 	struct aux_stream *aux_stream;
 	const struct run *run, *last_run;
-	uint64_t time, root, vmcs;
-	bool switched; /* since the root last changed */
+	uint64_t time, cr3, vmcs;
+	bool switched; /* there was a thread switch since CR3 last changed */
 };
 
 static int add_run(struct survey *survey, const struct ptwho_record *record,
@@ -107,15 +114,15 @@ static int take_record(struct record_sink *sink, const struct ptwho_record *reco
 static int vote(struct survey *survey, uint64_t until)
 {
 	const struct run *run = survey->run;
-	bool in_guest = survey->root & ROOT_GUEST;
-	struct ballot ballot = { run->space_id, survey->root };
+	bool in_guest = survey->cr3 & ROOT_GUEST;
+	struct ballot ballot = { run->space_id, survey->cr3 };
 	struct votes *votes;
 
 	if (in_guest)
 		ballot = (struct ballot){ run->ids.tid, survey->vmcs };
 	if (!run->space_id || !ballot.address || survey->time < run->start)
 		return 0;
-	votes = map_get(in_guest ? &survey->vmcs_votes : &survey->root_votes, &ballot);
+	votes = map_get(in_guest ? &survey->vmcs_votes : &survey->cr3_votes, &ballot);
 	if (!votes)
 		return -ENOMEM;
 	if (!votes->weight || survey->time < votes->first) {
@@ -139,10 +146,10 @@ static int vote_until(struct survey *survey, uint64_t time)
 		survey->time = run[1].start;
 		survey->switched = true;
 		survey->run++;
-		/* A task's trace ends before the next one's root is loaded. */
+		/* When perf follows tasks, a task's trace ends before the next CR3 is loaded. */
 		if (survey->recording->follows_tasks && run->ids.tid != NO_TASK &&
 		    run->ids.tid != run[1].ids.tid)
-			survey->root = 0;
+			survey->cr3 = 0;
 	}
 	if (!err && survey->run)
 		err = vote(survey, time);
@@ -150,8 +157,11 @@ static int vote_until(struct survey *survey, uint64_t time)
 	return err;
 }
 
-/* Under PTI an odd page is reached only from the even one before it, and with no switch. */
-static void count_move(struct survey *survey, uint64_t from, uint64_t to)
+/*
+ * Collects the evidence for has_pti(). Under PTI, a CR3 with bit 12 set is reached only from the
+ * same CR3 with that bit clear, and with no thread switch.
+ */
+static void count_cr3_change(struct survey *survey, uint64_t from, uint64_t to)
 {
 	if (!from || from == to || (from | to) & ROOT_GUEST)
 		return;
@@ -172,48 +182,48 @@ static bool has_pti(const struct survey *survey)
 static int take_step(struct aux_stream_visitor *visitor, const struct step *step)
 {
 	struct survey *survey = container_of(visitor, struct survey, visitor);
-	uint64_t root = step->value & (~PAGE_OFFSET_BITS | ROOT_GUEST);
+	uint64_t cr3 = step->value & (~PAGE_OFFSET_BITS | ROOT_GUEST);
 	int err = step->kind == STEP_PACKET ? 0 : vote_until(survey, step->time);
 
 	if (step->kind == STEP_ROOT) {
 		if (!(step->flags & STEP_RESTATED))
-			count_move(survey, survey->root, root);
-		survey->root = root;
+			count_cr3_change(survey, survey->cr3, cr3);
+		survey->cr3 = cr3;
 		survey->switched = false;
 	} else if (step->kind == STEP_VMCS) {
 		survey->vmcs = step->value;
 	} else if (step->kind == STEP_LOSS) {
-		survey->root = survey->vmcs = 0;
+		survey->cr3 = survey->vmcs = 0;
 	}
 	return err;
 }
 
-static int poll_aux_stream(struct survey *survey, struct aux_stream *aux_stream)
+static int collect_votes(struct survey *survey, struct aux_stream *aux_stream)
 {
 	const struct runs *runs = map_find(&survey->runs, &aux_stream->cpu);
 	int err;
 
 	survey->run = runs ? runs->runs : NULL;
 	survey->last_run = runs ? runs->runs + runs->count - 1 : NULL;
-	survey->time = survey->root = survey->vmcs = 0;
+	survey->time = survey->cr3 = survey->vmcs = 0;
 	survey->visitor = (struct aux_stream_visitor){ .step = take_step };
 	err = perf_date_aux_stream(survey->recording, aux_stream, &survey->visitor);
 	return err ?: vote_until(survey, aux_stream->end);
 }
 
-/* Adds each user half's votes to its kernel half's. */
+/* Under PTI, adds the votes for each user CR3 to those for its kernel CR3. */
 static int fold_pairs(struct survey *survey)
 {
 	struct votes *user;
 
-	map_for_each(&survey->root_votes, user) {
-		struct ballot ballot = *(const struct ballot *)map_key(&survey->root_votes, user);
+	map_for_each(&survey->cr3_votes, user) {
+		struct ballot ballot = *(const struct ballot *)map_key(&survey->cr3_votes, user);
 		struct votes *kernel;
 
 		if (!(ballot.address & PTI_USER_HALF))
 			continue;
 		ballot.address &= ~PTI_USER_HALF;
-		kernel = map_get(&survey->root_votes, &ballot);
+		kernel = map_get(&survey->cr3_votes, &ballot);
 		if (!kernel)
 			return -ENOMEM;
 		if (!kernel->weight)
@@ -225,25 +235,28 @@ static int fold_pairs(struct survey *survey)
 	return 0;
 }
 
-static void count_root_votes(struct survey *survey)
+static void count_cr3_votes(struct survey *survey)
 {
 	struct lineage *lineage;
 	struct votes *votes;
 
 	map_for_each(&survey->lineages, lineage)
-		lineage->root = lineage->weight = 0;
-	map_for_each(&survey->root_votes, votes) {
-		const struct ballot *ballot = map_key(&survey->root_votes, votes);
+		lineage->cr3 = lineage->weight = 0;
+	map_for_each(&survey->cr3_votes, votes) {
+		const struct ballot *ballot = map_key(&survey->cr3_votes, votes);
 
 		lineage = map_find(&survey->lineages, &ballot->voter);
 		if (votes->weight > lineage->weight && ballot->address != lineage->barred) {
-			lineage->root = ballot->address;
+			lineage->cr3 = ballot->address;
 			lineage->weight = votes->weight;
 		}
 	}
 }
 
-/* Returns whether that changed anything. */
+/*
+ * Rules out, for each address space, the CR3 of its successor by exec. Returns whether that changed
+ * anything.
+ */
 static bool bar_successors(struct survey *survey)
 {
 	struct lineage *lineage;
@@ -252,8 +265,8 @@ static bool bar_successors(struct survey *survey)
 	map_for_each(&survey->lineages, lineage) {
 		struct lineage *before = map_find(&survey->lineages, &lineage->predecessor);
 
-		if (lineage->predecessor && before->barred != lineage->root) {
-			before->barred = lineage->root;
+		if (lineage->predecessor && before->barred != lineage->cr3) {
+			before->barred = lineage->cr3;
 			changed = true;
 		}
 	}
@@ -266,12 +279,12 @@ static int publish_space(struct survey *survey, const struct lineage *lineage)
 	const uint64_t *id = map_key(&survey->lineages, lineage);
 	struct space *space = map_get(&survey->recording->spaces, id);
 	const struct votes *early = map_find(
-		&survey->root_votes, &(struct ballot){ lineage->predecessor, lineage->root });
+		&survey->cr3_votes, &(struct ballot){ lineage->predecessor, lineage->cr3 });
 
 	if (!space)
 		return -ENOMEM;
-	space->root = lineage->root;
-	if (parent && parent->root == lineage->root)
+	space->cr3 = lineage->cr3;
+	if (parent && parent->cr3 == lineage->cr3)
 		space->shares = lineage->parent;
 	if (!early || early->first >= lineage->exec_time)
 		return 0;
@@ -282,10 +295,10 @@ static int publish_space(struct survey *survey, const struct lineage *lineage)
 								.space_id = *id });
 }
 
-/* Each count settles one more exec of a chain. */
+/* Each recount settles one more exec in a chain of execs. */
 #define MAX_RECOUNTS 8
 
-static int elect_roots(struct survey *survey)
+static int elect_cr3s(struct survey *survey)
 {
 	struct lineage *lineage;
 	int err = 0;
@@ -294,11 +307,11 @@ static int elect_roots(struct survey *survey)
 		survey->recording->host.flags |= PTWHO_HOST_PTI;
 		err = fold_pairs(survey);
 	}
-	count_root_votes(survey);
+	count_cr3_votes(survey);
 	for (int i = 0; i < MAX_RECOUNTS && bar_successors(survey); i++)
-		count_root_votes(survey);
+		count_cr3_votes(survey);
 	map_for_each(&survey->lineages, lineage) {
-		if (!err && lineage->root)
+		if (!err && lineage->cr3)
 			err = publish_space(survey, lineage);
 	}
 	return err;
@@ -329,11 +342,13 @@ static int compare_by_thread(const void *left, const void *right)
 }
 
 /*
- * A page may serve one vCPU after another, but of two threads at one time only one is right. With
- * @coarse times, a guest's entries stray into its neighbours' runs, and those are not worth telling
- * from a later use of the page.
+ * Sets .beaten on the threads that wrongly seem to own a VMCS. A VMCS page may be reused by one
+ * vCPU after another, but if two threads overlap in time, only the one with more votes is right.
+ *
+ * With @coarse times (no CYC or MTC), VM entries also seem to fall in the runs of neighbouring
+ * threads. That is not worth telling from a reuse of the page, so only one thread wins each VMCS.
  */
-static void beat_rivals(struct candidate *list, size_t count, bool coarse)
+static void resolve_vmcs_conflicts(struct candidate *list, size_t count, bool coarse)
 {
 	struct candidate *leader = list;
 
@@ -361,7 +376,7 @@ static int publish_vcpus(struct recording *recording, struct candidate *list, si
 
 		if (votes->beaten)
 			continue;
-		/* A VMM starts its vCPUs' threads in order. */
+		/* Number the vCPUs by tid, since a VMM starts their threads in order. */
 		note.rank = votes->ids.pid == note.ids.pid ?
 				    note.rank + (votes->ids.tid != note.ids.tid) :
 				    0;
@@ -391,8 +406,8 @@ static int elect_vcpus(struct survey *survey)
 
 		list[filled++] = (struct candidate){ ballot->address, votes };
 	}
-	beat_rivals(list, filled,
-		    !(survey->recording->setup.rtit_ctl & (RTIT_CYC_EN | RTIT_MTC_EN)));
+	resolve_vmcs_conflicts(list, filled,
+			       !(survey->recording->setup.rtit_ctl & (RTIT_CYC_EN | RTIT_MTC_EN)));
 	err = publish_vcpus(survey->recording, list, filled);
 	free(list);
 	return err;
@@ -414,7 +429,10 @@ static int take_pause(struct aux_stream_visitor *visitor, uint64_t from, uint64_
 	return add_switch(survey, NOTE_OUT, from) ?: add_switch(survey, NOTE_IN, to);
 }
 
-/* With --per-thread there are no switch records. The thread ran when its trace did. */
+/*
+ * With --per-thread there are no switch records, so make them up: the thread ran whenever its
+ * tracing was on.
+ */
 static int find_thread_switches(struct survey *survey)
 {
 	struct aux_stream *aux_stream;
@@ -423,7 +441,8 @@ static int find_thread_switches(struct survey *survey)
 	survey->visitor = (struct aux_stream_visitor){ .pause = take_pause };
 	map_for_each(&survey->recording->aux_streams, aux_stream) {
 		survey->aux_stream = aux_stream;
-		err = err ?: perf_date_aux_stream(survey->recording, aux_stream, &survey->visitor);
+		if (!err)
+			err = perf_date_aux_stream(survey->recording, aux_stream, &survey->visitor);
 		if (!err && aux_stream->start) {
 			survey->recording->has_switches = true;
 			err = add_switch(survey, NOTE_IN, aux_stream->start);
@@ -432,7 +451,7 @@ static int find_thread_switches(struct survey *survey)
 	return err;
 }
 
-/* Whoever first leaves a CPU had been on it from the start. */
+/* If a CPU's first switch record is a switch out, that thread was running from the start. */
 static int find_first_threads(struct recording *recording)
 {
 	bool seen[PTWHO_MAX_CPUS] = {};
@@ -477,7 +496,7 @@ int perf_survey(struct recording *recording)
 		.sink.put = take_record,
 		.recording = recording,
 		.runs = MAP_OF(uint32_t, struct runs),
-		.root_votes = MAP_OF(struct ballot, struct votes),
+		.cr3_votes = MAP_OF(struct ballot, struct votes),
 		.vmcs_votes = MAP_OF(struct ballot, struct votes),
 		.lineages = MAP_OF(uint64_t, struct lineage),
 	};
@@ -485,15 +504,20 @@ int perf_survey(struct recording *recording)
 	struct aux_stream *aux_stream;
 	struct runs *runs;
 
-	map_for_each(&recording->aux_streams, aux_stream)
-		err = err ?: poll_aux_stream(&survey, aux_stream);
-	err = err ?: elect_roots(&survey) ?: elect_vcpus(&survey);
+	map_for_each(&recording->aux_streams, aux_stream) {
+		if (!err)
+			err = collect_votes(&survey, aux_stream);
+	}
+	if (!err)
+		err = elect_cr3s(&survey);
+	if (!err)
+		err = elect_vcpus(&survey);
 	perf_sort_notes(recording);
 
 	map_for_each(&survey.runs, runs)
 		free(runs->runs);
 	map_clear(&survey.runs);
-	map_clear(&survey.root_votes);
+	map_clear(&survey.cr3_votes);
 	map_clear(&survey.vmcs_votes);
 	map_clear(&survey.lineages);
 	return err;

@@ -8,7 +8,10 @@
 
 #define KTHREADD_PID 2
 
-/* A space takes the order of the note that began it as its id, or else its pid above this. */
+/*
+ * An address space's id is 1 plus the .order of the fork or exec note that created it. For one that
+ * is older than the trace, it is this plus the pid.
+ */
 #define OLDER_SPACES (1ull << 32)
 
 struct process {
@@ -31,7 +34,7 @@ struct cpu {
 };
 
 /* A note, with what is known of its thread. */
-struct subject {
+struct note_context {
 	const struct note *note;
 	struct thread *thread;
 	struct process *process;
@@ -45,7 +48,7 @@ static struct ptwho_space space_of(const struct tasks *tasks, uint64_t id)
 
 	if (!space)
 		return (struct ptwho_space){ .id = id };
-	return (struct ptwho_space){ space->root, space->shares ?: id };
+	return (struct ptwho_space){ space->cr3, space->shares ?: id };
 }
 
 static struct ptwho_thread describe(const struct tasks *tasks, struct perf_ids ids)
@@ -68,21 +71,24 @@ static struct ptwho_thread describe(const struct tasks *tasks, struct perf_ids i
 		out.parent_pid = process->parent_pid;
 		out.flags |= process->is_kernel ? PTWHO_THREAD_KERNEL : 0;
 	}
-	/* Where perf follows tasks it names them all, so the trace shows nothing of any other. */
+	/*
+	 * When perf follows tasks, it names every one that it traces. An unnamed thread is not in
+	 * the trace, so it gets no address space.
+	 */
 	if (!out.flags && (!tasks->recording->follows_tasks || (thread && thread->named)))
 		out.space = space_of(tasks, process && process->space_id ? process->space_id :
 									   OLDER_SPACES + ids.pid);
 	return out;
 }
 
-static int put(struct tasks *tasks, const struct subject *subject, uint16_t type,
+static int put(struct tasks *tasks, const struct note_context *context, uint16_t type,
 	       struct perf_ids running, const void *payload, size_t size)
 {
 	struct ptwho_record record = {
 		.size = size,
 		.type = type,
-		.cpu = subject->cpu_number,
-		.time = subject->note->time,
+		.cpu = context->cpu_number,
+		.time = context->note->time,
 		.pid = running.pid,
 		.tid = running.tid,
 	};
@@ -90,22 +96,22 @@ static int put(struct tasks *tasks, const struct subject *subject, uint16_t type
 	return record_put(tasks->sink, &record, payload);
 }
 
-static struct perf_ids ids_of(const struct subject *subject)
+static struct perf_ids ids_of(const struct note_context *context)
 {
-	return (struct perf_ids){ subject->thread->pid, subject->note->ids.tid };
+	return (struct perf_ids){ context->thread->pid, context->note->ids.tid };
 }
 
-static int put_thread(struct tasks *tasks, const struct subject *subject, uint16_t type)
+static int put_thread(struct tasks *tasks, const struct note_context *context, uint16_t type)
 {
-	struct ptwho_thread thread = describe(tasks, ids_of(subject));
+	struct ptwho_thread thread = describe(tasks, ids_of(context));
 
-	return put(tasks, subject, type, ids_of(subject), &thread, sizeof(thread));
+	return put(tasks, context, type, ids_of(context), &thread, sizeof(thread));
 }
 
-static int switch_to(struct tasks *tasks, const struct subject *subject, struct perf_ids next)
+static int switch_to(struct tasks *tasks, const struct note_context *context, struct perf_ids next)
 {
 	struct ptwho_switch body = { .next = describe(tasks, next) };
-	struct cpu *cpu = subject->cpu;
+	struct cpu *cpu = context->cpu;
 	const struct thread *leaving;
 	struct perf_ids last;
 
@@ -116,96 +122,96 @@ static int switch_to(struct tasks *tasks, const struct subject *subject, struct 
 	if (!cpu->has_run) {
 		cpu->has_run = true;
 		body.next.flags |= PTWHO_THREAD_RUNNING;
-		return put(tasks, subject, PTWHO_RECORD_THREAD, next, &body.next,
+		return put(tasks, context, PTWHO_RECORD_THREAD, next, &body.next,
 			   sizeof(body.next));
 	}
 
 	leaving = map_find(&tasks->threads, &last.tid);
-	if (subject->note->preempted)
+	if (context->note->preempted)
 		body.leave = PTWHO_LEAVE_PREEMPTED;
 	else
 		body.leave = leaving && leaving->exited ? PTWHO_LEAVE_DEAD : PTWHO_LEAVE_BLOCKED;
 	body.flags = tasks->recording->follows_tasks ? PTWHO_SWITCH_UNSEEN : 0;
-	return put(tasks, subject, PTWHO_RECORD_SWITCH, last, &body, sizeof(body));
+	return put(tasks, context, PTWHO_RECORD_SWITCH, last, &body, sizeof(body));
 }
 
-static int take_fork(struct tasks *tasks, const struct subject *subject)
+static int take_fork(struct tasks *tasks, const struct note_context *context)
 {
-	const struct note *note = subject->note;
+	const struct note *note = context->note;
 	struct ptwho_thread parent = describe(tasks, note->other), child;
 	struct ptwho_image_copy copy;
 	int err;
 
-	*subject->thread = (struct thread){ note->time, note->ids.pid, .named = true };
-	memcpy(subject->thread->comm, parent.comm, sizeof(parent.comm));
+	*context->thread = (struct thread){ note->time, note->ids.pid, .named = true };
+	memcpy(context->thread->comm, parent.comm, sizeof(parent.comm));
 	if (note->ids.tid == note->ids.pid) {
-		*subject->process = (struct process){
+		*context->process = (struct process){
 			.born = note->time,
 			.space_id = note->time ? note->order + 1 : 0,
 			.parent_pid = note->other.pid,
 			.is_kernel = parent.tid && parent.flags & PTWHO_THREAD_KERNEL,
 		};
 	}
-	/* For a thread that is older than the trace, its name follows. */
+	/* The thread is older than the trace. Its record is sent with the COMM that follows. */
 	if (!note->time)
 		return 0;
 
 	child = describe(tasks, note->ids);
-	err = put(tasks, subject, PTWHO_RECORD_FORK, note->other, &child, sizeof(child));
+	err = put(tasks, context, PTWHO_RECORD_FORK, note->other, &child, sizeof(child));
 	if (err || child.tid != child.pid || !parent.space.id || parent.space.id == child.space.id)
 		return err;
 	copy = (struct ptwho_image_copy){ parent.space, child.space, child.pid };
-	return put(tasks, subject, PTWHO_RECORD_IMAGE_COPY, note->other, &copy, sizeof(copy));
+	return put(tasks, context, PTWHO_RECORD_IMAGE_COPY, note->other, &copy, sizeof(copy));
 }
 
-static int take_name(struct tasks *tasks, const struct subject *subject)
+static int take_name(struct tasks *tasks, const struct note_context *context)
 {
-	const struct note *note = subject->note;
+	const struct note *note = context->note;
 	struct ptwho_exec exec = {};
 
-	memcpy(subject->thread->comm, note->comm, sizeof(note->comm));
-	subject->thread->named = true;
+	memcpy(context->thread->comm, note->comm, sizeof(note->comm));
+	context->thread->named = true;
 	if (!note->time) {
-		/* In a pid namespace, any process may have that pid. */
+		/* Check the name too: in a pid namespace, any process may have pid 2. */
 		if (note->ids.pid == KTHREADD_PID &&
 		    !strncmp(note->comm, "kthreadd", sizeof(note->comm)))
-			subject->process->is_kernel = true;
-		return put_thread(tasks, subject, PTWHO_RECORD_THREAD);
+			context->process->is_kernel = true;
+		return put_thread(tasks, context, PTWHO_RECORD_THREAD);
 	}
 	if (note->kind == NOTE_COMM)
-		return put_thread(tasks, subject, PTWHO_RECORD_RENAME);
+		return put_thread(tasks, context, PTWHO_RECORD_RENAME);
 
-	subject->thread->exited = false;
-	subject->process->space_id = note->order + 1;
-	subject->process->is_kernel = false;
+	context->thread->exited = false;
+	context->process->space_id = note->order + 1;
+	context->process->is_kernel = false;
 	exec.thread = describe(tasks, note->ids);
 	exec.old_tid = note->ids.tid;
-	if (subject->cpu && subject->cpu->running.pid == note->ids.pid) {
-		exec.old_tid = subject->cpu->running.tid;
-		subject->cpu->running = note->ids;
+	if (context->cpu && context->cpu->running.pid == note->ids.pid) {
+		exec.old_tid = context->cpu->running.tid;
+		context->cpu->running = note->ids;
 	}
-	return put(tasks, subject, PTWHO_RECORD_EXEC, note->ids, &exec, sizeof(exec));
+	return put(tasks, context, PTWHO_RECORD_EXEC, note->ids, &exec, sizeof(exec));
 }
 
-static int take_exit(struct tasks *tasks, const struct subject *subject)
+static int take_exit(struct tasks *tasks, const struct note_context *context)
 {
 	const struct recording *recording = tasks->recording;
 	int err;
 
-	if (!subject->note->time)
+	if (!context->note->time)
 		return 0;
-	err = put_thread(tasks, subject, PTWHO_RECORD_EXIT);
-	subject->thread->exited = true;
-	/* A task's own events end with it, so they do not tell of its last switch. */
+	err = put_thread(tasks, context, PTWHO_RECORD_EXIT);
+	context->thread->exited = true;
+	/* A task's per-task events end when it exits, so its last switch out is not recorded. */
 	if (!err && recording->follows_tasks && recording->info.per_cpu &&
 	    recording->info.switches != PERF_PT_SWITCHES_CPU_WIDE)
-		err = switch_to(tasks, subject, (struct perf_ids){ NO_TASK, NO_TASK });
+		err = switch_to(tasks, context, (struct perf_ids){ NO_TASK, NO_TASK });
 	return err;
 }
 
-static int take_mapping(struct tasks *tasks, const struct subject *subject)
+static int take_mapping(struct tasks *tasks, const struct note_context *context)
 {
-	const struct mapping *mapping = subject->note->mapping;
+	const struct mapping *mapping = context->note->mapping;
 	const struct perf_mmap2 *from = &mapping->body;
 	bool is_anonymous = !strcmp(mapping->path, PERF_ANONYMOUS_PATH);
 	struct {
@@ -213,10 +219,13 @@ static int take_mapping(struct tasks *tasks, const struct subject *subject)
 		char path[PATH_MAX];
 	} body;
 
-	/* A helper that the kernel started has kthreadd for a parent, but is a program. */
-	subject->process->is_kernel = false;
+	/*
+	 * A user-mode helper is a child of kthreadd, but its user mappings show that it is a
+	 * program.
+	 */
+	context->process->is_kernel = false;
 	body.image = (struct ptwho_image){
-		.space = describe(tasks, ids_of(subject)).space,
+		.space = describe(tasks, ids_of(context)).space,
 		.address = from->range.address,
 		.length = from->range.length,
 		.offset = from->range.offset,
@@ -232,12 +241,15 @@ static int take_mapping(struct tasks *tasks, const struct subject *subject)
 		body.image.minor = from->minor;
 	}
 	text_copy(body.path, sizeof(body.path), is_anonymous ? "" : mapping->path, PATH_MAX - 1);
-	return put(tasks, subject,
-		   subject->note->time ? PTWHO_RECORD_IMAGE_LOAD : PTWHO_RECORD_IMAGE,
-		   ids_of(subject), &body, sizeof(body.image) + strlen(body.path) + 1);
+	return put(tasks, context,
+		   context->note->time ? PTWHO_RECORD_IMAGE_LOAD : PTWHO_RECORD_IMAGE,
+		   ids_of(context), &body, sizeof(body.image) + strlen(body.path) + 1);
 }
 
-/* QEMU's "CPU 3/KVM" and Firecracker's "fc_vcpu 3" give the number that perf does not record. */
+/*
+ * perf does not record a vCPU's number, so take it from the thread's name: QEMU's "CPU 3/KVM" or
+ * Firecracker's "fc_vcpu 3".
+ */
 static uint32_t vcpu_number(const struct thread *thread, uint32_t otherwise)
 {
 	char name[sizeof(thread->comm) + 1], *rest = name;
@@ -252,97 +264,97 @@ static uint32_t vcpu_number(const struct thread *thread, uint32_t otherwise)
 	return otherwise;
 }
 
-static int take_vcpu(struct tasks *tasks, const struct subject *subject)
+static int take_vcpu(struct tasks *tasks, const struct note_context *context)
 {
-	struct perf_ids ids = ids_of(subject);
+	struct perf_ids ids = ids_of(context);
 	struct ptwho_thread leader = describe(tasks, (struct perf_ids){ ids.pid, ids.pid });
 	struct ptwho_vcpu vcpu = {
-		.vmcs = subject->note->vmcs,
-		.vm_id = subject->process->space_id ?: OLDER_SPACES + ids.pid,
+		.vmcs = context->note->vmcs,
+		.vm_id = context->process->space_id ?: OLDER_SPACES + ids.pid,
 		.vm_pid = ids.pid,
 		.tid = ids.tid,
-		.vcpu = vcpu_number(subject->thread, subject->note->rank),
+		.vcpu = vcpu_number(context->thread, context->note->rank),
 	};
 
-	memcpy(vcpu.vmm_comm, *leader.comm ? leader.comm : subject->thread->comm,
+	memcpy(vcpu.vmm_comm, *leader.comm ? leader.comm : context->thread->comm,
 	       sizeof(vcpu.vmm_comm));
-	return put(tasks, subject, PTWHO_RECORD_VCPU, ids, &vcpu, sizeof(vcpu));
+	return put(tasks, context, PTWHO_RECORD_VCPU, ids, &vcpu, sizeof(vcpu));
 }
 
-static int take_loss(struct tasks *tasks, const struct subject *subject)
+static int take_loss(struct tasks *tasks, const struct note_context *context)
 {
-	const struct note *note = subject->note;
+	const struct note *note = context->note;
 	struct ptwho_sideband_lost lost = { note->time, note->lost };
 
-	if (subject->cpu) {
-		lost.since = subject->cpu->last_time ?: note->time;
-		subject->cpu->has_run = false;
+	if (context->cpu) {
+		lost.since = context->cpu->last_time ?: note->time;
+		context->cpu->has_run = false;
 	}
-	return put(tasks, subject, PTWHO_RECORD_SIDEBAND_LOST, note->ids, &lost, sizeof(lost));
+	return put(tasks, context, PTWHO_RECORD_SIDEBAND_LOST, note->ids, &lost, sizeof(lost));
 }
 
-static int take_subject(struct tasks *tasks, const struct subject *subject)
+static int dispatch_note(struct tasks *tasks, const struct note_context *context)
 {
-	const struct note *note = subject->note;
+	const struct note *note = context->note;
 
 	switch (note->kind) {
 	case NOTE_OUT:
-		return switch_to(tasks, subject, note->other);
+		return switch_to(tasks, context, note->other);
 	case NOTE_IN:
-		return switch_to(tasks, subject, ids_of(subject));
+		return switch_to(tasks, context, ids_of(context));
 	case NOTE_FORK:
-		return take_fork(tasks, subject);
+		return take_fork(tasks, context);
 	case NOTE_COMM:
 	case NOTE_EXEC:
-		return take_name(tasks, subject);
+		return take_name(tasks, context);
 	case NOTE_EXEC_BEGIN:
-		subject->process->space_id = note->space_id;
-		subject->process->is_kernel = false;
-		return put_thread(tasks, subject, PTWHO_RECORD_EXEC_BEGIN);
+		context->process->space_id = note->space_id;
+		context->process->is_kernel = false;
+		return put_thread(tasks, context, PTWHO_RECORD_EXEC_BEGIN);
 	case NOTE_EXIT:
-		return take_exit(tasks, subject);
+		return take_exit(tasks, context);
 	case NOTE_MAP:
-		return take_mapping(tasks, subject);
+		return take_mapping(tasks, context);
 	case NOTE_VCPU:
-		return take_vcpu(tasks, subject);
+		return take_vcpu(tasks, context);
 	default:
-		return take_loss(tasks, subject);
+		return take_loss(tasks, context);
 	}
 }
 
 static int take_note(struct tasks *tasks, const struct note *note)
 {
 	const struct recording *recording = tasks->recording;
-	struct subject subject = { note, .cpu_number = note->cpu };
+	struct note_context context = { note, .cpu_number = note->cpu };
 	int err;
 
 	if (!recording->info.per_cpu) {
 		const struct aux_stream *aux_stream =
 			map_find(&recording->aux_streams, &note->ids.tid);
 
-		subject.cpu_number = aux_stream && note->time ? aux_stream->cpu : PTWHO_NO_CPU;
+		context.cpu_number = aux_stream && note->time ? aux_stream->cpu : PTWHO_NO_CPU;
 	}
-	if (subject.cpu_number != PTWHO_NO_CPU) {
-		subject.cpu = map_get(&tasks->cpus, &subject.cpu_number);
-		if (!subject.cpu)
+	if (context.cpu_number != PTWHO_NO_CPU) {
+		context.cpu = map_get(&tasks->cpus, &context.cpu_number);
+		if (!context.cpu)
 			return -ENOMEM;
 	}
 
-	subject.thread = map_get(&tasks->threads, &note->ids.tid);
-	if (!subject.thread)
+	context.thread = map_get(&tasks->threads, &note->ids.tid);
+	if (!context.thread)
 		return -ENOMEM;
-	/* A AUX stream knows only its tid. */
+	/* The notes that the survey makes from a per-thread AUX stream have a tid but no pid. */
 	if (note->ids.pid != NO_TASK || note->ids.tid == NO_TASK)
-		subject.thread->pid = note->ids.pid;
-	else if (!subject.thread->pid)
-		subject.thread->pid = note->ids.tid;
-	subject.process = map_get(&tasks->processes, &subject.thread->pid);
-	if (!subject.process)
+		context.thread->pid = note->ids.pid;
+	else if (!context.thread->pid)
+		context.thread->pid = note->ids.tid;
+	context.process = map_get(&tasks->processes, &context.thread->pid);
+	if (!context.process)
 		return -ENOMEM;
 
-	err = take_subject(tasks, &subject);
-	if (subject.cpu)
-		subject.cpu->last_time = note->time;
+	err = dispatch_note(tasks, &context);
+	if (context.cpu)
+		context.cpu->last_time = note->time;
 	return err;
 }
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Follows a recording's threads and processes through its notes, and tells of them in records. */
+/* Tracks a perf.data's threads and processes through its notes, and sends our sideband records. */
 #ifndef PERF_TASKS_H
 #define PERF_TASKS_H
 
@@ -8,15 +8,15 @@
 struct tasks {
 	const struct recording *recording;
 	struct record_sink *sink;
-	size_t next;	      /* note */
+	size_t next;	      /* the index of the next note */
 	struct map threads;   /* by tid */
 	struct map processes; /* by pid */
 	struct map cpus;
 };
 
 /*
- * Every walk gives a space the same id, also after notes were added. Its root is 0 until the survey
- * has put it into .spaces.
+ * Every walk over the notes gives an address space the same id, even after notes were added. Its
+ * CR3 is 0 until the survey has put it into recording->spaces.
  */
 void tasks_init(struct tasks *tasks, const struct recording *recording, struct record_sink *sink);
 void tasks_done(struct tasks *tasks);
