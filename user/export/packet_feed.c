@@ -14,7 +14,7 @@ static void frame_packets(struct packet_feed *feed, bool last)
 
 		if (frame.kind == FRAME_SHORT)
 			break;
-		/* Bytes that are no packet stay, for the other decoder to judge. */
+		/* Undecodable bytes are passed on, for the other decoder to report. */
 		feed->ready += frame.kind <= FRAME_JUNK ? frame.size : 1;
 	}
 }
@@ -74,7 +74,7 @@ int packet_feed_put(struct packet_feed *feed, const struct ptwho_record *record,
 	case PTWHO_RECORD_CLOCK:
 		record_read(&clock, sizeof(clock), record, payload);
 		frame_packets(feed, true);
-		/* A new stream counts its bytes anew, and none are missing. */
+		/* A new stream restarts its offsets, which must not count as a gap. */
 		if (clock.kind == PTWHO_CLOCK_START && feed->ready == feed->size)
 			feed->flowing = false;
 		return 0;

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * One CPU's trace for decoders that know nothing of our gap records. Its bytes come out in whole
- * packets. At a gap, the packet that was cut gives way to an OVF, and the next PSB follows that.
+ * Prepares one CPU's trace for decoders that do not know our gap records, such as perf's. The bytes
+ * come out as whole packets. At a gap, the packet that was cut is replaced by an OVF, and the
+ * stream goes on at the next PSB.
  */
 #ifndef EXPORT_PACKET_FEED_H
 #define EXPORT_PACKET_FEED_H
@@ -9,7 +10,7 @@
 #include "packet/frame.h"
 #include "record/sink.h"
 
-/* Start from all zeros. */
+/* Zero-initialise it. */
 struct packet_feed {
 	uint8_t *bytes;
 	size_t ready; /* the bytes before this may be written */
@@ -18,17 +19,17 @@ struct packet_feed {
 	uint64_t gaps;
 	struct framing framing;
 	bool flowing; /* there were bytes since the last start or gap */
-	bool broken;  /* the next PSB is awaited */
+	bool broken;  /* after a gap: bytes are dropped until the next PSB */
 };
 
-/* Takes the CPU's own records, and steps over any other. Returns 0 or -ENOMEM. */
+/* Takes this CPU's trace, gap, clock and CPU records, and ignores others. Returns 0 or -ENOMEM. */
 int packet_feed_put(struct packet_feed *feed, const struct ptwho_record *record,
 		    const void *payload);
 
-/* No more bytes come, so a packet that ends with the last one is whole. */
+/* Call it at the end of the input. It releases a last packet that was waiting for more bytes. */
 void packet_feed_finish(struct packet_feed *feed);
 
-/* The ready bytes have been written. */
+/* Drops the first .ready bytes, once the caller has written them. */
 void packet_feed_drop(struct packet_feed *feed);
 void packet_feed_done(struct packet_feed *feed);
 

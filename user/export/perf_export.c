@@ -9,7 +9,10 @@
 
 #define CHUNK_BYTES (256u << 10)
 
-/* Over less than this, the jitter of two clock pairs outweighs what NTP does to the rate. */
+/*
+ * Over a shorter time, the jitter of two clock pairs outweighs NTP's correction of the TSC's rate,
+ * so the nominal rate is used.
+ */
 #define SHORTEST_BASELINE_NS (100 * NSEC_PER_MSEC)
 
 struct cpu {
@@ -20,8 +23,9 @@ struct cpu {
 };
 
 /*
- * perf's time must be one straight line over the TSC. It meets CLOCK_MONOTONIC at the first clock
- * pair and then drifts from it, so sideband goes by way of the TSC, as the trace does.
+ * Converts a record's time to perf's clock, which must be a linear function of the TSC. That equals
+ * CLOCK_MONOTONIC at the first clock pair and then drifts from it. So sideband times are first
+ * converted to TSC, to stay in step with the trace.
  */
 static uint64_t perf_time(const struct perf_export *export, uint64_t time)
 {
@@ -129,13 +133,16 @@ static void write_fork(struct perf_writer *writer, uint32_t type, uint16_t misc,
 	perf_write_event(writer, type, misc, origin, &body, sizeof(body));
 }
 
-/* perf gives what it finds in /proc the time 0, and takes such records at once. */
+/*
+ * Describes a thread that is older than the trace. Like the records that perf synthesizes from
+ * /proc, its FORK and COMM have time 0, so perf processes them at once.
+ */
 static void write_older_thread(struct perf_writer *writer, const struct perf_origin *origin,
 			       const struct ptwho_thread *thread)
 {
 	struct perf_origin before = { .ids = { thread->pid, thread->tid } };
 
-	/* Only its parent tells a kernel thread from a process. */
+	/* In a perf.data only the parent shows that this is a kernel thread, so write a FORK. */
 	if (thread->flags & PTWHO_THREAD_KERNEL && thread->tid)
 		write_fork(writer, PERF_RECORD_FORK, PERF_RECORD_MISC_FORK_EXEC, &before, thread,
 			   (struct perf_ids){ thread->parent_pid, thread->parent_pid });

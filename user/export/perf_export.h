@@ -14,13 +14,13 @@ struct perf_export {
 	uint64_t trace_bytes;
 	uint64_t gaps;
 
-	/* The first and the latest clock pair, which put sideband on the TSC. */
+	/* The first and latest (TSC, CLOCK_MONOTONIC) pairs, to convert sideband times to TSC. */
 	struct {
 		uint64_t tsc, time;
 	} first, latest;
 };
 
-/* @file is empty and can seek. Errors of writing are left in it, for the caller to find. */
+/* @file must be empty and seekable. The caller checks it for write errors with ferror(). */
 void perf_export_init(struct perf_export *export, FILE *file);
 
 /* Returns 0 or -ENOMEM. */

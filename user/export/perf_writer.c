@@ -9,15 +9,15 @@
 #include "util/array.h"
 #include "util/util.h"
 
-/* The kernel numbers such PMUs from here on. The file's own table says which is which. */
+/* The kernel numbers dynamic PMUs from here on. The file's PMU_MAPPINGS names this one intel_pt. */
 #define PT_PMU_TYPE PERF_TYPE_MAX
 
-/* The size of Linux 4.1, the first with Intel PT, so that any perf knows all of it. */
+/* The size of perf_event_attr in Linux 4.1, the first with Intel PT, so any perf can read it. */
 #define ATTR_BYTES PERF_ATTR_SIZE_VER5
 
 #define EVENT_COUNT 2
 
-/* perf multiplies a remainder of this many bits by time_mult in 64 bits. */
+/* perf multiplies the TSC's low time_shift bits by time_mult, and that must fit in 64 bits. */
 #define TIME_SHIFT   28
 #define LOWEST_KHZ   10000
 #define ASSUMED_KHZ  1000000
@@ -27,7 +27,10 @@
 	(PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_CPU | \
 	 PERF_SAMPLE_IDENTIFIER)
 
-/* All that is of a fixed size, and known only at the end. The data begins with .info_header. */
+/*
+ * The start of the file. Its size is fixed, but its content is known only at the end. The data
+ * section begins at .info_header.
+ */
 struct front {
 	struct perf_header header;
 	uint64_t ids[EVENT_COUNT];
@@ -66,9 +69,10 @@ static void put_u32(struct perf_writer *writer, uint32_t value)
 	put(writer, &value, sizeof(value));
 }
 
-static void put_string(struct perf_writer *writer, const char *text, size_t most)
+static void put_string(struct perf_writer *writer, const char *text, size_t max_length)
 {
-	size_t length = strnlen(text, most), padded = (length / STRING_BYTES + 1) * STRING_BYTES;
+	size_t length = strnlen(text, max_length),
+	       padded = (length / STRING_BYTES + 1) * STRING_BYTES;
 
 	put_u32(writer, padded);
 	put_padded(writer, text, length, padded);
@@ -81,7 +85,7 @@ static uint64_t time_mult(const struct perf_writer *writer)
 	return ((NSEC_PER_MSEC << TIME_SHIFT) + khz / 2) / khz;
 }
 
-/* perf keeps time_mult in 32 bits. */
+/* By how many bits time_mult and time_shift must be reduced, since perf keeps time_mult in 32. */
 static unsigned int excess_bits(const struct perf_writer *writer)
 {
 	unsigned int bits = 0;
@@ -159,7 +163,10 @@ static struct perf_event_attr make_attr(const struct perf_writer *writer, uint64
 		attr.context_switch = !!(writer->host.flags & PTWHO_HOST_SIDEBAND);
 		return attr;
 	}
-	/* A raw stream does not say how it was made. */
+	/*
+	 * A raw stream's RTIT_CTL is unknown, so claim TSC and branch packets in user and kernel
+	 * mode.
+	 */
 	if (!(ctl & (RTIT_OS | RTIT_USER)))
 		ctl |= RTIT_OS | RTIT_USER | RTIT_TSC_EN | RTIT_BRANCH_EN;
 	attr.type = PT_PMU_TYPE;

@@ -14,7 +14,7 @@
 #define PERF_TRACE_ID	 1
 #define PERF_SIDEBAND_ID 2
 
-/* Errors of writing are left in .file. */
+/* The caller checks .file for write errors with ferror(). */
 struct perf_writer {
 	FILE *file;
 	struct ptwho_host host; /* the caller fills in these two */
@@ -35,14 +35,17 @@ struct perf_origin {
 
 void perf_writer_init(struct perf_writer *writer, FILE *file);
 
-/* perf's time is in ns. It counts from TSC 0, or so that it is @time at @tsc. */
+/*
+ * Converts a TSC to perf's time, in ns. That is 0 at TSC 0, until perf_writer_align() shifts it to
+ * be @time at @tsc.
+ */
 uint64_t perf_writer_time(const struct perf_writer *writer, uint64_t tsc);
 void perf_writer_align(struct perf_writer *writer, uint64_t tsc, uint64_t time);
 
 void perf_write_event(struct perf_writer *writer, uint32_t type, uint16_t misc,
 		      const struct perf_origin *origin, const void *body, size_t size);
 
-/* @bytes end with a whole packet, since PADs are added. Returns 0 or -ENOMEM. */
+/* @bytes must end with a whole packet, since PADs are appended. Returns 0 or -ENOMEM. */
 int perf_write_trace(struct perf_writer *writer, uint32_t cpu, uint64_t offset, uint64_t tsc,
 		     const void *bytes, size_t size);
 

@@ -6,7 +6,10 @@
 #include "util/text.h"
 #include "util/util.h"
 
-/* Past this many tracks or words we forget them, and state again those that come up. */
+/*
+ * Bounds memory: past this many tracks or interned names we forget them, and declare again those
+ * that are used later.
+ */
 #define MAX_REMEMBERED 32768
 
 #define OUR_SEQUENCE 1
@@ -128,7 +131,7 @@ static bool has_clock(const struct perfetto *writer)
 	return writer->host->flags & PTWHO_HOST_HAS_CLOCK;
 }
 
-/* Lets the viewer show dates, and set ours beside other traces of the host. */
+/* Writes a clock snapshot, so the viewer can show dates and align other traces of the host. */
 static void write_clocks(struct perfetto *writer, uint64_t time)
 {
 	MESSAGE(packet);
@@ -146,7 +149,7 @@ static void write_clocks(struct perfetto *writer, uint64_t time)
 	write_packet(writer, &packet, 0);
 }
 
-static void clear_words(struct perfetto *writer)
+static void clear_interned(struct perfetto *writer)
 {
 	MESSAGE(packet);
 	MESSAGE(defaults);
@@ -160,7 +163,7 @@ static void clear_words(struct perfetto *writer)
 	map_clear(&writer->literals);
 }
 
-/* The number that stands for @text from now on, or 0 if memory ran out. */
+/* Returns the id of @text, first writing its InternedData if it is new. 0 if memory ran out. */
 static uint64_t intern(struct perfetto *writer, unsigned int table, const char *text)
 {
 	uint64_t *id;
@@ -253,8 +256,8 @@ static void write_event(struct perfetto *writer, struct perfetto_track *track, u
 	write_packet(writer, &packet, NEEDS_STATE);
 }
 
-static int add_word(struct perfetto *writer, struct message *message, unsigned int field,
-		    unsigned int table, const char *text)
+static int add_interned(struct perfetto *writer, struct message *message, unsigned int field,
+			unsigned int table, const char *text)
 {
 	uint64_t id = intern(writer, table, text);
 
@@ -275,7 +278,7 @@ static int add_arg(struct perfetto *writer, struct message *event, const struct 
 
 	if (arg->value == (arg->kind == ARG_FLAG ? 0 : NO_ID))
 		return 0;
-	err = add_word(writer, &annotation, ARG_NAME, INTERNED_ARG_NAME, arg->name);
+	err = add_interned(writer, &annotation, ARG_NAME, INTERNED_ARG_NAME, arg->name);
 	message_number(&annotation, fields[arg->kind], arg->value);
 	message_nest(event, EVENT_ARG, &annotation);
 	return err;
@@ -293,10 +296,11 @@ int perfetto_begin(struct perfetto *writer, struct perfetto_track *track, uint64
 	if (!writer->slices && has_clock(writer))
 		write_clocks(writer, time);
 	if (!writer->slices++ || map_count(&writer->names) >= MAX_REMEMBERED)
-		clear_words(writer);
+		clear_interned(writer);
 
-	err = add_word(writer, &event, EVENT_CATEGORY, INTERNED_CATEGORY, slice->category);
-	err = err ?: add_word(writer, &event, EVENT_NAME, INTERNED_NAME, slice->name);
+	err = add_interned(writer, &event, EVENT_CATEGORY, INTERNED_CATEGORY, slice->category);
+	if (!err)
+		err = add_interned(writer, &event, EVENT_NAME, INTERNED_NAME, slice->name);
 	for (size_t i = 0; !err && i < PERFETTO_MAX_ARGS && slice->args[i].name; i++)
 		err = add_arg(writer, &event, &slice->args[i]);
 	if (err)

@@ -14,7 +14,7 @@
 
 struct perfetto_track {
 	uint64_t uuid;
-	uint64_t time;	/* of its last event. An earlier one is moved up to this */
+	uint64_t time;	/* of its last event; an event with an earlier time is moved up to this */
 	uint32_t depth; /* slices that are open */
 };
 
@@ -36,7 +36,7 @@ struct perfetto_slice {
 	struct perfetto_arg args[PERFETTO_MAX_ARGS]; /* up to the first without a name */
 };
 
-/* Errors of writing are left in .file. */
+/* The caller checks .file for write errors with ferror(). */
 struct perfetto {
 	FILE *file;
 	const struct ptwho_host *host;
@@ -45,7 +45,7 @@ struct perfetto {
 	uint64_t slices;
 };
 
-/* @host says what clock times are on. It is first read at the first call below. */
+/* @host says which clock the times are on. It is not read here, so it may be filled in later. */
 void perfetto_init(struct perfetto *writer, FILE *file, const struct ptwho_host *host);
 
 /* Ends each slice that is still open, at its track's last event. */
@@ -53,19 +53,21 @@ void perfetto_finish(struct perfetto *writer);
 void perfetto_done(struct perfetto *writer);
 
 /*
- * Finds or adds a group of tracks. Those of one name and parent differ by @id, which also sorts
- * them. Returns its uuid, or 0 if memory ran out. A @parent of 0 is the top.
+ * Finds or adds a group of tracks. Groups with the same name and parent are told apart by @id,
+ * which also sorts them. A @parent of 0 is the top level. Returns the group's uuid, or 0 if memory
+ * ran out.
  */
 uint64_t perfetto_group(struct perfetto *writer, uint64_t parent, const char *name, uint64_t id);
 
 /*
- * The same for a track; the viewer draws those of one name and parent as one. It is valid until the
- * next call, or while a slice is open on it. NULL if memory ran out, or @group is 0.
+ * Finds or adds a track in the same way. Perfetto's viewer draws tracks with the same name and
+ * parent as one. The pointer is valid until the next call, or while a slice is open on the track.
+ * Returns NULL if memory ran out, or @group is 0.
  */
 struct perfetto_track *perfetto_track(struct perfetto *writer, uint64_t group, const char *name,
 				      uint64_t id);
 
-/* Slices nest. These return 0, or -ENOMEM, as they do if @track is NULL. */
+/* Slices nest. These return 0 or -ENOMEM; a NULL @track gives -ENOMEM too. */
 int perfetto_begin(struct perfetto *writer, struct perfetto_track *track, uint64_t time,
 		   const struct perfetto_slice *slice);
 int perfetto_slice(struct perfetto *writer, struct perfetto_track *track, uint64_t start,

@@ -11,7 +11,10 @@ struct open_call {
 	uint64_t start;
 };
 
-/* A call is drawn once it has lasted long enough. Its callers have by then, too. */
+/*
+ * One thread's open calls. A call is drawn once it has lasted for .shortest; by then its callers
+ * have too, so the drawn calls are the first .drawn of .open.
+ */
 struct call_track {
 	const struct owner *owner;
 	uint32_t cpu;

@@ -11,7 +11,7 @@ struct perfetto_calls {
 	struct perfetto *writer;
 	uint64_t shortest; /* on the input's clock; shorter slices are left out */
 	struct map threads, names;
-	struct call_track *last; /* that was used */
+	struct call_track *last; /* the one used last, to save a look-up */
 };
 
 void perfetto_calls_init(struct perfetto_calls *calls, struct perfetto *writer, uint64_t shortest);

@@ -90,7 +90,10 @@ static int draw_in_vm(struct perfetto *writer, const struct span *span, const ch
 
 	if (err || who->where != WHERE_GUEST)
 		return err;
-	/* A process may run on several vCPUs at once, so each has a track under the one name. */
+	/*
+	 * A process may run on several vCPUs at once, so it has one track for each. They share a
+	 * name, so the viewer merges them.
+	 */
 	return perfetto_slice(writer,
 			      perfetto_track(writer, vm_group(writer, who), process,
 					     FIRST_PROCESS_TRACK + who->vcpu),
@@ -147,7 +150,7 @@ static int begin_exit(struct vm_exits *exits, const struct vm_exit *exit)
 	if (!is_selected(spans->selection, exit))
 		return 0;
 	track = vcpu_track(spans->writer, exit->who, VCPU_EXITS);
-	/* An exit whose re-entry never became known has no length. */
+	/* If the last exit's VM entry was never seen, close that slice with zero length. */
 	perfetto_end(spans->writer, track, 0);
 	return perfetto_begin(spans->writer, track, exit->time,
 			      &(struct perfetto_slice){ "exit", reason.text });

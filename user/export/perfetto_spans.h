@@ -15,7 +15,10 @@ struct perfetto_spans {
 	const struct selection *selection;
 };
 
-/* Then add .listener to @analysis, behind the selection. The others add themselves. */
+/*
+ * After this, add .listener to @analysis behind the selection's filter. The listeners in .states
+ * and .exits are added here.
+ */
 void perfetto_spans_init(struct perfetto_spans *spans, struct perfetto *writer,
 			 struct analysis *analysis, const struct selection *selection);
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "export/perfetto_tasks.h"
 
-/* Executors, and before them the missed deadlines, come above the tasks. */
+/* Track ids sort a group: missed deadlines come first, then executors, then tasks from here on. */
 #define FIRST_TASK_TRACK (1ull << 24)
 
 static uint64_t group_of(struct perfetto *writer, const struct ptwho_task *task)
@@ -30,7 +30,10 @@ static struct label label_task(const struct ptwho_task *task)
 	return out;
 }
 
-/* The scheduler's executors are the CPUs, which have their tracks. */
+/*
+ * Draws a task's run on its executor's track. Only for tasks from markers: the scheduler's
+ * executors are the CPUs, which have tracks already.
+ */
 static int draw_poll(struct perfetto *writer, uint64_t group, const struct ptwho_task_event *event)
 {
 	char name[32];
@@ -46,10 +49,10 @@ static int draw_state(struct perfetto *writer, const struct ptwho_task_event *ev
 {
 	const struct ptwho_task *task = event->task;
 	bool ran = event->hook == PTWHO_HOOK_TASK_EXEC_END;
-	bool marked = task->source == PTWHO_SOURCE_MARKERS;
+	bool from_markers = task->source == PTWHO_SOURCE_MARKERS;
 	uint64_t group = group_of(writer, task);
 	struct perfetto_slice slice = {
-		marked ? "task" : "thread",
+		from_markers ? "task" : "thread",
 		ran ? "running" : "waiting",
 		{ { "cpu", ARG_ID, (int32_t)event->cpu },
 		  { "estimated", ARG_FLAG, !!(event->flags & PTWHO_TASK_ESTIMATED) } },
@@ -59,7 +62,8 @@ static int draw_state(struct perfetto *writer, const struct ptwho_task_event *ev
 						FIRST_TASK_TRACK + task->serial),
 				 event->time - event->duration, event->time, &slice);
 
-	return !err && ran && marked && event->executor ? draw_poll(writer, group, event) : err;
+	return !err && ran && from_markers && event->executor ? draw_poll(writer, group, event) :
+								err;
 }
 
 static int draw_miss(struct perfetto *writer, const struct ptwho_task_event *event)
@@ -71,8 +75,8 @@ static int draw_miss(struct perfetto *writer, const struct ptwho_task_event *eve
 			      &(struct perfetto_slice){ "miss", label_task(event->task).text });
 }
 
-/* A state is drawn at its end, and only if its length is known, so none reaches across a loss. */
-static int hear(void *writer, const struct ptwho_task_event *event)
+/* A state is drawn when it ends, and only if its length is known. So no slice spans a loss. */
+static int on_task_event(void *writer, const struct ptwho_task_event *event)
 {
 	int err = 0;
 
@@ -85,5 +89,5 @@ static int hear(void *writer, const struct ptwho_task_event *event)
 
 struct ptwho_task_hooks perfetto_task_hooks(struct perfetto *writer)
 {
-	return (struct ptwho_task_hooks){ sizeof(struct ptwho_task_hooks), writer, hear };
+	return (struct ptwho_task_hooks){ sizeof(struct ptwho_task_hooks), writer, on_task_event };
 }

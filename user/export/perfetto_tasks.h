@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Draws when each task waited and ran: the scheduler's threads, and programs' marked tasks. */
+/*
+ * Draws when each task waited and ran. A task is a thread of the scheduler, or one that a program
+ * reports with PTWRITE markers.
+ */
 #ifndef EXPORT_PERFETTO_TASKS_H
 #define EXPORT_PERFETTO_TASKS_H
 

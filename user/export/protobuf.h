@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The two wire types of protobuf that our traces need, for messages of a known greatest size. */
+/* Encodes protobuf's varint and length-delimited fields. The caller ensures that a message fits. */
 #ifndef EXPORT_PROTOBUF_H
 #define EXPORT_PROTOBUF_H
 
@@ -8,7 +8,7 @@
 
 #define MESSAGE_BYTES 1024
 
-/* Set .size to 0, and leave the bytes as they are. */
+/* Only .size needs initialising: see MESSAGE(). */
 struct message {
 	size_t size;
 	uint8_t bytes[MESSAGE_BYTES];
@@ -36,14 +36,14 @@ static inline void message_bytes(struct message *message, unsigned int field, co
 	message->size += size;
 }
 
-/* Empties @inner, for its next use. */
+/* Appends @inner as a nested message, and empties it for its next use. */
 static inline void message_nest(struct message *message, unsigned int field, struct message *inner)
 {
 	message_bytes(message, field, inner->bytes, inner->size);
 	inner->size = 0;
 }
 
-/* Declares an empty one, without the cost of clearing it. */
+/* Declares an empty message, without the cost of clearing its bytes. */
 #define MESSAGE(name)        \
 	struct message name; \
 	(name).size = 0
