@@ -7,14 +7,15 @@
 
 #define PTI_USER_HALF 0x1000
 
-/* A rate from moments closer than this would be mostly their error. */
-#define LEAST_BASELINE_NS (10 * NSEC_PER_MSEC)
+/* Two clock pairs closer than this would give a TSC rate that is mostly measurement error. */
+#define MIN_BASELINE_NS (10 * NSEC_PER_MSEC)
 
-struct life {
+/* One address space of the guest, and its lifetime. */
+struct space_state {
 	struct ptwho_guest_space space;
 	uint64_t began, ended; /* guest TSC; .ended is 0 while it lives */
 	uint64_t ended_ns;
-	uint64_t left; /* the id of the space that its process left for it, by exec */
+	uint64_t before_exec; /* the id of the address space that its process had before the exec */
 };
 
 static uint64_t tsc_at(const struct agent *agent, uint64_t ns)
@@ -27,100 +28,104 @@ static uint64_t tsc_at(const struct agent *agent, uint64_t ns)
 				   (__int128_t)(b->tsc - a->tsc) / (__int128_t)(b->ns - a->ns));
 }
 
-static int tell(struct agent *agent, uint16_t type, uint64_t tsc, const struct life *life)
+static int queue_space(struct agent *agent, uint16_t type, uint64_t tsc,
+		       const struct space_state *state)
 {
 	return message_list_add(&agent->outbox,
-				&(struct guest_message){ tsc, type, .space = life->space });
+				&(struct guest_message){ tsc, type, .space = state->space });
 }
 
-static void give_to_kernel(struct life *life)
+static void give_to_kernel(struct space_state *state)
 {
-	life->space.pid = 0;
-	life->space.process_born = 0;
-	strncpy(life->space.comm, "kernel", sizeof(life->space.comm));
+	state->space.pid = 0;
+	state->space.process_born = 0;
+	strncpy(state->space.comm, "kernel", sizeof(state->space.comm));
 }
 
 static int add_kernel_space(struct agent *agent, const struct ptwho_space *space, uint64_t tsc)
 {
-	struct life *life = map_get(&agent->spaces, &space->id);
+	struct space_state *state = map_get(&agent->spaces, &space->id);
 
-	if (!life)
+	if (!state)
 		return -ENOMEM;
-	*life = (struct life){ .space.space = *space, .began = life->began ?: tsc };
-	give_to_kernel(life);
-	return tell(agent, WIRE_SPACE, tsc, life);
+	*state = (struct space_state){ .space.space = *space, .began = state->began ?: tsc };
+	give_to_kernel(state);
+	return queue_space(agent, WIRE_SPACE, tsc, state);
 }
 
 static int add_space(struct agent *agent, const struct ptwho_thread *thread, uint64_t tsc)
 {
-	struct life *life = map_get(&agent->spaces, &thread->space.id);
+	struct space_state *state = map_get(&agent->spaces, &thread->space.id);
 	uint64_t *newest = map_get(&agent->newest, &thread->pid);
 
-	if (!life || !newest)
+	if (!state || !newest)
 		return -ENOMEM;
-	*life = (struct life){
+	*state = (struct space_state){
 		.space = { .space = thread->space,
 			   .user_root = agent->pti ? thread->space.root + PTI_USER_HALF : 0,
 			   .process_born = thread->process_born,
 			   .pid = thread->pid },
 		.began = tsc,
-		.left = *newest,
+		.before_exec = *newest,
 	};
-	memcpy(life->space.comm, thread->comm, sizeof(life->space.comm));
+	memcpy(state->space.comm, thread->comm, sizeof(state->space.comm));
 	*newest = thread->space.id;
-	return tell(agent, WIRE_SPACE, tsc, life);
+	return queue_space(agent, WIRE_SPACE, tsc, state);
 }
 
-static bool is_process_of(const struct life *life, const struct ptwho_thread *thread)
+static bool is_process_of(const struct space_state *state, const struct ptwho_thread *thread)
 {
-	return life->space.pid == thread->pid && life->space.process_born == thread->process_born;
+	return state->space.pid == thread->pid && state->space.process_born == thread->process_born;
 }
 
-/* An idle vCPU may keep the space that an exec has left, and would revive the old name. */
-static int rename_space(struct agent *agent, struct life *life, const struct ptwho_thread *thread,
-			uint64_t tsc)
+/*
+ * Sends a new name for @state. If an exec left an old address space behind, that is renamed to
+ * "kernel": an idle vCPU may keep it loaded, and would show up under the old name.
+ */
+static int rename_space(struct agent *agent, struct space_state *state,
+			const struct ptwho_thread *thread, uint64_t tsc)
 {
-	struct life *left = map_find(&agent->spaces, &life->left);
+	struct space_state *before_exec = map_find(&agent->spaces, &state->before_exec);
 
-	if (left && !left->ended && is_process_of(left, thread)) {
-		give_to_kernel(left);
-		if (tell(agent, WIRE_SPACE, tsc, left))
+	if (before_exec && !before_exec->ended && is_process_of(before_exec, thread)) {
+		give_to_kernel(before_exec);
+		if (queue_space(agent, WIRE_SPACE, tsc, before_exec))
 			return -ENOMEM;
 	}
-	memcpy(life->space.comm, thread->comm, sizeof(life->space.comm));
-	return tell(agent, WIRE_SPACE, tsc, life);
+	memcpy(state->space.comm, thread->comm, sizeof(state->space.comm));
+	return queue_space(agent, WIRE_SPACE, tsc, state);
 }
 
 /* The first process seen in a space owns it: a vfork child only borrows its parent's. */
 static int learn_thread(struct agent *agent, const struct ptwho_thread *thread, uint64_t tsc)
 {
-	struct life *life = map_find(&agent->spaces, &thread->space.id);
+	struct space_state *state = map_find(&agent->spaces, &thread->space.id);
 
 	if (!thread->space.root || thread->flags & PTWHO_THREAD_KERNEL)
 		return 0;
-	if (!life)
+	if (!state)
 		return add_space(agent, thread, tsc);
-	if (life->ended || thread->tid != thread->pid || !is_process_of(life, thread) ||
-	    !strncmp(life->space.comm, thread->comm, sizeof(thread->comm)))
+	if (state->ended || thread->tid != thread->pid || !is_process_of(state, thread) ||
+	    !strncmp(state->space.comm, thread->comm, sizeof(thread->comm)))
 		return 0;
-	return rename_space(agent, life, thread, tsc);
+	return rename_space(agent, state, thread, tsc);
 }
 
 static int end_space(struct agent *agent, const struct ptwho_space *space, uint64_t ns)
 {
-	struct life *life = map_find(&agent->spaces, &space->id);
+	struct space_state *state = map_find(&agent->spaces, &space->id);
 
-	if (!life) {
+	if (!state) {
 		guest_images_end(&agent->images, space->id);
 		return 0;
 	}
-	life->ended = max_u64(tsc_at(agent, ns), life->began + 1);
-	life->ended_ns = ns;
-	return tell(agent, WIRE_SPACE_END, life->ended, life);
+	state->ended = max_u64(tsc_at(agent, ns), state->began + 1);
+	state->ended_ns = ns;
+	return queue_space(agent, WIRE_SPACE_END, state->ended, state);
 }
 
-static int tell_image(void *user, uint64_t tsc, const struct named_guest_image *image,
-		      uint32_t size)
+static int queue_image(void *user, uint64_t tsc, const struct named_guest_image *image,
+		       uint32_t size)
 {
 	struct agent *agent = user;
 	struct guest_message message = { tsc <= agent->later.tsc ? tsc : 1, WIRE_IMAGE,
@@ -159,7 +164,10 @@ static int learn_copy(struct agent *agent, const struct ptwho_image_copy *copy, 
 	return message_list_add(&agent->outbox, &message);
 }
 
-/* Any root may have changed hands. The sideband follows its loss with a dump. */
+/*
+ * After lost sideband, any CR3 may have a new owner. So void the table, here and on the host. The
+ * dump of all threads that follows a loss fills it again.
+ */
 static int start_over(struct agent *agent)
 {
 	map_clear(&agent->spaces);
@@ -201,16 +209,19 @@ static int put(struct record_sink *sink, const struct ptwho_record *record, cons
 	}
 }
 
-/* A host that has just begun still wants the processes that ended before we noticed it. */
-static void drop_old_lives(struct agent *agent, uint64_t now)
+/*
+ * Forgets the address spaces that ended over LINK_PATIENCE_NS ago. They are kept that long because
+ * a host that has just begun recording also needs the processes that ended before we noticed it.
+ */
+static void drop_ended_spaces(struct agent *agent, uint64_t now)
 {
-	struct life *life;
+	struct space_state *state;
 	uint64_t *newest;
 
-	map_for_each(&agent->spaces, life) {
-		if (life->ended && life->ended_ns + LINK_PATIENCE_NS < now) {
-			guest_images_end(&agent->images, life->space.space.id);
-			map_remove(&agent->spaces, life);
+	map_for_each(&agent->spaces, state) {
+		if (state->ended && state->ended_ns + LINK_PATIENCE_NS < now) {
+			guest_images_end(&agent->images, state->space.space.id);
+			map_remove(&agent->spaces, state);
 		}
 	}
 	map_for_each(&agent->newest, newest) {
@@ -222,8 +233,8 @@ static void drop_old_lives(struct agent *agent, uint64_t now)
 void agent_set_clock(struct agent *agent, const struct host_moment *now)
 {
 	if (now->ns / NSEC_PER_SEC != agent->later.ns / NSEC_PER_SEC)
-		drop_old_lives(agent, now->ns);
-	if (now->ns - agent->later.ns >= LEAST_BASELINE_NS)
+		drop_ended_spaces(agent, now->ns);
+	if (now->ns - agent->later.ns >= MIN_BASELINE_NS)
 		agent->earlier = agent->later;
 	agent->later = *now;
 }
@@ -237,20 +248,22 @@ int agent_vouch(struct agent *agent)
 
 int agent_restate(struct agent *agent)
 {
-	struct life *life;
+	struct space_state *state;
 	int err;
 
 	message_list_empty(&agent->outbox);
 	err = message_list_add(&agent->outbox, &(struct guest_message){ .type = WIRE_HELLO });
-	map_for_each(&agent->spaces, life) {
-		/* The guest's TSC may have been set back since. */
-		uint64_t began = life->began <= agent->later.tsc ? life->began : 1;
+	map_for_each(&agent->spaces, state) {
+		/* If the guest's TSC has been set back since, use the earliest time instead. */
+		uint64_t began = state->began <= agent->later.tsc ? state->began : 1;
 
-		err = err ?: tell(agent, WIRE_SPACE, began, life);
-		if (life->ended)
-			err = err ?: tell(agent, WIRE_SPACE_END, life->ended, life);
+		if (!err)
+			err = queue_space(agent, WIRE_SPACE, began, state);
+		if (!err && state->ended)
+			err = queue_space(agent, WIRE_SPACE_END, state->ended, state);
 	}
-	err = err ?: guest_images_each(&agent->images, tell_image, agent);
+	if (!err)
+		err = guest_images_each(&agent->images, queue_image, agent);
 	message_list_sort(&agent->outbox);
 	return err;
 }
@@ -260,7 +273,7 @@ void agent_init(struct agent *agent, bool pti, const struct host_moment *now)
 	*agent = (struct agent){
 		.sink.put = put,
 		.pti = pti,
-		.spaces = MAP_OF(uint64_t, struct life),
+		.spaces = MAP_OF(uint64_t, struct space_state),
 		.newest = MAP_OF(int32_t, uint64_t),
 		.earlier = *now,
 		.later = *now,

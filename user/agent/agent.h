@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Inside a guest: keeps the table of its address spaces from the sideband, and tells of changes. */
+/*
+ * Runs inside a guest. Keeps a table of the guest's address spaces from its BPF sideband, and
+ * queues a message for the host at each change.
+ */
 #ifndef AGENT_AGENT_H
 #define AGENT_AGENT_H
 
@@ -9,9 +12,9 @@
 struct agent {
 	struct record_sink sink; /* takes the guest's own sideband */
 	bool pti;
-	struct map spaces;	    /* by id; those that ended a moment ago too */
+	struct map spaces;	    /* by id; includes those that ended recently */
 	struct map newest;	    /* pid to the id of its latest space */
-	struct guest_images images; /* dated by the TSC */
+	struct guest_images images; /* their times are guest TSCs */
 	struct host_moment earlier, later;
 	struct message_list outbox; /* the caller sends these, and empties the list */
 };
@@ -19,10 +22,16 @@ struct agent {
 void agent_init(struct agent *agent, bool pti, const struct host_moment *now);
 void agent_done(struct agent *agent);
 
-/* Call it before each drain of the sideband: records are dated by the last two moments. */
+/*
+ * Call it before each drain of the sideband. The last two (TSC, ns) pairs convert the records'
+ * times to TSC.
+ */
 void agent_set_clock(struct agent *agent, const struct host_moment *now);
 
-/* These return 0 or -ENOMEM. After a whole drain: says that all up to that moment is sent. */
+/*
+ * These return 0 or -ENOMEM. Call agent_vouch() after a complete drain: it queues a WIRE_CLOCK,
+ * which tells the host that everything before the last agent_set_clock() has been sent.
+ */
 int agent_vouch(struct agent *agent);
 /* Replaces the outbox with a greeting and the table, for a new reader. */
 int agent_restate(struct agent *agent);

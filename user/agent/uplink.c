@@ -18,7 +18,7 @@
 #define SEND_PATIENCE_MS 2000
 #define BATCH_BYTES	 (32u << 10)
 
-/* Only a privileged process can have one of these, and the host hears no other. */
+/* Binding these vsock ports takes privilege, and the host accepts only reserved ports. */
 #define FIRST_SOURCE_PORT 1023
 #define LAST_SOURCE_PORT  512
 
@@ -35,7 +35,7 @@ static bool has_name(const char *name_file, const char *name)
 	return !strcmp(line, name);
 }
 
-/* Through sysfs, since /dev/virtio-ports takes udev. */
+/* Finds a virtio-serial port by name in sysfs, since /dev/virtio-ports exists only with udev. */
 static bool find_port(const char *name, char *path, size_t size)
 {
 	bool found = false;
@@ -66,7 +66,7 @@ int uplink_open_serial(const char *port)
 	if (device.fd < 0)
 		return -errno;
 
-	/* A slip of the hand must not write over a file or a disk. */
+	/* A mistyped path must not overwrite a file or a disk. */
 	if (fstat(device.fd, &file) || !S_ISCHR(file.st_mode) || isatty(device.fd)) {
 		close(device.fd);
 		return -ENOTTY;

@@ -8,8 +8,8 @@
 #define UPLINK_PORT_NAME "org.ptwho.agent"
 
 /*
- * Each returns a descriptor or a negative errno. @port is a device's path, or the name that the VMM
- * gave the port. -ENOTCONN means that it is there, but nobody reads it.
+ * Each returns a descriptor or a negative errno. A serial @port is a device's path, or the name
+ * that the VMM gave the virtio-serial port. -ENOTCONN means that nobody is listening on the host.
  */
 int uplink_open_serial(const char *port);
 int uplink_open_vsock(uint32_t port);
@@ -18,8 +18,8 @@ int uplink_open_vsock(uint32_t port);
 int uplink_send(int fd, const struct message_list *list);
 
 /*
- * Waits for a request, a signal or the time. Returns WIRE_ASK_RESTATE if that was asked, -ENOTCONN
- * if the host has gone, and else 0.
+ * Waits for a request from the host, a signal or the timeout. Returns WIRE_ASK_RESTATE if that was
+ * asked, -ENOTCONN if the host has gone, and else 0.
  */
 int uplink_wait(int fd, int timeout_ms);
 
