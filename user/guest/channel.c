@@ -88,7 +88,7 @@ int channel_connect(const struct channel_spec *spec, struct channel_peer *ret)
 	return identify_process(fd, ret);
 }
 
-/* A recorder that was killed leaves its socket behind. Nothing else is removed. */
+/* Removes the socket that a killed recorder left behind, but no other file and no live socket. */
 static void remove_dead_socket(const struct channel_spec *spec)
 {
 	struct channel_peer peer;
@@ -104,14 +104,15 @@ static void remove_dead_socket(const struct channel_spec *spec)
 		unlink(spec->path);
 }
 
-/* A jailed VMM is not root. Anyone may connect, then, and only a VMM is heard. */
+/* A jailed VMM is not root, so anyone may connect. The agent server then accepts only VMMs. */
 static int bind_path(int fd, const struct channel_spec *spec)
 {
 	struct sockaddr_un address = unix_address(spec);
 
 	remove_dead_socket(spec);
-	return bind(fd, (struct sockaddr *)&address, sizeof(address)) ?:
-		       fchmodat(AT_FDCWD, spec->path, 0666, AT_SYMLINK_NOFOLLOW);
+	if (bind(fd, (struct sockaddr *)&address, sizeof(address)))
+		return -1;
+	return fchmodat(AT_FDCWD, spec->path, 0666, AT_SYMLINK_NOFOLLOW);
 }
 
 static int bind_port(int fd, const struct channel_spec *spec)

@@ -19,11 +19,11 @@ struct channel_spec {
 	enum channel_kind kind;
 	uint32_t port;
 	char path[sizeof(((struct sockaddr_un *)0)->sun_path)];
-	/* CHANNEL_CONNECT: whose it is. If empty, the VM of the process that made the socket. */
+	/* For CHANNEL_CONNECT, the VM. If empty, it is the VM of the process behind the socket. */
 	char vm[PTWHO_VM_NAME_BYTES];
 };
 
-/* Who is at the other end, by the kernel's word. One of the two is set. */
+/* Who is at the other end, as the kernel reports it: a Unix socket's pid, or a vsock CID. */
 struct channel_peer {
 	int32_t pid;
 	uint32_t cid;
@@ -35,7 +35,7 @@ bool channel_parse(const char *text, struct channel_spec *ret);
 /* Each returns a descriptor or a negative errno. */
 int channel_listen(const struct channel_spec *spec);
 int channel_connect(const struct channel_spec *spec, struct channel_peer *ret);
-/* -EAGAIN if nobody waits, and -EACCES for a guest's process that is not privileged there. */
+/* -EAGAIN if no connection is pending, and -EACCES if a vsock peer's port is not a reserved one. */
 int channel_accept(const struct channel_spec *spec, int listener, struct channel_peer *ret);
 
 void channel_stop_listening(const struct channel_spec *spec, int listener);

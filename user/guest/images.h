@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* The executable mappings of one guest's live spaces. The guest writes it, so it is bounded. */
+/*
+ * The executable mappings of one guest's live address spaces. The guest is not trusted, so their
+ * number is limited.
+ */
 #ifndef GUEST_IMAGES_H
 #define GUEST_IMAGES_H
 
@@ -19,7 +22,10 @@ struct named_guest_image {
 	char path[GUEST_PATH_BYTES];
 };
 
-/* Forks share it, so its space is that which mapped it. */
+/*
+ * One mapping. Forked address spaces share it, so the space in its payload is the one that first
+ * mapped it.
+ */
 struct kept_image {
 	uint64_t time;
 	uint32_t users;
@@ -42,7 +48,7 @@ void guest_images_init(struct guest_images *images);
 /* It may be used again afterwards. */
 void guest_images_clear(struct guest_images *images);
 
-/* Takes a payload of any size and content, and returns the size that it has then. */
+/* Copies an untrusted payload into @to, and terminates its path. Returns the copy's size. */
 uint32_t guest_image_read(struct named_guest_image *to, const void *bytes, size_t size);
 
 /* These return 0, -ENOSPC or -ENOMEM. */

@@ -8,7 +8,7 @@
 
 #define BUFFER_BYTES (32u << 10)
 
-/* So that one guest cannot keep the recorder from its rings. */
+/* The most reads in one call, so that no guest keeps the recorder from draining its rings. */
 #define MAX_READS 8
 
 _Static_assert(BUFFER_BYTES > WIRE_MAX_MESSAGE, "a message must fit");
@@ -39,7 +39,7 @@ void link_ask(const struct link *link, char request)
 		(void)send(link->fd, &request, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
-/* Returns whether the guest may send so much. What is refused is not charged. */
+/* A leaky-bucket rate limit. Returns whether @bytes are allowed, and only then counts them. */
 static bool charge(struct link *link, size_t bytes, uint64_t now)
 {
 	uint64_t earned =
@@ -68,7 +68,7 @@ static int take_messages(struct link *link, struct guest_vm *vm, const struct ho
 			return err;
 		if (!link->greeted) {
 			link->greeted = now->ns;
-			/* Readers wait only so long, so there is no use in older names. */
+			/* The analysis waits only so long for names, so clamp older times. */
 			vm->time = max_u64(vm->time, now->ns - min_u64(now->ns, LINK_PATIENCE_NS));
 		}
 		used += size;
@@ -109,7 +109,7 @@ int link_read(struct link *link, struct guest_vm *vm, const struct host_moment *
 
 	if (result == GUEST_FINE)
 		return result;
-	/* After a sink's error too, since the agent's next greeting puts all right again. */
+	/* Close after a sink's error too: the agent's next greeting sends the whole table again. */
 	link_close(link);
 	return guest_vm_forget(vm, sink) ?: result;
 }

@@ -51,7 +51,10 @@ static int note_vcpu(struct guest_replay *replay, const struct ptwho_record *rec
 	return 0;
 }
 
-/* What the table says of the time before a change is dated by the TSC offset before it. */
+/*
+ * Applies the oldest queued vCPU record. The table's entries up to that time are sent first, since
+ * they must be converted with the old TSC offset.
+ */
 static int apply_next_change(struct guest_replay *replay)
 {
 	uint64_t time = heap_time(&replay->changes);
@@ -71,7 +74,10 @@ static int apply_next_change(struct guest_replay *replay)
 	return err;
 }
 
-/* No trace is attributed before the clock record after it, so the names come in time. */
+/*
+ * At a clock record, sends the tables' entries up to its time. That is early enough, since no trace
+ * is attributed until the clock record after it.
+ */
 static int advance(struct guest_replay *replay, const struct ptwho_record *record,
 		   const void *payload)
 {
@@ -87,12 +93,17 @@ static int advance(struct guest_replay *replay, const struct ptwho_record *recor
 
 	while (!err && replay->changes.count && heap_time(&replay->changes) <= record->time)
 		err = apply_next_change(replay);
-	map_for_each(&replay->vms, vm)
-		err = err ?: guest_vm_read_table(vm, record->time, &replay->now, replay->next);
+	map_for_each(&replay->vms, vm) {
+		if (!err)
+			err = guest_vm_read_table(vm, record->time, &replay->now, replay->next);
+	}
 	return err;
 }
 
-/* Where a part of the file is missing, readers forget every guest's names. */
+/*
+ * After a loss of unknown size, such as a damaged part of the file, the analysis forgets every
+ * guest's names. So send them again.
+ */
 static int restate_after_damage(struct guest_replay *replay, const struct ptwho_record *record,
 				const void *payload)
 {

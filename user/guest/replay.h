@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* Adds guest tables to a recording as it is read. For its VM, a table replaces what was recorded.
+/*
+ * Adds the names from guest tables to a recording as it is read. A VM's table replaces the guest
+ * records that were recorded for that VM.
  */
 #ifndef GUEST_REPLAY_H
 #define GUEST_REPLAY_H
@@ -12,14 +14,17 @@ struct guest_replay {
 	struct record_sink *next;
 	const struct guest_tables *tables;
 	struct map vms; /* id to struct guest_vm, for those with a table */
-	/* Their vCPU records. Sideband may come long before the clock records of its time. */
+	/*
+	 * Those VMs' vCPU records, queued by time: sideband may come long before the clock records
+	 * of the same time.
+	 */
 	struct heap changes;
 	uint64_t change_count;
 	struct ptwho_vm last_vm;
 	struct host_moment now;
 };
 
-/* Then send the records to .sink. */
+/* After this, send the input's records to .sink. */
 void guest_replay_init(struct guest_replay *replay, const struct guest_tables *tables,
 		       struct record_sink *next);
 void guest_replay_done(struct guest_replay *replay);

@@ -23,7 +23,7 @@ static int parse_stream(struct guest_table *table, const uint8_t *bytes, size_t 
 	}
 	if (length < 0)
 		table->damaged_at = at;
-	/* The names hold only for as long as the agent was watching. */
+	/* End with a greeting, which voids the names: they hold only while the agent ran. */
 	return message_list_add(&table->list, &(struct guest_message){ .type = WIRE_HELLO });
 }
 

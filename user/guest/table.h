@@ -12,12 +12,12 @@ struct guest_table {
 	char *path;
 	struct message_list list;
 	uint64_t damaged_at; /* in an agent's file, the offset from which it is unreadable, or 0 */
-	bool matched;	     /* there was such a VM */
-	bool used;	     /* and the table had names for some of its time */
+	bool matched;	     /* a VM in the input matched .vm */
+	bool used;	     /* and the table had names for some of that VM's time */
 	struct guest_table *next;
 };
 
-/* Zero is none. */
+/* Zero-initialised, it holds no tables. */
 struct guest_tables {
 	struct guest_table *first;
 };

@@ -128,8 +128,9 @@ static int end_heading(struct reader *reader)
 }
 
 /*
- * A column with empty cells comes out of a data frame as "412.0". Past 15 digits that has been
- * rounded, and with three zeros the point may be one that parts thousands.
+ * Accepts "412.0", which is how a data frame writes an integer in a column with empty cells. More
+ * than 15 digits are refused, since they have been rounded. So is "412.000", whose point may be a
+ * thousands separator.
  */
 static bool parse_with_point(const char *cell, uint64_t *value)
 {
@@ -163,7 +164,7 @@ static int take_number(struct reader *reader, enum column column, uint64_t *valu
 		name, cell);
 }
 
-static int take_root(struct reader *reader, enum column column, __u64 *root)
+static int take_cr3(struct reader *reader, enum column column, __u64 *cr3)
 {
 	const char *cell = reader->cells[column];
 	uint64_t value = 0;
@@ -171,18 +172,21 @@ static int take_root(struct reader *reader, enum column column, __u64 *root)
 
 	if (err)
 		return err;
-	/* Flags and a PCID may be left in a hexadecimal value. In a decimal one they are a slip. */
+	/*
+	 * A hexadecimal CR3 may still have its flags and PCID. In a decimal one, such bits are
+	 * taken for a mistake, such as a missing 0x.
+	 */
 	if (value & ~GUEST_ROOT_BITS && !strpbrk(cell, "xX"))
 		return refuse(reader,
 			      "%s is '%s', which is no root; put 0x before a hexadecimal one",
 			      column_names[column], cell);
-	*root = value & GUEST_ROOT_BITS;
-	if (!*root && column == CR3)
+	*cr3 = value & GUEST_ROOT_BITS;
+	if (!*cr3 && column == CR3)
 		return refuse(reader, "cr3 is '%s'; give the root's physical address", cell);
 	return 0;
 }
 
-/* As much as the kernel would keep, but cut at the end of a character. */
+/* Truncates the name to a comm, as the kernel would, but at the end of a UTF-8 character. */
 static int take_name(struct reader *reader, char comm[PTWHO_COMM_BYTES])
 {
 	const char *name = reader->cells[NAME];
@@ -209,12 +213,22 @@ static int end_data_row(struct reader *reader)
 		return refuse(reader,
 			      "it has %zu fields and the header %zu; put the name in quotes",
 			      reader->last_filled, reader->width);
-	err = take_root(reader, CR3, &space->space.root);
-	err = err ?: take_root(reader, USER_CR3, &space->user_root);
-	err = err ?: take_number(reader, PID, &pid);
-	err = err ?: take_name(reader, space->comm);
-	err = err ?: take_number(reader, START, &begin.tsc);
-	err = err ?: take_number(reader, END, &end_tsc);
+	err = take_cr3(reader, CR3, &space->space.root);
+	if (err)
+		return err;
+	err = take_cr3(reader, USER_CR3, &space->user_root);
+	if (err)
+		return err;
+	err = take_number(reader, PID, &pid);
+	if (err)
+		return err;
+	err = take_name(reader, space->comm);
+	if (err)
+		return err;
+	err = take_number(reader, START, &begin.tsc);
+	if (err)
+		return err;
+	err = take_number(reader, END, &end_tsc);
 	if (err)
 		return err;
 	if (pid > INT32_MAX)
@@ -228,8 +242,10 @@ static int end_data_row(struct reader *reader)
 	end = begin;
 	end.type = WIRE_SPACE_END;
 	end.tsc = end_tsc;
-	return message_list_add(reader->list, &begin) ?:
-		       (end_tsc == UINT64_MAX ? 0 : message_list_add(reader->list, &end));
+	err = message_list_add(reader->list, &begin);
+	if (err || end_tsc == UINT64_MAX)
+		return err;
+	return message_list_add(reader->list, &end);
 }
 
 static void end_row(int terminator, void *state)
@@ -278,7 +294,7 @@ static int read_rows(struct reader *reader, const char *text, size_t size, char 
 	return reader->err;
 }
 
-/* The separator is the one with which a header is found. */
+/* Tries each separator in turn, and keeps the first with which a header is found. */
 static int read_text(const char *text, size_t size, struct message_list *list,
 		     struct table_error *error)
 {

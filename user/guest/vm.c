@@ -5,10 +5,13 @@
 #include "util/parse.h"
 #include "util/util.h"
 
-/* A root is freed just after its last use, and the clocks may disagree by more than that. */
+/*
+ * The end of an address space is delayed by this much. Its page tables are freed just after their
+ * last use, and the guest's times and the trace's may differ by more than that interval.
+ */
 #define END_GRACE_NS NSEC_PER_MSEC
 
-/* By which two conversions of one TSC may differ. */
+/* How far two conversions of the same guest TSC may differ. */
 #define CLOCK_SLACK_NS NSEC_PER_MSEC
 
 void guest_vm_init(struct guest_vm *vm, const struct ptwho_vcpu *vcpu,
@@ -56,7 +59,7 @@ void guest_vm_choose_table(struct guest_vm *vm, const struct guest_tables *table
 	}
 }
 
-/* A double is exact to the tick for weeks either side of @near. */
+/* Converts a guest's TSC to the host's ns. A double is exact to the tick for weeks around @near. */
 static uint64_t convert(const struct guest_tsc *guest, uint64_t tsc, const struct host_moment *near)
 {
 	int64_t ticks = (int64_t)(tsc - guest_tsc_from_host(guest, near->tsc));
@@ -72,9 +75,10 @@ static uint64_t convert(const struct guest_tsc *guest, uint64_t tsc, const struc
 }
 
 /*
- * Word of a new offset overtakes what the guest said before it. Messages are in order, so one is
- * from before the change if the old offset puts it between the last message and the change. A TSC
- * that the guest skipped is the moment of the change.
+ * As convert(), across a change of the TSC offset. We may learn of the new offset before messages
+ * that the guest sent under the old one. Messages are in order, so one is from before the change if
+ * the old offset puts it between the previous message and the change. A TSC value that the guest
+ * jumped over maps to the moment of the change.
  */
 static uint64_t host_time(const struct guest_vm *vm, uint64_t tsc, const struct host_moment *near)
 {
@@ -141,7 +145,7 @@ static int take_space(struct guest_vm *vm, const struct guest_message *message,
 	return err ?: send(sink, PTWHO_RECORD_GUEST_SPACE, vm->time, &space, sizeof(space));
 }
 
-/* A mapping for which there is no room is still passed on. Only a later recording lacks it. */
+/* A mapping over the limit is still sent now. It is missing only from guest_vm_restate(). */
 static int take_image(struct guest_vm *vm, const struct guest_message *message,
 		      struct record_sink *sink)
 {

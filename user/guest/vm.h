@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A VM as the source of guest records. It turns what its guest says, on the guest's TSC, into
- * records on the host's clock. Their times never step back, and never lie ahead of the host.
+ * Turns one VM's guest messages, which carry the guest's TSC, into records on the host's clock. The
+ * times are clamped: no earlier than the VM's previous message, and no later than the host's clock.
  */
 #ifndef GUEST_VM_H
 #define GUEST_VM_H
@@ -25,16 +25,16 @@ struct guest_vm {
 	int32_t pid;
 	struct vmm_facts facts;
 	char label[PTWHO_VM_NAME_BYTES];
-	struct guest_tsc tsc; /* its ratio is 0 until a vCPU has told */
+	struct guest_tsc tsc; /* its ratio is 0 until a vCPU record gives it */
 	struct guest_tsc old_tsc;
-	uint64_t tsc_changed; /* when that gave way to it, or 0 */
+	uint64_t tsc_changed; /* when .tsc replaced .old_tsc, or 0 */
 
 	struct guest_names names;   /* as sent so far */
 	struct guest_images images; /* likewise */
 	uint64_t time;		    /* of the last message */
-	bool overfull;		    /* a name has found no room */
+	bool overfull;		    /* a name was dropped, because of GUEST_MAX_SPACES */
 
-	struct guest_table *table; /* or NULL; only lent */
+	struct guest_table *table; /* or NULL; not owned */
 	size_t table_next;
 };
 
@@ -53,13 +53,14 @@ void guest_vm_choose_table(struct guest_vm *vm, const struct guest_tables *table
 /* These return 0, -ENOMEM or the sink's error. */
 int guest_vm_hear(struct guest_vm *vm, const struct guest_message *message,
 		  const struct host_moment *now, struct record_sink *sink);
-/* Sends what its table says of the time up to @until. */
+/* Sends the entries of the VM's table up to host time @until. */
 int guest_vm_read_table(struct guest_vm *vm, uint64_t until, const struct host_moment *near,
 			struct record_sink *sink);
+/* Sends all of the VM's current names and mappings again. */
 int guest_vm_restate(const struct guest_vm *vm, struct record_sink *sink);
-/* Voids the names from the last message on: nothing would tell of a root that changes hands. */
+/* Voids the VM's names from its last message on, since nothing would report a CR3 being reused. */
 int guest_vm_forget(struct guest_vm *vm, struct record_sink *sink);
-/* The same for one reader only. */
+/* Sends @sink the record that voids the names, but keeps them in @vm. */
 int guest_vm_send_forget(const struct guest_vm *vm, struct record_sink *sink);
 
 #endif /* GUEST_VM_H */

@@ -96,7 +96,7 @@ static void read_process_file(struct window *file, int32_t pid, const char *name
 	read_file(file, path);
 }
 
-/* In another pid namespace, or after a quick exit, the number may be somebody else's. */
+/* Checks the comm: in another pid namespace, or after a quick exit, the pid may be another's. */
 static bool is_same_process(const struct ptwho_vcpu *vcpu)
 {
 	size_t length = strnlen(vcpu->vmm_comm, sizeof(vcpu->vmm_comm));

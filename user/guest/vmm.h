@@ -17,7 +17,7 @@ struct vmm_facts {
 /* Each argument ends in a NUL, as in /proc/PID/cmdline. */
 void vmm_parse(const char *arguments, size_t size, struct vmm_facts *ret);
 
-/* Asks /proc. If the process is gone, or no longer the one that ran @vcpu, there is no name. */
+/* Reads /proc. The name is empty if the process is gone, or is no longer the one that ran @vcpu. */
 void vmm_inspect(const struct ptwho_vcpu *vcpu, struct vmm_facts *ret);
 
 /* The name that users see: the VM's own, or else its VMM's command and pid. */

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * What an agent sends, on a channel or to a file: a greeting, then messages in time order. Another
- * greeting voids all before it. Readers step over types they don't know, and payloads may grow.
+ * greeting voids everything before it. Readers skip the types that they do not know, and later
+ * versions may lengthen a payload.
  */
 #ifndef GUEST_WIRE_H
 #define GUEST_WIRE_H
@@ -20,7 +21,7 @@
 #define WIRE_ASK_FLUSH	 'F' /* send what is waiting, and a clock */
 
 enum wire_type {
-	WIRE_HELLO,	 /* stands for the greeting, and is in no header */
+	WIRE_HELLO,	 /* the greeting, once decoded; never in a header */
 	WIRE_CLOCK,	 /* the guest's CLOCK_MONOTONIC in ns. All that is older has been sent */
 	WIRE_SPACE,	 /* struct ptwho_guest_space, whose .vm_id is ignored */
 	WIRE_SPACE_END,	 /* likewise */
@@ -45,13 +46,13 @@ struct guest_message {
 		uint64_t monotonic;
 		struct ptwho_guest_image_copy copy;
 		struct {
-			const void *bytes; /* lent; a list has a copy of its own */
+			const void *bytes; /* not owned, except in a struct message_list */
 			size_t size;
 		} image;
 	};
 };
 
-/* Zero is an empty list. */
+/* Zero-initialised, it is an empty list. */
 struct message_list {
 	struct guest_message *messages;
 	size_t count, capacity;
@@ -59,7 +60,7 @@ struct message_list {
 
 /* Returns 0 or -ENOMEM. */
 int message_list_add(struct message_list *list, const struct guest_message *message);
-/* By time. Of two at one time, an end comes first. */
+/* Sorts by time. At equal times a WIRE_SPACE_END comes before a WIRE_SPACE. */
 void message_list_sort(struct message_list *list);
 void message_list_empty(struct message_list *list);
 void message_list_done(struct message_list *list);
