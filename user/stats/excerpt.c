@@ -51,7 +51,7 @@ static int take_step(struct listener *listener, uint32_t number, const struct st
 	if (step->kind == STEP_PACKET)
 		return 0;
 
-	/* If this very step ended the span, the range ends here already. */
+	/* Extend the last range up to this step. If this step ended the span, nothing changes. */
 	if (cpu->open_ended)
 		cpu->ranges[cpu->count - 1].end =
 			max_u64(cpu->ranges[cpu->count - 1].end, step->offset);

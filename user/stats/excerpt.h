@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Finds which bytes of each CPU's trace a selection covers. Where the trace has no packet at an
- * edge, as at a switch between two threads of one process, the range reaches out to the next PSB.
+ * Finds which bytes of each CPU's trace a selection covers. If no packet marks the end of a range,
+ * as at a switch between two threads of one process, the range is extended to the next PSB.
  */
 #ifndef STATS_EXCERPT_H
 #define STATS_EXCERPT_H
@@ -15,7 +15,7 @@ struct excerpt {
 	struct map cpus;
 };
 
-/* Then add .listener to an analysis, unfiltered. */
+/* After this, add .listener to an analysis directly, not behind the selection's filter. */
 void excerpt_init(struct excerpt *excerpt, const struct selection *selection);
 void excerpt_done(struct excerpt *excerpt);
 

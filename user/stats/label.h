@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* Short names for those who ran, as reports and timelines show them. They are not yet clean text.
+/*
+ * Short names for VMs and processes, as reports and timelines show them. They may hold any bytes,
+ * so pass them through text_clean() for output.
  */
 #ifndef STATS_LABEL_H
 #define STATS_LABEL_H
@@ -19,7 +21,7 @@ static inline bool belongs_to_vm(const struct identity *who)
 	return who->where == WHERE_GUEST || who->vm_id;
 }
 
-/* Tells VMs apart. Without sideband each VMCS stands for one. */
+/* A key that is unique to a VM. Without sideband, each VMCS counts as a VM of its own. */
 static inline uint64_t vm_key(const struct identity *who)
 {
 	return who->vm_id ?: who->vmcs | 1ull << 63;

@@ -5,7 +5,10 @@
 #include "util/array.h"
 #include "util/util.h"
 
-/* Rows that a grain tells apart. With the causes, every CPU fits once one grain covers all. */
+/*
+ * The rows that one grain keeps; the rest become ACTOR_OTHERS. It is small enough that, with the
+ * causes of loss, all CPUs fit in OVERVIEW_SEGMENTS once one grain covers the whole time.
+ */
 #define ROWS_PER_GRAIN 12
 
 #define COARSEST_GRAIN (1ull << 62)
@@ -39,8 +42,8 @@ static int compare_lengths(const void *left, const void *right)
 	return a->length == b->length ? compare_actors(a, b) : a->length > b->length ? -1 : 1;
 }
 
-/* Moves one grain's segments to @to, as one for each actor. */
-static int sum_grain(struct strip *grain, struct strip *to, size_t most_rows)
+/* Appends one grain's segments to @to, merged into one for each actor, and empties @grain. */
+static int sum_grain(struct strip *grain, struct strip *to, size_t max_rows)
 {
 	size_t count = 0, rows = 0;
 	uint64_t others = 0;
@@ -54,12 +57,12 @@ static int sum_grain(struct strip *grain, struct strip *to, size_t most_rows)
 		else
 			grain->segments[count++] = grain->segments[i];
 	}
-	if (count > most_rows)
+	if (count > max_rows)
 		qsort(grain->segments, count, sizeof(struct segment), compare_lengths);
 
 	for (const struct segment *sum = grain->segments; !err && count; sum++, count--) {
 		if (sum->actor == ACTOR_OTHERS ||
-		    (sum->actor >= ACTOR_FIRST_ROW && ++rows > most_rows))
+		    (sum->actor >= ACTOR_FIRST_ROW && ++rows > max_rows))
 			others += sum->length;
 		else
 			err = append(to, sum->actor, sum->length);
@@ -68,7 +71,7 @@ static int sum_grain(struct strip *grain, struct strip *to, size_t most_rows)
 	return err ?: append(to, ACTOR_OTHERS, others);
 }
 
-static int coarsen_strip(struct strip *strip, uint64_t grain, size_t most_rows)
+static int coarsen_strip(struct strip *strip, uint64_t grain, size_t max_rows)
 {
 	struct strip out = { strip->start, strip->start }, open = out;
 	int err = 0;
@@ -80,16 +83,17 @@ static int coarsen_strip(struct strip *strip, uint64_t grain, size_t most_rows)
 			uint64_t room = grain - (open.end & (grain - 1));
 			uint64_t part = min_u64(left.length, room);
 
-			/* Whole grains of one actor go at once. */
+			/* Take a run of whole grains with a single actor in one step. */
 			if (room == grain && left.length > grain)
 				part = left.length & ~(grain - 1);
 			left.length -= part;
 			err = append(&open, left.actor, part);
 			if (!err && part >= room)
-				err = sum_grain(&open, &out, most_rows);
+				err = sum_grain(&open, &out, max_rows);
 		}
 	}
-	err = err ?: sum_grain(&open, &out, most_rows);
+	if (!err)
+		err = sum_grain(&open, &out, max_rows);
 	free(open.segments);
 	free(strip->segments);
 	*strip = out;
@@ -98,14 +102,14 @@ static int coarsen_strip(struct strip *strip, uint64_t grain, size_t most_rows)
 
 static int coarsen(struct overview *overview)
 {
-	size_t most_rows = overview->grain == COARSEST_GRAIN ? 0 : ROWS_PER_GRAIN;
+	size_t max_rows = overview->grain == COARSEST_GRAIN ? 0 : ROWS_PER_GRAIN;
 	int err = 0;
 
 	overview->segments = 0;
 	for (struct strip *strip = overview->strips;
 	     !err && strip < overview->strips + PTWHO_MAX_CPUS; strip++) {
 		if (strip->count)
-			err = coarsen_strip(strip, overview->grain, most_rows);
+			err = coarsen_strip(strip, overview->grain, max_rows);
 		overview->segments += strip->count;
 	}
 	return err;
@@ -139,7 +143,8 @@ static int take_span(struct listener *listener, const struct span *span)
 		strip->start = strip->end = span->start;
 	if (span->start > strip->end)
 		err = append(strip, ACTOR_NOBODY, span->start - strip->end);
-	err = err ?: append(strip, actor, span->end - span->start);
+	if (!err)
+		err = append(strip, actor, span->end - span->start);
 	overview->segments += strip->count - count;
 	if (!err && overview->segments > 4ul * OVERVIEW_SEGMENTS)
 		err = overview_finish(overview);

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Every CPU's timeline in bounded memory. When there are too many segments, time is cut into
- * grains, and each grain keeps only how long each actor ran in it. Unlike keeping the longest span,
- * that loses no actor that always runs briefly, and no gap.
+ * Every CPU's timeline, in bounded memory. An "actor" is who ran: a row of the totals, or a cause
+ * of loss. When there are too many segments, time is cut into equal buckets ("grains"), and each
+ * keeps only how long each actor ran in it. Keeping just a bucket's longest span would hide short
+ * gaps, and actors that always run briefly.
  */
 #ifndef STATS_OVERVIEW_H
 #define STATS_OVERVIEW_H
@@ -11,7 +12,7 @@
 
 #define OVERVIEW_SEGMENTS 150000
 
-/* After these comes one for each row of the totals, by the row's .order. */
+/* From ACTOR_FIRST_ROW on there is one actor for each row of the totals, by the row's .order. */
 enum actor {
 	ACTOR_NOBODY, /* left out by the selection */
 	ACTOR_OTHERS, /* too many to tell apart */
@@ -24,7 +25,7 @@ struct segment {
 	uint32_t actor;
 };
 
-/* Its segments follow each other from .start to .end. */
+/* One CPU's timeline. Its segments follow each other from .start to .end, with no holes. */
 struct strip {
 	uint64_t start, end;
 	struct segment *segments;
@@ -36,10 +37,11 @@ struct overview {
 	struct totals totals; /* BY_LEAF */
 	struct strip strips[PTWHO_MAX_CPUS];
 	size_t segments;
-	uint64_t grain; /* a power of 2. Grains begin at its multiples; 1 means that all is exact */
+	/* The bucket size, a power of 2. Buckets begin at its multiples; 1 means exact. */
+	uint64_t grain;
 };
 
-/* Then add .listener to an analysis. */
+/* After this, add .listener to an analysis. */
 void overview_init(struct overview *overview);
 
 /* Leaves at most OVERVIEW_SEGMENTS. Returns 0 or -ENOMEM. */

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Views as values. viewer.c makes them. */
+/* Adds, compares and filters views. viewer.c makes them. */
 #include <errno.h>
 #include <stdlib.h>
 

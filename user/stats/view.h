@@ -22,7 +22,10 @@ struct view_cpu {
 	uint64_t cpu;
 };
 
-/* A VM's vCPUs add up to it, and so do its processes. VMs and host processes add up to all. */
+/*
+ * A VM's time is the sum of its vCPU rows, and also of its process rows. The rows of the VMs and
+ * the host's processes together cover everyone who ran.
+ */
 enum view_kind {
 	VIEW_VM,
 	VIEW_VCPU,
@@ -36,7 +39,7 @@ struct view_row {
 	uint64_t time;
 	uint64_t switches;
 	/* VMs and vCPUs only. */
-	uint64_t host_time; /* what their threads took on the host: also in the VMM's own row */
+	uint64_t host_time; /* their threads' time on the host, which the VMM's own row has too */
 	uint64_t exits;
 	uint64_t steal;
 };
@@ -48,7 +51,7 @@ struct view_sums {
 	uint64_t lost[PTWHO_GAP_CAUSES];
 };
 
-/* Zero is an empty view. */
+/* Zero-initialised, it is an empty view. */
 struct view {
 	struct ptwho_host host; /* without PTWHO_HOST_EXITS, exits and steal are not known */
 	struct view_sums sums;
@@ -58,7 +61,7 @@ struct view {
 	size_t row_capacity; /* while a viewer makes it */
 };
 
-/* By kind, then by identity. 0 for the same one's rows in two views, whatever its name. */
+/* Orders by kind, then by identity. Names are ignored, so a renamed process's rows are equal. */
 int view_row_compare(const struct view_row *a, const struct view_row *b);
 
 void view_row_add(struct view_row *sum, const struct view_row *next);
@@ -79,9 +82,9 @@ void view_done(struct view *view);
 
 struct viewer;
 
-/* Before the analysis's first record. */
+/* Call it before the analysis gets its first record. */
 int viewer_new(struct analysis *analysis, struct viewer **ret);
-/* Once the analysis takes no more records. Accepts NULL. */
+/* Call it only once the analysis takes no more records. Accepts NULL. */
 void viewer_free(struct viewer *viewer);
 
 /* Ends the interval at analysis_now(), and begins the next. Not from within a listener. */
