@@ -11,7 +11,10 @@ int array_grow(void *array_pointer, size_t *capacity, size_t wanted, size_t item
 	size_t count = max_u64(max_u64(wanted, *capacity + *capacity / 2), 8);
 	void *items;
 
-	/* By memcpy(), since the caller's pointer is not a void *. */
+	/*
+	 * Use memcpy(): the caller's pointer is not a void *, so a cast would break strict
+	 * aliasing.
+	 */
 	memcpy(&items, array_pointer, sizeof(items));
 	items = reallocarray(items, count, item_size);
 	if (!items)

@@ -33,12 +33,15 @@ static const char *take_fraction(const char *text, int64_t *ret_ns)
 	return text;
 }
 
-/* @zone is all that is left of the text. */
+/* Converts @fields to seconds since 1970. @zone is the rest of the text: a time zone, or "". */
 static bool to_seconds(struct tm *fields, const char *zone, time_t *ret)
 {
 	struct tm offset = {}, checked = *fields;
 
-	/* mktime() would turn 31 February into March, and nanoseconds end in 2262. */
+	/*
+	 * Refuse 31 February, which mktime() would turn into March, and years that 64-bit ns cannot
+	 * hold (from 2262 on).
+	 */
 	timegm(&checked);
 	if (checked.tm_mday != fields->tm_mday || fields->tm_year < 70 || fields->tm_year > 361)
 		return false;

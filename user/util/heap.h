@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A binary heap of items by time. Start from all zeros. */
+/* A binary min-heap of items, ordered by time. Zero-initialise it. */
 #ifndef UTIL_HEAP_H
 #define UTIL_HEAP_H
 

@@ -9,7 +9,7 @@
 #include "util/util.h"
 
 struct unit {
-	const char *names; /* each between spaces */
+	const char *names; /* each with a space before and after it */
 	uint64_t factor;
 };
 
@@ -60,7 +60,10 @@ static bool is_among(const char *names, const char *word, size_t length)
 	return false;
 }
 
-/* A decimal number and its unit. The table's last entry serves where @bare allows no unit. */
+/*
+ * Parses a decimal number and its unit. If @bare, the unit may be missing, and the factor is then
+ * that of the table's last entry.
+ */
 static bool take_quantity(const char **text, const struct unit *unit, bool bare, uint64_t *ret)
 {
 	uint64_t whole = 0, fraction = 0, scale = 1;

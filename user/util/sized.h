@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <string.h>
 
-/* A size beyond this was never set. */
+/* A larger .size is taken to be uninitialised. */
 #define SIZED_MAX_BYTES 4096
 
 /*
