@@ -20,6 +20,7 @@ struct input_state {
 	bool compressed;     /* and whether unpacking it may help */
 	uint64_t bytes;
 	uint64_t repeated_bytes; /* of trace, dropped since its time had been read already */
+	uint64_t skipped_files;	 /* by series_read(), as unreadable or deleted */
 	struct capture_state capture;
 	struct perf_state perf;
 };

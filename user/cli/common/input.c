@@ -11,6 +11,7 @@
 #include "cli/common/lead_in.h"
 #include "cli/common/series.h"
 #include "guest/replay.h"
+#include "input/series.h"
 #include "record/rtit.h"
 #include "record/signature.h"
 #include "util/parse.h"
@@ -243,8 +244,11 @@ int input_run(struct input *input, struct record_sink *sink)
 
 	lead_in_init(&lead_in, progress_begin(&input->progress, &input->state, sink));
 	guest_replay_init(&guests, &input->guest_tables, &lead_in.sink);
-	status = series_is_needed(input) ? series_run(input, &guests.sink) :
-					   read_one(input, &guests.sink);
+	if (input->path_count > 1 ||
+	    (!is_stdin(input) && series_is_needed(input->path, &input->selection)))
+		status = series_run(input, &guests.sink);
+	else
+		status = read_one(input, &guests.sink);
 	progress_end(&input->progress);
 	if (!status)
 		warn_of_unused_tables(&input->guest_tables);

@@ -1,15 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* Captures named one by one or by their directory, read as one, and only where they are selected.
- */
+/* The command's messages and progress display for a series of captures: see input/series.h. */
 #ifndef CLI_COMMON_SERIES_H
 #define CLI_COMMON_SERIES_H
 
 #include "cli/common/input.h"
 
-/* Whether the operands need this, rather than being one input to read from start to end. */
-bool series_is_needed(const struct input *input);
-
-/* As input_run(). */
+/* Gives the records to @sink. Returns 0, or an exit status after saying what went wrong. */
 int series_run(struct input *input, struct record_sink *sink);
 
 #endif /* CLI_COMMON_SERIES_H */
