@@ -38,7 +38,7 @@ print_pkg_config = printf '%s\n' \
 	'includedir=$(INCLUDEDIR:$(PREFIX)/%=$${prefix}/%)' \
 	'' \
 	'Name: libptwho' \
-	'Description: Intel PT packets, events and task lifecycle' \
+	'Description: Who ran on each CPU, and Intel PT packets, events and tasks' \
 	'Version: $(VERSION)' \
 	'Cflags: -I$${includedir}' \
 	'Libs: -L$${libdir} -lptwho' \

@@ -179,19 +179,36 @@ size_t ptwho_event_fields(const struct ptwho_event *event,
 #define PTWHO_READ_COMMAND_LINES (1u << 3) /* live only; a capture has them or not */
 #define PTWHO_READ_PTWRITE	 (1u << 4) /* live only; markers need it */
 
+/* How the .from and .to of struct ptwho_read_options are meant. */
+enum ptwho_time_base {
+	PTWHO_TIME_CLOCK,	/* a time on the events' clock; 0 sets no bound */
+	PTWHO_TIME_AFTER_START, /* ns after the recording's start */
+	PTWHO_TIME_BEFORE_END,	/* ns before its end; only for captures that are opened by path */
+	PTWHO_TIME_WALL,	/* ns since 1970 */
+};
+
 /* Zero selects everything, with no additions. */
 struct ptwho_read_options {
 	size_t size;
 	const char *providers; /* such as "process,image" */
 	const char *vm;	       /* a name, a shell pattern, or the VMM's pid */
-	uint64_t from, to;     /* on the events' clock; .to itself is left out */
+	uint64_t from, to;     /* see .from_base and .to_base; .to itself is left out */
 	int32_t pid;	       /* of a process or a thread */
 	uint32_t level;	       /* the most verbose one that is wanted */
 	uint32_t flags;	       /* PTWHO_READ_* */
 	uint32_t reserved;
 	uint64_t sample_period; /* not live: add a sample of each CPU's branch trace this often */
+
+	const char *comm;	     /* of a thread or its process: a name or a shell pattern */
+	const char *cpus;	     /* such as "0-3,8" */
+	uint32_t from_base, to_base; /* enum ptwho_time_base */
+	uint64_t totals_period;	     /* on the events' clock: see ptwho_reader_on_totals() */
+	/* The most to use. 0 means one a core if only span.h's callbacks are set, and else one. */
+	uint32_t threads;
+	uint32_t reserved2;
 };
 
+/* If only span.h's callbacks are set, no events are made: .dropped and .gaps are PTWHO_UNKNOWN. */
 struct ptwho_read_stats {
 	size_t size;
 	uint64_t events;  /* given to the callback */
@@ -199,6 +216,7 @@ struct ptwho_read_stats {
 	uint64_t gaps;	  /* losses of an unknown number of events: in the trace or the file */
 	uint64_t damaged_bytes; /* of the file */
 	uint64_t truncated;	/* 1 if the capture is cut short */
+	uint64_t skipped_files; /* among several: those that held no trace, or were deleted */
 };
 
 /* The event is only lent. Any result but 0 ends ptwho_reader_run(), which returns it unchanged. */
@@ -209,23 +227,31 @@ struct ptwho_reader;
 /* Reads any format that `ptwho events` does. @fd stays the caller's. @options may be NULL. */
 int ptwho_reader_open_fd(int fd, const struct ptwho_read_options *options,
 			 struct ptwho_reader **ret);
+/*
+ * Reads one file of any of those formats, or several captures of one host as one recording. A
+ * directory stands for its *.ptwho files. The paths are copied, and opened by ptwho_reader_run().
+ */
+int ptwho_reader_open_paths(const char *const *paths, size_t count,
+			    const struct ptwho_read_options *options, struct ptwho_reader **ret);
 /* Traces this host, from the start of ptwho_reader_run(). It needs the module, and root. */
 int ptwho_reader_open_live(const struct ptwho_read_options *options, struct ptwho_reader **ret);
 /* Accepts NULL. */
 void ptwho_reader_close(struct ptwho_reader *reader);
 
-/* Before ptwho_reader_run(). For task hooks, see task.h. */
+/* Before ptwho_reader_run(). For spans and totals, see span.h; for task hooks, task.h. */
 int ptwho_reader_on_event(struct ptwho_reader *reader, ptwho_event_callback *callback, void *user);
 
 /*
  * Reads until the input ends or the reader is stopped; once for each reader. Returns 0, a
- * callback's result, the error of a read or of /dev/ptwho, or
- *   -ENODATA          the input is empty
- *   -EBADMSG          it is in no known format
+ * callback's result, the error of an open, of a read or of /dev/ptwho, or
+ *   -ENODATA          the input is empty, or the paths name no capture
+ *   -EBADMSG          it is in no known format, or one of several files is no capture
+ *   -EXDEV            the captures are from different hosts
  *   -EPROTONOSUPPORT  it is a capture of a newer format
  *   -ENOMSG           samples were asked for, and the input has no branches
  *   -EOVERFLOW        it would give more than 2^24 samples
- *   -EDOM             .to is not after .from
+ *   -EDOM             .to is not after .from, or the input has no clock for their base
+ *   -ERANGE           the captures at the paths hold nothing between .from and .to
  *   -EALREADY         it has run before
  */
 int ptwho_reader_run(struct ptwho_reader *reader);

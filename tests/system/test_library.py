@@ -128,3 +128,8 @@ def test_the_packet_example_finds_the_guests_of_the_kvm_recording(installed):
         "vmcs 0x418c93000 cr3 0x79f9e000": 6,
         "vmcs 0x7c43d000 cr3 0x1c0b000": 6,
     }
+
+
+def test_the_totals_example_names_who_ran_longest(installed):
+    lines = run(installed.example("who_ran", "shared"), ROOT / "tests/data").splitlines()
+    assert lines[:2] == [" 28.3% web01 CR3 0x20000", " 14.7% host backup"]
