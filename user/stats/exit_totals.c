@@ -5,10 +5,16 @@
 #include "stats/exit_totals.h"
 #include "util/util.h"
 
-struct row_key {
+struct owner_key {
 	uint64_t vm_id, cr3, process_born;
-	int32_t pid, reason;
-	uint64_t flags;
+	int32_t pid;
+	uint32_t flags;
+};
+
+/* A VM, or a process in one. */
+struct exit_owner {
+	struct identity who;
+	struct exit_row *rows;
 };
 
 static struct identity vm_of(const struct identity *who)
@@ -22,7 +28,7 @@ static struct identity vm_of(const struct identity *who)
 	return vm;
 }
 
-/* A root stands for a process that has no name. */
+/* A process without a name is identified by its CR3. */
 static struct identity process_of(const struct identity *who)
 {
 	struct identity process = vm_of(who);
@@ -40,15 +46,33 @@ static struct exit_row *get_row(struct exit_totals *totals, const struct identit
 {
 	struct identity who =
 		totals->by_process && reason != REASON_DROPPED ? process_of(whole) : vm_of(whole);
-	struct row_key key = { who.vm_id, who.cr3, who.process_born, who.pid, reason, who.flags };
-	struct exit_row *row = map_get(&totals->rows, &key);
+	struct owner_key key = { who.vm_id, who.cr3, who.process_born, who.pid, who.flags };
+	struct exit_owner *owner = map_get(&totals->owners, &key);
+	struct exit_row **link;
 
-	if (row) {
-		row->who = who;
-		row->reason = reason;
-		row->order = row->order ?: map_count(&totals->rows);
+	if (!owner)
+		return NULL;
+	owner->who = who;
+	for (link = &owner->rows; *link && (*link)->reason != reason;)
+		link = &(*link)->next;
+	if (!*link) {
+		*link = malloc(sizeof(**link));
+		if (!*link)
+			return NULL;
+		**link = (struct exit_row){ .owner = owner,
+					    .order = totals->row_count++,
+					    .reason = reason };
 	}
-	return row;
+	memcpy((*link)->comm, who.comm, sizeof(who.comm));
+	return *link;
+}
+
+struct identity exit_row_identity(const struct exit_row *row)
+{
+	struct identity who = row->owner->who;
+
+	memcpy(who.comm, row->comm, sizeof(who.comm));
+	return who;
 }
 
 static bool is_selected(const struct exit_totals *totals, const struct vm_exit *exit)
@@ -105,7 +129,18 @@ static int compare_rows(const void *left, const void *right)
 
 struct exit_row **exit_totals_sorted(const struct exit_totals *totals, size_t *ret_count)
 {
-	return map_sorted(&totals->rows, compare_rows, ret_count);
+	struct exit_row **rows = calloc(totals->row_count + 1, sizeof(*rows));
+	const struct exit_owner *owner;
+
+	if (!rows)
+		return NULL;
+	map_for_each(&totals->owners, owner) {
+		for (struct exit_row *row = owner->rows; row; row = row->next)
+			rows[row->order] = row;
+	}
+	qsort(rows, totals->row_count, sizeof(*rows), compare_rows);
+	*ret_count = totals->row_count;
+	return rows;
 }
 
 void exit_totals_init(struct exit_totals *totals, struct analysis *analysis,
@@ -116,16 +151,22 @@ void exit_totals_init(struct exit_totals *totals, struct analysis *analysis,
 	totals->exits.resumed = add_time;
 	totals->selection = selection;
 	totals->by_process = by_process;
-	totals->rows = MAP_OF(struct row_key, struct exit_row);
+	totals->owners = MAP_OF(struct owner_key, struct exit_owner);
+	totals->row_count = 0;
 	totals->count = totals->dropped = 0;
 }
 
 void exit_totals_done(struct exit_totals *totals)
 {
-	struct exit_row *row;
+	struct exit_owner *owner;
 
-	map_for_each(&totals->rows, row)
-		histogram_done(&row->times);
-	map_clear(&totals->rows);
+	map_for_each(&totals->owners, owner) {
+		for (struct exit_row *row = owner->rows, *next; row; row = next) {
+			next = row->next;
+			histogram_done(&row->times);
+			free(row);
+		}
+	}
+	map_clear(&totals->owners);
 	vm_exits_done(&totals->exits);
 }

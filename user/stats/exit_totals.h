@@ -6,22 +6,26 @@
 #include "attrib/vm_exits.h"
 #include "util/histogram.h"
 
-/* The row of a VM's exits that found no room in the sideband. */
+/* The reason in the row for a VM's exits that were dropped because the sideband buffer was full. */
 #define REASON_DROPPED (-1)
 
+/* A process has a row for each reason, so the rows share its identity: see exit_row_identity(). */
 struct exit_row {
-	struct identity who;
-	int32_t reason;
+	struct exit_row *next; /* of the same owner */
+	const struct exit_owner *owner;
 	uint64_t count;
-	struct histogram times; /* to re-entry, of those for which it is known */
 	uint64_t order;		/* of first appearance */
+	struct histogram times; /* from exit to re-entry, of the exits whose re-entry was seen */
+	int32_t reason;
+	char comm[PTWHO_COMM_BYTES + 1]; /* the process's name at this row's last exit */
 };
 
 struct exit_totals {
 	struct vm_exits exits;
 	const struct selection *selection;
 	bool by_process;
-	struct map rows;
+	struct map owners;
+	size_t row_count;
 	uint64_t count, dropped;
 };
 
@@ -32,5 +36,7 @@ void exit_totals_done(struct exit_totals *totals);
 
 /* The rows, most frequent first. The caller frees the array. NULL if memory ran out. */
 struct exit_row **exit_totals_sorted(const struct exit_totals *totals, size_t *ret_count);
+
+struct identity exit_row_identity(const struct exit_row *row);
 
 #endif /* STATS_EXIT_TOTALS_H */

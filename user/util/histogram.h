@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Quantiles of any number of values in a few KiB, to within 1.6%. Start from all zeros. */
+/*
+ * Percentiles of any number of values, to within 1.6%. Start from all zeros. Only the buckets in
+ * use take memory, four bytes each, since a report may have a histogram in each of its rows.
+ */
 #ifndef UTIL_HISTOGRAM_H
 #define UTIL_HISTOGRAM_H
 
@@ -8,15 +11,15 @@
 
 struct histogram {
 	uint64_t count, sum, least, most; /* these are exact */
-	uint64_t *buckets;
-	size_t size, capacity;
+	uint32_t *entries;		  /* sorted by bucket */
+	uint32_t size, capacity;
 };
 
 /* Returns 0 or -ENOMEM. */
 int histogram_add(struct histogram *histogram, uint64_t value);
 void histogram_done(struct histogram *histogram);
 
-/* The least value that @percent of all do not exceed. 0 if there is none. */
+/* The least value that @percent of all values do not exceed, or 0 if there are none. */
 uint64_t histogram_percentile(const struct histogram *histogram, unsigned int percent);
 
 #endif /* UTIL_HISTOGRAM_H */

@@ -15,9 +15,9 @@ static void time_cell(const struct session *session, struct table *table, const 
 }
 
 static void row_cells(const struct session *session, struct table *table,
-		      const struct exit_row *row)
+		      const struct identity *who, const struct exit_row *row)
 {
-	identity_cells(table, &row->who);
+	identity_cells(table, who);
 	table_text(table, "reason",
 		   row->reason == REASON_DROPPED ? NULL : vm_exit_name(row->reason).text);
 	table_number(table, "count", row->count);
@@ -35,11 +35,13 @@ static void print_exits(const struct session *session, const struct report_kind 
 	struct exit_row **rows = cli_need(exit_totals_sorted(totals, &count));
 
 	for (size_t i = 0; i < count; i++) {
-		row_cells(session, table, rows[i]);
+		struct identity who = exit_row_identity(rows[i]);
+
+		row_cells(session, table, &who, rows[i]);
 		table_end_row(table);
 	}
 	if (table_needs_header(table)) {
-		row_cells(session, table, &(struct exit_row){ .who = NOBODY });
+		row_cells(session, table, &NOBODY, &(struct exit_row){});
 		table_end_header(table);
 	}
 	report_close(session, table);
