@@ -7,7 +7,7 @@ starting_with = $(if $(LINTED),$(shell awk 'FNR == 1 && /$(1)/ { print FILENAME 
 
 LINT_C = $(filter %.c %.h %.cc,$(LINTED))
 LINT_PYTHON = $(sort $(filter %.py,$(LINTED)) $(call starting_with,^\#!.*python))
-LINT_TYPED = $(filter-out tests/%,$(LINT_PYTHON))
+PRODUCT_PYTHON = $(filter-out $(CURDIR)/tests/%,$(abspath $(LINT_PYTHON)))
 LINT_SHELL = $(sort $(filter %.sh %.bash,$(LINTED)) $(call starting_with,^\#!.*sh$$))
 # Kernel code goes to sparse instead, with the kernel's own flags.
 KERNEL_C = $(shell grep -ls '<linux/module.h>' $(filter %.c,$(LINTED)) /dev/null) kmod/%
@@ -26,7 +26,7 @@ lint-layout:
 lint-scripts:
 	@$(if $(LINT_SHELL),shellcheck -x $(LINT_SHELL))
 	@$(if $(LINT_PYTHON),$(PYTHON) -m flake8 $(LINT_PYTHON))
-	@set -e; for file in $(LINT_TYPED); do $(PYTHON) -m mypy --no-error-summary $$file; done
+	@$(if $(PRODUCT_PYTHON),printf '%s: only tests/ may hold Python; move it there or write it in C or shell\n' $(PRODUCT_PYTHON); exit 1)
 
 lint-licences:
 	@! grep -L SPDX-License-Identifier $(LINT_C) $(LINT_PYTHON) $(LINT_SHELL) \
