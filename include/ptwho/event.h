@@ -105,10 +105,13 @@ struct ptwho_event {
 int ptwho_event_from_record(const struct ptwho_record *record, const void *payload,
 			    int64_t realtime_offset, struct ptwho_event **ret);
 int ptwho_event_copy(const struct ptwho_event *event, struct ptwho_event **ret);
-/* Only for those. Accepts NULL. */
+/* Frees an event from one of those two calls. Accepts NULL. */
 void ptwho_event_free(struct ptwho_event *event);
 
-/* One line, without its end, and safe for a terminal. Returns the length as snprintf() does. */
+/*
+ * Formats the event as one line, with no newline and safe for a terminal. Returns the length as
+ * snprintf() does.
+ */
 size_t ptwho_event_format(const struct ptwho_event *event, char *buffer, size_t size);
 
 #define PTWHO_GUID_TEXT_BYTES 37
@@ -219,7 +222,10 @@ struct ptwho_read_stats {
 	uint64_t skipped_files; /* among several: those that held no trace, or were deleted */
 };
 
-/* The event is only lent. Any result but 0 ends ptwho_reader_run(), which returns it unchanged. */
+/*
+ * The event is valid only during the call. Any result but 0 ends ptwho_reader_run(), which returns
+ * it unchanged.
+ */
 typedef int ptwho_event_callback(void *user, const struct ptwho_event *event);
 
 struct ptwho_reader;
@@ -256,7 +262,10 @@ int ptwho_reader_on_event(struct ptwho_reader *reader, ptwho_event_callback *cal
  */
 int ptwho_reader_run(struct ptwho_reader *reader);
 
-/* Safe in a callback, a signal handler or another thread. What is already read is still given. */
+/*
+ * Ends the read. Safe in a callback, a signal handler or another thread. What has already been read
+ * is still delivered.
+ */
 void ptwho_reader_stop(struct ptwho_reader *reader);
 
 int ptwho_reader_stats(const struct ptwho_reader *reader, struct ptwho_read_stats *stats);

@@ -71,15 +71,18 @@ struct ptwho_task {
 	const struct ptwho_thread_context *context; /* the thread, or the program */
 };
 
-/* States are those after the hook. All of it is only lent. */
+/*
+ * The states are those after the event. The struct and all it points to are valid only in the hook.
+ */
 struct ptwho_task_event {
 	uint32_t hook;
 	uint32_t flags; /* PTWHO_TASK_INFERRED and the others of record.h */
 	uint32_t cpu;	/* or PTWHO_NO_CPU */
-	uint64_t time;	/* it never steps back */
+	uint64_t time;	/* never less than at the hook before */
 	/*
 	 * At task_exec_begin, how long the task waited; at task_exec_end, how long it ran; at
-	 * task_end, how long it had waited in vain. Otherwise, or after a loss, PTWHO_UNKNOWN.
+	 * task_end, how long it had waited without running. Otherwise, or after a loss,
+	 * PTWHO_UNKNOWN.
 	 */
 	uint64_t duration;
 	const struct ptwho_executor *executor; /* in the first three hooks, and during a run */
@@ -109,7 +112,9 @@ struct ptwho_task_hooks {
 	ptwho_task_hook *task_deadline_set;
 };
 
-/* Before ptwho_reader_run(). The reader's pid, VM and times apply; its providers and level do not.
+/*
+ * Call it before ptwho_reader_run(). The reader's selection by pid, name, VM, CPU and time applies;
+ * its providers and level do not.
  */
 int ptwho_reader_on_tasks(struct ptwho_reader *reader, const struct ptwho_task_hooks *hooks);
 

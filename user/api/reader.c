@@ -22,7 +22,9 @@
 #define LIVE_FD	 (-1)
 #define PATHS_FD (-2)
 
-/* Ends the analysis when a callback fails; the callback's own result is kept aside. */
+/*
+ * Stops the analysis when a callback returns anything but 0. The reader's .result has that value.
+ */
 #define CALLBACK_FAILED (-EOWNERDEAD)
 
 struct ptwho_reader {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* A payload as its schema describes it. Both may come from a file, so neither is trusted. */
+/* Lists a payload's fields by its schema. Both may come from a file, so neither is trusted. */
 #include <string.h>
 
 #include <ptwho/event.h>

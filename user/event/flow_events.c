@@ -9,14 +9,14 @@
 #include "util/io.h"
 #include "util/util.h"
 
-/* The key of a frame in the map of all that were seen, in which stacks share their callers. */
+/* One stack frame, and its key in the map of all frames. Stacks share their callers' frames. */
 struct frame {
 	const struct frame *caller;
 	const struct function *function;
 	uint64_t address;
 };
 
-/* What one CPU was doing at one time. */
+/* The call stack of one CPU at one time. */
 struct moment_seen {
 	uint64_t time;
 	const struct owner *owner;
@@ -24,13 +24,19 @@ struct moment_seen {
 	uint32_t cpu;
 };
 
-/* The times of one CPU's events. They are asked, answered and used in the same order. */
+/*
+ * The times at which one CPU's events need a stack. Each is added when its event is held, filled in
+ * while the flow is decoded, and used when the event is delivered, all in the same order.
+ */
 struct questions {
 	LIST_OF(struct moment_seen) moments;
 	size_t answered, used;
 };
 
-/* In the scratch file, its frames and its payload follow. Its other pointers are the stream's. */
+/*
+ * An event in the scratch file, where its stack frames and its payload follow it. Its name and
+ * schema pointers stay valid, since they point into the event stream.
+ */
 struct held_event {
 	struct ptwho_event event;
 	struct ptwho_thread_context context;
@@ -47,7 +53,7 @@ struct flow_events {
 	void *user;
 
 	FILE *held;
-	LIST_OF(uint64_t) rest; /* of the held event that was read last */
+	LIST_OF(uint64_t) rest; /* frames and payload of the held event that was read last */
 	struct map questions;	/* by CPU */
 	struct map frames, names;
 	LIST_OF(struct moment_seen) samples;
@@ -116,7 +122,7 @@ int flow_events_put(void *user, const struct ptwho_event *event)
 	return -errno;
 }
 
-/* Of a stack that is deeper than is shown, the frames just under the innermost are left out. */
+/* A stack deeper than MAX_SHOWN_FRAMES keeps its outermost frames and the innermost one. */
 static const struct frame *keep_stack(struct flow_events *events, const struct stay *stay)
 {
 	const struct call_frame *frames = stay->stack->frames.at;
@@ -162,7 +168,7 @@ static int take_samples(struct flow_events *events, const struct stay *stay)
 	return err;
 }
 
-/* An event at the very end of a stay belongs to it: it is what that code has brought about. */
+/* An event at the exact end of a stay gets that stay's stack, since that code caused it. */
 static int hear_stay(struct stay_observer *observer, const struct stay *stay)
 {
 	struct flow_events *events = container_of(observer, struct flow_events, observer);
@@ -214,14 +220,17 @@ static int send_samples(struct flow_events *events, struct event_stream *stream,
 			break;
 		events->samples_sent++;
 		err = spell_out(events, sample->frame);
-		err = err   ?:
-			      event_stream_sample(stream, sample->cpu, sample->time,
+		if (!err)
+			err = event_stream_sample(stream, sample->cpu, sample->time,
 						  &sample->owner->who, &events->stack);
 	}
 	return err;
 }
 
-/* A wake, for one, names the CPU whose queue the thread joins, where another is running. */
+/*
+ * Whether the event happened in the thread that was running on its CPU. A wake need not have: its
+ * CPU is the one whose run queue the thread joins, where another thread is running.
+ */
 static bool happens_in(const struct ptwho_event *event, const struct identity *who)
 {
 	struct ptwho_event_data data = { .size = sizeof(data) };
@@ -285,8 +294,11 @@ int flow_events_finish(struct flow_events *events, struct event_stream *stream)
 		qsort(events->samples.at, events->samples.count, sizeof(*events->samples.at),
 		      compare_samples);
 	event_stream_redirect(stream, events->callback, events->user);
-	while (!err && events->held && fread_unlocked(&held, sizeof(held), 1, events->held))
-		err = send_samples(events, stream, held.event.time) ?: send_held(events, &held);
+	while (!err && events->held && fread_unlocked(&held, sizeof(held), 1, events->held)) {
+		err = send_samples(events, stream, held.event.time);
+		if (!err)
+			err = send_held(events, &held);
+	}
 	if (!err && events->held && ferror(events->held))
 		err = -EIO;
 	return err ?: send_samples(events, stream, UINT64_MAX);
@@ -305,7 +317,7 @@ struct flow_events *flow_events_new(const struct flow *flow, const struct event_
 	events->callback = callback;
 	events->user = user;
 	events->questions = MAP_OF(uint32_t, struct questions);
-	events->frames = MAP_OF(struct frame, uint64_t); /* which aligns the key */
+	events->frames = MAP_OF(struct frame, uint64_t); /* the value only aligns the key */
 	events->names = FUNCTION_NAMES;
 	return events;
 }

@@ -15,7 +15,7 @@
 #include "event/stream.h"
 #include "flow/flow.h"
 
-/* Past this many, the observer returns -EOVERFLOW. */
+/* With more samples than this, the observer returns -EOVERFLOW. */
 #define MAX_SAMPLES (1u << 24)
 
 struct flow_events;
@@ -25,13 +25,19 @@ struct flow_events *flow_events_new(const struct flow *flow, const struct event_
 				    ptwho_event_callback *callback, void *user);
 void flow_events_free(struct flow_events *events);
 
-/* Its first argument is a struct flow_events. */
+/* The callback to give to the event stream. Its user pointer is a struct flow_events. */
 ptwho_event_callback flow_events_put;
 
-/* @period is on the input's clock, and 0 for no samples. NULL if nothing needs the flow. */
+/*
+ * Returns the observer for flow_decode(), or NULL if no event or sample needs the flow. @period is
+ * the time between samples on the input's clock, or 0 for no samples.
+ */
 struct stay_observer *flow_events_observer(struct flow_events *events, uint64_t period);
 
-/* Delivers what has waited, and the samples among it. Returns 0, an errno or the callback's. */
+/*
+ * Delivers the held events and the samples, in time order. Returns 0, a negative errno or the
+ * callback's result.
+ */
 int flow_events_finish(struct flow_events *events, struct event_stream *stream);
 
 #endif /* EVENT_FLOW_EVENTS_H */

@@ -9,13 +9,13 @@
 #include "util/text.h"
 #include "util/util.h"
 
-/* More than any text that the recorder stores. A longer one is cut. */
+/* Longer than any text that the recorder stores. A text that exceeds it is truncated. */
 #define MAX_TEXT_BYTES 2048
 
 struct line {
 	char *buffer;
 	size_t size;
-	size_t length; /* that it would have with room enough */
+	size_t length; /* what it would be if the buffer were large enough */
 };
 
 static struct line begin_line(char *buffer, size_t size)
@@ -42,7 +42,7 @@ static void add_bytes(struct line *line, const uint8_t *bytes, size_t count)
 		add(line, "%02x", bytes[i]);
 }
 
-/* In quotes, so that no name can pass for more fields. */
+/* Text is quoted, so that a name with spaces and '=' cannot look like further fields. */
 static void add_text(struct line *line, const char *text, size_t length)
 {
 	char clean[TEXT_CLEAN_BYTES(MAX_TEXT_BYTES)];

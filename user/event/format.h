@@ -11,7 +11,7 @@
 size_t event_format_details(const struct ptwho_event *event, char *buffer, size_t size);
 size_t format_hex_bytes(const void *bytes, size_t count, char *buffer, size_t size);
 
-/* NULL for one that has no name. */
+/* These return NULL for a value that has no name. */
 const char *level_name(unsigned int level);
 const char *opcode_name(unsigned int opcode);
 const char *place_name(unsigned int place);

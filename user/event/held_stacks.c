@@ -5,12 +5,12 @@
 #include "event/held_stacks.h"
 #include "record/sink.h"
 
-/* So many can only be stacks whose records never came. */
+/* If this many stacks are waiting, their records were lost, and all are discarded. */
 #define MAX_HELD (4 * PTWHO_MAX_CPUS)
 
 struct stack_key {
 	int32_t tid;
-	uint32_t idle_cpu; /* all idle tasks have tid 0 */
+	uint32_t idle_cpu; /* tells the idle tasks apart, which all have tid 0 */
 	uint32_t type;
 };
 

@@ -24,7 +24,10 @@ struct owned_event {
 	uint64_t rest[]; /* the frames, their symbols, the payload, and the symbols' texts */
 };
 
-/* A record names the thread that was running, which is not always the one that it is about. */
+/*
+ * A record's header has the thread that was running. Where the payload is about another thread or
+ * process, the event gets those ids instead.
+ */
 static void find_subject(struct ptwho_event *event, const struct ptwho_record *record,
 			 const void *payload)
 {
@@ -39,7 +42,7 @@ static void find_subject(struct ptwho_event *event, const struct ptwho_record *r
 	case PTWHO_RECORD_WAKE:
 	case PTWHO_RECORD_MIGRATE:
 	case PTWHO_RECORD_ATTRIBUTES:
-		pid = data.as.thread.pid; /* each of these begins with the two */
+		pid = data.as.thread.pid; /* these payloads all begin with pid and tid */
 		tid = data.as.thread.tid;
 		break;
 	case PTWHO_RECORD_IMAGE:
@@ -72,9 +75,10 @@ static void find_subject(struct ptwho_event *event, const struct ptwho_record *r
 void event_init(struct ptwho_event *event, const struct ptwho_record *record, const void *payload,
 		const struct ptwho_schema *schema, int64_t realtime_offset)
 {
-	/* Pid 0 is the idle task on a CPU, and otherwise nobody. */
+	/* In a record with a CPU, pid 0 is the idle task. Without a CPU it means no thread. */
 	bool has_thread = record->pid || record->cpu != PTWHO_NO_CPU;
 	unsigned int provider = provider_of(record->type);
+	const char *built_in_name = provider_name(provider) ?: unknown;
 
 	*event = (struct ptwho_event){
 		.provider = schema ? schema->guid : provider_guid(provider),
@@ -89,9 +93,7 @@ void event_init(struct ptwho_event *event, const struct ptwho_record *record, co
 		.wall_time = realtime_offset ? (int64_t)(record->time + realtime_offset) : 0,
 		.payload = payload,
 		.payload_size = record->size,
-		.provider_name = schema			 ? schema->provider :
-				 provider_name(provider) ?:
-							   unknown,
+		.provider_name = schema ? schema->provider : built_in_name,
 		.name = schema ? schema->name : unknown,
 		.schema = schema,
 	};

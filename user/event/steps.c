@@ -5,8 +5,11 @@
 
 #define BUS_KHZ 100000
 
-/* On the host, bits 11:5 can only be PCID bits, and bit 12 tells the halves of a PTI pair apart. */
-#define HOST_ROOT_MASK(host) ((host)->flags & PTWHO_HOST_PTI ? ~0x1fffull : ~0xfffull)
+/*
+ * Masks a host CR3. Bits 11:5 can only be PCID bits there, and with PTI, bit 12 selects the user or
+ * kernel half of the same address space.
+ */
+#define HOST_CR3_MASK(host) ((host)->flags & PTWHO_HOST_PTI ? ~0x1fffull : ~0xfffull)
 
 static bool found(struct ptwho_record *record, unsigned int type, size_t size)
 {
@@ -15,25 +18,25 @@ static bool found(struct ptwho_record *record, unsigned int type, size_t size)
 	return true;
 }
 
-static bool take_root(struct step_state *state, const struct ptwho_host *host, uint64_t value,
-		      struct ptwho_record *record, struct ptwho_root *root)
+static bool take_cr3(struct step_state *state, const struct ptwho_host *host, uint64_t value,
+		     struct ptwho_record *record, struct ptwho_root *root)
 {
-	bool guest = value & ROOT_GUEST, crosses = state->has_root && guest != state->in_guest;
-	uint64_t cr3 = value & (guest ? ~ROOT_GUEST : HOST_ROOT_MASK(host));
+	bool guest = value & ROOT_GUEST, crosses = state->has_cr3 && guest != state->in_guest;
+	uint64_t cr3 = value & (guest ? ~ROOT_GUEST : HOST_CR3_MASK(host));
 	unsigned int type = PTWHO_RECORD_SPACE_SWITCH;
 
-	if (state->has_root && !crosses && cr3 == state->cr3)
+	if (state->has_cr3 && !crosses && cr3 == state->cr3)
 		return false;
 	if (crosses)
 		type = guest ? PTWHO_RECORD_GUEST_ENTRY : PTWHO_RECORD_GUEST_EXIT;
 	*root = (struct ptwho_root){ cr3, state->cr3, guest || crosses ? state->vmcs : 0, guest };
 	state->cr3 = cr3;
 	state->in_guest = guest;
-	state->has_root = true;
+	state->has_cr3 = true;
 	return found(record, type, sizeof(*root));
 }
 
-/* The fields are those of the manual's packet definitions. */
+/* The bit positions are from the packet definitions in the Intel SDM. */
 static struct ptwho_power read_power(unsigned int kind, uint64_t bytes)
 {
 	switch (kind) {
@@ -78,7 +81,7 @@ bool step_to_record(struct step_state *state, const struct ptwho_host *host,
 {
 	switch (step->kind) {
 	case STEP_ROOT:
-		return take_root(state, host, step->value, record, &payload->root);
+		return take_cr3(state, host, step->value, record, &payload->root);
 	case STEP_VMCS:
 		state->vmcs = step->value;
 		return false;

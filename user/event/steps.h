@@ -12,7 +12,7 @@
 /* Start from zeros. */
 struct step_state {
 	uint64_t cr3, vmcs;
-	bool has_root, in_guest;
+	bool has_cr3, in_guest;
 	uint32_t khz;
 };
 

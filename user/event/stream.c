@@ -15,14 +15,14 @@
 #include "util/text.h"
 #include "util/util.h"
 
-/* A file may hold any number. Those past this many are ignored. */
+/* A file may hold any number of schemas. To bound memory, those past this many are ignored. */
 #define MAX_SCHEMAS 4096
 
 #define MAX_SYMBOL_BYTES 2048
 
 struct cpu {
 	struct step_state steps;
-	int32_t pid, tid; /* of the last thread on the host, which is the vCPU's in a guest */
+	int32_t pid, tid; /* of the last host thread; while a guest runs, its vCPU thread */
 };
 
 struct known_schema {
@@ -43,16 +43,16 @@ struct event_stream {
 	struct map schemas; /* by schema_key() */
 	struct cpu *cpus[PTWHO_MAX_CPUS];
 	struct event_counts counts;
-	bool traced; /* a step has come */
+	bool traced; /* the trace has begun on some CPU */
 };
 
-/* An event on its way out. */
+/* An event that is being built, before the selection and the additions are applied. */
 struct draft {
 	struct ptwho_event event;
 	const struct identity *who;
 	const struct ptwho_stack_trace *stack;
 	uint64_t ip;
-	bool is_sample; /* it comes late, when the CPU's frequency at its time is no longer known */
+	bool is_sample; /* made after the read, when the CPU's frequency then is unknown */
 };
 
 static bool names(const char *list, const char *name)
@@ -89,7 +89,7 @@ static int learn(struct event_stream *stream, const struct ptwho_schema *schema)
 	return 0;
 }
 
-/* The capture's schema outranks ours, since its recorder may be the newer. */
+/* A schema from the capture overrides the built-in one, since its recorder may be newer. */
 static const struct known_schema *find_schema(struct event_stream *stream,
 					      const struct ptwho_record *record)
 {
@@ -135,7 +135,7 @@ static bool is_selected(const struct selection *selection, const struct draft *d
 {
 	struct identity on_host;
 
-	/* What was lost might have been anyone's. */
+	/* Warnings and errors always pass, since the lost data may concern any selection. */
 	if (draft->event.level <= PTWHO_LEVEL_WARNING ||
 	    selection_has_identity(selection, draft->who))
 		return true;
@@ -173,7 +173,7 @@ static int deliver(struct event_stream *stream, const struct draft *draft)
 	return stream->callback(stream->user, &event);
 }
 
-/* Whatever a guest calls its threads, an event's ids are the host's. */
+/* An event's pid and tid are always host ids. In a guest, they are those of the vCPU thread. */
 static void set_host_ids(const struct event_stream *stream, struct draft *draft)
 {
 	const struct identity *who = draft->who;
@@ -318,7 +318,10 @@ static int put_sideband(struct event_stream *stream, const struct ptwho_record *
 
 	if (!begin_draft(stream, record, payload, &draft))
 		return 0;
-	/* Hooks are attached before the state is dumped and the trace starts. */
+	/*
+	 * The BPF programs are attached before the thread dump and before the trace starts. The
+	 * scheduler events and VM exits of that time are left out.
+	 */
 	if (!stream->traced && is_traffic(record->type))
 		return 0;
 	if (has_stack) {
@@ -388,8 +391,9 @@ static int hear_record(struct listener *listener, const struct ptwho_record *rec
 		count_drops(&stream->counts, record, payload);
 		if (record->type == PTWHO_RECORD_SIDEBAND_LOST)
 			held_stacks_clear(&stream->stacks);
-		err = subjects_put(&stream->subjects, record, payload) ?:
-			      put_sideband(stream, record, payload);
+		err = subjects_put(&stream->subjects, record, payload);
+		if (!err)
+			err = put_sideband(stream, record, payload);
 		subjects_retire(&stream->subjects, record, payload);
 		return err;
 	}
@@ -404,7 +408,10 @@ int event_stream_new(struct analysis *analysis, const struct event_filter *filte
 
 	if (!stream)
 		return -ENOMEM;
-	/* First, so that what it infers for the selection's first moment precedes later events. */
+	/*
+	 * The task listener is added first. It infers task events for the start of the selection,
+	 * and those must be delivered before any later event.
+	 */
 	if (event_filter_has_hooks(filter) &&
 	    lifecycle_new(analysis, filter->selection, ALL_SOURCES, &hooks, &stream->lifecycle)) {
 		free(stream);

@@ -7,7 +7,7 @@
 
 #include "attrib/analysis.h"
 
-/* Zero is every event, with no additions. The pointers are only lent. */
+/* All zeros selects every event, with no additions. The pointers must outlive the stream. */
 struct event_filter {
 	const struct selection *selection;
 	const char *providers; /* names with commas between them */
@@ -15,7 +15,7 @@ struct event_filter {
 	unsigned int additions; /* PTWHO_READ_* */
 };
 
-/* Of the whole input, whatever the filter, except for .events. */
+/* Only .events depends on the filter. The others count the whole input. */
 struct event_counts {
 	uint64_t events, dropped, gaps;
 	uint64_t stacks, images; /* that were recorded */
@@ -39,11 +39,11 @@ bool event_stream_knows(const struct event_stream *stream, const char *name, siz
 /* Later events go to @callback. */
 void event_stream_redirect(struct event_stream *stream, ptwho_event_callback *callback, void *user);
 
-/* Makes a sample event, which gets the filter like any other. It always has its stack. */
+/* Makes a sample event and delivers it if the filter passes it. It always has its stack. */
 int event_stream_sample(struct event_stream *stream, uint32_t cpu, uint64_t time,
 			const struct identity *who, const struct ptwho_stack_trace *stack);
 
-/* Whether the task hooks are among its events. */
+/* Whether @filter passes the events of the task provider. */
 bool event_filter_has_hooks(const struct event_filter *filter);
 
 /* The topics that a live source needs for @filter, beyond those of attribution. */

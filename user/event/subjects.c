@@ -106,7 +106,7 @@ static void name_vm(const struct subjects *subjects, uint64_t vm_id, struct iden
 	memcpy(who->vm, vm->vm, sizeof(who->vm));
 }
 
-/* The events of KVM and of guests are their VM's, in whichever thread they happen. */
+/* KVM and guest events are attributed to their VM, whichever host thread recorded them. */
 static void identify_vm(const struct subjects *subjects, unsigned int type,
 			struct ptwho_event *event, struct identity *who)
 {

@@ -6,7 +6,7 @@
 #include "record/splice.h"
 #include "util/util.h"
 
-/* These may well hold a PSB somewhere, and would then pass for a badly damaged raw stream. */
+/* These formats may contain a PSB by chance, and would then pass for damaged raw PT. */
 static const struct {
 	const char *magic;
 	const char *name;
@@ -44,7 +44,9 @@ static int read_capture(struct window *input, struct record_sink *sink, struct i
 	err = capture_read(input, &splice->sink, &state->capture);
 	state->repeated_bytes = splice->repeated_bytes;
 	free(splice);
-	return err ?: state->capture.chunks ? 0 : -ENODATA;
+	if (err)
+		return err;
+	return state->capture.chunks ? 0 : -ENODATA;
 }
 
 static int read_any(struct window *input, const struct raw_options *raw, struct record_sink *sink,

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Records from a file or a pipe of any format that we read, told apart by content. */
+/* Reads records from a file or a pipe in any supported format, which is detected by content. */
 #ifndef INPUT_INPUT_H
 #define INPUT_INPUT_H
 
@@ -17,9 +17,9 @@ enum input_format {
 struct input_state {
 	enum input_format format;
 	const char *foreign; /* what a foreign file is, such as "a gzip file" */
-	bool compressed;     /* and whether unpacking it may help */
+	bool compressed;     /* the foreign file is compressed, so unpacking it may help */
 	uint64_t bytes;
-	uint64_t repeated_bytes; /* of trace, dropped since its time had been read already */
+	uint64_t repeated_bytes; /* of trace, dropped because that time was already read */
 	uint64_t skipped_files;	 /* by series_read(), as unreadable or deleted */
 	struct capture_state capture;
 	struct perf_state perf;

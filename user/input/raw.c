@@ -9,7 +9,7 @@
 
 static const char psb[] = "\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82";
 
-/* It fits the L2 cache, and is still long beside the cost of waking a thread. */
+/* A block fits the L2 cache, and scanning it still takes much longer than waking a thread. */
 #define BLOCK_BYTES (384u << 10)
 
 struct block {
@@ -23,7 +23,7 @@ struct block {
 	struct prescan prescan;
 	uint8_t bytes[BLOCK_BYTES];
 	struct token
-		tokens[BLOCK_BYTES / 10]; /* for all PIPs. What does not fit is scanned later */
+		tokens[BLOCK_BYTES / 10]; /* even if all are PIPs; any more are scanned later */
 };
 
 static void read_block(void *job)
@@ -69,7 +69,7 @@ static int read_blocks(struct window *input, uint32_t signature, struct record_s
 			block->signature = signature;
 			pipeline_submit(pipeline);
 		}
-		/* The caller reads on from a short block, and so meets an error again. */
+		/* The caller reads a short block again, and so gets any error itself. */
 		block = pipeline_take(pipeline);
 		if (block->size < (ssize_t)BLOCK_BYTES)
 			break;
@@ -122,5 +122,7 @@ int raw_read(struct window *input, const struct raw_options *options, struct rec
 			threaded = false;
 		}
 	}
-	return err ?: has_psb ? 0 : -EBADMSG;
+	if (err)
+		return err;
+	return has_psb ? 0 : -EBADMSG;
 }

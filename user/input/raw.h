@@ -6,11 +6,13 @@
 #include "record/sink.h"
 #include "util/io.h"
 
-/* An input with no PSB this far in is refused. A dump of the largest ring may be zeros until then.
+/*
+ * An input with no PSB in this many bytes is refused. The limit is high because a dump of the
+ * largest ring may begin with that many zeros.
  */
 #define RAW_FIRST_PSB_BYTES (1ull << 30)
 
-/* What the user knows of the stream. All zeros will do. */
+/* What the user says about the host and the CPU. All zeros means that nothing is known. */
 struct raw_options {
 	struct ptwho_host host;
 	struct ptwho_cpu cpu;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* An identity as the library's users see it. */
+/* Converts an identity to the public struct ptwho_thread_context. */
 #ifndef TASK_CONTEXT_H
 #define TASK_CONTEXT_H
 

@@ -22,14 +22,14 @@ struct lifecycle {
 	struct scheduler scheduler;
 	struct markers markers;
 	unsigned int sources;
-	unsigned int blackouts;
+	unsigned int sideband_gaps;
 	enum phase phase;
 };
 
 static void review(struct lifecycle *lifecycle)
 {
 	scheduler_set_open(&lifecycle->scheduler,
-			   lifecycle->phase == IN_SELECTION && !lifecycle->blackouts);
+			   lifecycle->phase == IN_SELECTION && !lifecycle->sideband_gaps);
 }
 
 static void end_all(struct lifecycle *lifecycle)
@@ -39,7 +39,10 @@ static void end_all(struct lifecycle *lifecycle)
 	markers_done(&lifecycle->markers);
 }
 
-/* Moves on to the next piece of news. Returns whether that is still of interest. */
+/*
+ * Moves the tracker to the time of the next record or step, and begins or ends tracking if that
+ * passes an edge of the selection. Returns false once the selection has ended.
+ */
 static bool advance(struct lifecycle *lifecycle, uint64_t time, uint32_t cpu, uint32_t flags)
 {
 	struct tracker *tracker = &lifecycle->tracker;
@@ -133,7 +136,7 @@ static int hear_sideband_gap(struct listener *listener, uint64_t time, bool begi
 	struct lifecycle *lifecycle = container_of(listener, struct lifecycle, listener);
 
 	if (advance(lifecycle, time, PTWHO_NO_CPU, 0)) {
-		lifecycle->blackouts += begins ? 1 : -1;
+		lifecycle->sideband_gaps += begins ? 1 : -1;
 		if (!begins)
 			scheduler_forget_running(&lifecycle->scheduler);
 		review(lifecycle);
@@ -141,7 +144,7 @@ static int hear_sideband_gap(struct listener *listener, uint64_t time, bool begi
 	return lifecycle->tracker.error;
 }
 
-/* Nothing is known of the time until the next recording, so all begins anew there. */
+/* The time until the next recording is unknown, so all tasks end here and begin anew there. */
 static int hear_end(struct listener *listener)
 {
 	struct lifecycle *lifecycle = container_of(listener, struct lifecycle, listener);

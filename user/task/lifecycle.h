@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The task hooks of ptwho/task.h, from both sources, as a listener on an analysis. */
+/* Calls the hooks of ptwho/task.h for scheduler records and markers, as an analysis listener. */
 #ifndef TASK_LIFECYCLE_H
 #define TASK_LIFECYCLE_H
 
@@ -13,8 +13,9 @@
 struct lifecycle;
 
 /*
- * Adds itself to @analysis, which then returns the hooks' errors. The edges of @selection are
- * treated as a capture's. It is only lent, and may be NULL for everything.
+ * Adds itself to @analysis, which then returns the hooks' errors. Tasks begin and end at the edges
+ * of the selected time, as they do at a capture's. @selection must outlive the lifecycle, and may
+ * be NULL for everything.
  */
 int lifecycle_new(struct analysis *analysis, const struct selection *selection,
 		  unsigned int sources, const struct ptwho_task_hooks *hooks,
@@ -26,14 +27,17 @@ int lifecycle_finish(struct lifecycle *lifecycle);
 /* Calls no hook. Accepts NULL. */
 void lifecycle_free(struct lifecycle *lifecycle);
 
-/* Markers that went to no task. */
+/* How many markers could not be assigned to a task. */
 uint64_t lifecycle_dropped(const struct lifecycle *lifecycle);
 
-/* For hooks: all that is known of the thread, or of the program where it first marked the task. */
+/*
+ * For use in hooks: the full identity of the task's thread. For a task from markers, that of the
+ * program when it first marked the task.
+ */
 const struct identity *task_identity(const struct ptwho_task *task);
 const struct identity *executor_identity(const struct ptwho_executor *executor);
 
-/* The one that is called for @hook, or NULL. */
+/* The function that is called for @hook, or NULL. */
 ptwho_task_hook *task_hook_for(const struct ptwho_task_hooks *hooks, enum ptwho_hook hook);
 
 #endif /* TASK_LIFECYCLE_H */

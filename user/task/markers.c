@@ -7,9 +7,12 @@
 
 #include "util/util.h"
 
-/* Ids belong to an address space. Without sideband, a VMCS has to stand for its VM. */
+/*
+ * Task and executor ids are unique only within an address space, which this identifies. Without
+ * sideband there is no VM id, so the VMCS is used instead.
+ */
 struct program_key {
-	uint64_t vm_id, vmcs, root;
+	uint64_t vm_id, vmcs, cr3;
 };
 
 struct program {
@@ -19,11 +22,11 @@ struct program {
 
 struct entry {
 	struct task *task;
-	char name[PTWHO_MARKER_NAME_BYTES + 2]; /* as far as it has come */
+	char name[PTWHO_MARKER_NAME_BYTES + 2]; /* the part received so far */
 	uint8_t name_length;
 };
 
-/* One marker, and where it belongs. */
+/* A decoded marker, and the program that wrote it. */
 struct news {
 	struct markers *markers;
 	struct program *program;
@@ -144,7 +147,7 @@ static void take_name(const struct news *news, struct entry *entry, bool first)
 	task_set_name(news->markers->tracker, entry->task, entry->name);
 }
 
-/* 0 for none, and where the length of a tick is not known. */
+/* The marker's deadline as a time. 0 if it sets none, or if the TSC's frequency is unknown. */
 static uint64_t deadline_of(const struct news *news)
 {
 	const struct ptwho_host *host = news->markers->host;
@@ -267,10 +270,10 @@ static void end_program(struct markers *markers, struct program *program)
 	forget(markers, &markers->programs, program);
 }
 
-void markers_end_space(struct markers *markers, uint64_t vm_id, uint64_t root)
+void markers_end_space(struct markers *markers, uint64_t vm_id, uint64_t cr3)
 {
 	struct program *program =
-		map_find(&markers->programs, &(struct program_key){ vm_id, 0, root });
+		map_find(&markers->programs, &(struct program_key){ vm_id, 0, cr3 });
 
 	if (program)
 		end_program(markers, program);

@@ -6,7 +6,10 @@
 #include "task/tracker.h"
 #include "util/map.h"
 
-/* Any guest can make up ids. Past this many live tasks and executors, new ones are dropped. */
+/*
+ * Any guest can invent ids, so to bound memory, new ones are dropped once this many tasks and
+ * executors are live.
+ */
 #define MAX_MARKED (1u << 18)
 
 struct markers {
@@ -14,22 +17,22 @@ struct markers {
 	const struct ptwho_host *host;
 	struct map programs;
 	uint64_t live;
-	uint64_t dropped; /* for the limit, or since nobody is known to have run */
+	uint64_t dropped; /* markers over MAX_MARKED, or written in unattributed time */
 };
 
 void markers_init(struct markers *markers, struct tracker *tracker, const struct ptwho_host *host);
 /* Ends every run and every task. */
 void markers_done(struct markers *markers);
 
-/* All of these happen at the tracker's moment, and leave their errors there. */
+/* The calls below take effect at the tracker's current time, and set its .error on failure. */
 
-/* Steps over a word that is no marker. */
+/* Ignores a PTWRITE word that is not a marker. */
 void markers_put(struct markers *markers, const struct identity *who, uint64_t word);
-/* Ends the runs that were last heard of on this CPU. */
+/* Ends the runs of the executors whose last marker was on @cpu. */
 void markers_cut(struct markers *markers, uint32_t cpu);
-/* The same, where markers are missing that might have told of any task. */
+/* The same for a gap in the trace. The lost markers may concern any task: see tracker_doubt(). */
 void markers_gap(struct markers *markers, uint32_t cpu);
-void markers_end_space(struct markers *markers, uint64_t vm_id, uint64_t root);
+void markers_end_space(struct markers *markers, uint64_t vm_id, uint64_t cr3);
 void markers_end_vm(struct markers *markers, uint64_t vm_id);
 
 #endif /* TASK_MARKERS_H */

@@ -10,12 +10,12 @@
 struct thread {
 	struct ptwho_thread latest; /* .born is 0 while only its ids are known */
 	struct ptwho_attributes attributes;
-	struct task *task; /* NULL until it does something that is followed */
+	struct task *task; /* NULL until it is forked, woken or run while CPUs are followed */
 };
 
 struct cpu {
 	struct executor executor;
-	int32_t tid; /* that runs, or NO_ID */
+	int32_t tid; /* of the running thread, or NO_ID */
 	bool traced, followed;
 };
 
@@ -60,7 +60,9 @@ static struct thread *find_thread(const struct scheduler *scheduler, int32_t tid
 	return map_find(&scheduler->threads, &tid);
 }
 
-/* @born is 0 if it is not known. Another one means that the id has been reused. */
+/*
+ * @born is the thread's start time, or 0 if unknown. A different one means that the tid was reused.
+ */
 static struct thread *get_thread(struct scheduler *scheduler, int32_t pid, int32_t tid,
 				 uint64_t born)
 {
@@ -89,7 +91,7 @@ static void describe(struct scheduler *scheduler, struct thread *thread)
 	if (!task)
 		return;
 	analysis_identify(scheduler->analysis, &thread->latest, &who);
-	/* A vCPU's thread outlives its VM, and is still best known by it. */
+	/* A vCPU thread outlives its VM. It keeps the VM's name, which says more than its own. */
 	if (who.vm_id || !task->who.vm_id)
 		task_identify(task, &who);
 	task_set_name(scheduler->tracker, task, who.comm);
@@ -199,7 +201,7 @@ static void take_wake(struct scheduler *scheduler, const struct ptwho_wake *wake
 	if (!task || task->executor)
 		return;
 	if (task->public.state == PTWHO_TASK_WAITING) {
-		/* It must have run meanwhile, where or when we did not follow. */
+		/* Woken twice: it ran in between, on a CPU or at a time that was not followed. */
 		task->since = tracker->now;
 		task->losses = tracker->losses[PTWHO_SOURCE_SCHEDULER];
 	}
@@ -241,7 +243,7 @@ static void take_running(struct scheduler *scheduler, uint32_t number, int32_t t
 	resume(scheduler, cpu);
 }
 
-/* A thread that is not the leader goes on under the leader's id, as a new task. */
+/* When a thread other than the group leader execs, it takes the leader's tid, as a new task. */
 static void take_exec(struct scheduler *scheduler, uint32_t cpu, const struct ptwho_exec *exec)
 {
 	bool takes_over = exec->old_tid && exec->old_tid != exec->thread.tid;
@@ -256,7 +258,10 @@ static void take_exec(struct scheduler *scheduler, uint32_t cpu, const struct pt
 		take_running(scheduler, cpu, exec->thread.tid);
 }
 
-/* Where there are switches, a thread ends at its last one: it may sleep again until then. */
+/*
+ * An exiting thread may still sleep and run again. So if its CPU's switches are recorded, it ends
+ * at its last switch and not here.
+ */
 static void take_exit(struct scheduler *scheduler, uint32_t number, int32_t tid)
 {
 	const struct cpu *cpu = map_find(&scheduler->cpus, &number);

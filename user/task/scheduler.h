@@ -12,7 +12,7 @@ struct scheduler {
 	const struct analysis *analysis;
 	struct map threads; /* by tid */
 	struct map cpus;
-	unsigned int followed; /* CPUs */
+	unsigned int followed; /* how many CPUs are followed */
 	bool open;
 };
 
@@ -21,15 +21,22 @@ void scheduler_init(struct scheduler *scheduler, struct tracker *tracker,
 /* Ends every run and every task. */
 void scheduler_done(struct scheduler *scheduler);
 
-/* All of these happen at the tracker's moment, and leave their errors there. */
+/* The calls below take effect at the tracker's current time, and set its .error on failure. */
 void scheduler_put(struct scheduler *scheduler, const struct ptwho_record *record,
 		   const void *payload);
 
-/* A CPU is followed while it is traced and the scheduler is open. Else it is only remembered. */
+/*
+ * A CPU is followed, and hooks are called for it, while it is traced and the scheduler is open. The
+ * scheduler is open within the selected time, except in a sideband gap. For other CPUs, only the
+ * running thread is noted.
+ */
 void scheduler_set_traced(struct scheduler *scheduler, uint32_t cpu, bool traced);
 void scheduler_set_open(struct scheduler *scheduler, bool open);
 
-/* Records were lost, so who runs is not known until each CPU says. Call it while closed. */
+/*
+ * After lost records, each CPU's running thread is unknown until a switch or a thread dump names
+ * it. Call this while the scheduler is closed.
+ */
 void scheduler_forget_running(struct scheduler *scheduler);
 
 #endif /* TASK_SCHEDULER_H */

@@ -15,7 +15,7 @@ struct bucket {
 	uint64_t count;
 };
 
-/* Most tasks have few different waits, so only the buckets in use are kept, in order. */
+/* Most tasks have few distinct wait times, so only the buckets in use are kept, sorted. */
 struct live_task {
 	struct task_row row;
 	struct bucket *buckets;
@@ -56,7 +56,7 @@ static int count_wait(struct live_task *task, uint64_t wait)
 	return 0;
 }
 
-/* By the nearest rank. */
+/* A percentile of the task's waits, by the nearest-rank method. */
 static uint64_t percentile(const struct live_task *task, unsigned int percent)
 {
 	uint64_t rank = (task->row.waits * percent + 99) / 100, seen = 0;
@@ -112,7 +112,7 @@ static int hear(void *user, const struct ptwho_task_event *event)
 		return -ENOMEM;
 	live->row.missed += !!(event->flags & PTWHO_TASK_LATE);
 	live->row.had_deadline |= task->deadline != 0;
-	/* A run that resumes after a gap has been counted before it. */
+	/* A run that resumes after a gap was already counted before the gap. */
 	if (event->hook == PTWHO_HOOK_TASK_EXEC_BEGIN)
 		live->row.polls += !(event->flags & PTWHO_TASK_INFERRED) || !live->row.polls;
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What each task's hooks add up to. */
+/* Sums each task's run time, waits, polls and missed deadlines from the task hooks. */
 #ifndef TASK_TASK_TOTALS_H
 #define TASK_TASK_TOTALS_H
 
@@ -11,7 +11,7 @@ struct task_row {
 	struct identity who;
 	uint64_t run_time, wait_time, polls, missed;
 	uint64_t longest_poll, longest_poll_start;
-	uint64_t waits, median_wait, p99_wait, worst_wait; /* the middle two within 1% */
+	uint64_t waits, median_wait, p99_wait, worst_wait; /* percentiles are within 1% */
 	bool had_deadline;
 };
 

@@ -88,14 +88,17 @@ void executor_init(struct tracker *tracker, struct executor *executor,
 	*executor = (struct executor){
 		.public = { ++tracker->serial, id, source, .context = &executor->context },
 		.who = *who,
-		/* A CPU is everyone's. */
+		/* The scheduler's executors are CPUs, which match any selection. */
 		.told = source == PTWHO_SOURCE_SCHEDULER ||
 			selection_has_identity(tracker->selection, who),
 	};
 	context_of(who, &executor->context);
 }
 
-/* A task that comes to match the selection, by an exec for instance, begins there. */
+/*
+ * Announces a task to the hooks once it matches the selection, which may be late, as after an exec.
+ * The hooks that lead to its current state are called at once.
+ */
 static void introduce(struct tracker *tracker, struct task *task, uint32_t flags)
 {
 	struct executor *executor = task->executor;
@@ -128,12 +131,12 @@ static void introduce(struct tracker *tracker, struct task *task, uint32_t flags
 		tell(tracker, task, PTWHO_HOOK_TASK_READY_BEGIN, INFERRED);
 }
 
-/* Comes before all other news of a task. */
+/* Call this before any other change to a task: it applies losses, and announces the task. */
 static void refresh(struct tracker *tracker, struct task *task)
 {
 	uint64_t losses = tracker->losses[task->public.source];
 
-	/* A run that has stayed on a CPU without a loss is still the same run. */
+	/* After a loss, the task's times are unknown, unless it still runs on the same CPU. */
 	if (task->losses != losses && !(task->executor && task->executor->cpu == tracker->cpu))
 		task_lose_track(task);
 	task->losses = losses;
@@ -163,7 +166,7 @@ void task_new(struct tracker *tracker, struct task *task, uint32_t flags)
 	if (task->created)
 		return;
 	task->created = true;
-	/* Before a real task_new, a wake was meant for the id's last owner. */
+	/* A wake that came before a recorded task_new was for the id's previous task. */
 	if (task->woken && flags & INFERRED)
 		task->public.state = PTWHO_TASK_WAITING;
 	else

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The state machines of tasks and executors. A source tells it what was recorded, in any order and
- * with any part missing, and it calls the hooks in a sequence that is always well formed.
+ * The state machines of tasks and executors. A source (the scheduler or the markers) reports what
+ * was recorded, in any order and with any part missing. The tracker infers what is missing, so that
+ * the hooks always come in a valid sequence.
  */
 #ifndef TASK_TRACKER_H
 #define TASK_TRACKER_H
@@ -16,11 +17,11 @@ struct task {
 	struct ptwho_thread_context context;
 	struct executor *executor; /* while it runs */
 	uint64_t since;		   /* when its wait or its run began, or PTWHO_UNKNOWN */
-	uint64_t losses;	   /* the tracker's count when it was last heard of */
-	bool created;		   /* until then, its name and its wake are only noted */
-	bool told;		   /* the hooks know of it */
+	uint64_t losses;	   /* the tracker's .losses at this task's last event */
+	bool created;		   /* before that, a name or a wake calls no hook */
+	bool told;		   /* the task_new hook has been called */
 	bool woken;		   /* during this run, or before it was created */
-	bool deadline_is_next;	   /* it was set during this run, so it is for the next */
+	bool deadline_is_next;	   /* the deadline was set in this run, for the next */
 };
 
 struct executor {
@@ -28,7 +29,7 @@ struct executor {
 	struct identity who;
 	struct ptwho_thread_context context;
 	struct task *task;
-	uint32_t cpu; /* where it was last heard of */
+	uint32_t cpu; /* of its last event */
 	bool told;
 };
 
@@ -38,7 +39,7 @@ struct tracker {
 	void *user;
 	const struct selection *selection;
 
-	/* The moment that the calls below speak of. */
+	/* The time, CPU and flags of the current event, which tracker_move() sets. */
 	uint64_t now;
 	uint32_t cpu;
 	uint32_t flags;
@@ -52,7 +53,7 @@ struct tracker {
 
 void tracker_move(struct tracker *tracker, uint64_t time, uint32_t cpu, uint32_t flags);
 
-/* Some of a source's news is missing, so no wait or deadline from before now can be trusted. */
+/* Notes that a source lost events, so waits and deadlines that began before now are unknown. */
 static inline void tracker_doubt(struct tracker *tracker, enum ptwho_task_source source)
 {
 	tracker->losses[source]++;
@@ -63,7 +64,7 @@ struct task *task_alloc(struct tracker *tracker, enum ptwho_task_source source, 
 			const struct identity *who);
 void task_identify(struct task *task, const struct identity *who);
 
-/* It runs where it is not followed, so its wait and its deadline end unseen. */
+/* For a task that runs on a CPU that is not followed: its wait and deadline become unknown. */
 static inline void task_lose_track(struct task *task)
 {
 	task->since = PTWHO_UNKNOWN;
@@ -77,16 +78,16 @@ void executor_init(struct tracker *tracker, struct executor *executor,
 void executor_poll_start(struct tracker *tracker, struct executor *executor, uint32_t flags);
 void executor_drained(struct tracker *tracker, struct executor *executor, uint32_t flags);
 void executor_sleeps(struct tracker *tracker, struct executor *executor, uint32_t flags);
-/* It can be followed no further: ends its run, which has lasted at least until now. */
+/* The executor can no longer be followed. Ends its task's run, with the length seen so far. */
 void executor_cut(struct tracker *tracker, struct executor *executor);
 
 void task_new(struct tracker *tracker, struct task *task, uint32_t flags);
-/* The caller must forget the task. If it runs, its executor keeps it until the run ends. */
+/* Frees the task, so drop any pointer to it. If it is running, that waits until the run ends. */
 void task_end(struct tracker *tracker, struct task *task, uint32_t flags);
 void task_ready(struct tracker *tracker, struct task *task);
 void task_exec_begin(struct tracker *tracker, struct executor *executor, struct task *task,
 		     uint32_t flags);
-/* Of the executor's task, if it has one. With INFERRED, the run's length is not known. */
+/* Ends the run of the executor's task, if any. With INFERRED, the run's length is unknown. */
 void task_exec_end(struct tracker *tracker, struct executor *executor, uint32_t flags);
 void task_set_name(struct tracker *tracker, struct task *task, const char *name);
 void task_set_priority(struct tracker *tracker, struct task *task, int32_t priority);

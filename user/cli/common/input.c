@@ -17,7 +17,10 @@
 #include "util/parse.h"
 #include "util/text.h"
 
-/* Numbers from 0 to @most, with @separator between them. Returns how many, or 0 on an error. */
+/*
+ * Parses up to three numbers from 0 to @most, split at @separator. Returns how many, or 0 if the
+ * text is invalid.
+ */
 static int parse_numbers(const char *text, const char *separator, uint64_t most, uint64_t ret[3])
 {
 	char *copy = cli_need(strdup(text)), *rest = copy;

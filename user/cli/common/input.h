@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What the commands that read a file share: its operand, its options, and what to say of it. */
+/* The input of the commands that read files: its operands, its options and its messages. */
 #ifndef CLI_COMMON_INPUT_H
 #define CLI_COMMON_INPUT_H
 
@@ -26,7 +26,7 @@ struct input {
 	bool lossy;		   /* part of the input was lost, and a warning has said so */
 };
 
-/* The group's settings are a struct input. */
+/* These options set the fields of a struct input. */
 extern const struct option_spec input_options[];
 
 /* Takes the operands that options_parse() left. Exits on a usage error. */
