@@ -187,10 +187,18 @@ struct ptwho_gap {
 	__u32 reserved;
 };
 
-/* Sideband was dropped between .since and the record's time. */
+/* The previous loss of the same queue lasts on. .count has only the new drops, and may be 0. */
+#define PTWHO_LOST_CONTINUES (1u << 0)
+
+/*
+ * Sideband was dropped between .since and the record's time. A loss of the ring that all CPUs share
+ * (PTWHO_NO_CPU) is stated again at each drain, until a dump of all threads and vCPUs follows it.
+ */
 struct ptwho_sideband_lost {
 	__u64 since;
 	__u64 count; /* 0 if not known */
+	__u32 flags; /* PTWHO_LOST_* */
+	__u32 reserved;
 };
 
 struct ptwho_space {

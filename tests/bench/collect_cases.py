@@ -17,6 +17,12 @@ LOADS = {"quiet": dict(slices=3, exits=5, jobs=0), "busy": dict(slices=11, exits
 TARGET_RATE = 200  # MB/s
 HOSTS = [(16, 30), (64, 125), (256, 500)]
 
+# The instructions that a dump takes for each thread and each open file, by `livesource cost` in the
+# rig on Linux 6.1. Each is counted as 1 ns: that is an assumption, not a measurement on hardware.
+THREAD_NS, FILE_NS = 1750, 680
+# Also assumed: a VMM has its 4 vCPUs' threads and 4 others, and the kernel has threads on each CPU.
+VM_THREADS, VM_FILES, CPU_THREADS = 8, 100, 10
+
 
 def play(bench, capture, *pace, **options):
     folder = bench.folder / "collected"
@@ -31,9 +37,9 @@ def summed(run, name):
     return sum(value for key, value in run.metrics.items() if key[0] == name)
 
 
-def through_ring(bench, capture):
+def through_ring(bench, capture, dump_ns=0):
     """The figures of the fastest round, with the metrics that it left."""
-    rounds = [play(bench, capture) for _ in range(bench.rounds)]
+    rounds = [play(bench, capture, "0", str(dump_ns)) for _ in range(bench.rounds)]
     for run in rounds:
         assert not summed(run, "dropped_seconds_total")
         assert summed(run, "lost_seconds_total") <= run.metrics["traced_seconds_total"] / 100
@@ -74,14 +80,18 @@ def host(cpus, vms, load):
         plan, capture = LOADS[load], bench.folder / "host.ptwho"
         bytes_a_tick = cpus * plan["slices"] * plan["exits"] * 100
         ticks = max(1, bench.size // bytes_a_tick)
-        truth = simulate(capture, exact=0, cpus=cpus, vms=vms, vcpus=4, ticks=ticks,
-                         part_ticks=min(750, max(1, (8 << 20) // bytes_a_tick)), **plan)
-        run, seconds = through_ring(bench, capture), ticks / 100
+        truth = simulate(capture, exact=0, cpus=cpus, vms=vms, vcpus=4, ticks=ticks, part_ticks=1,
+                         **plan)
+        dump_ns = (vms * VM_THREADS + cpus * CPU_THREADS) * THREAD_NS + vms * VM_FILES * FILE_NS
+        run, seconds = through_ring(bench, capture, dump_ns), ticks / 100
+        dumps = run.cuts * dump_ns / 1e9
         assert run.metrics["cpu_seconds_total", "guest"] == pytest.approx(truth["guest"], rel=0.005)
-        return Result(run.seconds / seconds,
+        return Result((run.seconds + dumps) / seconds,
                       f"{vms} VMs, {run.records / 1e6 / seconds:.1f} MB/s in, "
                       f"{run.written / 1e9 / seconds * 3600:.1f} GB/h out, "
-                      f"{run.memory >> 20} MiB; cores: drain {run.drain / seconds:.3f}, capture "
+                      f"{run.memory >> 20} MiB, {run.cuts / seconds:.1f} dumps/s of "
+                      f"{dump_ns / 1e6:.0f} ms; cores: drain {run.drain / seconds:.3f} and its "
+                      f"dumps {dumps / seconds:.3f}, capture "
                       f"{run.capture / seconds:.3f}, analysis "
                       f"{(run.seconds - run.drain - run.capture) / seconds:.3f}")
     return Case(f"collect/{cpus}-cpus-{load}", measure, unit="cores", input="host")

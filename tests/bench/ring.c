@@ -2,11 +2,15 @@
 /*
  * Times the collector's whole path, on all its threads, and zstd -1 alone on the same records.
  *
- *	ring CAPTURE DIRECTORY [MB/S]
+ *	ring CAPTURE DIRECTORY [MB/S [DUMP_NS]]
  *
  * The capture is first unpacked into memory. Its records are then lent to the collector as the
  * device lends them from its rings. The settings are the service's defaults. With a rate they
- * come at that rate, and what cannot keep up is dropped; without one they wait for the collector.
+ * come at that rate, and what cannot keep up is dropped; with 0 they wait for the collector.
+ *
+ * With DUMP_NS, the collector decides where parts end, as if each dump took that long. The capture
+ * should then begin a part at every tick, and each cut that the collector does not ask for is left
+ * out. The dumps' time is counted, not spent.
  */
 #include <err.h>
 #include <fcntl.h>
@@ -20,6 +24,7 @@
 
 #include "capture/format.h"
 #include "capture/reader.h"
+#include "record/dump_pace.h"
 #include "service/collector.h"
 #include "util/array.h"
 #include "util/host.h"
@@ -33,6 +38,12 @@ static struct {
 	uint8_t *bytes;
 	size_t size, capacity;
 } ring;
+
+static struct {
+	struct dump_cost last; /* on the capture's clock */
+	unsigned int cuts;
+	size_t skipped_bytes;
+} dumps;
 
 static int keep(struct record_sink *sink, const struct ptwho_record *record, const void *payload)
 {
@@ -116,6 +127,38 @@ static double thread_seconds(const char *name)
 	return time / (double)sysconf(_SC_CLK_TCK);
 }
 
+static const struct ptwho_record *record_at(size_t at)
+{
+	return (const void *)(ring.bytes + at);
+}
+
+/* Returns @at, or the place after the cut that begins there if the collector does not want it. */
+static size_t skip_unwanted_cut(struct collector *collector, size_t at)
+{
+	const struct ptwho_record *record = record_at(at);
+	size_t after = at + record_stored_bytes(record->size);
+	bool has_clock = false;
+
+	if (record->type == PTWHO_RECORD_HOST)
+		dumps.last.began = record->time;
+	if (record->type != PTWHO_RECORD_END || after == ring.size)
+		return at;
+	if (collector_wants_cut(collector, dump_share(&dumps.last, record->time))) {
+		dumps.cuts++;
+		return at;
+	}
+	/* A part's opening ends with a CPU record and a clock record for each CPU. */
+	for (; after < ring.size; after += record_stored_bytes(record->size)) {
+		record = record_at(after);
+		if (record->type == PTWHO_RECORD_CLOCK)
+			has_clock = true;
+		else if (has_clock && record->type != PTWHO_RECORD_CPU)
+			break;
+	}
+	dumps.skipped_bytes += after - at;
+	return after;
+}
+
 static struct health collect(const char *directory, double rate, double *ret_capture)
 {
 	struct collector_config config = {
@@ -133,12 +176,15 @@ static struct health collect(const char *directory, double rate, double *ret_cap
 	snprintf(config.metrics.file, CONFIG_PATH_BYTES, "%s/ptwho.prom", directory);
 	error = collector_new(&config, rate ? 0 : COLLECTOR_PATIENT, give_up, &collector);
 	for (size_t at = 0; at < ring.size && !error;) {
-		const struct ptwho_record *record = (const void *)(ring.bytes + at);
+		const struct ptwho_record *record;
 
+		if (dumps.last.cpu_ns)
+			at = skip_unwanted_cut(collector, at);
+		record = record_at(at);
 		error = record_put(collector_sink(collector), record, record + 1);
 		at += record_stored_bytes(record->size);
 		if (rate)
-			wait_until(began + (double)at / rate);
+			wait_until(began + (double)(at - dumps.skipped_bytes) / rate);
 	}
 	while (!error && collector_health(collector).stages[STAGE_CAPTURE].backlog)
 		usleep(10000);
@@ -160,9 +206,10 @@ int main(int argc, char **argv)
 	long kib;
 
 	if (input.fd < 0 || capture_read(&input, &(struct record_sink){ keep }, &state))
-		errx(EXIT_FAILURE, "usage: ring CAPTURE DIRECTORY [MB/S]");
+		errx(EXIT_FAILURE, "usage: ring CAPTURE DIRECTORY [MB/S [DUMP_NS]]");
 	window_done(&input);
 
+	dumps.last.cpu_ns = argc > 4 ? strtoull(argv[4], NULL, 10) : 0;
 	kib = peak_kib();
 	all = seconds(CLOCK_PROCESS_CPUTIME_ID);
 	drain = seconds(CLOCK_THREAD_CPUTIME_ID);
@@ -173,8 +220,8 @@ int main(int argc, char **argv)
 
 	printf("{\"seconds\": %f, \"drain\": %f, \"capture\": %f, \"zstd\": %f, "
 	       "\"records\": %zu, \"trace\": %" PRIu64 ", \"written\": %" PRIu64
-	       ", \"memory\": %ld}\n",
-	       all, drain, capture, zstd_seconds(), ring.size, health.trace_bytes,
-	       health.archive.written, kib << 10);
+	       ", \"memory\": %ld, \"cuts\": %u}\n",
+	       all, drain, capture, zstd_seconds(), ring.size - dumps.skipped_bytes, health.trace_bytes,
+	       health.archive.written, kib << 10, dumps.cuts);
 	return EXIT_SUCCESS;
 }

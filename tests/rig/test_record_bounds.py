@@ -26,6 +26,9 @@ spawn --prefix late 2 >out/late
 END
 step flood ptwho record --cpus 0 --sideband-size 4K -o out/flood -- taskset 1 sh flood
 
+step storm ptwho record --sideband-size 4K -o out/storm -- \\
+    sh -c 'livesource flood; sleep 0.6; spawn --prefix after 2' >/dev/null
+
 cat >fly <<'END'
 spawn --prefix early 2 >/dev/null
 spin --name busy --threads 2 --sleep 50 --duration 250 >/dev/null
@@ -84,6 +87,38 @@ def test_attribution_resumes_after_dropped_sideband(steps):
     spans = ptwho_lines("timeline", steps.out / "flood")
     assert "sideband" in {span["cause"] for span in spans}
     assert {"late0", "late1"} <= {span["comm"] for span in spans}
+
+
+def dumps_of(capture):
+    """The times of each dump's first and last record, in the order of the file."""
+    dumps = []
+    for record in capture.records:
+        if record.kind == "kernel_space" and record.comm == "init_mm":
+            dumps.append([record.time, record.time])
+        elif record.kind == "thread":
+            dumps[-1][1] = record.time
+    return dumps
+
+
+def test_drops_in_every_round_do_not_bring_a_dump_in_every_round(steps):
+    """Dumps are paced by their CPU time, and only the clock's time is seen here: hence 10%."""
+    steps.expect("storm", 0)
+    repairs = dumps_of(Capture(steps.out / "storm"))[1:]
+    assert len(repairs) > 2
+    assert sum(end - start for start, end in repairs[:-1]) < (repairs[-1][0] - repairs[0][0]) / 10
+
+
+def test_a_loss_of_the_shared_ring_lasts_until_its_dump(steps):
+    capture = Capture(steps.out / "storm")
+    capture.check_order()
+    starts = [start for start, _ in dumps_of(capture)]
+    losses = capture.of("lost", cpu=records.NO_CPU)
+    assert losses[-1].time <= starts[-1]
+    assert any(not loss.count for loss in losses)
+    for loss, later in zip(losses, losses[1:]):
+        assert later.since == loss.time or any(loss.time <= at <= later.time for at in starts)
+    assert {"after0", "after1"} <= {span["comm"]
+                                    for span in ptwho_lines("timeline", steps.out / "storm")}
 
 
 @pytest.mark.parametrize("name, holds", [("flight.1", "middle1"), ("flight", "final1")])

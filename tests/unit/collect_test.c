@@ -7,6 +7,7 @@
 
 #include <cmocka.h>
 
+#include "record/dump_pace.h"
 #include "service/collector.h"
 #include "util/util.h"
 
@@ -50,16 +51,16 @@ static void begin_part(struct collector *collector, uint64_t time, size_t state_
 	put(collector, PTWHO_RECORD_HOST, time, 0);
 	put(collector, PTWHO_RECORD_VDSO, time, state_bytes);
 	put(collector, PTWHO_RECORD_CLOCK, time, 0);
-	assert_false(collector_wants_cut(collector));
+	assert_false(collector_wants_cut(collector, 0));
 }
 
 static void a_part_ends_at_an_eighth_of_the_recorders_time(void **state)
 {
 	begin_part(*state, NSEC_PER_SEC, 0);
 	put(*state, PTWHO_RECORD_CLOCK, 3 * NSEC_PER_SEC - 1, 0);
-	assert_false(collector_wants_cut(*state));
+	assert_false(collector_wants_cut(*state, 0));
 	put(*state, PTWHO_RECORD_CLOCK, 3 * NSEC_PER_SEC, 0);
-	assert_true(collector_wants_cut(*state));
+	assert_true(collector_wants_cut(*state, 0));
 	begin_part(*state, 3 * NSEC_PER_SEC, 0);
 }
 
@@ -67,15 +68,55 @@ static void or_of_its_size_unless_that_is_mostly_restating(void **state)
 {
 	begin_part(*state, 1, 0);
 	put(*state, PTWHO_RECORD_TRACE, 1, 63 * KIB);
-	assert_false(collector_wants_cut(*state));
+	assert_false(collector_wants_cut(*state, 0));
 	put(*state, PTWHO_RECORD_TRACE, 1, KIB);
-	assert_true(collector_wants_cut(*state));
+	assert_true(collector_wants_cut(*state, 0));
 
 	begin_part(*state, 2, 60 * KIB);
 	put(*state, PTWHO_RECORD_TRACE, 2, 59 * KIB);
-	assert_false(collector_wants_cut(*state));
+	assert_false(collector_wants_cut(*state, 0));
 	put(*state, PTWHO_RECORD_TRACE, 2, 2 * KIB);
-	assert_true(collector_wants_cut(*state));
+	assert_true(collector_wants_cut(*state, 0));
+}
+
+/* The share of the time that dumps of 10 ms take, where @kib of records come each millisecond. */
+static double share_of_dumps(struct collector *collector, uint64_t kib, uint64_t *ret_largest_part)
+{
+	struct dump_cost dump = { NSEC_PER_SEC, 10 * NSEC_PER_MSEC };
+	uint64_t now = dump.began, bytes = 0;
+	unsigned int cuts = 0;
+
+	*ret_largest_part = 0;
+	begin_part(collector, now, 0);
+	while (cuts < 10) {
+		now += NSEC_PER_MSEC;
+		put(collector, PTWHO_RECORD_VDSO, now, kib * KIB - sizeof(struct ptwho_record));
+		bytes += kib * KIB;
+		if (!collector_wants_cut(collector, dump_share(&dump, now)))
+			continue;
+		*ret_largest_part = max_u64(*ret_largest_part, bytes);
+		begin_part(collector, now, 0);
+		dump.began = now;
+		bytes = 0;
+		cuts++;
+	}
+	return (double)(cuts * dump.cpu_ns) / (double)(now - NSEC_PER_SEC);
+}
+
+static void costly_dumps_make_parts_longer(void **state)
+{
+	uint64_t largest;
+
+	assert_true(share_of_dumps(*state, 1, &largest) <= 0.05);
+	assert_in_range(largest, 64 * KIB, 256 * KIB);
+
+	/* Two parts have to fit the recorder, and for that dumps may take a quarter of the time. */
+	assert_true(share_of_dumps(*state, 4, &largest) <= 0.25);
+	assert_in_range(largest, 64 * KIB, 256 * KIB);
+
+	/* Beyond that, a part holds what comes in the time of four dumps. */
+	assert_true(share_of_dumps(*state, 32, &largest) <= 0.25);
+	assert_in_range(largest, 256 * KIB, 40 * (32 * KIB));
 }
 
 static void run_for(struct counters *counters, const char *vm, uint64_t time, uint64_t now)
@@ -128,6 +169,7 @@ int main(void)
 						set_up, tear_down),
 		cmocka_unit_test_setup_teardown(or_of_its_size_unless_that_is_mostly_restating,
 						set_up, tear_down),
+		cmocka_unit_test_setup_teardown(costly_dumps_make_parts_longer, set_up, tear_down),
 		cmocka_unit_test(only_a_much_busier_name_takes_a_place),
 	};
 

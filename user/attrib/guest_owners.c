@@ -45,7 +45,7 @@ static void take_loss(struct owners *owners, const struct ptwho_sideband_lost *l
 	struct vm_owner *vm;
 
 	map_for_each(&owners->vms, vm) {
-		if (!lost->count)
+		if (sideband_loss_is_damage(lost))
 			guest_names_clear(&vm->names);
 	}
 }

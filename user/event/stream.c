@@ -364,7 +364,7 @@ static void count_drops(struct event_counts *counts, const struct ptwho_record *
 	if (record->type == PTWHO_RECORD_SIDEBAND_LOST) {
 		record_read(&lost, sizeof(lost), record, payload);
 		counts->dropped += lost.count;
-		counts->gaps += !lost.count;
+		counts->gaps += sideband_loss_is_damage(&lost);
 	} else if (record->type == PTWHO_RECORD_VM_EXIT && !record->version) {
 		record_read(&vm_exit, sizeof(vm_exit), record, payload);
 		counts->dropped += vm_exit.dropped;

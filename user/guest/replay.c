@@ -113,7 +113,7 @@ static int restate_after_damage(struct guest_replay *replay, const struct ptwho_
 
 	record_read(&lost, sizeof(lost), record, payload);
 	map_for_each(&replay->vms, vm) {
-		if (err || lost.count)
+		if (err || !sideband_loss_is_damage(&lost))
 			break;
 		vm->time = max_u64(vm->time, record->time);
 		err = guest_vm_restate(vm, replay->next);

@@ -7,6 +7,7 @@
 
 #include "live/device.h"
 #include "live/guests.h"
+#include "record/dump_pace.h"
 #include "record/history.h"
 #include "record/schemas.h"
 #include "util/host.h"
@@ -32,6 +33,7 @@ struct live {
 	struct batcher batcher;
 	struct record_sink keeper; /* into the history */
 	struct batch *newest_part; /* its first batch, whose time is the end of its dump */
+	struct dump_cost part_dump; /* of the newest part */
 
 	bool overwrite;
 	/*
@@ -113,7 +115,7 @@ static int await_guests(struct live *live, uint64_t time, uint64_t patience,
 
 static int begin_part(struct live *live)
 {
-	uint64_t before = sideband_bytes(live);
+	uint64_t before = sideband_bytes(live), began = host_now(), cpu_time = host_thread_time();
 	int err = batcher_begin_part(&live->batcher);
 
 	live->newest_part = NULL;
@@ -129,6 +131,7 @@ static int begin_part(struct live *live)
 
 	if (live->newest_part)
 		live->newest_part->time = host_now();
+	live->part_dump = (struct dump_cost){ began, host_thread_time() - cpu_time };
 	live->part_sideband_from = sideband_bytes(live);
 	live->part_trace_from = live->batcher.trace_bytes;
 	live->dump_bytes = live->part_sideband_from - before;
@@ -250,6 +253,11 @@ const struct device *live_device(const struct live *live)
 	return live->device;
 }
 
+double live_dump_share(const struct live *live)
+{
+	return dump_share(&live->part_dump, host_now());
+}
+
 static int send_beginning(struct live *live, struct record_sink *sink)
 {
 	const struct ptwho_info *info = device_info(live->device);
@@ -357,10 +365,12 @@ static bool part_is_full(const struct live *live)
 {
 	uint64_t sideband = sideband_bytes(live) - live->part_sideband_from;
 	uint64_t trace = live->batcher.trace_bytes - live->part_trace_from;
-
 	/* However small the limits, dumps make up no more than half of what is kept. */
-	return (sideband > max_u64(live->max_sideband_bytes / HISTORY_PARTS, live->dump_bytes)) ||
-	       (trace > max_u64(live->max_trace_bytes / HISTORY_PARTS, live->dump_bytes));
+	uint64_t max_sideband = max_u64(live->max_sideband_bytes / HISTORY_PARTS, live->dump_bytes);
+	uint64_t max_trace = max_u64(live->max_trace_bytes / HISTORY_PARTS, live->dump_bytes);
+	double share = live_dump_share(live);
+
+	return part_is_due(sideband, max_sideband, share) || part_is_due(trace, max_trace, share);
 }
 
 static int fill_history(struct live *live)

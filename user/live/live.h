@@ -75,6 +75,8 @@ int live_finish(struct live *live, struct record_sink *sink);
  * Sideband from the moment of the cut is in both. Not for a flight recorder.
  */
 int live_cut(struct live *live, struct record_sink *sink);
+/* The share of the dump that began this part, for part_is_due() in record/dump_pace.h. */
+double live_dump_share(const struct live *live);
 /* After a sink has failed: drops what is waiting, so that the next drain begins as after a cut. */
 int live_restart(struct live *live);
 

@@ -7,6 +7,7 @@
 
 #include "live/sideband_provider.h"
 #include "live/sideband_queue.h"
+#include "record/dump_pace.h"
 #include "util/host.h"
 
 #define ITERATOR_BUFFER_BYTES (64 << 10)
@@ -28,6 +29,7 @@ struct sideband {
 	unsigned int waiting;  /* the topics whose provider has not yet been tried */
 	unsigned int attached; /* topics */
 	bool dump_due;
+	struct dump_cost last_repair; /* the last dump that a drain made */
 	void *states[PROVIDER_COUNT]; /* NULL unless attached */
 };
 
@@ -73,8 +75,11 @@ static int attach_ready_providers(struct sideband *sideband, bool late)
 			return err;
 		if ((err || late) && sideband->observer.changed)
 			sideband->observer.changed(provider->name, err);
-		if (!err && late)
+		/* A provider joins only once, so its dump need not wait. */
+		if (!err && late) {
 			sideband->dump_due = true;
+			sideband->last_repair = (struct dump_cost){};
+		}
 	}
 	return 0;
 }
@@ -138,6 +143,24 @@ static struct record_sink *completing(const struct sideband *sideband, struct re
 	return sink;
 }
 
+/* Makes up for dropped records with a dump, unless the last such dump was too recent. */
+static int repair(struct sideband *sideband, struct record_sink *sink)
+{
+	uint64_t now = host_now(), cpu_time;
+	int err;
+
+	if (dump_share(&sideband->last_repair, now) > DUMP_MAX_SHARE)
+		return 0;
+	cpu_time = host_thread_time();
+	err = sideband_dump(sideband, sink);
+	if (err)
+		return err;
+	sideband->last_repair = (struct dump_cost){ now, host_thread_time() - cpu_time };
+	sideband->dump_due = false;
+	sideband_queue_end_loss(sideband->queue);
+	return 0;
+}
+
 int sideband_drain(struct sideband *sideband, struct record_sink *sink)
 {
 	int unfinished, reports, err;
@@ -154,13 +177,8 @@ int sideband_drain(struct sideband *sideband, struct record_sink *sink)
 		sideband->dump_due = true;
 	if (reports < 0)
 		return reports;
-	if (sideband->dump_due) {
-		err = sideband_dump(sideband, sink);
-		if (err)
-			return err;
-		sideband->dump_due = false;
-	}
-	return unfinished;
+	err = sideband->dump_due ? repair(sideband, sink) : 0;
+	return err ?: unfinished;
 }
 
 int sideband_load(struct sideband *sideband, struct bpf_object_skeleton *skeleton)

@@ -77,9 +77,12 @@ unsigned int sideband_topics(const struct sideband *sideband);
 int sideband_dump(struct sideband *sideband, struct record_sink *sink);
 
 /*
- * Sends every record older than the call, and returns 0. After a drop it also sends a
- * PTWHO_RECORD_SIDEBAND_LOST and a dump. Returns 1 if it had to stop at a record that its hook is
- * still writing: call again before relying on what is older. Errors are the sink's or a dump's.
+ * Sends every record older than the call, and returns 0. Returns 1 if it had to stop at a record
+ * that its hook is still writing: call again before relying on what is older. Errors are the sink's
+ * or a dump's.
+ *
+ * After a drop it sends a PTWHO_RECORD_SIDEBAND_LOST, and then a dump as soon as record/dump_pace.h
+ * allows one. Until then, each call states a loss of the shared ring as lasting.
  */
 int sideband_drain(struct sideband *sideband, struct record_sink *sink);
 

@@ -28,6 +28,7 @@ struct sideband_queue {
 	size_t page_bytes, ring_bytes;
 	int cpu_count;
 	uint64_t last_report;
+	uint64_t ring_lost_until; /* the time of the last record of a loss that lasts, or 0 */
 };
 
 static int map_area(struct area *area, int fd, size_t offset, size_t bytes, int protection)
@@ -259,20 +260,32 @@ int sideband_queue_report_drops(struct sideband_queue *queue, struct record_sink
 			.cpu = index == SHARED_QUEUE ? PTWHO_NO_CPU :
 						       (__u32)(index - QUEUE_OF_CPU(0)),
 		};
+		bool continues = index == SHARED_QUEUE && queue->ring_lost_until;
 		int err;
 
-		if (!lost.count)
+		if (!lost.count && !continues)
 			continue;
 		/* A drop that raced with the last report did not note its time. */
 		if (lost.since < queue->last_report)
 			lost.since = queue->last_report;
+		if (continues) {
+			lost.since = queue->ring_lost_until;
+			lost.flags = PTWHO_LOST_CONTINUES;
+		}
 		record.time = host_now();
 		err = record_put(sink, &record, &lost);
 		if (err)
 			return err;
 		store_release(&drops->reported, count);
+		if (index == SHARED_QUEUE)
+			queue->ring_lost_until = record.time;
 		reports++;
 	}
 	queue->last_report = began;
 	return reports;
+}
+
+void sideband_queue_end_loss(struct sideband_queue *queue)
+{
+	queue->ring_lost_until = 0;
 }

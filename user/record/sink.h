@@ -49,6 +49,12 @@ static inline bool record_is_of_stream(const struct ptwho_record *record)
 	return record->type >= PTWHO_RECORD_CPU && record->type <= PTWHO_RECORD_GAP;
 }
 
+/* Whether it stands for a missing piece of a file, which may have held records of any kind. */
+static inline bool sideband_loss_is_damage(const struct ptwho_sideband_lost *lost)
+{
+	return !lost->count && !(lost->flags & PTWHO_LOST_CONTINUES);
+}
+
 /* Copies a payload of any age into today's struct: cut if longer, filled with zeros if shorter. */
 static inline void record_read(void *to, size_t size, const struct ptwho_record *record,
 			       const void *payload)

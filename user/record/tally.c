@@ -57,7 +57,7 @@ static int put(struct record_sink *sink, const struct ptwho_record *record, cons
 	case PTWHO_RECORD_SIDEBAND_LOST:
 		record_read(&lost, sizeof(lost), record, payload);
 		tally->sideband_dropped += lost.count;
-		tally->losses[PTWHO_GAP_SIDEBAND].count++;
+		tally->losses[PTWHO_GAP_SIDEBAND].count += !(lost.flags & PTWHO_LOST_CONTINUES);
 		tally->losses[PTWHO_GAP_SIDEBAND].ns += record->time - lost.since;
 		break;
 	default:

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "capture/writer.h"
+#include "record/dump_pace.h"
 #include "record/progress.h"
 #include "service/collector.h"
 #include "service/exporter.h"
@@ -9,7 +10,7 @@
 #include "util/host.h"
 #include "util/util.h"
 
-/* A file outgrows its size or its age by at most one part. */
+/* A file outgrows its size or its age by at most one part. Costly dumps make parts longer. */
 #define PARTS_PER_FILE	8
 #define LONGEST_PART_NS (60 * NSEC_PER_SEC)
 
@@ -108,18 +109,21 @@ static bool someone_awaits_part(struct collector *collector)
 	       archive_figures(collector->archive).error;
 }
 
-bool collector_wants_cut(struct collector *collector)
+bool collector_wants_cut(struct collector *collector, double share)
 {
 	const struct part *part = &collector->part;
 	uint64_t bytes = collector->batcher.bytes - part->bytes_before;
 	uint64_t age = collector->time - part->began;
+	/* However small the limit, dumps take no more than half of the bytes. */
+	uint64_t max_bytes = max_u64(collector->part_bytes, 2 * part->opening_bytes);
 
 	if (atomic_exchange(&collector->cut_asked, false))
 		return true;
-	/* However small the limit, restating takes no more than half of the bytes. */
-	if (part->opening_bytes && bytes >= max_u64(collector->part_bytes, 2 * part->opening_bytes))
+	if (part->opening_bytes && part_is_due(bytes, max_bytes, share))
 		return true;
-	return age >= collector->part_ns || (age >= RETRY_NS && someone_awaits_part(collector));
+	if (part_is_due(age, collector->part_ns, share))
+		return true;
+	return age >= RETRY_NS && share <= DUMP_MAX_SHARE && someone_awaits_part(collector);
 }
 
 static void limit_parts(struct collector *collector, const struct collector_config *config)

@@ -35,8 +35,11 @@ void collector_free(struct collector *collector);
 struct record_sink *collector_sink(struct collector *collector);
 /* Hands on what the sink has taken. Call it after each drain. */
 int collector_publish(struct collector *collector);
-/* Whether the source should end this part and begin another, as live_cut() does. */
-bool collector_wants_cut(struct collector *collector);
+/*
+ * Whether the source should end this part and begin another, as live_cut() does. @share is that of
+ * the dump that began this part: see record/dump_pace.h.
+ */
+bool collector_wants_cut(struct collector *collector, double share);
 
 /* For any other thread. */
 void collector_configure(struct collector *collector, const struct collector_config *config);

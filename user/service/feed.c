@@ -46,7 +46,7 @@ static int drain_host(struct feed *feed)
 	do {
 		int err = live_drain(feed->live, sink) ?: collector_publish(feed->collector);
 
-		if (!err && collector_wants_cut(feed->collector))
+		if (!err && collector_wants_cut(feed->collector, live_dump_share(feed->live)))
 			err = live_cut(feed->live, sink);
 		if (err)
 			return err;

@@ -49,6 +49,7 @@ static int count_stream(struct inventory *inventory, const struct ptwho_record *
 static int put(struct record_sink *sink, const struct ptwho_record *record, const void *payload)
 {
 	struct inventory *inventory = container_of(sink, struct inventory, sink);
+	struct ptwho_sideband_lost lost;
 
 	if (inventory->selection && !selection_has_cpu(inventory->selection, record->cpu))
 		return 0;
@@ -62,7 +63,8 @@ static int put(struct record_sink *sink, const struct ptwho_record *record, cons
 		record_read(&inventory->host, sizeof(inventory->host), record, payload);
 		break;
 	case PTWHO_RECORD_SIDEBAND_LOST:
-		inventory->gaps[PTWHO_GAP_SIDEBAND]++;
+		record_read(&lost, sizeof(lost), record, payload);
+		inventory->gaps[PTWHO_GAP_SIDEBAND] += !(lost.flags & PTWHO_LOST_CONTINUES);
 		break;
 	case PTWHO_RECORD_THREAD:
 		inventory->threads++;

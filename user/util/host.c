@@ -31,6 +31,11 @@ static int64_t read_clock(clockid_t clock)
 	return now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
+uint64_t host_thread_time(void)
+{
+	return read_clock(CLOCK_THREAD_CPUTIME_ID);
+}
+
 uint64_t host_now(void)
 {
 	return read_clock(CLOCK_MONOTONIC);

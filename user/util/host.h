@@ -26,6 +26,8 @@ enum host_lockdown {
 
 /* CLOCK_MONOTONIC in ns. */
 uint64_t host_now(void);
+/* The CPU time of the calling thread in ns, with its time in the kernel. */
+uint64_t host_thread_time(void);
 /* Fills in all but the flags and the TSC's rate. */
 void host_describe(struct ptwho_host *ret);
 void host_probe_cpu(struct host_cpu *ret);

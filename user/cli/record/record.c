@@ -14,6 +14,7 @@
 #include "cli/record/record_output.h"
 #include "cli/record/record_summary.h"
 #include "live/device.h"
+#include "record/dump_pace.h"
 #include "util/host.h"
 #include "util/parse.h"
 #include "util/util.h"
@@ -184,7 +185,7 @@ static int stream(struct recording *recording)
 	do {
 		int err = live_drain(recording->live, sink);
 
-		if (!err && capture_writer_bytes(writer) - part_began >= CAPTURE_PART_BYTES) {
+		if (!err && part_is_due(capture_writer_bytes(writer) - part_began, CAPTURE_PART_BYTES, live_dump_share(recording->live))) {
 			part_began = capture_writer_bytes(writer);
 			err = live_cut(recording->live, sink);
 		}
