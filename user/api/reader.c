@@ -2,7 +2,6 @@
 /* The public reader: a source, an analysis, and the listeners that its user has asked for. */
 #include <errno.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -10,7 +9,7 @@
 #include "api/spans.h"
 #include "event/flow_events.h"
 #include "input/series.h"
-#include "live/live.h"
+#include "live/follow.h"
 #include "task/lifecycle.h"
 #include "util/sized.h"
 #include "util/util.h"
@@ -396,6 +395,11 @@ static int read_paths(struct ptwho_reader *reader)
 	return err;
 }
 
+static int check_stop(void *reader)
+{
+	return ((struct ptwho_reader *)reader)->stopping ? FOLLOW_STOP : 0;
+}
+
 static int read_live(struct ptwho_reader *reader)
 {
 	struct record_sink *sink = reader->next;
@@ -410,14 +414,8 @@ static int read_live(struct ptwho_reader *reader)
 
 	if (err)
 		return err;
-	while (!err && !reader->stopping) {
-		struct pollfd device = { live_fd(live), POLLIN };
-
-		if (poll(&device, 1, LIVE_PERIOD_MS) > 0 && device.revents & (POLLHUP | POLLERR))
-			break;
-		err = live_drain(live, sink);
-	}
-	if (!err)
+	err = live_follow(live, sink, &(struct follower){ check_stop, reader });
+	if (err >= 0)
 		err = live_finish(live, sink);
 	live_close(live);
 	return err;

@@ -4,10 +4,7 @@
  * record/sink.h asks for, from the host record to the end record.
  *
  *	live_open(&config, &failure, &live);
- *	while (wanted) {
- *		poll(live_fd(live), for LIVE_PERIOD_MS at most);
- *		live_drain(live, sink);
- *	}
+ *	live_follow(live, sink, &follower);	(live/follow.h: it calls live_drain() in a loop)
  *	live_finish(live, sink);
  *	live_close(live);
  *

@@ -1,10 +1,9 @@
 // SPDX-License-Identifier: MIT
-#include <poll.h>
 #include <sys/eventfd.h>
 #include <time.h>
 #include <unistd.h>
 
-#include "live/device.h"
+#include "live/follow.h"
 #include "service/feed.h"
 #include "util/host.h"
 #include "util/util.h"
@@ -20,40 +19,24 @@ struct pacer {
 	bool in_part;
 };
 
-static void tell_of_refusal(const struct feed *feed, struct ptwho_refusal *told)
+static int after_drain(void *context)
 {
-	const struct ptwho_refusal *refusal = &device_status(live_device(feed->live))->refusal;
+	struct feed *feed = context;
+	int err = collector_publish(feed->collector);
 
-	if (refusal->reason && (refusal->reason != told->reason || refusal->cpu != told->cpu)) {
-		*told = *refusal;
-		feed->refused(refusal);
-	}
-}
-
-/* Returns false once the module has stopped the trace. */
-static bool await_trace(const struct live *live)
-{
-	struct pollfd device = { .fd = live_fd(live), .events = POLLIN };
-
-	return poll(&device, 1, LIVE_PERIOD_MS) <= 0 || !(device.revents & (POLLHUP | POLLERR));
+	if (!err && collector_wants_cut(feed->collector, live_dump_share(feed->live)))
+		err = live_cut(feed->live, collector_sink(feed->collector));
+	feed->rounds++;
+	return !err && feed->stopping ? FOLLOW_STOP : err;
 }
 
 static int drain_host(struct feed *feed)
 {
 	struct record_sink *sink = collector_sink(feed->collector);
-	struct ptwho_refusal told = {};
+	struct follower follower = { after_drain, feed, .refused = feed->refused };
+	int end = live_follow(feed->live, sink, &follower);
 
-	do {
-		int err = live_drain(feed->live, sink) ?: collector_publish(feed->collector);
-
-		if (!err && collector_wants_cut(feed->collector, live_dump_share(feed->live)))
-			err = live_cut(feed->live, sink);
-		if (err)
-			return err;
-		tell_of_refusal(feed, &told);
-		feed->rounds++;
-	} while (!feed->stopping && await_trace(feed->live));
-	return live_finish(feed->live, sink);
+	return end < 0 ? end : live_finish(feed->live, sink);
 }
 
 static int keep_pace(struct pacer *pacer, uint64_t time)

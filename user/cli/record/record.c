@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
 #include <errno.h>
-#include <poll.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -14,6 +13,7 @@
 #include "cli/record/record_output.h"
 #include "cli/record/record_summary.h"
 #include "live/device.h"
+#include "live/follow.h"
 #include "record/dump_pace.h"
 #include "util/host.h"
 #include "util/parse.h"
@@ -38,7 +38,8 @@ struct recording {
 	struct code_writer *code_writer;
 	struct tally *tally;
 	struct workload workload;
-	struct ptwho_refusal refusal; /* the last that we told of */
+	uint64_t flushed;     /* when the writer last was */
+	uint64_t part_offset; /* where in the file the newest part began */
 	unsigned int snapshots;
 	bool timed_out;
 };
@@ -140,69 +141,52 @@ static void take_snapshot(struct recording *recording)
 	free(path);
 }
 
-static void tell_of_untraced_cpu(struct recording *recording)
+static void tell_of_untraced_cpu(const struct ptwho_refusal *refusal)
 {
-	const struct ptwho_refusal *refusal = &device_status(live_device(recording->live))->refusal;
 	struct diagnosis diagnosis;
 
-	if (!refusal->reason || (refusal->reason == recording->refusal.reason &&
-				 refusal->cpu == recording->refusal.cpu))
-		return;
-	recording->refusal = *refusal;
 	diagnose_refusal(refusal, -EIO, &diagnosis);
 	cli_warning("a CPU that came online is not traced: %s", diagnosis.cause);
 }
 
-/* Returns false once the recording should end. */
-static bool wait_for_more(struct recording *recording, uint64_t began)
+static int after_drain(void *context)
 {
-	uint64_t duration = recording->settings->duration, elapsed = host_now() - began;
-	struct pollfd device = { .fd = live_fd(recording->live), .events = POLLIN };
-	uint64_t wait = LIVE_PERIOD_MS * NSEC_PER_MSEC;
+	struct recording *recording = context;
+	struct capture_writer *writer = recording->output.writer;
+	uint64_t part_bytes = capture_writer_bytes(writer) - recording->part_offset;
+	int err = 0;
 
-	if (control_wants_stop() || workload_has_ended(&recording->workload))
-		return false;
-	if (duration && elapsed >= duration) {
-		recording->timed_out = true;
-		return false;
+	if (part_is_due(part_bytes, CAPTURE_PART_BYTES, live_dump_share(recording->live))) {
+		recording->part_offset += part_bytes;
+		err = live_cut(recording->live, &recording->tally->sink);
 	}
-	if (duration)
-		wait = min_u64(wait, duration - elapsed);
-	if (ppoll(&device, 1, &(struct timespec){ .tv_nsec = (long)wait }, NULL) > 0 &&
-	    (device.revents & (POLLHUP | POLLERR))) {
-		cli_warning("the module has stopped the trace, as it does before a reboot");
-		return false;
+	if (!err && !is_flight_recorder(recording->settings) &&
+	    host_now() - recording->flushed >= FLUSH_PERIOD_NS) {
+		recording->flushed = host_now();
+		err = capture_writer_flush(writer);
 	}
-	return true;
+	if (err)
+		return err;
+	if (control_wants_snapshot())
+		take_snapshot(recording);
+	return control_wants_stop() || workload_has_ended(&recording->workload) ? FOLLOW_STOP : 0;
 }
 
 static int stream(struct recording *recording)
 {
 	struct record_sink *sink = &recording->tally->sink;
-	struct capture_writer *writer = recording->output.writer;
-	uint64_t began = host_now(), flushed = 0, part_began = 0;
+	uint64_t duration = recording->settings->duration;
+	struct follower follower = { after_drain, recording, duration ? host_now() + duration : 0,
+				     .refused = tell_of_untraced_cpu };
+	int end = live_follow(recording->live, sink, &follower);
 
-	do {
-		int err = live_drain(recording->live, sink);
-
-		if (!err && part_is_due(capture_writer_bytes(writer) - part_began, CAPTURE_PART_BYTES, live_dump_share(recording->live))) {
-			part_began = capture_writer_bytes(writer);
-			err = live_cut(recording->live, sink);
-		}
-		if (!err && !is_flight_recorder(recording->settings) &&
-		    host_now() - flushed >= FLUSH_PERIOD_NS) {
-			flushed = host_now();
-			err = capture_writer_flush(writer);
-		}
-		if (err)
-			return err;
-		tell_of_untraced_cpu(recording);
-		if (control_wants_snapshot())
-			take_snapshot(recording);
-	} while (wait_for_more(recording, began));
-
+	if (end < 0)
+		return end;
+	if (end == FOLLOW_HUNG_UP)
+		cli_warning("the module has stopped the trace, as it does before a reboot");
+	recording->timed_out = end == FOLLOW_TIMED_OUT;
 	code_writer_expect_end(recording->code_writer);
-	return live_finish(recording->live, sink) ?: capture_writer_flush(writer);
+	return live_finish(recording->live, sink) ?: capture_writer_flush(recording->output.writer);
 }
 
 static int conclude(const struct recording *recording)

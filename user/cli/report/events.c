@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include <errno.h>
 #include <inttypes.h>
-#include <poll.h>
 #include <stdio.h>
 
 #include "cli/common/commands.h"
@@ -11,6 +10,7 @@
 #include "cli/report/events_output.h"
 #include "event/flow_events.h"
 #include "event/format.h"
+#include "live/follow.h"
 #include "util/host.h"
 #include "util/util.h"
 
@@ -53,22 +53,21 @@ static const struct option_spec options[] = {
 	{},
 };
 
+static int after_drain(void *unused)
+{
+	if (fflush(stdout))
+		return -EIO;
+	return control_wants_stop() ? FOLLOW_STOP : 0;
+}
+
 static int follow(struct session *session, struct live *live, uint64_t duration)
 {
 	struct record_sink *sink = analysis_sink(session->analysis);
-	uint64_t began = host_now();
-	int err = 0;
+	struct follower follower = { after_drain,
+				     .deadline = duration ? host_now() + duration : 0 };
+	int err = live_follow(live, sink, &follower);
 
-	while (!err && !control_wants_stop() && (!duration || host_now() - began < duration)) {
-		struct pollfd device = { live_fd(live), POLLIN };
-
-		if (poll(&device, 1, LIVE_PERIOD_MS) > 0 && device.revents & (POLLHUP | POLLERR))
-			break;
-		err = live_drain(live, sink);
-		if (!err && fflush(stdout))
-			err = -EIO;
-	}
-	if (!err)
+	if (err >= 0)
 		err = live_finish(live, sink);
 	return err && err != SINK_HAS_ENOUGH ? err : analysis_finish(session->analysis);
 }

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT
 /* Where top's views come from: the service, a trace of its own, or a file. */
 #include <errno.h>
-#include <poll.h>
 
 #include "cli/record/record_control.h"
 #include "cli/top/top.h"
+#include "live/follow.h"
 #include "record/names.h"
 #include "service/client.h"
 #include "util/host.h"
@@ -31,23 +31,14 @@ static void show(struct top *top, struct view *view, bool is_last)
 	view_done(view);
 }
 
-/* Returns false, without waiting, once @deadline has come. */
-static bool wait_toward(struct top *top, uint64_t deadline, int fd, uint64_t most_ms)
-{
-	uint64_t now = host_now();
-
-	if (now >= deadline)
-		return false;
-	top->display->wait(top->display, fd,
-			   (int)min_u64((deadline - now) / NSEC_PER_MSEC + 1, most_ms));
-	return true;
-}
-
 static void wait_until(struct top *top, uint64_t deadline)
 {
-	while (!top->display->finished && !control_wants_stop() &&
-	       wait_toward(top, deadline, -1, LONGEST_WAIT_MS))
-		;
+	uint64_t now;
+
+	while (!top->display->finished && !control_wants_stop() && (now = host_now()) < deadline)
+		top->display->wait(
+			top->display, -1,
+			(int)min_u64((deadline - now) / NSEC_PER_MSEC + 1, LONGEST_WAIT_MS));
 }
 
 /* Keeps the beat, but does not hurry to make up for intervals that were missed. */
@@ -130,21 +121,27 @@ static void watch_done(struct watch *watch)
 	viewer_free(watch->viewer);
 }
 
-static bool has_stopped(const struct live *live)
+static int check_over(void *top)
 {
-	struct pollfd device = { live_fd(live), POLLIN };
+	return is_over(top) ? FOLLOW_STOP : 0;
+}
 
-	return poll(&device, 1, 0) > 0 && device.revents & (POLLHUP | POLLERR);
+static void wait_for_keys(void *context, int fd, int ms)
+{
+	struct top *top = context;
+
+	top->display->wait(top->display, fd, ms);
 }
 
 static int drain_until(struct top *top, struct live *live, struct record_sink *sink,
 		       uint64_t deadline)
 {
-	int err = 0;
+	struct follower follower = { check_over, top, deadline, wait_for_keys };
+	int end = live_follow(live, sink, &follower);
 
-	while (!err && !is_over(top) && wait_toward(top, deadline, live_fd(live), LIVE_PERIOD_MS))
-		err = has_stopped(live) ? -ESHUTDOWN : live_drain(live, sink);
-	return err ?: live_flush(live, sink);
+	if (end == FOLLOW_HUNG_UP)
+		return -ESHUTDOWN;
+	return end < 0 ? end : live_flush(live, sink);
 }
 
 int top_feed_live(struct top *top, struct live *live)
