@@ -109,8 +109,8 @@ static int finish_scan(struct stream *stream, struct token *ret_tail)
 {
 	struct token tokens[SCAN_MIN_TOKENS];
 
-	return stream_put_tokens(stream, tokens,
-				 scanner_finish(&stream->scanner, tokens, ret_tail));
+	return stream->take_tokens(stream, tokens,
+				   scanner_finish(&stream->scanner, tokens, ret_tail));
 }
 
 /* Ends a run of bytes. The next one is read from its first PSB. */
@@ -144,7 +144,7 @@ int stream_join(struct stream *stream, const struct prescan *prescan)
 	return err ?: stream_put_tokens(stream, &psb, 1);
 }
 
-static int put_gap(struct stream *stream, uint32_t cause)
+int stream_put_gap(struct stream *stream, uint32_t cause)
 {
 	int err = end_run(stream);
 
@@ -155,13 +155,13 @@ static int put_gap(struct stream *stream, uint32_t cause)
 	return 0;
 }
 
-static int put_trace(struct stream *stream, uint64_t offset, const uint8_t *bytes, size_t size)
+int stream_put_trace(struct stream *stream, uint64_t offset, const uint8_t *bytes, size_t size)
 {
 	int err = 0;
 
 	if (offset != stream->scanner.offset) {
 		if (stream->has_offset)
-			err = put_gap(stream, PTWHO_GAP_DAMAGED);
+			err = stream_put_gap(stream, PTWHO_GAP_DAMAGED);
 		scanner_restart(&stream->scanner, offset);
 	}
 	stream->has_offset = true;
@@ -175,7 +175,7 @@ static int put_trace(struct stream *stream, uint64_t offset, const uint8_t *byte
 				     &used);
 		bytes += used;
 		size -= used;
-		err = stream_put_tokens(stream, tokens, count);
+		err = stream->take_tokens(stream, tokens, count);
 	}
 	return err;
 }
@@ -211,7 +211,7 @@ static int put_clock(struct stream *stream, const struct clock_pair *pair, uint3
 	return 0;
 }
 
-static int put_cpu(struct stream *stream, const struct ptwho_cpu *cpu)
+int stream_put_cpu(struct stream *stream, const struct ptwho_cpu *cpu)
 {
 	uint64_t offset = stream->scanner.offset;
 	int err = end_run(stream);
@@ -233,15 +233,15 @@ int stream_put(struct stream *stream, const struct ptwho_record *record, const v
 	} body;
 
 	if (record->type == PTWHO_RECORD_TRACE)
-		return put_trace(stream, record->offset, payload, record->size);
+		return stream_put_trace(stream, record->offset, payload, record->size);
 
 	record_read(&body, sizeof(body), record, payload);
 	if (record->type == PTWHO_RECORD_CLOCK)
 		return put_clock(stream, &(struct clock_pair){ body.clock.tsc, record->time },
 				 body.clock.kind);
 	if (record->type == PTWHO_RECORD_GAP)
-		return put_gap(stream, body.gap.cause);
-	return put_cpu(stream, &body.cpu);
+		return stream_put_gap(stream, body.gap.cause);
+	return stream_put_cpu(stream, &body.cpu);
 }
 
 int stream_finish(struct stream *stream)
@@ -258,7 +258,7 @@ int stream_finish(struct stream *stream)
 
 void stream_init(struct stream *stream, const struct ptwho_host *host, const struct map *guest_tscs)
 {
-	*stream = (struct stream){ .host = host };
+	*stream = (struct stream){ .host = host, .take_tokens = stream_put_tokens };
 	scanner_init(&stream->scanner, SCAN_BEST, 0);
 	clock_init(&stream->clock, &stream->queue, guest_tscs);
 }

@@ -18,6 +18,8 @@ struct stream {
 	uint32_t signature;
 	struct clock clock;
 	const struct ptwho_host *host;
+	/* Takes what the scanner finds. It is stream_put_tokens(), or a wrapper that calls that. */
+	int (*take_tokens)(struct stream *stream, const struct token *tokens, size_t count);
 	struct clock_pair pair; /* the last one, if .has_pair */
 	bool has_pair;
 	bool has_offset;  /* the next trace record should go on from the scanner's offset */
@@ -32,6 +34,11 @@ void stream_done(struct stream *stream);
 
 /* Takes a CPU, trace, gap or clock record. Returns 0 or -ENOMEM. */
 int stream_put(struct stream *stream, const struct ptwho_record *record, const void *payload);
+
+/* What stream_put() does for each of those records but the clock's. */
+int stream_put_cpu(struct stream *stream, const struct ptwho_cpu *cpu);
+int stream_put_trace(struct stream *stream, uint64_t offset, const uint8_t *bytes, size_t size);
+int stream_put_gap(struct stream *stream, uint32_t cause);
 
 /* Whether @prescan, which is of the next trace record, is of use. */
 bool stream_can_join(const struct stream *stream, const struct prescan *prescan);

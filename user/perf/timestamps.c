@@ -1,164 +1,128 @@
 // SPDX-License-Identifier: MIT
-#include <stdlib.h>
-
-#include "clock/clock.h"
-#include "clock/guest_tsc.h"
 #include "perf/timestamps.h"
-#include "util/array.h"
+#include "clock/guest_tsc.h"
+#include "clock/stream.h"
 #include "util/util.h"
 
-#define TOKENS_PER_BATCH 256
-
-struct stream_timer {
-	struct aux_stream *aux_stream;
+struct aux_timer {
+	struct stream stream;
+	struct aux_stream *aux;
 	struct aux_stream_visitor *visitor;
-	struct scanner scanner;
-	struct clock clock;
-	struct step_queue queue;
 
-	/* The last halt, until the trace after it has told its time. */
+	/* The last place where the driver stopped tracing, until a TSC packet has followed it. */
 	bool halted;
 	uint64_t halt_offset;
 	uint64_t halt_time;
 };
 
-/* A TSC packet lacks the top byte. */
-static uint64_t whole_tsc(const struct stream_timer *stream_timer, uint64_t time)
+/* A TSC packet has only the low 56 bits, so the rest come from perf's reference TSC. */
+static uint64_t whole_tsc(const struct aux_timer *timer, uint64_t time)
 {
-	uint64_t reference = stream_timer->aux_stream->reference;
+	uint64_t reference = timer->aux->reference;
 
 	return reference && time ? reference + tsc_distance(time, reference) : time;
 }
 
-static int make_room(struct stream_timer *stream_timer, size_t tokens)
+static uint64_t latest_tsc(const struct aux_timer *timer)
 {
-	struct step_queue *queue = &stream_timer->queue;
-
-	return array_reserve(&queue->steps, &queue->capacity,
-			     queue->count + (tokens + 4) * STEPS_PER_TOKEN);
+	return whole_tsc(timer, timer->stream.clock.timestamps.latest);
 }
 
-static int tell_steps(struct stream_timer *stream_timer)
+static int visit_steps(struct aux_timer *timer)
 {
-	struct step_queue *queue = &stream_timer->queue;
+	struct step_queue *queue = &timer->stream.queue;
 	int err = 0;
 
-	if (!queue->dated)
-		return 0;
-	for (size_t i = 0; i < queue->dated && !err; i++) {
-		struct step *step = &queue->steps[i];
+	while (queue->head < queue->ready && !err) {
+		struct step *step = &queue->steps[queue->head++];
 
-		step->time = whole_tsc(stream_timer, step->time);
-		if (!stream_timer->aux_stream->start)
-			stream_timer->aux_stream->start = step->time;
-		if (stream_timer->visitor->step)
-			err = stream_timer->visitor->step(stream_timer->visitor, step);
+		step->time = whole_tsc(timer, step->time);
+		if (!timer->aux->start)
+			timer->aux->start = step->time;
+		if (timer->visitor->step)
+			err = timer->visitor->step(timer->visitor, step);
 	}
-	queue->count -= queue->dated;
-	memmove(queue->steps, queue->steps + queue->dated, queue->count * sizeof(*queue->steps));
-	queue->dated = 0;
 	return err;
 }
 
-/* Tracing resumes with a TSC packet. The counts that lead up to it say when it had stopped. */
-static int take_token_after_halt(struct stream_timer *stream_timer, struct token token)
+/* Tracing resumes with a TSC packet. The cycles and MTCs before it say when it had stopped. */
+static int take_token_after_halt(struct aux_timer *timer, struct token token)
 {
-	struct clock *clock = &stream_timer->clock;
-	uint64_t resumed = whole_tsc(stream_timer, token.value);
+	struct clock *clock = &timer->stream.clock;
+	uint64_t resumed = whole_tsc(timer, token.value);
+	int err;
 
-	if (!stream_timer->halt_time) {
+	if (!timer->halt_time) {
 		clock_take_tail(clock, &token, token.offset);
 		timestamps_extrapolate(&clock->timestamps, &clock->at);
-		stream_timer->halt_time = whole_tsc(stream_timer, clock->timestamps.latest);
+		timer->halt_time = latest_tsc(timer);
 		token.cycles = token.mtc_cycles = token.mtcs = 0;
 	}
-	clock_take_tokens(clock, &token, 1);
-	if (token.kind != TOKEN_TSC)
-		return 0;
-	stream_timer->halted = false;
-	if (resumed <= stream_timer->halt_time)
-		return 0;
-	return stream_timer->visitor->pause(stream_timer->visitor, stream_timer->halt_time,
-					    resumed);
-}
-
-static int take_tokens(struct stream_timer *stream_timer, const struct token *tokens, size_t count)
-{
-	int err = make_room(stream_timer, count);
-
-	for (; !err && count && stream_timer->halted; tokens++, count--) {
-		if (tokens->offset < stream_timer->halt_offset)
-			clock_take_tokens(&stream_timer->clock, tokens, 1);
-		else
-			err = take_token_after_halt(stream_timer, *tokens);
-	}
-	if (err)
+	err = stream_put_tokens(&timer->stream, &token, 1);
+	if (err || token.kind != TOKEN_TSC)
 		return err;
-	clock_take_tokens(&stream_timer->clock, tokens, count);
-	return tell_steps(stream_timer);
+	timer->halted = false;
+	if (resumed <= timer->halt_time)
+		return 0;
+	return timer->visitor->pause(timer->visitor, timer->halt_time, resumed);
 }
 
-static int end_run(struct stream_timer *stream_timer)
+static int take_tokens(struct stream *stream, const struct token *tokens, size_t count)
 {
-	struct token tokens[SCAN_MIN_TOKENS], tail;
-	uint64_t offset = stream_timer->scanner.offset;
-	int err = take_tokens(stream_timer, tokens,
-			      scanner_finish(&stream_timer->scanner, tokens, &tail));
+	struct aux_timer *timer = container_of(stream, struct aux_timer, stream);
+	size_t done = 0;
+	int err;
 
+	while (timer->halted && done < count && tokens[done].offset < timer->halt_offset)
+		done++;
+	/* Even with no tokens, this makes room for the steps of clock_take_tail(). */
+	err = stream_put_tokens(stream, tokens, done);
+	while (!err && timer->halted && done < count)
+		err = take_token_after_halt(timer, tokens[done++]);
 	if (!err)
-		clock_take_tail(&stream_timer->clock, &tail, offset);
-	return err;
+		err = stream_put_tokens(stream, tokens + done, count - done);
+	return err ?: visit_steps(timer);
 }
 
-static int take_piece(struct stream_timer *stream_timer, struct aux_stream_piece *piece)
+static int take_piece(struct aux_timer *timer, struct aux_stream_piece *piece)
 {
-	int err = 0;
+	struct stream *stream = &timer->stream;
+	int err = stream_put_trace(stream, stream->scanner.offset, piece->bytes, piece->size);
 
-	for (size_t done = 0, used; !err && done < piece->size; done += used) {
-		struct token tokens[TOKENS_PER_BATCH];
-		size_t count = scanner_feed(&stream_timer->scanner, piece->bytes + done,
-					    piece->size - done, tokens, ARRAY_SIZE(tokens), &used);
-
-		err = take_tokens(stream_timer, tokens, count);
-	}
 	if (!err && piece->gap) {
-		err = end_run(stream_timer);
-		if (!err)
-			clock_lose(&stream_timer->clock, piece->gap);
-		stream_timer->halted = false;
-	} else if (piece->halts && stream_timer->visitor->pause &&
-		   stream_timer->aux_stream->start) {
-		stream_timer->halted = true;
-		stream_timer->halt_offset = stream_timer->scanner.offset;
-		stream_timer->halt_time = piece->halt_time;
+		err = stream_put_gap(stream, piece->gap);
+		timer->halted = false;
+	} else if (piece->halts && timer->visitor->pause && timer->aux->start) {
+		timer->halted = true;
+		timer->halt_offset = stream->scanner.offset;
+		timer->halt_time = piece->halt_time;
 	}
-	piece->reached = whole_tsc(stream_timer, stream_timer->clock.timestamps.latest);
+	piece->reached = latest_tsc(timer);
 	return err;
 }
 
-int perf_date_aux_stream(const struct recording *recording, struct aux_stream *aux_stream,
+int perf_date_aux_stream(const struct recording *recording, struct aux_stream *aux,
 			 struct aux_stream_visitor *visitor)
 {
+	/* With sideband but no clock records, the steps keep the host's TSC as their time. */
+	static const struct ptwho_host host = { .flags = PTWHO_HOST_SIDEBAND };
 	struct map no_guest_tscs = MAP_OF(uint64_t, struct guest_tsc);
-	struct stream_timer stream_timer = { aux_stream, visitor };
-	int err = 0;
+	struct aux_timer timer = { .aux = aux, .visitor = visitor };
+	int err;
 
-	scanner_init(&stream_timer.scanner, SCAN_BEST, recording->setup.signature);
-	clock_init(&stream_timer.clock, &stream_timer.queue, &no_guest_tscs);
-	clock_configure(&stream_timer.clock, &recording->setup, true);
-
-	for (size_t i = 0; !err && i < aux_stream->piece_count; i++)
-		err = take_piece(&stream_timer, &aux_stream->pieces[i]);
-	err = err ?: end_run(&stream_timer);
+	stream_init(&timer.stream, &host, &no_guest_tscs);
+	timer.stream.take_tokens = take_tokens;
+	err = stream_put_cpu(&timer.stream, &recording->setup);
+	for (size_t i = 0; !err && i < aux->piece_count; i++)
+		err = take_piece(&timer, &aux->pieces[i]);
+	if (!err)
+		err = stream_finish(&timer.stream);
 	if (!err) {
-		clock_end(&stream_timer.clock);
-		err = tell_steps(&stream_timer);
-		aux_stream->end =
-			max_u64(whole_tsc(&stream_timer, stream_timer.clock.timestamps.latest),
-				aux_stream->pieces[aux_stream->piece_count - 1].halt_time);
+		err = visit_steps(&timer);
+		aux->end = max_u64(latest_tsc(&timer), aux->pieces[aux->piece_count - 1].halt_time);
 	}
-	if (!stream_timer.clock.host_tsc)
-		aux_stream->start = aux_stream->end = 0;
-	free(stream_timer.queue.steps);
+	if (!timer.stream.clock.host_tsc)
+		aux->start = aux->end = 0;
+	stream_done(&timer.stream);
 	return err;
 }

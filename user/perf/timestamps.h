@@ -15,7 +15,7 @@ struct aux_stream_visitor {
 
 /* Sets the AUX stream's .start and .end, which stay 0 without a host TSC, and each piece's
  * .reached. */
-int perf_date_aux_stream(const struct recording *recording, struct aux_stream *aux_stream,
+int perf_date_aux_stream(const struct recording *recording, struct aux_stream *aux,
 			 struct aux_stream_visitor *visitor);
 
 #endif /* PERF_TIMESTAMPS_H */
