@@ -38,14 +38,9 @@ static int map_file(struct recording *recording, int fd, size_t size)
 
 static int spool(struct recording *recording, struct window *input)
 {
-	int fd = open_scratch_file(), err = fd < 0 ? fd : 0;
-	bool stored = !err;
+	int fd = open_scratch_file(), err = fd < 0 ? fd : window_copy(input, fd);
+	bool stored = fd >= 0 && !(err && input->size);
 
-	while (!err && !(err = window_fill(input, 1)) && input->size) {
-		err = write_all(fd, input->bytes, input->size);
-		stored = !err;
-		window_skip(input, input->size);
-	}
 	if (!err)
 		err = map_file(recording, fd, input->offset);
 	if (fd >= 0)

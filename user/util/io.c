@@ -105,3 +105,16 @@ int write_all(int fd, const void *bytes, size_t size)
 	}
 	return 0;
 }
+
+int window_copy(struct window *window, int fd)
+{
+	int err;
+
+	while (!(err = window_fill(window, 1)) && window->size) {
+		err = write_all(fd, window->bytes, window->size);
+		if (err)
+			break;
+		window_skip(window, window->size);
+	}
+	return err;
+}

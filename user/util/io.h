@@ -40,6 +40,12 @@ void window_done(struct window *window);
 /* Returns 0 or a negative errno. */
 int write_all(int fd, const void *bytes, size_t size);
 
+/*
+ * Writes the rest of the input to @fd. Returns 0 or a negative errno. After a failed write, unlike
+ * a failed read, the window still holds bytes.
+ */
+int window_copy(struct window *window, int fd);
+
 /* A private file in TMPDIR that has no name. Returns its descriptor or a negative errno. */
 int open_scratch_file(void);
 

@@ -19,34 +19,34 @@ static bool is_plain(const char *text)
 	return !*text;
 }
 
-static void put_escaped(const char *text)
+static void write_escaped(FILE *out, const char *text, bool for_html)
 {
 	size_t length = strlen(text);
 	char *clean = cli_need(malloc(TEXT_CLEAN_BYTES(length)));
 
-	text_clean(clean, TEXT_CLEAN_BYTES(length), text, length, false);
+	text_clean(clean, TEXT_CLEAN_BYTES(length), text, length, for_html);
 	for (const unsigned char *at = (const unsigned char *)clean; *at; at++) {
 		/* C1 controls are legal in JSON, but JSON is often shown on a terminal. */
 		if (at[0] == 0xc2 && at[1] < 0xa0)
-			printf("\\u%04x", *++at);
-		else if (*at < ' ' || *at == 0x7f)
-			printf("\\u%04x", *at);
+			fprintf(out, "\\u%04x", *++at);
+		else if (*at < ' ' || *at == 0x7f || (for_html && *at == '<'))
+			fprintf(out, "\\u%04x", *at);
 		else if (*at == '"' || *at == '\\')
-			printf("\\%c", *at);
+			fprintf(out, "\\%c", *at);
 		else
-			putchar_unlocked(*at);
+			putc_unlocked(*at, out);
 	}
 	free(clean);
 }
 
-static void put_string(const char *text)
+void json_write_string(FILE *out, const char *text, bool for_html)
 {
-	putchar_unlocked('"');
-	if (is_plain(text))
-		fputs_unlocked(text, stdout);
+	putc_unlocked('"', out);
+	if (!for_html && is_plain(text))
+		fputs_unlocked(text, out);
 	else
-		put_escaped(text);
-	putchar_unlocked('"');
+		write_escaped(out, text, for_html);
+	putc_unlocked('"', out);
 }
 
 static void begin_value(const char *key)
@@ -55,7 +55,7 @@ static void begin_value(const char *key)
 		fputs_unlocked(", ", stdout);
 	after_value = true;
 	if (key) {
-		put_string(key);
+		json_write_string(stdout, key, false);
 		fputs_unlocked(": ", stdout);
 	}
 }
@@ -80,7 +80,7 @@ void json_text(const char *key, const char *text)
 {
 	begin_value(key);
 	if (text)
-		put_string(text);
+		json_write_string(stdout, text, false);
 	else
 		fputs_unlocked("null", stdout);
 }

@@ -8,6 +8,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <stdio.h>
 
 /* @bracket is '{' or '[' to open, and '}' or ']' to close. */
 void json_open(const char *key, char bracket);
@@ -20,5 +21,8 @@ void json_real(const char *key, double value);
 void json_hex(const char *key, uint64_t value); /* as a string */
 void json_bool(const char *key, bool value);
 void json_null(const char *key);
+
+/* One quoted string. With @for_html it is printable, and cannot end a <script> element. */
+void json_write_string(FILE *out, const char *text, bool for_html);
 
 #endif /* CLI_COMMON_JSON_H */

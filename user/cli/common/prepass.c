@@ -7,41 +7,31 @@
 #include "cli/common/prepass.h"
 #include "util/io.h"
 
-static int copy_all(int from, int to)
-{
-	struct window input = { .fd = from };
-	int err;
-
-	while (!(err = window_fill(&input, 1)) && input.size &&
-	       !(err = write_all(to, input.bytes, input.size)))
-		window_skip(&input, input.size);
-	window_done(&input);
-	return err;
-}
-
 /* Makes standard input a file that holds all of the input, if that can be read only once. */
 static int spool(struct input *input)
 {
 	bool is_stdin = !strcmp(input->path, "-");
 	struct stat status;
-	int from, to, err;
+	struct window from = {};
+	int to, err;
 
 	if (input->path_count > 1 ||
 	    (is_stdin ? fstat(STDIN_FILENO, &status) : stat(input->path, &status)) ||
 	    S_ISREG(status.st_mode) || S_ISDIR(status.st_mode))
 		return 0;
 
-	from = is_stdin ? STDIN_FILENO : open(input->path, O_RDONLY | O_CLOEXEC);
-	if (from < 0)
+	from.fd = is_stdin ? STDIN_FILENO : open(input->path, O_RDONLY | O_CLOEXEC);
+	if (from.fd < 0)
 		return input_explain(input, input->path, -errno);
 	to = open_scratch_file();
-	err = to < 0 ? to : copy_all(from, to);
+	err = to < 0 ? to : window_copy(&from, to);
+	window_done(&from);
 	if (!err && (lseek(to, 0, SEEK_SET) || dup2(to, STDIN_FILENO) < 0))
 		err = -errno;
 	if (to >= 0)
 		close(to);
 	if (!is_stdin)
-		close(from);
+		close(from.fd);
 	input->path = "-";
 	if (err)
 		return cli_error(

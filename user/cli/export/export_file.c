@@ -155,10 +155,8 @@ static int copy_to_target(struct export_file *file)
 	struct window scratch = { .fd = file->fd };
 	int err = lseek(file->fd, 0, SEEK_SET) ? -errno : output_clear(file->path, file->target);
 
-	while (!err && !(err = window_fill(&scratch, 1)) && scratch.size) {
-		err = write_all(file->target, scratch.bytes, scratch.size);
-		window_skip(&scratch, scratch.size);
-	}
+	if (!err)
+		err = window_copy(&scratch, file->target);
 	window_done(&scratch);
 	return err;
 }

@@ -1,23 +1,10 @@
 // SPDX-License-Identifier: MIT
 #include <inttypes.h>
 
+#include "cli/common/json.h"
 #include "cli/report/page.h"
 #include "record/names.h"
 #include "util/util.h"
-
-static void write_string(FILE *out, const char *name)
-{
-	char clean[TEXT_CLEAN_BYTES(LABEL_BYTES)];
-
-	fputc('"', out);
-	for (const char *c = text_clean(clean, sizeof(clean), name, SIZE_MAX, true); *c; c++) {
-		if (*c == '<')
-			fputs("\\u003c", out);
-		else
-			fprintf(out, *c == '"' || *c == '\\' ? "\\%c" : "%c", *c);
-	}
-	fputc('"', out);
-}
 
 static void write_groups(const struct page *page)
 {
@@ -29,7 +16,7 @@ static void write_groups(const struct page *page)
 		const struct group *group = page->groups[i];
 
 		fputs("{\"name\":", out);
-		write_string(out, group->name.text);
+		json_write_string(out, group->name.text, true);
 		fprintf(out, ",\"kind\":\"%s\",\"listed\":%d},\n", group->is_vm ? "vm" : "host",
 			page_lists(group));
 	}
@@ -55,7 +42,7 @@ static void write_actors(const struct page *page)
 		const struct identity *who = &page->rows[i].row->who;
 
 		fputs("{\"name\":", out);
-		write_string(out, label_process(who).text);
+		json_write_string(out, label_process(who).text, true);
 		if (who->vcpu != NO_ID)
 			fprintf(out, ",\"vcpu\":\"vCPU %d\"", who->vcpu);
 		fprintf(out, ",\"kind\":\"%s\",\"group\":%zu},\n", kind_of(who),
