@@ -2,7 +2,7 @@
 # `make agent`: the agent as one static file, for guests.
 
 AGENT_OBJECTS := $(patsubst %,$(O)/user/cli/%.o,standalone/agent_main agent common/message \
-	common/options record/record_control)
+	common/options common/control)
 
 .PHONY: agent
 agent: $(O)/ptwho-agent

@@ -8,7 +8,7 @@
 #include "agent/uplink.h"
 #include "cli/common/commands.h"
 #include "cli/common/options.h"
-#include "cli/record/record_control.h"
+#include "cli/common/control.h"
 #include "live/guests.h"
 #include "live/sideband.h"
 #include "util/host.h"

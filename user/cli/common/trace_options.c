@@ -248,33 +248,6 @@ const struct option_spec trace_options[] = {
 	{},
 };
 
-const char *trace_option_name(enum ptwho_option option)
-{
-	static const char *const names[] = {
-		[PTWHO_OPTION_CPUS] = "--cpus",
-		[PTWHO_OPTION_RING_BYTES] = "--ring-size",
-		[PTWHO_OPTION_TICK] = "--tick",
-		[PTWHO_OPTION_BRANCHES] = "--mode branches",
-		[PTWHO_OPTION_USER_ONLY] = "--user-only",
-		[PTWHO_OPTION_KERNEL_ONLY] = "--kernel-only",
-		[PTWHO_OPTION_NO_CYC] = "--no-cyc",
-		[PTWHO_OPTION_CYC_THRESHOLD] = "--cyc-threshold",
-		[PTWHO_OPTION_MTC_PERIOD] = "--mtc-period",
-		[PTWHO_OPTION_PSB_PERIOD] = "--psb-period",
-		[PTWHO_OPTION_NO_RET_COMPRESSION] = "--no-ret-compression",
-		[PTWHO_OPTION_NO_TNT] = "--no-tnt",
-		[PTWHO_OPTION_PTWRITE] = "--ptwrite",
-		[PTWHO_OPTION_FUP_ON_PTWRITE] = "--fup-on-ptwrite",
-		[PTWHO_OPTION_POWER_EVENTS] = "--power-events",
-		[PTWHO_OPTION_EVENT_TRACE] = "--event-trace",
-		[PTWHO_OPTION_CR3_FILTER] = "--cr3",
-		[PTWHO_OPTION_RANGE_COUNT] = "--range",
-		[PTWHO_OPTION_RANGE] = "--range",
-	};
-
-	return option < ARRAY_SIZE(names) && names[option] ? names[option] : "a setting";
-}
-
 static void tell_of_provider(const char *provider, int error)
 {
 	struct diagnosis diagnosis;

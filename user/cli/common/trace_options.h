@@ -11,9 +11,6 @@ extern const struct option_spec trace_options[];
 
 void trace_options_init(struct live_config *config);
 
-/* How the user spells what the module has refused: "--no-tnt", "--mode branches". */
-const char *trace_option_name(enum ptwho_option option);
-
 /*
  * Starts tracing, and warns of each choice and each limit of this host that weakens attribution.
  * Returns EXIT_SUCCESS, or explains the failure and returns its exit status.

@@ -4,7 +4,7 @@
 #define CLI_EXPORT_EXPORT_H
 
 #include "cli/common/session.h"
-#include "cli/export/export_file.h"
+#include "cli/common/export_file.h"
 
 struct export
 {

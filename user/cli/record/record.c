@@ -9,7 +9,7 @@
 #include "cli/common/trace_failure.h"
 #include "cli/common/trace_options.h"
 #include "cli/record/record_code.h"
-#include "cli/record/record_control.h"
+#include "cli/common/control.h"
 #include "cli/record/record_output.h"
 #include "cli/record/record_summary.h"
 #include "live/device.h"

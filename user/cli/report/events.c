@@ -6,7 +6,7 @@
 #include "cli/common/commands.h"
 #include "cli/common/flow_session.h"
 #include "cli/common/trace_options.h"
-#include "cli/record/record_control.h"
+#include "cli/common/control.h"
 #include "cli/report/events_output.h"
 #include "event/flow_events.h"
 #include "event/format.h"

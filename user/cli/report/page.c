@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <time.h>
 
-#include "cli/export/export_file.h"
+#include "cli/common/export_file.h"
 #include "cli/report/page.h"
 #include "record/names.h"
 #include "util/util.h"

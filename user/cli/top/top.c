@@ -5,7 +5,7 @@
 
 #include "cli/common/commands.h"
 #include "cli/common/trace_options.h"
-#include "cli/record/record_control.h"
+#include "cli/common/control.h"
 #include "cli/top/top.h"
 #include "service/client.h"
 #include "util/util.h"

@@ -2,7 +2,7 @@
 /* Where top's views come from: the service, a trace of its own, or a file. */
 #include <errno.h>
 
-#include "cli/record/record_control.h"
+#include "cli/common/control.h"
 #include "cli/top/top.h"
 #include "live/follow.h"
 #include "record/names.h"

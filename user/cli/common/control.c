@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include "cli/record/record_control.h"
+#include "cli/common/control.h"
 
 #include <errno.h>
 #include <signal.h>

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* A private output that takes the place of an older file only once it is whole. */
-#ifndef CLI_EXPORT_EXPORT_FILE_H
-#define CLI_EXPORT_EXPORT_FILE_H
+#ifndef CLI_COMMON_EXPORT_FILE_H
+#define CLI_COMMON_EXPORT_FILE_H
 
 #include <stdbool.h>
 #include <stdio.h>
@@ -32,4 +32,4 @@ int export_file_open(struct export_file *file, const char *path, unsigned int fl
 /* Keeps the file if @status is 0, and otherwise leaves no trace. Returns the exit status. */
 int export_file_close(struct export_file *file, int status);
 
-#endif /* CLI_EXPORT_EXPORT_FILE_H */
+#endif /* CLI_COMMON_EXPORT_FILE_H */

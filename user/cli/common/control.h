@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* What ends a recording, other than the clock: signals, and the command that it runs. */
-#ifndef CLI_RECORD_RECORD_CONTROL_H
-#define CLI_RECORD_RECORD_CONTROL_H
+/* What ends a live command, other than the clock: signals, and the end of the workload it runs. */
+#ifndef CLI_COMMON_CONTROL_H
+#define CLI_COMMON_CONTROL_H
 
 #include <stdbool.h>
 #include <sys/types.h>
@@ -24,4 +24,4 @@ bool workload_has_ended(struct workload *workload);
 /* Waits for it, and returns its exit status. If our SIGTERM ends it, that is a success. */
 int workload_finish(struct workload *workload, bool terminate);
 
-#endif /* CLI_RECORD_RECORD_CONTROL_H */
+#endif /* CLI_COMMON_CONTROL_H */

@@ -6,7 +6,7 @@
 
 #include "capture/format.h"
 #include "cli/common/output_path.h"
-#include "cli/export/export_file.h"
+#include "cli/common/export_file.h"
 #include "perf/format.h"
 #include "util/util.h"
 
