@@ -9,7 +9,7 @@
 #include "api/spans.h"
 #include "event/flow_events.h"
 #include "input/series.h"
-#include "live/follow.h"
+#include "live/live.h"
 #include "task/lifecycle.h"
 #include "util/sized.h"
 #include "util/util.h"

@@ -1,22 +1,11 @@
 // SPDX-License-Identifier: MIT
-#include "live/follow.h"
-
+/* The loop that waits for the live source and drains it. */
 #include <poll.h>
 
 #include "live/device.h"
+#include "live/live.h"
 #include "util/host.h"
 #include "util/util.h"
-
-static void tell_of_refusal(const struct live *live, struct follower *follower)
-{
-	const struct ptwho_refusal *refusal = &device_status(live_device(live))->refusal;
-
-	if (!follower->refused || !refusal->reason ||
-	    (refusal->reason == follower->told.reason && refusal->cpu == follower->told.cpu))
-		return;
-	follower->told = *refusal;
-	follower->refused(refusal);
-}
 
 /* Returns 0 when it is time for the next drain, or why there will be none. */
 static int await_trace(const struct live *live, const struct follower *follower)
@@ -40,13 +29,20 @@ static int await_trace(const struct live *live, const struct follower *follower)
 
 int live_follow(struct live *live, struct record_sink *sink, struct follower *follower)
 {
+	const struct ptwho_refusal *refusal;
+	struct ptwho_refusal told = {};
 	int result;
 
 	do {
 		result = live_drain(live, sink);
 		if (result)
 			return result;
-		tell_of_refusal(live, follower);
+		refusal = &device_status(live_device(live))->refusal;
+		if (follower->refused && refusal->reason &&
+		    (refusal->reason != told.reason || refusal->cpu != told.cpu)) {
+			told = *refusal;
+			follower->refused(refusal);
+		}
 		result = follower->drained(follower->context);
 		if (!result)
 			result = await_trace(live, follower);

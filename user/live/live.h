@@ -4,7 +4,7 @@
  * record/sink.h asks for, from the host record to the end record.
  *
  *	live_open(&config, &failure, &live);
- *	live_follow(live, sink, &follower);	(live/follow.h: it calls live_drain() in a loop)
+ *	live_follow(live, sink, &follower);
  *	live_finish(live, sink);
  *	live_close(live);
  *
@@ -47,6 +47,24 @@ struct live_failure {
 	const struct channel_spec *channel; /* LIVE_OPEN_CHANNEL */
 };
 
+enum follow_end {
+	FOLLOW_STOP = 1, /* .drained returned this */
+	FOLLOW_TIMED_OUT,
+	FOLLOW_HUNG_UP, /* the module has stopped the trace, as it does before a reboot */
+};
+
+/* All but .drained may be left zero. */
+struct follower {
+	/* Called after each drain. Returns 0 to go on, FOLLOW_STOP or a negative errno. */
+	int (*drained)(void *context);
+	void *context;
+	uint64_t deadline; /* by host_now() */
+	/* Takes the place of poll(), for a caller that also waits for something else. */
+	void (*wait)(void *context, int fd, int ms);
+	/* Called for each CPU that came online and is not traced. */
+	void (*refused)(const struct ptwho_refusal *refusal);
+};
+
 struct device;
 struct live;
 
@@ -61,6 +79,8 @@ int live_fd(const struct live *live);
 const struct device *live_device(const struct live *live);
 
 int live_drain(struct live *live, struct record_sink *sink);
+/* Drains and waits in turn. Returns an enum follow_end or a negative errno. */
+int live_follow(struct live *live, struct record_sink *sink, struct follower *follower);
 /* As a drain, but of everything up to now rather than up to each CPU's last tick. */
 int live_flush(struct live *live, struct record_sink *sink);
 /* Stops tracing, and sends the rest and the end record. */

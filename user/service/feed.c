@@ -3,7 +3,6 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "live/follow.h"
 #include "service/feed.h"
 #include "util/host.h"
 #include "util/util.h"

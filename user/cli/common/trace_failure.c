@@ -373,3 +373,11 @@ void diagnose_failure(const struct live_failure *failure, int error, struct diag
 	else
 		diagnose_refusal(&failure->refusal, error, ret);
 }
+
+void warn_of_untraced_cpu(const struct ptwho_refusal *refusal)
+{
+	struct diagnosis diagnosis;
+
+	diagnose_refusal(refusal, -EIO, &diagnosis);
+	cli_warning("a CPU that came online is not traced: %s", diagnosis.cause);
+}

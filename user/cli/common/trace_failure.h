@@ -20,4 +20,6 @@ void diagnose_refusal(const struct ptwho_refusal *refusal, int error, struct dia
 void diagnose_sideband(int error, struct diagnosis *ret);
 void diagnose_provider(const char *provider, int error, struct diagnosis *ret);
 
+void warn_of_untraced_cpu(const struct ptwho_refusal *refusal);
+
 #endif /* CLI_COMMON_TRACE_FAILURE_H */

@@ -13,7 +13,6 @@
 #include "cli/record/record_output.h"
 #include "cli/record/record_summary.h"
 #include "live/device.h"
-#include "live/follow.h"
 #include "record/dump_pace.h"
 #include "util/host.h"
 #include "util/parse.h"
@@ -141,14 +140,6 @@ static void take_snapshot(struct recording *recording)
 	free(path);
 }
 
-static void tell_of_untraced_cpu(const struct ptwho_refusal *refusal)
-{
-	struct diagnosis diagnosis;
-
-	diagnose_refusal(refusal, -EIO, &diagnosis);
-	cli_warning("a CPU that came online is not traced: %s", diagnosis.cause);
-}
-
 static int after_drain(void *context)
 {
 	struct recording *recording = context;
@@ -177,7 +168,7 @@ static int stream(struct recording *recording)
 	struct record_sink *sink = &recording->tally->sink;
 	uint64_t duration = recording->settings->duration;
 	struct follower follower = { after_drain, recording, duration ? host_now() + duration : 0,
-				     .refused = tell_of_untraced_cpu };
+				     .refused = warn_of_untraced_cpu };
 	int end = live_follow(recording->live, sink, &follower);
 
 	if (end < 0)

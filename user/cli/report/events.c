@@ -10,7 +10,6 @@
 #include "cli/report/events_output.h"
 #include "event/flow_events.h"
 #include "event/format.h"
-#include "live/follow.h"
 #include "util/host.h"
 #include "util/util.h"
 

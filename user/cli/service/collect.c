@@ -11,6 +11,7 @@
 #include "capture/index.h"
 #include "cli/common/commands.h"
 #include "cli/common/input.h"
+#include "cli/common/trace_failure.h"
 #include "cli/common/trace_options.h"
 #include "cli/service/service_config.h"
 #include "cli/service/service_log.h"
@@ -313,7 +314,7 @@ static int collect(const struct settings *settings, struct service_config *confi
 	struct service service = {
 		.settings = settings,
 		.config = config,
-		.feed = { .refused = log_untraced_cpu,
+		.feed = { .refused = warn_of_untraced_cpu,
 			  .speed = settings->speed,
 			  .replay_fd = -1,
 			  .ended_fd = -1 },

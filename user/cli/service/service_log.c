@@ -2,7 +2,6 @@
 #include "cli/service/service_log.h"
 
 #include "cli/common/cli.h"
-#include "cli/common/trace_failure.h"
 #include "service/capture_dir.h"
 
 static const char *storage_cause(int error)
@@ -66,14 +65,6 @@ void log_notice(const struct notice *notice)
 		cli_note("writing metrics to %s again", notice->path);
 		break;
 	}
-}
-
-void log_untraced_cpu(const struct ptwho_refusal *refusal)
-{
-	struct diagnosis diagnosis;
-
-	diagnose_refusal(refusal, -EIO, &diagnosis);
-	cli_warning("a CPU that came online is not traced: %s", diagnosis.cause);
 }
 
 int log_socket_failure(const char *path, int error)

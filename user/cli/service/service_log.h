@@ -3,12 +3,9 @@
 #ifndef CLI_SERVICE_SERVICE_LOG_H
 #define CLI_SERVICE_SERVICE_LOG_H
 
-#include <ptwho/uapi.h>
-
 #include "service/collector.h"
 
 notice_handler log_notice;
-void log_untraced_cpu(const struct ptwho_refusal *refusal);
 
 /* Returns the exit status. */
 int log_socket_failure(const char *path, int error);

@@ -4,7 +4,6 @@
 
 #include "cli/common/control.h"
 #include "cli/top/top.h"
-#include "live/follow.h"
 #include "record/names.h"
 #include "service/client.h"
 #include "util/host.h"
