@@ -31,8 +31,8 @@ struct live {
 	/* What a flight recorder keeps. Otherwise, what the next recording begins with. */
 	struct history history;
 	struct batcher batcher;
-	struct record_sink keeper; /* into the history */
-	struct batch *newest_part; /* its first batch, whose time is the end of its dump */
+	struct record_sink keeper;  /* into the history */
+	struct batch *newest_part;  /* its first batch, whose time is the end of its dump */
 	struct dump_cost part_dump; /* of the newest part */
 
 	bool overwrite;
@@ -193,7 +193,13 @@ static int start(struct live *live, struct live_config *config, struct live_fail
 
 	/* Hooks, then the state, then the trace: so the first byte has its owner. */
 	failure->step = LIVE_OPEN_SIDEBAND;
-	err = open_sideband(live, config) ?: begin_part(live) ?: drain_guests(live, &live->keeper);
+	err = open_sideband(live, config);
+	if (err)
+		return err;
+	err = begin_part(live);
+	if (err)
+		return err;
+	err = drain_guests(live, &live->keeper);
 	if (err)
 		return err;
 
@@ -311,10 +317,11 @@ static int begin_once(struct live *live, struct record_sink *sink)
 
 static int drain_sideband(struct live *live, struct record_sink *sink)
 {
-	int result = live->sideband ? sideband_drain(live->sideband,
-						     agent_server_watch(live->agent_server, sink)) :
-				      0;
+	int result = 0;
 
+	if (live->sideband)
+		result = sideband_drain(live->sideband,
+					agent_server_watch(live->agent_server, sink));
 	return result ?: drain_guests(live, sink);
 }
 
@@ -410,8 +417,13 @@ int live_flush(struct live *live, struct record_sink *sink)
 
 	if (live->overwrite)
 		return fill_history(live);
-	err = begin_once(live, sink) ?: tick_now(live);
-	return err ?: drain_all(live, sink, sink);
+	err = begin_once(live, sink);
+	if (err)
+		return err;
+	err = tick_now(live);
+	if (err)
+		return err;
+	return drain_all(live, sink, sink);
 }
 
 int live_finish(struct live *live, struct record_sink *sink)
@@ -421,14 +433,23 @@ int live_finish(struct live *live, struct record_sink *sink)
 
 	if (err)
 		return err;
-	if (live->overwrite)
-		return await_guests(live, end, STOPPED_PATIENCE_NS, &live->keeper) ?:
-			       live_snapshot(live, sink);
-	err = begin_once(live, sink) ?: drain_all(live, sink, sink);
-	if (!err)
-		err = await_guests(live, end, STOPPED_PATIENCE_NS, sink) ?:
-			      agent_server_conclude(live->agent_server, end, sink, NULL);
-	return err ?: send_end(sink);
+	if (live->overwrite) {
+		err = await_guests(live, end, STOPPED_PATIENCE_NS, &live->keeper);
+		return err ?: live_snapshot(live, sink);
+	}
+	err = begin_once(live, sink);
+	if (err)
+		return err;
+	err = drain_all(live, sink, sink);
+	if (err)
+		return err;
+	err = await_guests(live, end, STOPPED_PATIENCE_NS, sink);
+	if (err)
+		return err;
+	err = agent_server_conclude(live->agent_server, end, sink, NULL);
+	if (err)
+		return err;
+	return send_end(sink);
 }
 
 static int put_in_both(struct record_sink *sink, const struct ptwho_record *record,
@@ -445,9 +466,11 @@ static int end_guests(struct live *live, struct record_sink *sink)
 {
 	struct overlap overlap = { { put_in_both }, sink, &live->keeper };
 	uint64_t end = host_now();
+	int err = await_guests(live, end, RUNNING_PATIENCE_NS, &overlap.sink);
 
-	return await_guests(live, end, RUNNING_PATIENCE_NS, &overlap.sink) ?:
-		       agent_server_conclude(live->agent_server, end, sink, &live->keeper);
+	if (err)
+		return err;
+	return agent_server_conclude(live->agent_server, end, sink, &live->keeper);
 }
 
 /*
@@ -461,9 +484,13 @@ static int drain_to_cut(struct live *live, struct record_sink *sink)
 
 	forget_history(live);
 	live->begun = false;
-	err = begin_part(live) ?: tick_now(live);
+	err = begin_part(live);
 	if (!err)
-		err = drain_all(live, &overlap.sink, sink) ?: end_guests(live, sink);
+		err = tick_now(live);
+	if (!err)
+		err = drain_all(live, &overlap.sink, sink);
+	if (!err)
+		err = end_guests(live, sink);
 	device_restate(live->device);
 	return err;
 }
@@ -474,8 +501,13 @@ int live_cut(struct live *live, struct record_sink *sink)
 
 	if (live->overwrite)
 		return -EINVAL;
-	err = begin_once(live, sink) ?: drain_to_cut(live, sink);
-	return err ?: send_end(sink);
+	err = begin_once(live, sink);
+	if (err)
+		return err;
+	err = drain_to_cut(live, sink);
+	if (err)
+		return err;
+	return send_end(sink);
 }
 
 static int discard(struct record_sink *sink, const struct ptwho_record *record, const void *payload)

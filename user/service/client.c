@@ -39,9 +39,10 @@ int client_connect(const char *path)
 static int ask(int fd, enum request_kind kind, time_t patience)
 {
 	struct message message = { PROTOCOL_VERSION, kind };
-	int err = set_patience(fd, SO_RCVTIMEO, patience) ?:
-			  protocol_send(fd, &message, sizeof(message));
+	int err = set_patience(fd, SO_RCVTIMEO, patience);
 
+	if (!err)
+		err = protocol_send(fd, &message, sizeof(message));
 	/* A collector that turns us away says why before it hangs up. */
 	if (!err || err == -ECONNRESET)
 		err = protocol_receive(fd, &message, sizeof(message));
@@ -54,9 +55,10 @@ int client_view(int fd, struct view *ret)
 {
 	struct view_head head = {};
 	struct view view;
-	int err = ask(fd, REQUEST_VIEW, VIEW_PATIENCE_SECONDS) ?:
-			  protocol_receive(fd, &head, sizeof(head));
+	int err = ask(fd, REQUEST_VIEW, VIEW_PATIENCE_SECONDS);
 
+	if (!err)
+		err = protocol_receive(fd, &head, sizeof(head));
 	if (err)
 		return err;
 	if (head.cpu_count > PTWHO_MAX_CPUS || head.row_count > PROTOCOL_MAX_ROWS)
@@ -70,8 +72,10 @@ int client_view(int fd, struct view *ret)
 		.row_count = head.row_count,
 	};
 	err = view.cpus && view.rows ? 0 : -ENOMEM;
-	err = err ?: protocol_receive(fd, view.cpus, view.cpu_count * sizeof(*view.cpus));
-	err = err ?: protocol_receive(fd, view.rows, view.row_count * sizeof(*view.rows));
+	if (!err)
+		err = protocol_receive(fd, view.cpus, view.cpu_count * sizeof(*view.cpus));
+	if (!err)
+		err = protocol_receive(fd, view.rows, view.row_count * sizeof(*view.rows));
 	if (err)
 		view_done(&view);
 	else

@@ -195,9 +195,10 @@ static int print_metrics(void *collector, FILE *to)
 static int start(struct collector *collector, const struct collector_config *config,
 		 notice_handler *notify)
 {
-	int err = archive_new(&config->archive, notify, &collector->archive) ?:
-			  monitor_new(&config->metrics, &collector->monitor);
+	int err = archive_new(&config->archive, notify, &collector->archive);
 
+	if (!err)
+		err = monitor_new(&config->metrics, &collector->monitor);
 	collector->stages[STAGE_CAPTURE] =
 		(struct stage){ STAGE_CAPTURE, archive_work, archive_finish, collector->archive,
 				notify };

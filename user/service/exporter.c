@@ -43,7 +43,8 @@ static int export(const struct exporter *exporter, const struct metrics_config *
 
 	if (memory && fclose(memory))
 		err = -ENOMEM;
-	err = err ?: replace_file(config->file, text, size);
+	if (!err)
+		err = replace_file(config->file, text, size);
 	free(text);
 	return err == -ENOENT && config->optional ? 0 : err;
 }

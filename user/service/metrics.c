@@ -55,8 +55,11 @@ static int settle(struct metrics *metrics, struct counters *counters, size_t pla
 
 static int settle_both(struct metrics *metrics, bool due)
 {
-	return settle(metrics, &metrics->vms, metrics->most_vms, due) ?:
-		       settle(metrics, &metrics->processes, metrics->most_processes, due);
+	int err = settle(metrics, &metrics->vms, metrics->most_vms, due);
+
+	if (err)
+		return err;
+	return settle(metrics, &metrics->processes, metrics->most_processes, due);
 }
 
 int metrics_add(struct metrics *metrics, const struct view *view)

@@ -88,7 +88,8 @@ static int write_excerpt(const struct excerpt *excerpt, int fd)
 		err = batch_replay(excerpt->batches[i], capture_writer_sink(writer));
 	if (!err && !last->ends_part)
 		err = record_put(capture_writer_sink(writer), &end, NULL);
-	err = err ?: capture_writer_flush(writer);
+	if (!err)
+		err = capture_writer_flush(writer);
 	capture_writer_free(writer);
 	return !err && fdatasync(fd) ? -errno : err;
 }
@@ -145,7 +146,8 @@ int recorder_dump(struct recorder *recorder, char ret_path[PATH_MAX])
 	err = hold_all(recorder, &excerpt);
 	pthread_mutex_unlock(&recorder->lock);
 
-	err = err ?: save(&excerpt, ret_path);
+	if (!err)
+		err = save(&excerpt, ret_path);
 	for (size_t i = 0; i < excerpt.count; i++)
 		batch_release(excerpt.batches[i]);
 	free(excerpt.batches);

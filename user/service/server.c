@@ -42,9 +42,13 @@ static int send_view(struct client *client)
 	if (err)
 		return answer(client->fd, err);
 	head = (struct view_head){ view.host, view.sums, view.cpu_count, view.row_count };
-	err = answer(client->fd, 0) ?: protocol_send(client->fd, &head, sizeof(head));
-	err = err ?: protocol_send(client->fd, view.cpus, view.cpu_count * sizeof(*view.cpus));
-	err = err ?: protocol_send(client->fd, view.rows, view.row_count * sizeof(*view.rows));
+	err = answer(client->fd, 0);
+	if (!err)
+		err = protocol_send(client->fd, &head, sizeof(head));
+	if (!err)
+		err = protocol_send(client->fd, view.cpus, view.cpu_count * sizeof(*view.cpus));
+	if (!err)
+		err = protocol_send(client->fd, view.rows, view.row_count * sizeof(*view.rows));
 	view_done(&view);
 	return err;
 }
@@ -52,9 +56,11 @@ static int send_view(struct client *client)
 static int send_snapshot(struct client *client)
 {
 	char path[PATH_MAX] = "";
+	int err = answer(client->fd, collector_snapshot(client->collector, path));
 
-	return answer(client->fd, collector_snapshot(client->collector, path)) ?:
-		       protocol_send(client->fd, path, sizeof(path));
+	if (err)
+		return err;
+	return protocol_send(client->fd, path, sizeof(path));
 }
 
 static int serve_request(struct client *client)
@@ -192,7 +198,10 @@ int server_open(const char *path, struct collector *collector, struct server **r
 	struct server *server = calloc(1, sizeof(*server));
 	int result = server ? protocol_address(path, &server->address) : -ENOMEM;
 
-	result = result ?: clear_the_way(&server->address) ?: listen_at(&server->address);
+	if (!result)
+		result = clear_the_way(&server->address);
+	if (!result)
+		result = listen_at(&server->address);
 	if (result < 0) {
 		free(server);
 		return result;

@@ -82,12 +82,18 @@ int flow_session_begin(struct flow_session *flow, struct session *session, bool 
 	session->sink = flow_sink(flow->flow);
 
 	status = add_debug_dirs(flow, &code->debug_dirs);
-	status = status ?: add_all(flow, "kernel", &code->kernels, false, code_map_add_kernel);
-	status = status ?: add_all(flow, "root", &code->roots, false, code_map_add_root);
-	status = status ?:
-			  add_all(flow, "guest-kernel", &code->guest_kernels, true,
-				  code_map_add_kernel);
-	return status ?: add_all(flow, "guest-root", &code->guest_roots, true, code_map_add_root);
+	if (status)
+		return status;
+	status = add_all(flow, "kernel", &code->kernels, false, code_map_add_kernel);
+	if (status)
+		return status;
+	status = add_all(flow, "root", &code->roots, false, code_map_add_root);
+	if (status)
+		return status;
+	status = add_all(flow, "guest-kernel", &code->guest_kernels, true, code_map_add_kernel);
+	if (status)
+		return status;
+	return add_all(flow, "guest-root", &code->guest_roots, true, code_map_add_root);
 }
 
 static void warn(struct flow_session *flow)

@@ -69,7 +69,8 @@ static int write_file(struct export *export)
 	int status = export_file_open(file, export->path, export->format->file_flags,
 				      &export->session.input);
 
-	status = status ?: export_file_close(file, export->format->write(export));
+	if (!status)
+		status = export_file_close(file, export->format->write(export));
 	if (status)
 		return status;
 	cli_note("wrote %s to %s", format_size(file->size).text, file->name);

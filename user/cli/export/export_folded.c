@@ -32,10 +32,10 @@ static int compare_texts(const void *a, const void *b)
 
 static struct line *get_line(struct folding *folding, const struct line *parent, const char *name)
 {
-	char **known =
-		tfind(name, &folding->texts, compare_texts) ?:
-			cli_need(tsearch(cli_need(strdup(name)), &folding->texts, compare_texts));
+	char **known = tfind(name, &folding->texts, compare_texts);
 
+	if (!known)
+		known = cli_need(tsearch(cli_need(strdup(name)), &folding->texts, compare_texts));
 	return cli_need(map_get(&folding->lines, &(struct line_key){ parent, *known }));
 }
 
@@ -108,10 +108,12 @@ static void write_lines(struct folding *folding, FILE *stream)
 int export_folded(struct export *export)
 {
 	struct folding folding = { .lines = MAP_OF(struct line_key, struct line) };
-	int status = flow_session_begin(&folding.flow, &export->session, false) ?:
-			     session_run(&export->session);
+	int status = flow_session_begin(&folding.flow, &export->session, false);
 
-	status = status ?: flow_session_decode(&folding.flow, NULL, NULL);
+	if (!status)
+		status = session_run(&export->session);
+	if (!status)
+		status = flow_session_decode(&folding.flow, NULL, NULL);
 	if (!status)
 		write_lines(&folding, export->file.stream);
 	map_clear(&folding.lines);

@@ -69,7 +69,8 @@ int export_perf(struct export *export)
 	status = read_selected(export, &perf.sink);
 	if (!status && perf_export_finish(&perf))
 		cli_need(NULL);
-	status = status ?: judge(export, perf.trace_bytes, perf.gaps);
+	if (!status)
+		status = judge(export, perf.trace_bytes, perf.gaps);
 	perf_export_done(&perf);
 	return status;
 }

@@ -53,7 +53,8 @@ int export_perfetto(struct export *export)
 		cli_need(NULL);
 
 	status = export->no_calls ? 0 : flow_session_begin(&flow, session, true);
-	status = status ?: session_run(session);
+	if (!status)
+		status = session_run(session);
 	if (!status && flow.flow && flow_has_branches(flow.flow))
 		status = draw_calls(&flow, &writer, export->min_call);
 	if (!status) {

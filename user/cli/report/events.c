@@ -123,9 +123,11 @@ static int check_providers(const struct event_stream *stream, const char *list)
 
 static int finish(struct event_stream *stream, const struct settings *settings)
 {
-	return check_providers(stream, settings->filter.providers) ?:
-		       event_stream_finish(stream)		   ? EXIT_FAILURE :
-								     0;
+	int status = check_providers(stream, settings->filter.providers);
+
+	if (status)
+		return status;
+	return event_stream_finish(stream) ? EXIT_FAILURE : 0;
 }
 
 /* Sets @settings->stacks to false if the branch trace has given them. */
@@ -138,12 +140,15 @@ static int run_with_flow(struct session *session, struct settings *settings,
 		cli_need(flow_events_new(flow.flow, &settings->filter, event_output_put, output));
 
 	event_stream_redirect(stream, flow_events_put, events);
-	status = status ?: session_run(session);
-	status = status ?: finish(stream, settings);
+	if (!status)
+		status = session_run(session);
+	if (!status)
+		status = finish(stream, settings);
 	if (!status && settings->sample_period && !flow_has_branches(flow.flow))
 		status = cli_error("%s has no branches to sample; record with --mode branches",
 				   input_name(&session->input));
-	status = status ?: finish_with_flow(&flow, events, stream, settings->sample_period);
+	if (!status)
+		status = finish_with_flow(&flow, events, stream, settings->sample_period);
 	settings->stacks &= !flow_has_branches(flow.flow);
 	flow_events_free(events);
 	flow_session_end(&flow);
@@ -201,14 +206,17 @@ static int run(int argc, char **argv)
 			     &stream))
 		cli_need(NULL);
 
-	if (session.live)
-		status = check_providers(stream, settings.filter.providers) ?:
-				 run_live(&session, &settings)		    ?:
-				 finish(stream, &settings);
-	else if (settings.stacks || settings.samples || settings.sample_period)
+	if (session.live) {
+		status = check_providers(stream, settings.filter.providers);
+		if (!status)
+			status = run_live(&session, &settings);
+		if (!status)
+			status = finish(stream, &settings);
+	} else if (settings.stacks || settings.samples || settings.sample_period) {
 		status = run_with_flow(&session, &settings, stream, &output);
-	else
+	} else {
 		status = session_run(&session) ?: finish(stream, &settings);
+	}
 	event_output_finish(&output, !status);
 	if (!status)
 		warn_of_missing(&session, &settings, stream);

@@ -212,7 +212,8 @@ static int run(int argc, char **argv)
 		inventory.excerpt = &excerpt;
 		status = prepass_run(&input, &excerpt);
 	}
-	status = status ?: input_run(&input, &inventory.sink);
+	if (!status)
+		status = input_run(&input, &inventory.sink);
 	if (!status)
 		print_info(format, &input, &inventory);
 	excerpt_done(&excerpt);

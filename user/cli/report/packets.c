@@ -203,8 +203,9 @@ static int take_trace(struct listing *listing, struct stream *stream,
 		stream->offset = record->offset;
 		err = start_decoder(stream, &listing->settings);
 	} else if (record->offset != stream->offset) {
-		err = take_gap(listing, stream, PTWHO_GAP_DAMAGED) ?:
-			      ptwho_decoder_gap(stream->decoder, record->offset);
+		err = take_gap(listing, stream, PTWHO_GAP_DAMAGED);
+		if (!err)
+			err = ptwho_decoder_gap(stream->decoder, record->offset);
 	}
 	stream->offset = record->offset + record->size;
 	stream->in_gap = false;
@@ -356,7 +357,8 @@ static int run(int argc, char **argv)
 		listing.settings.excerpt = &excerpt;
 		status = prepass_run(&input, &excerpt);
 	}
-	status = status ?: input_run(&input, &listing.sink);
+	if (!status)
+		status = input_run(&input, &listing.sink);
 	for (size_t cpu = 0; cpu < ARRAY_SIZE(listing.streams); cpu++)
 		if (listing.streams[cpu])
 			finish_stream(listing.streams[cpu], &listing.totals);
@@ -364,7 +366,8 @@ static int run(int argc, char **argv)
 	if (listing.table)
 		finish_listing(listing.table, !status);
 
-	status = status ?: judge(&input, &listing.totals);
+	if (!status)
+		status = judge(&input, &listing.totals);
 	if (!status && listing.settings.count)
 		print_counts(format, &listing.totals);
 	return status ?: input_status(&input);

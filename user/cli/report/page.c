@@ -181,6 +181,15 @@ static void write_totals(const struct page *page)
 	fputs("</table>\n</section>\n", out);
 }
 
+static const char *explain_loss(unsigned int cause)
+{
+	if (gap_cause_advice(cause))
+		return gap_cause_advice(cause);
+	if (cause == PTWHO_GAP_UNSTATED)
+		return "the trace had not yet said what runs";
+	return "the CPU was not being traced";
+}
+
 static void write_losses(const struct page *page)
 {
 	const struct losses *losses = &page->session->losses;
@@ -206,12 +215,7 @@ static void write_losses(const struct page *page)
 			page->row_count + 1 + cause, gap_cause_name(cause), loss->time,
 			session_format_time(page->session, loss->time).text,
 			percent(page, loss->time), loss->count);
-		write_text(out,
-			   gap_cause_advice(cause) ?:
-				   cause == PTWHO_GAP_UNSTATED ?
-				   "the trace had not yet said what runs" :
-				   "the CPU was not being traced",
-			   SIZE_MAX);
+		write_text(out, explain_loss(cause), SIZE_MAX);
 		fputs("</td></tr>\n", out);
 	}
 	fputs("</tbody>\n</table>\n</section>\n", out);

@@ -91,7 +91,8 @@ int report_functions(struct session *session, const struct report_kind *kind)
 	struct flow_session flow;
 	int status = flow_session_begin(&flow, session, false) ?: session_run(session);
 
-	status = status ?: flow_session_decode(&flow, NULL, NULL);
+	if (!status)
+		status = flow_session_decode(&flow, NULL, NULL);
 	if (!status)
 		print(&flow, kind->name);
 	flow_session_end(&flow);

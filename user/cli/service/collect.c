@@ -275,9 +275,12 @@ static int start(struct service *service)
 	if (!status)
 		status = replay ? open_replay(replay, &service->feed.replay_fd) :
 				  start_tracing(service, service->config);
-	status = status ?: start_collector(service);
-	status = status ?: open_socket(service, service->config->socket, &service->server);
-	status = status ?: start_feed(service);
+	if (!status)
+		status = start_collector(service);
+	if (!status)
+		status = open_socket(service, service->config->socket, &service->server);
+	if (!status)
+		status = start_feed(service);
 	if (!status)
 		cli_note("%s, with %s%s", replay ? "replaying" : "tracing",
 			 archive->enabled ? "captures in " : "no continuous capture",
@@ -326,7 +329,9 @@ static int collect(const struct settings *settings, struct service_config *confi
 	if (service.tracing != service.config)
 		service_config_free(service.tracing);
 	service_config_free(service.config);
-	return status ?: stopped ?: finished;
+	if (status)
+		return status;
+	return stopped ?: finished;
 }
 
 static int run(int argc, char **argv)
