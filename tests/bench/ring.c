@@ -221,7 +221,7 @@ int main(int argc, char **argv)
 	printf("{\"seconds\": %f, \"drain\": %f, \"capture\": %f, \"zstd\": %f, "
 	       "\"records\": %zu, \"trace\": %" PRIu64 ", \"written\": %" PRIu64
 	       ", \"memory\": %ld, \"cuts\": %u}\n",
-	       all, drain, capture, zstd_seconds(), ring.size - dumps.skipped_bytes, health.trace_bytes,
-	       health.archive.written, kib << 10, dumps.cuts);
+	       all, drain, capture, zstd_seconds(), ring.size - dumps.skipped_bytes,
+	       health.trace_bytes, health.archive.written, kib << 10, dumps.cuts);
 	return EXIT_SUCCESS;
 }

@@ -110,7 +110,7 @@ static void disconnect(struct run *run, int err)
 	tell_state(run, err);
 }
 
-/* Returns whether there is a new reader. */
+/* Returns whether a new connection to the host was made. */
 static bool reconnect(struct run *run)
 {
 	const struct settings *settings = run->settings;
@@ -138,7 +138,7 @@ static int gather(struct run *run, bool restate)
 	return err || unfinished ? err : agent_vouch(&run->agent);
 }
 
-/* Returns an exit status. A channel's errors are not ours: it is tried again. */
+/* Returns an exit status. An error on the channel to the host is not fatal: we connect again. */
 static int send_round(struct run *run, bool restate)
 {
 	int err = gather(run, restate);
@@ -155,7 +155,7 @@ static int send_round(struct run *run, bool restate)
 	return EXIT_SUCCESS;
 }
 
-/* Returns whether the reader needs the whole table. */
+/* Waits for one period. Returns whether the host needs the whole table again. */
 static bool wait_for_round(struct run *run)
 {
 	int request = uplink_wait(run->settings->path ? -1 : run->fd, PERIOD_MS);

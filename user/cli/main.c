@@ -61,11 +61,14 @@ int main(int argc, char **argv)
 {
 	int status;
 
-	/* For the widths of characters only: numbers keep their point in every locale. */
+	/*
+	 * Only LC_CTYPE, for the widths of characters: numbers keep their decimal point in every
+	 * locale.
+	 */
 	setlocale(LC_CTYPE, "");
 	status = run(argc, argv);
 
-	/* A reader that has seen enough is no failure, even where SIGPIPE is ignored. */
+	/* EPIPE, as from `head`, is no failure, even where SIGPIPE is ignored. */
 	if (fflush(stdout) || ferror(stdout))
 		return errno == EPIPE ? EXIT_SUCCESS :
 					cli_error("cannot write the output: %s", strerror(errno));

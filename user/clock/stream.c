@@ -5,10 +5,12 @@
 #include "util/array.h"
 #include "util/util.h"
 
-/* Tokens and their steps stay in the L1 cache. */
+/* Small enough that a batch of tokens and the steps made from it stay in the L1 cache. */
 #define TOKENS_PER_BATCH 256
 
-/* Bounds memory where ticks are rare: past this many steps, the TSC's nominal rate converts them.
+/*
+ * Dated steps wait for the next clock record to be converted to ns. Where ticks are rare, those
+ * beyond this many are converted at the TSC's nominal rate, to bound memory.
  */
 #define MAX_UNCONVERTED (1u << 19)
 
@@ -21,7 +23,7 @@ static int make_room(struct stream *stream, size_t tokens)
 {
 	struct step_queue *queue = &stream->queue;
 
-	/* Moving the rest down costs no more than taking those before it did. */
+	/* Compact the queue only when half of it is consumed, so that moving costs O(1) a step. */
 	if (queue->head && queue->head >= queue->count - queue->head) {
 		memmove(queue->steps, queue->steps + queue->head,
 			(queue->count - queue->head) * sizeof(*queue->steps));
@@ -34,7 +36,9 @@ static int make_room(struct stream *stream, size_t tokens)
 			     queue->count + (tokens + 4) * STEPS_PER_TOKEN);
 }
 
-/* Puts the steps before @end on CLOCK_MONOTONIC, by a line through @pair, and no later than @limit.
+/*
+ * Converts the steps before @end from TSC to CLOCK_MONOTONIC, along a line through @pair. No time
+ * goes backwards, or beyond @limit.
  */
 static void convert(struct stream *stream, size_t end, const struct clock_pair *pair,
 		    double ns_per_tick, uint64_t limit)
@@ -74,7 +78,7 @@ static void release(struct stream *stream)
 	}
 }
 
-/* Interpolates between this pair and the last, since NTP slews the rate. */
+/* Converts by interpolating between the last clock pair and @pair, since NTP slews the rate. */
 static void release_until(struct stream *stream, const struct clock_pair *pair)
 {
 	const struct clock_pair *last = &stream->pair;
@@ -98,7 +102,7 @@ int stream_put_tokens(struct stream *stream, const struct token *tokens, size_t 
 	clock_take_tokens(&stream->clock, tokens, count);
 	if (!has_clock(stream))
 		release(stream);
-	/* By a fixed number, so that no time depends on how the tokens came in batches. */
+	/* Convert a fixed number at a time, so that no time depends on the size of the batches. */
 	while (queue->dated - queue->ready > MAX_UNCONVERTED)
 		convert(stream, queue->ready + MAX_UNCONVERTED, &stream->pair,
 			nominal_ns_per_tick(stream), INT64_MAX);
@@ -113,7 +117,7 @@ static int finish_scan(struct stream *stream, struct token *ret_tail)
 				   scanner_finish(&stream->scanner, tokens, ret_tail));
 }
 
-/* Ends a run of bytes. The next one is read from its first PSB. */
+/* Flushes the scanner at a break in the trace. Scanning resumes at the next PSB. */
 static int end_run(struct stream *stream)
 {
 	uint64_t offset = stream->scanner.offset;
@@ -137,7 +141,7 @@ int stream_join(struct stream *stream, const struct prescan *prescan)
 	struct token psb;
 	int err = finish_scan(stream, &psb);
 
-	/* The tail's sums are those before the PSB. */
+	/* The tail token has the cycle and MTC counts before the PSB, so it becomes the PSB's. */
 	psb.kind = prescan->tokens->kind;
 	psb.offset = prescan->tokens->offset;
 	stream->scanner = prescan->scanner;
@@ -188,7 +192,7 @@ static int put_clock(struct stream *stream, const struct clock_pair *pair, uint3
 	if (err)
 		return err;
 
-	/* A start with no stop before it: another file, which does not go on from the last. */
+	/* A start that does not repeat the last clock pair begins an unrelated recording. */
 	if (kind == PTWHO_CLOCK_START && !repeated) {
 		if (has_clock(stream) && pair->ns < stream->reached)
 			clock_lose(&stream->clock, PTWHO_GAP_TIME_JUMP);

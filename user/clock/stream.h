@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* One CPU's trace, gap and clock records become steps on the output's clock. */
+/*
+ * Scans and dates one CPU's trace: its trace, gap and clock records become a queue of steps, with
+ * times on the output's clock.
+ */
 #ifndef CLOCK_STREAM_H
 #define CLOCK_STREAM_H
 
@@ -35,17 +38,17 @@ void stream_done(struct stream *stream);
 /* Takes a CPU, trace, gap or clock record. Returns 0 or -ENOMEM. */
 int stream_put(struct stream *stream, const struct ptwho_record *record, const void *payload);
 
-/* What stream_put() does for each of those records but the clock's. */
+/* The same for a caller that has no records, but only what they would hold. */
 int stream_put_cpu(struct stream *stream, const struct ptwho_cpu *cpu);
 int stream_put_trace(struct stream *stream, uint64_t offset, const uint8_t *bytes, size_t size);
 int stream_put_gap(struct stream *stream, uint32_t cause);
 
-/* Whether @prescan, which is of the next trace record, is of use. */
+/* Whether @prescan, made by another thread from the next trace record, fits this stream's state. */
 bool stream_can_join(const struct stream *stream, const struct prescan *prescan);
 
 /*
- * In place of the bytes that @prescan covers, once those before them have been put: takes its first
- * token and its scanner. Its other tokens follow through stream_put_tokens().
+ * Adopts @prescan's first token and scanner state, in place of scanning the bytes that it covers.
+ * Put the bytes before those first, and its other tokens afterwards through stream_put_tokens().
  */
 int stream_join(struct stream *stream, const struct prescan *prescan);
 int stream_put_tokens(struct stream *stream, const struct token *tokens, size_t count);

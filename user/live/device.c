@@ -13,7 +13,9 @@
 
 #include "util/heap.h"
 
-/* Longer ticks are cut up, so that no sink meets a record the size of a ring. */
+/*
+ * A tick's trace is split into records of this size, so that no sink meets one as large as a ring.
+ */
 #define MAX_TRACE_RECORD_BYTES (1ULL << 20)
 
 struct stream {
@@ -23,7 +25,7 @@ struct stream {
 	const unsigned char *trace;
 	__u64 tail;
 	__u64 noted;
-	bool introduced; /* the sink has had the CPU's record */
+	bool introduced; /* the CPU record has been sent */
 };
 
 struct device {
@@ -68,7 +70,7 @@ int device_open(const char *path, struct device **ret)
 	err = device->fd < 0 ? -errno : read_info(device);
 	if (err) {
 		device_close(device);
-		/* A node that has outlived its module. */
+		/* These errors mean that the device node is left over from an unloaded module. */
 		return err == -ENODEV || err == -ENXIO ? -ENOENT : err;
 	}
 	*ret = device;
@@ -245,7 +247,7 @@ int device_note(struct device *device)
 {
 	int err = map_new_streams(device);
 
-	/* A flight recorder's bytes may be read only while they are held. */
+	/* In overwrite mode the ring may be read only between PTWHO_HOLD and PTWHO_RELEASE. */
 	if (!device->overwrite)
 		note_heads(device);
 	return err;
@@ -300,8 +302,8 @@ static int put_mark(struct record_sink *sink, const struct stream *stream,
 }
 
 /*
- * Sends the CPU's record. In mid-stream a start follows, with the clock pair of the mark before the
- * tail, which the module keeps for this purpose.
+ * Sends the CPU record. In mid-stream it adds a PTWHO_CLOCK_START with the clock pair of the last
+ * consumed mark, which the module keeps for this purpose.
  */
 static int introduce(const struct device *device, struct record_sink *sink,
 		     const struct stream *stream)
@@ -340,7 +342,10 @@ static int await_turn(struct heap *turns, struct stream *stream)
 	return heap_push(turns, mark_at(stream, stream->tail)->time, stream->info.cpu, stream);
 }
 
-/* In time order, or a reader would have to hold one CPU's whole ring until the next one's came. */
+/*
+ * Merges the CPUs' ticks by time. Otherwise a reader would have to buffer one CPU's whole ring
+ * while it waited for the next CPU's.
+ */
 int device_drain(struct device *device, struct record_sink *sink)
 {
 	struct heap turns = {};
@@ -365,7 +370,10 @@ void device_restate(struct device *device)
 
 int device_hold(struct device *device)
 {
-	/* In this order: a CPU that joins after the hold is not held, and must stay unmapped. */
+	/*
+	 * Map before the hold: a CPU that comes online after it is not held, and must stay
+	 * unmapped.
+	 */
 	int err = map_new_streams(device);
 
 	if (!err)
@@ -389,7 +397,7 @@ int device_snapshot(struct device *device, struct record_sink *sink)
 	int err = device_drain(device, sink);
 	int released = call(device, PTWHO_RELEASE, NULL);
 
-	/* What was not sent is no longer held. */
+	/* The release lets the module overwrite whatever was noted but not sent, so forget it. */
 	for (unsigned int cpu = 0; cpu < device->info.cpu_limit; cpu++)
 		device->streams[cpu].noted = 0;
 	return err ? err : released;

@@ -24,8 +24,9 @@
 struct device;
 
 /*
- * Opening claims nothing. @path may be NULL for the usual one. Returns -ENOENT without the module,
- * -EACCES without permission, and -EPROTO if the file does not speak this version of the ABI.
+ * Opening does not yet claim PT. @path may be NULL for /dev/ptwho. Returns -ENOENT without the
+ * module, -EACCES without permission, and -EPROTO if the file does not speak this version of the
+ * ABI.
  */
 int device_open(const char *path, struct device **ret);
 /* Stops the trace. Accepts NULL. */
@@ -43,7 +44,7 @@ int device_cpu_info(const struct device *device, unsigned int cpu, struct ptwho_
 int device_start(struct device *device, struct ptwho_config *config);
 /* Ends each stream with a PTWHO_CLOCK_STOP and frees PT. What is in the rings stays readable. */
 int device_stop(struct device *device);
-/* Ticks on every CPU, so that the next note reaches up to now. */
+/* Makes every CPU publish its trace now, so that the next device_note() reaches the present. */
 int device_flush(struct device *device);
 
 /*
@@ -52,21 +53,25 @@ int device_flush(struct device *device);
  */
 int device_fd(const struct device *device);
 
-/* Notes how far the rings reach, and finds the CPUs that have come online. */
+/*
+ * Notes how far each ring is filled, for the next drain, and maps the CPUs that have come online.
+ */
 int device_note(struct device *device);
 /*
- * Sends what was noted, each CPU's record before its first other one. The trace bytes are lent
- * straight from the ring. Returns 0 or the sink's error; a later call repeats that tick.
+ * Sends the trace up to the last device_note(), with a CPU record before each CPU's first other
+ * record. The trace bytes are lent straight from the ring. Returns 0 or the sink's error; a later
+ * call then repeats the tick that failed.
  */
 int device_drain(struct device *device, struct record_sink *sink);
-/* Makes the next drain begin each CPU with its record and its last clock again, for a new file. */
+/* For a new file: the next drain begins with each CPU's CPU record and last clock record again. */
 void device_restate(struct device *device);
 
-/* Overwrite mode: keeps all that the rings hold up to now, while tracing goes on in the rest. */
+/* Overwrite mode: protects what the rings hold now, while tracing goes on in their free space. */
 int device_hold(struct device *device);
 /*
- * Sends what is held and lets go of it, on failure too. Each CPU begins with its record, a
- * PTWHO_CLOCK_START and a PSB+. Nothing is consumed: the next snapshot may overlap this one.
+ * Sends what device_hold() protected, and releases it, on failure too. Each CPU begins with its CPU
+ * record, a PTWHO_CLOCK_START and a PSB+. Nothing is consumed, so the next snapshot may overlap
+ * this one.
  */
 int device_snapshot(struct device *device, struct record_sink *sink);
 

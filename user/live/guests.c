@@ -14,7 +14,10 @@ static uint64_t ordered_tsc(void)
 	return __rdtsc();
 }
 
-/* An interrupt or a VM exit may come between the readings, so the closest pair wins. */
+/*
+ * Reads the TSC and CLOCK_MONOTONIC together. An interrupt or a VM exit may come between the two
+ * readings, so the closest of several pairs is used.
+ */
 struct host_moment host_moment(uint32_t tsc_khz)
 {
 	struct host_moment best = {};

@@ -17,7 +17,10 @@
 #define UNFINISHED_WAIT_US    1000
 #define UNFINISHED_TRIES      5000
 
-/* How long agents may take to answer. While the trace runs, its rings fill meanwhile. */
+/*
+ * How long to wait for guests' agents at the end of a recording. The wait is short while the trace
+ * runs, since its rings fill meanwhile.
+ */
 #define RUNNING_PATIENCE_NS (50 * NSEC_PER_MSEC)
 #define STOPPED_PATIENCE_NS NSEC_PER_SEC
 
@@ -28,21 +31,24 @@ struct live {
 	unsigned int topics; /* those asked for */
 	bool begun;	     /* the host record and the history are sent */
 
-	/* What a flight recorder keeps. Otherwise, what the next recording begins with. */
+	/*
+	 * A flight recorder's contents. In other modes, the records that open the next recording.
+	 */
 	struct history history;
 	struct batcher batcher;
-	struct record_sink keeper;  /* into the history */
+	struct record_sink keeper;  /* stores records in .history */
 	struct batch *newest_part;  /* its first batch, whose time is the end of its dump */
 	struct dump_cost part_dump; /* of the newest part */
 
 	bool overwrite;
 	/*
-	 * Branches come too fast to be copied, so the module keeps them in its rings. Any other
-	 * trace is drained into the history, where its wraps take no room.
+	 * A flight recorder leaves a branch trace in the module's rings, since it comes too fast to
+	 * copy. Any other trace is drained into .history, which packs its wrap CYCs.
 	 */
 	bool trace_stays_in_rings;
 	uint64_t max_sideband_bytes, max_trace_bytes;
-	/* The batcher's counts when the newest part's dump had been stored, and that dump's size.
+	/*
+	 * The batcher's counts when the newest part's dump had been stored, and that dump's size.
 	 */
 	uint64_t part_sideband_from, part_trace_from, dump_bytes;
 };
@@ -55,8 +61,9 @@ struct overlap {
 };
 
 /*
- * Makes one recording of a flight recorder's parts. Each CPU's stream is held back until a time
- * from which the sideband explains it, and what each later part restates of it is left out.
+ * A sink that joins a flight recorder's parts into one recording. It drops each CPU's trace from
+ * before .since, where there is no sideband to explain it, and the CPU and clock records that each
+ * later part repeats.
  */
 struct late_start {
 	struct record_sink sink;
@@ -179,7 +186,10 @@ static int start(struct live *live, struct live_config *config, struct live_fail
 	if (err)
 		return err;
 
-	/* Spare the loading of BPF. What holds for one CPU only may not concern those we want. */
+	/*
+	 * Fail before the slow loading of BPF. An obstacle on one CPU is left to device_start(),
+	 * since that CPU may not be among those to trace.
+	 */
 	obstacle = &device_info(live->device)->obstacle;
 	if (obstacle->reason && obstacle->cpu < 0) {
 		*failure = (struct live_failure){ LIVE_START_TRACE, *obstacle };
@@ -191,7 +201,7 @@ static int start(struct live *live, struct live_config *config, struct live_fail
 	if (err)
 		return err;
 
-	/* Hooks, then the state, then the trace: so the first byte has its owner. */
+	/* Attach the hooks and dump before tracing starts, so that the first byte has an owner. */
 	failure->step = LIVE_OPEN_SIDEBAND;
 	err = open_sideband(live, config);
 	if (err)
@@ -325,7 +335,7 @@ static int drain_sideband(struct live *live, struct record_sink *sink)
 	return result ?: drain_guests(live, sink);
 }
 
-/* A hook that was preempted in the middle of a record needs a turn on its CPU. */
+/* Retries until the sideband is drained: a hook preempted in mid-record needs time to finish. */
 static int drain_all_sideband(struct live *live, struct record_sink *sink)
 {
 	for (int tries = 0; tries < UNFINISHED_TRIES; tries++) {
@@ -353,7 +363,7 @@ static int drain(struct live *live, struct record_sink *sink)
 
 	if (!result)
 		result = drain_sideband(live, sink);
-	/* Behind an unfinished sideband record, the trace waits for the next round. */
+	/* Trace must not overtake sideband, so after an unfinished record it waits a round. */
 	if (result)
 		return result < 0 ? result : 0;
 	return device_drain(live->device, sink);
@@ -400,7 +410,9 @@ int live_drain(struct live *live, struct record_sink *sink)
 	return begin_once(live, sink) ?: drain(live, sink);
 }
 
-/* Once the trace has stopped, all of it is published and there is nothing to tick. */
+/*
+ * Makes every CPU publish its trace. That fails once the trace has stopped, but is then needless.
+ */
 static int tick_now(struct live *live)
 {
 	int err = device_flush(live->device);
@@ -461,7 +473,7 @@ static int put_in_both(struct record_sink *sink, const struct ptwho_record *reco
 	return err ?: record_put(overlap->keeper, record, payload);
 }
 
-/* For a recording that ends now, while the trace goes on. */
+/* Collects the guests' last names for a recording that ends now, while tracing goes on. */
 static int end_guests(struct live *live, struct record_sink *sink)
 {
 	struct overlap overlap = { { put_in_both }, sink, &live->keeper };
@@ -474,8 +486,8 @@ static int end_guests(struct live *live, struct record_sink *sink)
 }
 
 /*
- * The dump comes first and the tick after it, so that the next recording knows the state from
- * before its first clock, and every change since.
+ * Ends this recording and prepares the next. The dump precedes the tick, so that the next recording
+ * has the state from before its first clock record, and every change since.
  */
 static int drain_to_cut(struct live *live, struct record_sink *sink)
 {
@@ -565,7 +577,7 @@ static int send_with_rings(struct live *live, struct late_start *late)
 	if (err)
 		return err;
 	err = drain_all_sideband(live, &live->keeper) ?: send_beginning(live, &late->sink);
-	/* Only a snapshot lets go of the rings. */
+	/* Only device_snapshot() releases the rings, so call it even after a failure. */
 	released = device_snapshot(live->device, err ? &refuser : &late->sink);
 	return err ?: released;
 }

@@ -75,7 +75,7 @@ void live_close(struct live *live);
 
 /* POLLHUP means that the module has stopped the trace, as it does before a reboot. */
 int live_fd(const struct live *live);
-/* For its counters and its status. */
+/* The device, for reading its counters and its status. */
 const struct device *live_device(const struct live *live);
 
 int live_drain(struct live *live, struct record_sink *sink);

@@ -33,7 +33,7 @@ struct sideband {
 	void *states[PROVIDER_COUNT]; /* NULL unless attached */
 };
 
-/* libbpf's printer is global and takes no argument of ours. */
+/* libbpf's print callback is global and has no user pointer, so it finds the observer here. */
 static __thread const struct sideband_observer *listener;
 
 static int pass_warning(enum libbpf_print_level level, const char *format, va_list arguments)
@@ -198,7 +198,7 @@ int sideband_next_cpu(const struct sideband *sideband, int cpu)
 	return sideband_queue_next_cpu(sideband->queue, cpu);
 }
 
-/* Sends the whole records at the start of a buffer, and moves the rest there. */
+/* Sends the complete records in @buffer, and moves an incomplete last one to its start. */
 static int send_whole_records(char *buffer, size_t *filled, struct record_sink *sink)
 {
 	size_t used = 0;

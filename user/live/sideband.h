@@ -12,7 +12,7 @@
 
 #include "record/sink.h"
 
-/* Nothing wakes the reader, so it has to drain this often. */
+/* The hooks never wake the reader, so it has to drain this often. */
 #define SIDEBAND_PERIOD_MS 20
 
 #define SIDEBAND_MIN_BYTES     (4ULL << 10)
@@ -41,7 +41,7 @@ enum sideband_topic {
 struct sideband_observer {
 	/* Takes libbpf's warnings, the verifier's log among them. */
 	void (*log)(const char *format, va_list arguments);
-	/* A provider that we can do without has failed, or with 0, has joined after the start. */
+	/* An optional provider has failed to attach or, with @error 0, has attached late. */
 	void (*changed)(const char *provider, int error);
 };
 
@@ -49,9 +49,12 @@ struct sideband_config {
 	unsigned int topics;
 	/* A bitmap of PTWHO_MAX_CPUS bits: whose switches are wanted. NULL or empty means all. */
 	const __u64 *cpus;
-	/* Of each CPU's CPU queue; the shared ring has twice as much. A power of two, or 0. */
+	/* The size of each per-CPU queue: a power of two, or 0. The shared ring is twice that. */
 	uint64_t buffer_bytes;
-	/* From the module. If 0 they are looked up, which takes CAP_SYSLOG and KALLSYMS_ALL. */
+	/*
+	 * The module supplies these two. If 0 they are looked up, which takes CAP_SYSLOG and
+	 * KALLSYMS_ALL.
+	 */
 	uint64_t page_offset_base;
 	uint64_t phys_base;
 	struct sideband_observer observer;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The reading end of the shared ring and of the CPUs' CPU queues. bpf/emit.h is the writing end. */
+/* The reading end of the shared ring and of the per-CPU queues. bpf/emit.h is the writing end. */
 #ifndef LIVE_SIDEBAND_QUEUE_H
 #define LIVE_SIDEBAND_QUEUE_H
 

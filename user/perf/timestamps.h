@@ -13,8 +13,10 @@ struct aux_stream_visitor {
 	int (*pause)(struct aux_stream_visitor *visitor, uint64_t from, uint64_t to);
 };
 
-/* Sets the AUX stream's .start and .end, which stay 0 without a host TSC, and each piece's
- * .reached. */
+/*
+ * Sets the AUX stream's .start and .end, which stay 0 without a host TSC, and each piece's
+ * .reached.
+ */
 int perf_date_aux_stream(const struct recording *recording, struct aux_stream *aux,
 			 struct aux_stream_visitor *visitor);
 

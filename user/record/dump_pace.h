@@ -14,7 +14,8 @@
 
 #define DUMP_MAX_SHARE 0.05
 
-/* For a part that has grown to DUMP_URGENT_FILL times its limit, and so threatens a memory limit. */
+/* For a part that has grown to DUMP_URGENT_FILL times its limit, and so threatens a memory limit.
+ */
 #define DUMP_URGENT_SHARE 0.25
 #define DUMP_URGENT_FILL  4
 

@@ -43,7 +43,7 @@ static int ask(int fd, enum request_kind kind, time_t patience)
 
 	if (!err)
 		err = protocol_send(fd, &message, sizeof(message));
-	/* A collector that turns us away says why before it hangs up. */
+	/* A collector that refuses a client sends the error before it hangs up, so read anyway. */
 	if (!err || err == -ECONNRESET)
 		err = protocol_receive(fd, &message, sizeof(message));
 	if (err)

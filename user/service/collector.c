@@ -14,15 +14,15 @@
 #define PARTS_PER_FILE	8
 #define LONGEST_PART_NS (60 * NSEC_PER_SEC)
 
-/* Each cut restates every thread, so a disk that stays full is tried no more often than this. */
+/* Each cut costs a dump, so a stage or a full disk gets a new part to resume at only this often. */
 #define RETRY_NS NSEC_PER_SEC
 
 #define SNAPSHOT_PATIENCE_NS (2 * NSEC_PER_SEC)
 
 struct part {
 	uint64_t began;
-	uint64_t bytes_before;	/* of the batcher, when it began */
-	uint64_t opening_bytes; /* of the state that it begins with; 0 until its first clock */
+	uint64_t bytes_before;	/* .batcher.bytes when the part began */
+	uint64_t opening_bytes; /* the size of its dump; 0 until its first clock record */
 };
 
 struct collector {
@@ -33,13 +33,13 @@ struct collector {
 	struct recorder recorder;
 	struct exporter exporter;
 
-	/* The source's thread has these to itself. */
+	/* Only the source's thread uses these, so they need no lock. */
 	struct record_sink sink;
 	struct batcher batcher;
 	uint64_t sequence;
 	uint64_t time;
 	struct progress progress;
-	uint64_t published; /* of .progress.traced */
+	uint64_t published; /* .progress.traced at the last batch */
 	struct part part;
 
 	_Atomic uint64_t part_bytes, part_ns; /* the limits */
@@ -234,7 +234,7 @@ int collector_new(const struct collector_config *config, unsigned int flags, not
 	return 0;
 }
 
-/* The metrics get a little longer, so that they tell of a disk that has held the captures. */
+/* The exporter gets a second beyond @deadline, so that the last metrics show a stalled disk. */
 int collector_finish(struct collector *collector, uint64_t deadline)
 {
 	int err = collector_publish(collector), joined;

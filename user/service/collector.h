@@ -28,7 +28,7 @@ int collector_new(const struct collector_config *config, unsigned int flags, not
  * 0, a stage's error, or -ETIMEDOUT if a disk holds a thread; the collector cannot be freed then.
  */
 int collector_finish(struct collector *collector, uint64_t deadline);
-/* After that. Accepts NULL. */
+/* Call it after collector_finish(). Accepts NULL. */
 void collector_free(struct collector *collector);
 
 /* For the source's thread. The sink fails only for lack of memory. */

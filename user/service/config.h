@@ -7,7 +7,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Room is left for a file's name. */
+/* Less than PATH_MAX, so that a file's name can be appended. */
 #define CONFIG_PATH_BYTES (PATH_MAX / 4)
 
 struct archive_config {
@@ -25,7 +25,7 @@ struct recorder_config {
 
 struct metrics_config {
 	char file[CONFIG_PATH_BYTES]; /* empty turns them off */
-	bool optional;		      /* it is no trouble if the file's directory is missing */
+	bool optional;		      /* a missing directory is not reported */
 	uint64_t interval_ns;
 	uint64_t most_vms, most_processes;
 };
@@ -53,7 +53,7 @@ enum notice_kind {
 	NOTICE_EXPORTING,
 };
 
-/* Each is given once, when a trouble begins, changes or ends. */
+/* An event for the log. It is sent once when a problem begins, changes or ends. */
 struct notice {
 	enum notice_kind kind;
 	enum stage_id stage;

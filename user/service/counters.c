@@ -9,8 +9,9 @@
 #define MAX_IDLE_NS (3600 * NSEC_PER_SEC)
 
 /*
- * A score loses this fraction at each settlement. A newcomer has only one period's time to show, so
- * it has to be this many times as busy as a name with a place: series do not come and go on a tie.
+ * Each counters_settle() takes 1/FADING off every score. A new name has only one period's time as
+ * its score, so it has to be FADING times as busy as a shown name to replace it. That keeps series
+ * from coming and going on a tie.
  */
 #define FADING 8
 

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Counters by name, of which only so many are shown. At each settlement the busiest names keep or
- * get a place, and what the others did since the last one goes to COUNTERS_OTHERS. So every counter
- * only grows, and nothing is left uncounted.
+ * Counters by name, of which only a limited number are shown as series. Each counters_settle()
+ * keeps the busiest names, and adds what the others did since the last call to COUNTERS_OTHERS. So
+ * every counter only grows, and nothing is left uncounted.
  */
 #ifndef SERVICE_COUNTERS_H
 #define SERVICE_COUNTERS_H
@@ -40,14 +40,16 @@ struct counters {
 	struct counters_key others;
 };
 
-/* With @by_process the others are a process of that name, else a VM. */
+/* COUNTERS_OTHERS is the name of a process with @by_process, and otherwise of a VM. */
 void counters_init(struct counters *counters, bool by_process);
 void counters_done(struct counters *counters);
 
 /* These return 0 or -ENOMEM. */
 int counters_add(struct counters *counters, const char *vm, const char *process,
 		 const uint64_t amounts[COUNTERS_COUNTERS], uint64_t now);
-/* Leaves at most @places entries beside the others'. Names that have long been idle lose theirs. */
+/*
+ * Keeps at most @places entries beside COUNTERS_OTHERS, and drops names that have long been idle.
+ */
 int counters_settle(struct counters *counters, size_t places, uint64_t now);
 
 #endif /* SERVICE_COUNTERS_H */

@@ -11,8 +11,8 @@
 #include "util/io.h"
 
 /*
- * node-exporter reads only *.prom, and as another user. That user may own the directory, so a name
- * that is there already is never opened.
+ * Writes a temporary file and renames it. node-exporter reads only *.prom, and as another user.
+ * That user may own the directory and plant a link there, so an existing name is never opened.
  */
 static int replace_file(const char *path, const char *text, size_t size)
 {
@@ -49,7 +49,7 @@ static int export(const struct exporter *exporter, const struct metrics_config *
 	return err == -ENOENT && config->optional ? 0 : err;
 }
 
-/* Returns false if this turn is the last. */
+/* Waits until the file is due again. Returns false if that write is the last. */
 static bool await_turn(struct exporter *exporter, struct metrics_config *ret)
 {
 	uint64_t now = host_now();

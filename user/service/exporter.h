@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* Keeps a text file up to date, on a thread of its own since that disk may stall too. */
+/*
+ * Keeps the metrics file up to date. It has its own thread, since that file's disk may stall too.
+ */
 #ifndef SERVICE_EXPORTER_H
 #define SERVICE_EXPORTER_H
 
@@ -8,7 +10,7 @@
 
 #include "service/config.h"
 
-/* Fill in the first three. */
+/* The caller sets the first three members. */
 struct exporter {
 	int (*print)(void *context, FILE *to);
 	void *context;

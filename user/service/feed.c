@@ -7,7 +7,7 @@
 #include "util/host.h"
 #include "util/util.h"
 
-/* A replay passes over the time in which nothing was recorded. */
+/* A paced replay shortens any stretch in which nothing was recorded to this. */
 #define LONGEST_PAUSE_NS NSEC_PER_SEC
 
 struct pacer {
@@ -74,7 +74,7 @@ static int put_in_time(struct record_sink *sink, const struct ptwho_record *reco
 	return feed->speed ? keep_pace(pacer, record->time) : 0;
 }
 
-/* Not through a splice, which would take from each part what lets it stand alone. */
+/* Reads without record/splice.h, which would remove the dumps that let each part stand alone. */
 static int replay(struct feed *feed)
 {
 	struct pacer pacer = { { put_in_time }, feed, .due = host_now() };

@@ -7,10 +7,10 @@
 #include "live/live.h"
 #include "service/collector.h"
 
-/* Fill in the collector, and .live or what follows it. */
+/* The caller sets .collector, and then either .refused and .live, or .replay_fd and .speed. */
 struct feed {
 	struct collector *collector;
-	/* Each CPU that came online and is not traced. */
+	/* Called for each CPU that came online and is not traced. */
 	void (*refused)(const struct ptwho_refusal *refusal);
 	struct live *live;
 
@@ -22,13 +22,14 @@ struct feed {
 	pthread_t thread;
 	int ended_fd; /* readable once the source has ended by itself, or failed */
 	atomic_bool stopping;
-	_Atomic uint64_t rounds; /* a sign of life */
+	_Atomic uint64_t rounds; /* of draining; the watchdog checks that it grows */
 	int error;
 };
 
 int feed_start(struct feed *feed);
 
-/* Ends the recording in good order, if it has not ended. Returns the source's or the sink's error.
+/*
+ * Ends the recording in good order, if it has not ended. Returns the source's or the sink's error.
  */
 int feed_stop(struct feed *feed);
 

@@ -8,7 +8,7 @@
 
 #define UNNAMED "(unnamed)"
 
-/* Names that wait for a place. Past this many they are settled early, which bounds memory. */
+/* With more new names than this, counters_settle() is called early, to bound memory. */
 #define MAX_CANDIDATES 4096
 
 struct family {

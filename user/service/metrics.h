@@ -9,7 +9,7 @@
 #include "service/counters.h"
 #include "stats/view.h"
 
-/* What the collector says of itself. */
+/* The collector's own figures, for the metrics and for systemd's status line. */
 struct health {
 	struct stage_figures stages[STAGES]; /* .dropped includes the archive's */
 	struct archive_figures archive;
@@ -20,11 +20,11 @@ struct metrics {
 	size_t most_vms, most_processes;
 	struct ptwho_host host;
 	struct view_sums sums;
-	struct view_cpu cpus; /* all in one */
+	struct view_cpu cpus; /* the sum of all CPUs */
 	struct counters vms, processes;
 };
 
-/* Then set the limits. */
+/* The caller sets .most_vms and .most_processes afterwards. */
 void metrics_init(struct metrics *metrics);
 void metrics_done(struct metrics *metrics);
 

@@ -7,7 +7,9 @@
 
 #include "stats/view.h"
 
-/* The size catches the most likely change that someone forgets to count. */
+/*
+ * The version includes the size of a struct, in case someone changes that and forgets the number.
+ */
 #define PROTOCOL_VERSION \
 	((uint32_t)(1 << 24 | sizeof(struct view_row) << 12 | sizeof(struct view_head)))
 

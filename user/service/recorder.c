@@ -9,7 +9,7 @@
 #include "service/recorder.h"
 #include "service/thread.h"
 
-/* Batches that stay while they are written, whatever the recorder forgets meanwhile. */
+/* The batches of a snapshot. They are held, so the recorder may forget them during the write. */
 struct excerpt {
 	struct batch **batches;
 	size_t count;
@@ -94,7 +94,7 @@ static int write_excerpt(const struct excerpt *excerpt, int fd)
 	return !err && fdatasync(fd) ? -errno : err;
 }
 
-/* Named for the trace's last moment. Returns its descriptor or a negative errno. */
+/* Creates a file named for the time of the last batch. Returns a descriptor or a negative errno. */
 static int create_snapshot(const struct excerpt *excerpt, int directory,
 			   char name[CAPTURE_DIR_NAME_BYTES])
 {
@@ -115,7 +115,7 @@ static int create_snapshot(const struct excerpt *excerpt, int directory,
 	}
 }
 
-/* @path comes as the directory's. */
+/* @path is the directory on entry, and the new file's path on success. */
 static int save(const struct excerpt *excerpt, char path[PATH_MAX])
 {
 	int directory = open_own_directory(path), fd, err;

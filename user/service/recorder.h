@@ -16,7 +16,7 @@ struct recorder {
 	pthread_cond_t part_ended;
 	struct recorder_config config;
 	struct history history;
-	uint64_t ends; /* of parts, ever */
+	uint64_t ends; /* how many parts have ended */
 };
 
 void recorder_init(struct recorder *recorder, const struct recorder_config *config);
@@ -29,7 +29,7 @@ void recorder_keep(struct recorder *recorder, struct batch *batch);
 uint64_t recorder_ends(struct recorder *recorder);
 void recorder_await_end(struct recorder *recorder, uint64_t ends, uint64_t deadline);
 
-/* Writes all that it holds to a new file, while it takes more. As client_snapshot(). */
+/* Writes the history to a new file, while recording goes on. Returns as client_snapshot() does. */
 int recorder_dump(struct recorder *recorder, char ret_path[PATH_MAX]);
 
 #endif /* SERVICE_RECORDER_H */

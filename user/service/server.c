@@ -178,7 +178,7 @@ static int clear_the_way(const struct sockaddr_un *address)
 	return -EADDRINUSE;
 }
 
-/* Linux gives the new name the mode of the socket, so nobody else can connect in between. */
+/* bind() gives the path the socket's mode, so after fchmod() no other user can ever connect. */
 static int listen_at(const struct sockaddr_un *address)
 {
 	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), err;

@@ -20,8 +20,8 @@ int server_fd(const struct server *server);
 void server_accept(struct server *server);
 
 /*
- * Accepts NULL. Returns -ETIMEDOUT if a disk holds a snapshot; its thread then still uses the
- * collector.
+ * Accepts NULL. Returns -ETIMEDOUT if a client's thread is stuck writing a snapshot. That thread
+ * then still uses the collector.
  */
 int server_close(struct server *server, uint64_t deadline);
 

@@ -78,7 +78,10 @@ static bool has_room(const struct stage_figures *figures, const struct batch *ba
 	return !figures->backlog || figures->backlog + batch_bytes(batch) <= figures->limit;
 }
 
-/* Half is left for the part, so that a slow disk gets long stretches rather than crumbs. */
+/*
+ * A stage resumes only when its backlog is half empty, so that a slow disk stores long stretches
+ * and not many short ones.
+ */
 static bool has_recovered(const struct stage_figures *figures)
 {
 	return figures->backlog <= figures->limit / 2;

@@ -27,7 +27,7 @@ struct stage_figures {
 	int error; /* the worker's, which ends the thread */
 };
 
-/* Fill in the first five. */
+/* The caller sets the first five members. */
 struct stage {
 	enum stage_id id;
 	stage_worker *work;
@@ -52,12 +52,15 @@ int stage_offer(struct stage *stage, struct batch *batch, bool patient);
 
 struct stage_figures stage_figures(struct stage *stage);
 
-/* Whether it is dropping, and would take the beginning of a part. */
+/* Whether it is dropping batches, but has room again and would resume if a part began. */
 bool stage_awaits_part(struct stage *stage);
 
 /* No more batches will come. */
 void stage_close(struct stage *stage);
-/* After that. Returns 0, the worker's error, or -ETIMEDOUT, and then the thread is still there. */
+/*
+ * Call it after stage_close(). Returns 0, the worker's error, or -ETIMEDOUT if the thread still
+ * runs.
+ */
 int stage_join(struct stage *stage, uint64_t deadline);
 
 #endif /* SERVICE_STAGE_H */

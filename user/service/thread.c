@@ -7,7 +7,7 @@
 #include "util/host.h"
 #include "util/util.h"
 
-/* What the unit's Nice= takes away. */
+/* Undoes the unit's negative Nice=, which only the draining thread needs. */
 #define WORKER_NICENESS 5
 
 #define JOIN_POLL_US 2000
@@ -33,7 +33,10 @@ bool thread_wait(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t dead
 	return !pthread_cond_clockwait(condition, lock, CLOCK_MONOTONIC, &time);
 }
 
-/* ThreadSanitizer does not know pthread_clockjoin_np(), and the timed join goes by the date. */
+/*
+ * Polls, since ThreadSanitizer does not know pthread_clockjoin_np(), and pthread_timedjoin_np()
+ * uses CLOCK_REALTIME, which can be set.
+ */
 int thread_join(pthread_t thread, uint64_t deadline)
 {
 	while (pthread_tryjoin_np(thread, NULL)) {

@@ -7,13 +7,13 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Called first by each thread that may wait for a CPU: all but the one that drains the rings. */
+/* Names the thread and lowers its priority. Every thread but the draining one calls it first. */
 void thread_become_worker(const char *name);
 
 /* Returns false once @deadline has passed. */
 bool thread_wait(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t deadline);
 
-/* Returns 0 or -ETIMEDOUT. A thread that a disk holds can be neither joined nor cancelled. */
+/* Returns 0 or -ETIMEDOUT. A thread stuck in disk I/O can be neither joined nor cancelled. */
 int thread_join(pthread_t thread, uint64_t deadline);
 
 #endif /* SERVICE_THREAD_H */

@@ -150,7 +150,7 @@ static bool is_built_in(const char *module)
 	snprintf(path, sizeof(path), "/sys/module/%s/parameters", module);
 	if (access(path, F_OK))
 		return false;
-	/* A loaded module has this folder from before its parameters until after them. */
+	/* Only a loadable module has "holders", and has it for as long as it has parameters. */
 	snprintf(path, sizeof(path), "/sys/module/%s/holders", module);
 	return access(path, F_OK);
 }

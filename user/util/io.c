@@ -16,7 +16,9 @@
 
 int window_fill(struct window *window, size_t wanted)
 {
-	/* With some to spare, so that a window that creeps forward is not moved at each step. */
+	/*
+	 * An eighth to spare, so that a caller that advances in small steps seldom causes a move.
+	 */
 	size_t room = max_u64(wanted + wanted / 8, READ_BYTES);
 	int err;
 

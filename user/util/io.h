@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* A window on an input. Start from { .fd = fd }. */
+/* A buffered view of the next bytes of an input. Initialise it as { .fd = fd }. */
 struct window {
 	int fd;
 	const uint8_t *bytes; /* valid until the next window_fill() */

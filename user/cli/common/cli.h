@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * What every command shares: its description, exit statuses and messages. Beside this file,
- * options.h parses arguments, reading.h opens any input, and table.h and json.h print results.
+ * options.h parses arguments, input.h opens any input, and table.h and json.h print results.
  */
 #ifndef CLI_COMMON_CLI_H
 #define CLI_COMMON_CLI_H

@@ -24,14 +24,20 @@ static void on_stop(int number, siginfo_t *info, void *context)
 	static uint64_t first_time;
 	int saved_errno = errno;
 
-	/* What the terminal sends has reached the workload already. */
+	/*
+	 * A signal from the terminal goes to the whole process group, so the workload has it
+	 * already.
+	 */
 	if (relay_pid && info->si_code != SI_KERNEL)
 		kill(relay_pid, number);
 	if (!stop_signal) {
 		first_time = host_now();
 		stop_signal = number;
 	} else if (host_now() - first_time > NSEC_PER_SEC) {
-		/* We must be stuck in a write. Sooner it is an echo: timeout(1) signals twice. */
+		/*
+		 * A second signal after a second means that we are stuck in a write, so die. An
+		 * earlier one is only a duplicate: timeout(1) signals twice.
+		 */
 		signal(number, SIG_DFL);
 		raise(number);
 	}
@@ -43,7 +49,7 @@ static void on_snapshot(int number, siginfo_t *info, void *context)
 	snapshot_wanted = true;
 }
 
-/* Unlike SIG_IGN, this is not inherited by the workload. */
+/* An empty handler. SIG_IGN would be inherited by the workload. */
 static void on_other(int number, siginfo_t *info, void *context)
 {
 }
@@ -106,7 +112,7 @@ static bool reap(struct workload *workload, int options)
 {
 	siginfo_t ended = {};
 
-	/* Its pid stays ours until the handler has forgotten it. */
+	/* WNOWAIT keeps the pid from being reused until on_stop() can no longer signal it. */
 	if (waitid(P_PID, workload->pid, &ended, WEXITED | WNOWAIT | options) || !ended.si_pid)
 		return false;
 	relay_pid = 0;

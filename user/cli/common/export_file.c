@@ -54,7 +54,10 @@ static int open_output(struct export_file *file, unsigned int flags)
 	return file->fd < 0 ? file->fd : 0;
 }
 
-/* With the two file names swapped, or one left out, the output would land on a recording. */
+/*
+ * Whether @path is an input or any other recording. It would be overwritten if the user swapped the
+ * two file names, or left one out.
+ */
 static bool is_recording(const char *path, unsigned int flags, const struct input *input)
 {
 	char magic[sizeof(CAPTURE_MAGIC) - 1] = "";

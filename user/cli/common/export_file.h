@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A private output that takes the place of an older file only once it is whole. */
+/* An output file with mode 0600, which replaces an older file only once it is complete. */
 #ifndef CLI_COMMON_EXPORT_FILE_H
 #define CLI_COMMON_EXPORT_FILE_H
 
@@ -29,7 +29,7 @@ struct export_file {
 int export_file_open(struct export_file *file, const char *path, unsigned int flags,
 		     const struct input *input);
 
-/* Keeps the file if @status is 0, and otherwise leaves no trace. Returns the exit status. */
+/* Keeps the file if @status is 0, and otherwise removes the draft. Returns the exit status. */
 int export_file_close(struct export_file *file, int status);
 
 #endif /* CLI_COMMON_EXPORT_FILE_H */

@@ -6,7 +6,7 @@
 #include "cli/common/session.h"
 #include "flow/flow.h"
 
-/* Calls that give an int give 0, or an exit status after saying what went wrong. */
+/* Each call that returns an int returns 0, or an exit status after saying what went wrong. */
 struct flow_session {
 	struct session *session;
 	struct flow *flow;
@@ -16,12 +16,12 @@ struct flow_session {
 };
 
 /*
- * Before session_run(), which then feeds the flow too. For @optional, see flow_new(). Call
- * flow_session_end() in any case.
+ * Call it before session_run(), which then feeds the flow decoder too. For @optional, see
+ * flow_new(). Call flow_session_end() even if this fails.
  */
 int flow_session_begin(struct flow_session *flow, struct session *session, bool optional);
 
-/* After the input. Warns of what could not be decoded. */
+/* Call it after session_run(). It warns of what could not be decoded. */
 int flow_session_decode(struct flow_session *flow, const struct walk_options *walk,
 			struct stay_observer *observer);
 

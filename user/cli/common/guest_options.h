@@ -9,7 +9,7 @@
 option_setter option_agent; /* struct agent_server_config */
 /* struct guest_tables. It reads the file at once, and exits if that fails. */
 option_setter option_guest_table;
-/* The same for a service, which must outlive a bad file. */
+/* The same, but it does not exit, since the service has to survive a reload with a bad file. */
 option_setter try_guest_table;
 
 #define GUEST_TABLE_HELP "Name a VM's processes from an agent's file or a CSV; may be repeated"
@@ -17,7 +17,7 @@ option_setter try_guest_table;
 /* Returns the exit status. */
 int explain_channel_failure(const struct channel_spec *channel, int error);
 
-/* After the tables have been applied. */
+/* Warns of each table that matched no VM. Call it once the input has been read. */
 void warn_of_unused_tables(const struct guest_tables *tables);
 void warn_of_shadow_paging(void);
 

@@ -39,8 +39,8 @@ static int next_character(FILE *file)
 }
 
 /*
- * In place of fgets(). inih would join an indented line to the one before, and take the end of a
- * long one for another.
+ * inih's replacement for fgets(). By itself, inih would join an indented line to the one before,
+ * and read the end of an overlong line as a new line.
  */
 static char *read_line(char *line, int size, void *context)
 {
@@ -63,7 +63,7 @@ static char *read_line(char *line, int size, void *context)
 	return length || character != EOF ? line : NULL;
 }
 
-/* inih has removed a comment that begins with a semicolon. */
+/* Strips a # comment and quotes from a value. inih has already removed a ; comment. */
 static char *bare_value(char *value)
 {
 	char *end = *value && strchr("\"'", *value) ? strchr(value + 1, *value) : NULL;
@@ -86,7 +86,9 @@ static int take_setting(void *context, const char *section, const char *name, co
 	char *copy = cli_need(strdup(value));
 	struct ini_setting setting = { section, name, bare_value(copy), ini->line };
 
-	/* Any other complaint would show a line that looks right. */
+	/*
+	 * A no-break space is invisible, so any other message would show a line that looks right.
+	 */
 	if (strstr(name, NO_BREAK_SPACE) || strstr(setting.value, NO_BREAK_SPACE))
 		refuse(ini, "there is a no-break space, as in text from a web page; type a space");
 	else

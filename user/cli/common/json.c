@@ -8,7 +8,7 @@
 #include "cli/common/json.h"
 #include "util/text.h"
 
-/* Like standard output itself, these are the process's. */
+/* The writer's state is global, as standard output is. */
 static unsigned int depth;
 static bool after_value;
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Counts the bytes before each CPU's first PSB. Packets can only be told apart from a PSB on, so
- * what a ring dump holds before one is in no result, and the reader should hear of it.
+ * Counts the bytes before each CPU's first PSB. Decoding can start only at a PSB, so those bytes of
+ * a ring dump are in no result, and the user should be told.
  */
 #ifndef CLI_COMMON_LEAD_IN_H
 #define CLI_COMMON_LEAD_IN_H
@@ -20,7 +20,7 @@ struct lead_in {
 };
 
 void lead_in_init(struct lead_in *lead_in, struct record_sink *next);
-/* Leaves .bytes. */
+/* .bytes stays valid afterwards. */
 void lead_in_done(struct lead_in *lead_in);
 
 #endif /* CLI_COMMON_LEAD_IN_H */

@@ -17,12 +17,15 @@
 static bool status_shown;
 
 /*
- * Where standard output is the terminal too, a wipe is left waiting in its buffer, so that
- * whatever is printed next clears the status first.
+ * If standard output is the terminal too, the sequence that erases the status line is left in its
+ * stdio buffer, so that whatever is printed next erases the status first.
  */
 static bool wipe_queued;
 
-/* stdio allocates a stream's buffer at its first use. Results that go to a file disturb nobody. */
+/*
+ * Whether results have been printed on the terminal. stdio allocates a stream's buffer at its first
+ * use, so that tells. Results that go to a file do not collide with the status line.
+ */
 static bool results_are_showing(void)
 {
 	struct stat status;
@@ -48,7 +51,7 @@ void cli_status(const char *text)
 
 static bool to_journal;
 
-/* The variable is inherited, so it counts only if it names this very stream. */
+/* Child processes inherit JOURNAL_STREAM, so it counts only if it names our standard error. */
 void cli_detect_journal(void)
 {
 	const char *stream = getenv("JOURNAL_STREAM");

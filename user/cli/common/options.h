@@ -48,7 +48,10 @@ int options_parse(const struct command *command, const struct option_group *grou
 int options_parse_in_order(const struct command *command, const struct option_group *groups,
 			   int argc, char **argv);
 
-/* If set, it is shown a command's tables before they are used. The manual pages are made so. */
+/*
+ * If set, it is called with a command's option tables before parsing. The build uses it to generate
+ * the manual pages.
+ */
 extern void (*options_inspector)(const struct command *command, const struct option_group *groups);
 
 #endif /* CLI_COMMON_OPTIONS_H */

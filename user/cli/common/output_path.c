@@ -10,7 +10,7 @@
 
 #define OUTPUT_MODE 0600
 
-/* A new file, unlike an old one made private, is not open in anyone else's hands. */
+/* Always a new file: another user may still have an old one open, even after a chmod. */
 static int open_draft(const char *path, char **ret_draft)
 {
 	const char *slash = strrchr(path, '/');

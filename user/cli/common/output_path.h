@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* The path after -o: a private file, and no harm to what is there until the caller commits. */
+/*
+ * Opens the path after -o with mode 0600, and leaves an existing file intact until the caller
+ * commits.
+ */
 #ifndef CLI_COMMON_OUTPUT_PATH_H
 #define CLI_COMMON_OUTPUT_PATH_H
 

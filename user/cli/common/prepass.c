@@ -7,7 +7,7 @@
 #include "cli/common/prepass.h"
 #include "util/io.h"
 
-/* Makes standard input a file that holds all of the input, if that can be read only once. */
+/* If the input is a pipe, copies it to a scratch file, which then becomes standard input. */
 static int spool(struct input *input)
 {
 	bool is_stdin = !strcmp(input->path, "-");

@@ -1,12 +1,15 @@
 /* SPDX-License-Identifier: MIT */
-/* Commands that work on trace bytes attribute the input first, to learn which are selected. */
+/*
+ * A first pass for the commands that work on trace bytes. It attributes the input, to learn which
+ * bytes the selection covers.
+ */
 #ifndef CLI_COMMON_PREPASS_H
 #define CLI_COMMON_PREPASS_H
 
 #include "cli/common/input.h"
 #include "stats/excerpt.h"
 
-/* A selection of CPUs alone needs none. */
+/* A selection of whole CPUs needs no first pass. */
 static inline bool prepass_is_needed(const struct selection *selection)
 {
 	return selection_names_someone(selection) || selection->from.kind || selection->to.kind;

@@ -19,7 +19,9 @@ static void draw(const struct progress *progress)
 	char text[64];
 	int length = snprintf(text, sizeof(text), "read %s of trace", format_size(done).text);
 
-	/* Only captures are read in order through the descriptor. The others are nearly all trace.
+	/*
+	 * The file offset shows progress only for a capture, which is read in order. Other formats
+	 * are nearly all trace, so count their trace bytes.
 	 */
 	if (progress->input->format == INPUT_CAPTURE)
 		done = progress->before + lseek(progress->fd, 0, SEEK_CUR);

@@ -6,7 +6,7 @@
 #include "util/date.h"
 #include "util/util.h"
 
-/* Names may hold commas, so several take several options. */
+/* A name may contain a comma, so the option is repeated and takes no list. */
 static const char *add_name(void *field, const char *value)
 {
 	struct name_list *list = field;

@@ -85,7 +85,7 @@ static bool is_json_cell(struct table *table)
 	return true;
 }
 
-/* Takes over @text. */
+/* Takes ownership of @text. */
 static void add_cell(struct table *table, const char *key, char *text, bool numeric)
 {
 	struct column *column = &table->columns[table->filled++];

@@ -363,7 +363,7 @@ void diagnose_refusal(const struct ptwho_refusal *refusal, int error, struct dia
 
 void diagnose_failure(const struct live_failure *failure, int error, struct diagnosis *ret)
 {
-	/* Without PT, any other advice would be a waste of the reader's time. */
+	/* If the CPU has no PT, say only that: no other remedy would help. */
 	if (diagnose_cpu(ret))
 		return;
 	if (failure->step == LIVE_OPEN_DEVICE)

@@ -13,7 +13,7 @@ struct diagnosis {
 
 void diagnose_failure(const struct live_failure *failure, int error, struct diagnosis *ret);
 
-/* The parts of that. Each error is a negative errno of the call in question. */
+/* The cases of diagnose_failure(). Each @error is the negative errno of the call that failed. */
 bool diagnose_cpu(struct diagnosis *ret); /* false if it has PT */
 void diagnose_device(int error, struct diagnosis *ret);
 void diagnose_refusal(const struct ptwho_refusal *refusal, int error, struct diagnosis *ret);

@@ -9,10 +9,10 @@
 #include "flow/stack.h"
 #include "util/util.h"
 
-/* Threads of one name, and functions of one name, share their lines. */
+/* Keyed by name, so that threads or functions with the same name are summed in one line. */
 struct line_key {
 	const struct line *parent;
-	const char *name; /* one pointer for each text */
+	const char *name; /* interned, so equal names have equal pointers */
 };
 
 struct line {

@@ -14,7 +14,10 @@ struct cpu_filter {
 	struct export *export;
 };
 
-/* Names and mappings stay whichever CPU they are from, since threads move. */
+/*
+ * Whether a selection of CPUs may drop a record of this type. Names and mappings are kept from
+ * every CPU, since threads migrate.
+ */
 static bool belongs_to_its_cpu(uint16_t type)
 {
 	return type == PTWHO_RECORD_CPU || type == PTWHO_RECORD_TRACE ||
@@ -104,7 +107,7 @@ static int put_raw(struct record_sink *sink, const struct ptwho_record *record, 
 	return err;
 }
 
-/* As ptdump and ptxed spell them. What the input does not tell is left out. */
+/* Lists the options that ptdump and ptxed need for this CPU, as far as the input tells them. */
 static void list_libipt_options(struct export *export, const struct ptwho_cpu *setup)
 {
 	FILE *line = cli_need(fmemopen(export->advice, sizeof(export->advice), "w"));
@@ -140,7 +143,7 @@ int export_raw(struct export *export)
 			input_name(&export->session.input), raw.cpu, raw.second_cpu);
 		status = EXIT_USAGE;
 	}
-	/* A last packet that is cut does no harm: it is where the stream ends. */
+	/* A truncated last packet does no harm, since the stream ends there. */
 	if (!status && !raw.feed.broken && raw.feed.size)
 		raw.bytes += fwrite(raw.feed.bytes, 1, raw.feed.size, raw.stream);
 	list_libipt_options(export, &raw.setup);

@@ -18,7 +18,7 @@
 #include "util/parse.h"
 #include "util/util.h"
 
-/* If we are killed, the file lacks no more than this and a tick. */
+/* If the recorder is killed, the file lacks at most this much time, plus one tick. */
 #define FLUSH_PERIOD_NS (500 * NSEC_PER_MSEC)
 
 struct settings {
@@ -37,7 +37,7 @@ struct recording {
 	struct code_writer *code_writer;
 	struct tally *tally;
 	struct workload workload;
-	uint64_t flushed;     /* when the writer last was */
+	uint64_t flushed;     /* the time of the writer's last flush */
 	uint64_t part_offset; /* where in the file the newest part began */
 	unsigned int snapshots;
 	bool timed_out;
@@ -79,7 +79,9 @@ static int cannot_write(const char *path, int error)
 			 strerror(-error));
 }
 
-/* The writer repeats its own error, which tells it from the source's. */
+/*
+ * A writer that has failed returns its error again, which tells a write error from a trace error.
+ */
 static int cannot_go_on(const struct record_output *output, int error)
 {
 	if (!capture_writer_flush(output->writer))
@@ -198,7 +200,7 @@ static int conclude(const struct recording *recording)
 	return EXIT_SUCCESS;
 }
 
-/* Tracing is on, and the old capture is still whole. */
+/* Called once tracing has started. An older file at the output's path is still intact. */
 static int record_live(struct recording *recording)
 {
 	const struct settings *settings = recording->settings;
@@ -229,7 +231,9 @@ static int record(struct settings *settings)
 
 	err = record_output_open(&recording.output, settings->path);
 	if (err) {
-		/* Who may not write here may seldom trace either, and should hear that first. */
+		/*
+		 * A user who cannot write here usually cannot trace either, so report that first.
+		 */
 		status = trace_obstacle();
 		return status ?: cannot_write(settings->path, err);
 	}
@@ -251,7 +255,7 @@ static int record(struct settings *settings)
 	if (err && !status)
 		status = cannot_write(settings->path, err);
 
-	/* Our own trouble is no reason to kill the user's work. */
+	/* Wait for the workload even if the recording failed: that is no reason to kill it. */
 	workload_status = workload_finish(&recording.workload, recording.timed_out);
 	return status ?: workload_status;
 }

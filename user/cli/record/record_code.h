@@ -12,7 +12,9 @@
 /* The group's settings are a struct code_writer_config. */
 extern const struct option_spec code_options[];
 
-/* A code writer of what the options ask for, as far as such a trace can use it. */
+/*
+ * Makes a code writer that saves what the options ask for, as far as this kind of trace can use it.
+ */
 struct code_writer *record_code_writer(struct code_writer_config asked,
 				       const struct live_config *live, struct record_sink *next);
 

@@ -13,11 +13,11 @@ struct record_output {
 	struct capture_writer *writer;
 };
 
-/* Finds out whether the capture can be written, and harms nothing that is there. */
+/* Checks that the capture can be written, and leaves an existing file intact. */
 int record_output_open(struct record_output *output, const char *path);
 /* Replaces what was there. Call it before the first record. */
 int record_output_commit(struct record_output *output);
-/* Writes nothing more. Without a commit it leaves no trace. */
+/* Closes without flushing. If there was no commit, it removes the draft. */
 int record_output_close(struct record_output *output);
 
 #endif /* CLI_RECORD_RECORD_OUTPUT_H */

@@ -104,7 +104,7 @@ static int finish_with_flow(struct flow_session *flow, struct flow_events *event
 	return err ? input_explain(&flow->session->input, "a temporary file", err) : 0;
 }
 
-/* A capture may bring providers of its own, so only its end tells that a name is wrong. */
+/* A capture may define providers of its own, so a name is known to be wrong only at its end. */
 static int check_providers(const struct event_stream *stream, const char *list)
 {
 	while (list) {

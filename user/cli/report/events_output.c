@@ -10,7 +10,9 @@
 
 typedef size_t event_formatter(const struct ptwho_event *event, char *buffer, size_t size);
 
-/* The next four all return the output's one buffer. */
+/*
+ * This function and the next three return the same buffer, so each call overwrites the last result.
+ */
 static char *room_for(struct event_output *output, size_t length)
 {
 	if (array_reserve(&output->text, &output->capacity, length + 1))

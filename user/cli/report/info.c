@@ -12,7 +12,7 @@
 #include "util/text.h"
 #include "util/util.h"
 
-/* The facts are the members of one JSON object, or a row each. */
+/* Prints one fact: as a member of the JSON object, or as a row of the table. */
 static void fact_text(struct table *table, const char *key, const char *text)
 {
 	if (table_format(table) == OUTPUT_JSON) {

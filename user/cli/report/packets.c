@@ -90,7 +90,7 @@ static bool is_selected(const struct stream *stream, uint64_t offset)
 	return !stream->excerpt || excerpt_count(stream->excerpt, stream->cpu, offset, 1);
 }
 
-/* An error or a gap. */
+/* Prints the row for a decoding error or a gap. */
 static int print_loss(const struct stream *stream, uint64_t offset, const char *kind,
 		      const char *cause)
 {
@@ -274,7 +274,7 @@ static void finish_listing(struct table *table, bool succeeded)
 	table_finish(table);
 }
 
-/* A member of one JSON object, or a row. */
+/* Prints one count: as a member of the JSON object, or as a row of the table. */
 static void print_count(struct table *table, const char *item, uint64_t count)
 {
 	if (table_format(table) == OUTPUT_JSON) {

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
-/* `report --html`. The totals are plain HTML, since ticket systems often show a page without
- * scripts. */
+/*
+ * `report --html`. The totals are plain HTML, since ticket systems often show a page without
+ * scripts.
+ */
 #include <inttypes.h>
 #include <time.h>
 

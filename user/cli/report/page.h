@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The page of `report --html`: who is on it, and its two halves. */
+/* The page of `report --html`: its rows, shared by the HTML (page.c) and the JSON (page_data.c). */
 #ifndef CLI_REPORT_PAGE_H
 #define CLI_REPORT_PAGE_H
 
@@ -28,7 +28,10 @@ struct page_row {
 	const struct group *group;
 };
 
-/* Its actors are .rows in order, then "others", then each cause of loss. */
+/*
+ * The timeline numbers what it draws, its actors: .rows in order, then "others", then each cause of
+ * loss.
+ */
 struct page {
 	FILE *out;
 	const struct session *session;

@@ -55,7 +55,7 @@ static void write_actors(const struct page *page)
 	fputs("],\n", out);
 }
 
-/* From the overview's actors to the page's. The caller frees it. */
+/* Returns an array that maps the overview's actor numbers to the page's. The caller frees it. */
 static int *number_actors(const struct page *page)
 {
 	size_t count = ACTOR_FIRST_ROW + map_count(&page->overview->totals.rows);
@@ -103,7 +103,8 @@ void page_write_data(const struct page *page)
 	uint64_t grain = page->overview->grain;
 	double ns = host->tsc_khz ? 1e6 / host->tsc_khz : 0;
 
-	/* Times are from the first span. .offset turns them into those that --from and --to take.
+	/*
+	 * Times are from the first span. .offset turns them into those that --from and --to take.
 	 */
 	fprintf(page->out,
 		"{\"ns\":%.17g,\"length\":%" PRIu64 ",\"offset\":%" PRIu64 ",\"grain\":%" PRIu64

@@ -6,7 +6,7 @@
 #include "cli/report/report.h"
 #include "flow/profile.h"
 
-/* People get the functions that matter; scripts get them all. */
+/* The table shows only the busiest functions. JSON and CSV have all of them. */
 #define MAX_TABLE_ROWS 100
 
 static void summarize(const void *argument)

@@ -5,7 +5,10 @@
 #include "cli/report/report.h"
 #include "task/task_totals.h"
 
-/* Without its wakes, a thread would seem to wait only after being preempted. */
+/*
+ * Waits are known only if wakeups were recorded. Otherwise only those after a preemption would
+ * show.
+ */
 static bool knows_waits(const struct session *session, const struct task_row *row)
 {
 	uint32_t flags = analysis_host(session->analysis)->flags;
@@ -23,7 +26,10 @@ static void optional_time(const struct session *session, struct table *table, co
 		table_null(table, key);
 }
 
-/* People get only what tells tasks apart, so that a row fits a wide terminal. */
+/*
+ * The table leaves out the columns that do not tell tasks apart, so that a row fits a wide
+ * terminal.
+ */
 static void owner_cells(const struct session *session, struct table *table,
 			const struct task_row *row)
 {

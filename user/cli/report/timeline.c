@@ -24,7 +24,7 @@ static void start_cell(const struct timeline *timeline, uint64_t time)
 		table_number(timeline->table, "start", time);
 		return;
 	}
-	/* As --from and --to take it. */
+	/* Print the time in the form that --from and --to accept. */
 	snprintf(seconds, sizeof(seconds), "%s%llu.%09llu s", time < origin ? "-" : "",
 		 distance / NSEC_PER_SEC, distance % NSEC_PER_SEC);
 	table_quantity(timeline->table, "start", time, seconds);

@@ -22,7 +22,7 @@
 
 #define PULSE_MS 1000
 
-/* Within the unit's TimeoutStopSec=. */
+/* Shorter than the unit's TimeoutStopSec=, so that we can report what was not stored. */
 #define STOP_PATIENCE_NS (20 * NSEC_PER_SEC)
 
 struct settings {
@@ -35,10 +35,10 @@ struct settings {
 struct service {
 	const struct settings *settings;
 	struct service_config *config;
-	struct service_config *tracing; /* whose lists the live source has borrowed */
+	struct service_config *tracing; /* the settings that the live source points into */
 	struct collector *collector;
 	struct server *server; /* or NULL */
-	bool client_left;      /* of an earlier socket, whose thread may still run */
+	bool client_left;      /* a client of an earlier socket may still have a thread */
 	struct feed feed;
 	int signals;
 
@@ -89,7 +89,7 @@ static int open_replay(const char *path, int *ret_fd)
 	return err ? input_explain(&(struct input){}, path, err) : 0;
 }
 
-/* Defaults are filled into a copy, so that the settings can start another trace later. */
+/* live_open() fills in defaults, so give it a copy: the settings may start another trace later. */
 static int start_tracing(struct service *service, struct service_config *config)
 {
 	struct live_config live = config->live;
@@ -145,7 +145,7 @@ static int change_trace(struct service *service, struct service_config *config)
 
 static void adopt(struct service *service, struct service_config *config, struct server *server)
 {
-	/* A snapshot that the disk holds would hold us too. */
+	/* Wait only a second, since a client may be stuck writing a snapshot to a stalled disk. */
 	if (server != service->server && server_close(service->server, host_now() + NSEC_PER_SEC)) {
 		cli_warning("a snapshot is still being written for a client of the old socket");
 		service->client_left = true;
@@ -187,7 +187,10 @@ static int reload(struct service *service)
 	return status;
 }
 
-/* A disk that stalls is no reason for a restart, so the capture stage is not watched. */
+/*
+ * Updates systemd's status line, and feeds its watchdog if the draining and analysis threads
+ * advance. The capture thread is not watched, since a restart would not cure a stalled disk.
+ */
 static void pulse(struct service *service)
 {
 	struct health health = collector_health(service->collector);
@@ -265,7 +268,7 @@ static int start_collector(struct service *service)
 	return err ? cli_error("cannot start: %s", strerror(-err)) : 0;
 }
 
-/* The source comes first: a second collector must not touch the first one's files. */
+/* The trace starts first: a second collector then fails before it touches the first one's files. */
 static int start(struct service *service)
 {
 	const struct archive_config *archive = &service->config->collector.archive;
@@ -296,7 +299,7 @@ static int finish(struct service *service)
 	struct health health = collector_health(service->collector);
 	char text[512];
 
-	/* Threads that a disk holds still use what would be freed. */
+	/* Exit at once: threads stuck in disk I/O still use what would be freed. */
 	if (err == -ETIMEDOUT)
 		_exit(cli_error("the disk has not answered for %s; %s of trace is not stored",
 				format_duration(STOP_PATIENCE_NS).text,
@@ -308,7 +311,7 @@ static int finish(struct service *service)
 	describe_health(&health, text, sizeof(text));
 	if (health.trace_bytes)
 		cli_note("stopped after %s", text);
-	/* A replay is run for its result. */
+	/* A replay is run for its files, so a failure to store them fails it. */
 	return service->settings->replay && health.archive.error ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 

@@ -29,7 +29,9 @@ static const struct service_config defaults = {
 	.socket = COLLECTOR_SOCKET,
 };
 
-/* Absolute, since a snapshot's path is for a process with another working directory. */
+/*
+ * Makes the path absolute, since a snapshot's path goes to a client with another working directory.
+ */
 static const char *set_file(void *field, const char *value)
 {
 	char here[CONFIG_PATH_BYTES] = "";
@@ -64,7 +66,9 @@ static const char *set_metrics_file(void *field, const char *value)
 	return set_file(metrics->file, value);
 }
 
-/* "budget = 10" may well mean 10G, and "file-size = 256" 256M. */
+/*
+ * Refuses a size that probably lacks its unit: "budget = 10" may mean 10G, "file-size = 256" 256M.
+ */
 static const char *set_bytes(void *field, const char *value)
 {
 	if (!parse_size(value, field) || *(uint64_t *)field < 64 * KIB)
@@ -168,7 +172,7 @@ __attribute__((format(printf, 3, 4))) static void complain(struct loader *loader
 	loader->failed = true;
 }
 
-/* " File_Size " is "file-size". */
+/* Ignores case and surrounding blanks, and takes _ for -: " File_Size " matches "file-size". */
 static bool is_named(const char *text, const char *name)
 {
 	text += strspn(text, " ");
@@ -223,7 +227,7 @@ static bool is_among(const struct option_spec *spec, const char *const *names)
 
 #define IS_AMONG(spec, ...) is_among(spec, (const char *const[]){ __VA_ARGS__, NULL })
 
-/* Rules that the command line does without. Returns false after a complaint. */
+/* Checks the rules that hold in a file but not for --set. Returns false after a complaint. */
 static bool suits_a_file(struct loader *loader, const struct option_spec *spec,
 			 const struct ini_setting *setting)
 {

@@ -102,7 +102,9 @@ static void find_choices(const struct option_spec *spec, void *field, const char
 	}
 }
 
-/* An option that refuses a made-up word names its choices, in its refusal or in --help. */
+/*
+ * Finds an option's choices by giving it a made-up word: its refusal, or else its help, lists them.
+ */
 static void print_values(const struct command *command, const struct option_spec *spec, void *field)
 {
 	char choices[512] = " ";
@@ -157,7 +159,7 @@ static const struct form {
 
 static const struct form *form;
 
-/* A command brings its tables together only to parse, so it is run up to there and no further. */
+/* A command assembles its option tables only in order to parse, so it is run up to that point. */
 static void inspect(const struct command *command, const struct option_group *groups)
 {
 	form->print(command, groups);

@@ -67,7 +67,7 @@ static const struct option_spec options[] = {
 	{},
 };
 
-/* Of the other commands' options, only some mean anything here. */
+/* A subset of another command's options, since only some of them apply to top. */
 struct borrowed {
 	const char *names[MAX_BORROWED];
 	struct option_spec specs[MAX_BORROWED + 1];
@@ -153,7 +153,7 @@ static int show_file(struct settings *settings)
 	return close_display(&settings->top, top_feed_file(&settings->top, &settings->input));
 }
 
-/* Interrupting a live view is how it ends, and no failure. */
+/* A signal is the normal way to end a live view, so it is no failure. */
 static void end_on_signals(void)
 {
 	control_catch_signals();

@@ -12,12 +12,12 @@
 #include "live/live.h"
 
 struct top_display {
-	/* Takes over what @view holds. @is_last if the feed has no more. */
+	/* Takes ownership of @view's contents. @is_last says that no view will follow. */
 	void (*show)(struct top_display *display, struct view *view, bool is_last);
-	/* Serves the user for at most @ms, or until @fd is readable. It may be -1. */
+	/* Handles keys for at most @ms, or until @fd is readable. @fd may be -1. */
 	void (*wait)(struct top_display *display, int fd, int ms);
 	void (*close)(struct top_display *display);
-	bool is_watched; /* so a capture is played at its own pace */
+	bool is_watched; /* a person is looking, so a capture is played at its recorded pace */
 	bool paused;
 	bool finished;
 };
@@ -31,7 +31,7 @@ struct top {
 	uint64_t interval; /* ns */
 	uint64_t count;	   /* of intervals, or 0 for no end */
 	uint64_t shown;
-	const struct selection *selection; /* of whom to list */
+	const struct selection *selection; /* which rows to list */
 	struct top_display *display;
 };
 

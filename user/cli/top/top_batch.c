@@ -77,7 +77,10 @@ static void print_row(struct table *table, const struct view *view, const char *
 	row_cells(table, view, kind, row);
 }
 
-/* In the tree's order, but of the lines that sum others, only idle has no rows below it. */
+/*
+ * Prints rows in the tree's order. Lines that only sum others are left out, but for idle, which has
+ * no rows below it.
+ */
 static void print_rows(struct table *table, const struct view *view, const struct top_tree *tree)
 {
 	static const char *const kinds[] = {

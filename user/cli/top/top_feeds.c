@@ -18,7 +18,7 @@ static bool is_over(const struct top *top)
 	       (top->count && top->shown >= top->count);
 }
 
-/* A live view goes on during a pause, unseen. */
+/* Consumes @view. While the display is paused, views are still taken, but dropped. */
 static void show(struct top *top, struct view *view, bool is_last)
 {
 	if (!top->display->paused) {
@@ -40,7 +40,7 @@ static void wait_until(struct top *top, uint64_t deadline)
 			(int)min_u64((deadline - now) / NSEC_PER_MSEC + 1, LONGEST_WAIT_MS));
 }
 
-/* Keeps the beat, but does not hurry to make up for intervals that were missed. */
+/* Keeps a steady interval, but after a delay starts from now and does not catch up. */
 static uint64_t next_deadline(const struct top *top, uint64_t last)
 {
 	uint64_t now = host_now();
@@ -48,7 +48,7 @@ static uint64_t next_deadline(const struct top *top, uint64_t last)
 	return (now < last + top->interval / 2 ? last : now) + top->interval;
 }
 
-/* The last interval gets its time on the screen too. */
+/* Leaves the last view on the screen for one interval before top exits. */
 static void linger(struct top *top)
 {
 	if (top->display->is_watched)
@@ -234,14 +234,14 @@ static int end_and_go_on(struct analysis_alarm *alarm, uint64_t next)
 	player->has_enough = !left || is_over(player->top);
 	if (player->has_enough)
 		return SINK_HAS_ENOUGH;
-	/* Days may lie between two recordings. */
+	/* Skip the empty intervals, since days may lie between two recordings. */
 	if (!result && next != UINT64_MAX && next > alarm->time && alarm->time > first_time(player))
 		step *= max_u64((next - alarm->time) / step, 1);
 	alarm->time += min_u64(step, left);
 	return 0;
 }
 
-/* The first alarm comes before anything is taken, when the clock and the start are known. */
+/* The first alarm fires before any span is counted, once the clock and the start time are known. */
 static int begin_playing(struct analysis_alarm *alarm, uint64_t next)
 {
 	struct player *player = container_of(alarm, struct player, alarm);

@@ -157,7 +157,7 @@ static int draw_digits(const struct view *view, int most_lines, int digits)
 	return divide_up(count, per_line);
 }
 
-/* In a third of the screen at most. Returns the lines that it took. */
+/* Draws the CPUs in at most a third of the screen. Returns how many lines it used. */
 static int draw_cpus(const struct view *view)
 {
 	int count = (int)view->cpu_count, most_lines = LINES / 3;
@@ -358,7 +358,7 @@ static void release_messages(int real)
 	close(real);
 }
 
-/* There is one terminal, and exit() must give it back too. */
+/* Global, so that the terminal can be restored at exit() too. */
 static struct screen the_screen;
 
 static void give_back_terminal(void)
@@ -408,7 +408,7 @@ struct top_display *top_screen_open(const char *origin, enum top_sort sort)
 		.origin = origin,
 		.sort = sort,
 		.toggled = MAP_OF(uint64_t, bool),
-		/* Standard input may be the capture. */
+		/* Read keys from the terminal itself, since standard input may be the capture. */
 		.keyboard = fopen(ttyname(STDOUT_FILENO) ?: "/dev/tty", "re") ?:
 				    fopen("/dev/tty", "re"),
 	};

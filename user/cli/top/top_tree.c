@@ -62,11 +62,11 @@ static void add_row(struct top_tree *tree, const struct view_row *row)
 	if (row->kind == VIEW_VM) {
 		label = label_vm(&who);
 	} else if (row->kind == VIEW_VCPU && !who.vm_id) {
-		return; /* without sideband, its VM's line is this very one */
+		return; /* without sideband, this would only repeat its VM's line */
 	} else if (row->kind == VIEW_VCPU) {
 		snprintf(label.text, LABEL_BYTES, "vCPU %d", who.vcpu);
 	} else {
-		who.vm_id = 0; /* a VMM goes by its own name here */
+		who.vm_id = 0; /* label a VMM by its process's name, not by its VM's */
 		label = label_process(&who);
 	}
 	add_line(tree, row->kind == VIEW_HOST_PROCESS ? BRANCH_HOST : vm_key(&row->who),
