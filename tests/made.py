@@ -5,6 +5,8 @@ import struct
 import zlib
 from typing import NamedTuple
 
+import made_columns
+
 HOST, CPU, TRACE, CLOCK, GAP, SIDEBAND_LOST, END = range(1, 8)
 THREAD, FORK, EXEC_BEGIN, EXEC, EXIT, RENAME, SPACE_END = range(0x201, 0x208)
 SWITCH, VCPU, VCPU_END = 0x401, 0x501, 0x502
@@ -17,6 +19,7 @@ RATIO = 16  # non-turbo and CBR alike, so that a cycle is a TSC tick
 RECORD = struct.Struct("<IHHIIQQ")
 CHUNK = struct.Struct("<4sIIIQQQI")
 CHUNK_MAGIC = b"\xf7PWc"
+COLUMNS = 1  # the kind of chunk
 
 _zstd = ctypes.CDLL("libzstd.so.1")
 _zstd.ZSTD_createCCtx.restype = ctypes.c_void_p
@@ -54,12 +57,16 @@ def file_header(version=1):
     return with_crc(b"PTWHO\r\n\x1a" + struct.pack("<I", version))
 
 
+def chunk_of(body, plain_bytes, sequence=0, kind=0, times=(0,), stands_alone=False):
+    stored = _through(_zstd.ZSTD_compress2, _compressor, source=body, room=2 * len(body) + 512)
+    return with_crc(CHUNK.pack(CHUNK_MAGIC, kind, len(stored), plain_bytes, sequence, min(times),
+                               max(times), stands_alone)) + stored
+
+
 def chunk(records, sequence=0, kind=0, stands_alone=False):
     plain = b"".join(record.pack() for record in records)
-    stored = _through(_zstd.ZSTD_compress2, _compressor, source=plain, room=2 * len(plain) + 512)
     times = [record.time for record in records if record.time and record.type > CPU] or [0]
-    return with_crc(CHUNK.pack(CHUNK_MAGIC, kind, len(stored), len(plain), sequence, min(times),
-                               max(times), stands_alone)) + stored
+    return chunk_of(plain, len(plain), sequence, kind, times, stands_alone)
 
 
 def pack(records, per_chunk=1000):
@@ -77,15 +84,24 @@ def pack(records, per_chunk=1000):
                                     for nth, (alone, group) in enumerate(groups))
 
 
-def chunks(data):
-    """(offset in the file, records) for each chunk."""
-    assert data[:16] == file_header()
+def bodies(data):
+    """(offset in the file, kind, size of the records, body without zstd) for each chunk."""
+    assert data[:16] in (file_header(1), file_header(2))
     at = 16
     while at < len(data):
-        _, _, stored, size, *_ = CHUNK.unpack_from(data, at)
+        _, kind, stored, size, *_ = CHUNK.unpack_from(data, at)
         body = at + CHUNK.size + 4
         assert data[at:body] == with_crc(data[at:body - 4])
-        plain = _through(_zstd.ZSTD_decompress, source=data[body:body + stored], room=size)
+        yield at, kind, size, _through(_zstd.ZSTD_decompress, source=data[body:body + stored],
+                                       room=size)
+        at = body + stored
+
+
+def chunks(data):
+    """(offset in the file, records) for each chunk."""
+    for at, chunk_kind, size, body in bodies(data):
+        plain = made_columns.join(body) if chunk_kind == COLUMNS else body
+        assert len(plain) == size
         records, inside = [], 0
         while inside < size:
             length, kind, version, cpu, _, time, ids = RECORD.unpack_from(plain, inside)
@@ -93,7 +109,6 @@ def chunks(data):
             records.append(Record(kind, cpu, time, plain[inside:inside + length], ids, version))
             inside += length + -length % 8
         yield at, records
-        at = body + stored
 
 
 OVF = b"\x02\xf3"

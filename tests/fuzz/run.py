@@ -56,6 +56,16 @@ def captures():
             for path in sorted((ROOT / "tests/data").glob("*.ptwho"))] + [with_code()]
 
 
+def columns():
+    """The bodies of a small simulated host's chunks, each after the size of its records."""
+    with tempfile.NamedTemporaryFile() as file:
+        subprocess.run([BUILD / "tests/bench/simulate", file.name, "ticks=3", "part_ticks=2",
+                        "tick_ms=1", "slices=4", "exits=3"], check=True, stdout=subprocess.DEVNULL)
+        return [struct.pack("<I", size) + body
+                for _, kind, size, body in made.bodies(Path(file.name).read_bytes())
+                if kind == made.COLUMNS]
+
+
 def streams():
     return [subprocess.check_output([BUILD / "tests/bench/synthesize", kind, "3000"])
             for kind in ("mixed", "context", "tnt")] + [
@@ -122,6 +132,7 @@ def settings():
 
 SEEDS = {
     "agent": agent_streams,
+    "columns": columns,
     "config": settings,
     "elf": libraries,
     "files": lambda: with_choices([made.pack(records, 8) for records in captures()] + streams()),

@@ -11,6 +11,8 @@ from types import SimpleNamespace
 import pytest
 
 import made
+import made_columns
+from collecting import simulate
 from harness import BUILD, ptwho, ptwho_json, ptwho_lines
 from made import Recorder, Thread
 
@@ -91,7 +93,7 @@ def test_unknown_records_chunks_and_fields_are_stepped_over():
     (b"\x7fELF" + made.psb(), "an ELF file", "ptwho record"),
     (gzip.compress(made.psb()), "a gzip file", "decompress it"),
     (made.file_header()[:5], "no chunk is whole", "record it again"),
-    (made.file_header(version=2), "newer than version 1", "use a newer ptwho"),
+    (made.file_header(version=3), "newer than version 2", "use a newer ptwho"),
     (made.pack(Recorder().records + [made.Record(made.END)]), "holds no trace", "ptwho check"),
 ], ids=["empty", "text", "zeros", "elf", "gzip", "stub", "future", "no-trace"])
 def test_a_useless_input_fails_with_cause_and_remedy(data, cause, remedy):
@@ -203,6 +205,43 @@ def test_what_cannot_be_joined_or_selected_is_refused(folder, tmp_path_factory):
     assert "no capture" in ptwho("report", tmp_path_factory.mktemp("empty"), status=1).stderr
     (folder / "d.ptwho").write_bytes(rotated(40 * SECOND, 42 * SECOND, name="other"))
     assert "another host" in ptwho("report", folder, status=1).stderr
+
+
+@pytest.fixture(scope="module")
+def in_columns(tmp_path_factory):
+    """Three recordings of a chunk each, by ptwho's own writer."""
+    path = tmp_path_factory.mktemp("columns") / "host.ptwho"
+    simulate(path, exact=0, ticks=6, part_ticks=2)
+    assert [kind for _, kind, _, _ in made.bodies(path.read_bytes())] == [made.COLUMNS] * 3
+    return path.read_bytes()
+
+
+def test_columns_read_as_the_records_that_the_manual_makes_of_them(in_columns):
+    plain = made.pack([record for _, records in made.chunks(in_columns) for record in records],
+                      per_chunk=10**6)
+    for command in ["timeline"], ["events"], ["report", "--by", "exit"]:
+        assert (ptwho(*command, "--strict", "--json", "-", stdin=in_columns).stdout ==
+                ptwho(*command, "--strict", "--json", "-", stdin=plain).stdout)
+
+
+@pytest.mark.parametrize("name", made_columns.NAMES)
+def test_a_column_that_is_cut_short_costs_only_its_chunk(in_columns, name):
+    """The checksums are right, so it is joining that has to notice."""
+    _, (start, kind, size, body), (end, *_) = made.bodies(in_columns)
+    sizes, index = list(made_columns.SIZES.unpack_from(body)), made_columns.NAMES.index(name)
+    cut = made_columns.SIZES.size + sum(sizes[:index + 1])
+    sizes[index] -= 1
+    body = made_columns.SIZES.pack(*sizes) + body[made_columns.SIZES.size:cut - 1] + body[cut:]
+    data = in_columns[:start] + made.chunk_of(body, size, 1, kind) + in_columns[end:]
+    info = ptwho_json("info", "-", stdin=data)
+    assert (info["chunks"], info["lost_chunks"], info["complete"]) == (2, 1, True)
+
+
+def test_a_busy_host_takes_under_half_of_what_version_1_took(tmp_path):
+    simulate(tmp_path / "host", exact=0, cpus=16, vms=30, vcpus=4, ticks=2, slices=11, exits=11)
+    data = (tmp_path / "host").read_bytes()
+    version_1 = b"".join(made.chunk(records) for _, records in made.chunks(data))
+    assert len(data) <= len(version_1) / 2
 
 
 def cap_address_space():

@@ -13,7 +13,7 @@
 
 /* The line end and ^Z show a transfer in text mode, as in PNG. */
 #define CAPTURE_MAGIC	"PTWHO\r\n\x1a"
-#define CAPTURE_VERSION 1
+#define CAPTURE_VERSION 2
 
 struct capture_header {
 	char magic[8];
@@ -29,6 +29,8 @@ struct capture_header {
 /* Readers step over chunks of a kind that they do not know. */
 enum chunk_kind {
 	CHUNK_RECORDS, /* one zstd frame, with a checksum, of records padded to 8 bytes */
+	CHUNK_COLUMNS, /* such a frame of the records in columns: see columns.h. Since version 2 */
+	CHUNK_KINDS
 };
 
 /* It begins with a new host record: what follows needs nothing that came before. */

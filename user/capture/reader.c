@@ -124,7 +124,7 @@ static int put_chunk(struct reader *reader, const struct unpacking *chunk)
 	reader->next_sequence = header->sequence + 1;
 	reader->last_time = header->last_time ?: reader->last_time;
 	reader->state->chunks++;
-	return err || header->kind != CHUNK_RECORDS ? err : put_records(reader, chunk);
+	return err || header->kind >= CHUNK_KINDS ? err : put_records(reader, chunk);
 }
 
 /* Returns 1 if a whole chunk was next in the input, 0 if not, or a negative errno. */

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <stdlib.h>
 
+#include "capture/columns.h"
 #include "capture/unpack.h"
 #include "record/sink.h"
 #include "util/array.h"
@@ -49,21 +50,41 @@ static void prescan_records(struct unpacking *unpacking)
 	}
 }
 
+static bool unpack_records(struct unpacking *unpacking)
+{
+	const struct chunk_header *header = &unpacking->header;
+	size_t size = ZSTD_decompressDCtx(unpacking->zstd, unpacking->plain, header->plain_bytes,
+					  unpacking->stored, header->stored_bytes);
+
+	return size == header->plain_bytes && records_fit(unpacking->plain, size);
+}
+
+/* The format allows the columns no more bytes than the records that they stand for. */
+static bool unpack_columns(struct unpacking *unpacking)
+{
+	const struct chunk_header *header = &unpacking->header;
+	size_t size = ZSTD_decompressDCtx(unpacking->zstd, unpacking->columns, header->plain_bytes,
+					  unpacking->stored, header->stored_bytes);
+
+	return !ZSTD_isError(size) &&
+	       columns_join(unpacking->plain, header->plain_bytes, unpacking->columns, size);
+}
+
 static int unpack(struct unpacking *unpacking)
 {
 	const struct chunk_header *header = &unpacking->header;
-	size_t size;
+	bool has_columns = header->kind == CHUNK_COLUMNS;
 
-	if (header->kind != CHUNK_RECORDS)
+	if (header->kind >= CHUNK_KINDS)
 		return 1;
 	unpacking->zstd = unpacking->zstd ?: ZSTD_createDCtx();
-	if (!unpacking->zstd ||
-	    array_reserve(&unpacking->plain, &unpacking->plain_capacity, header->plain_bytes))
+	if (!unpacking->zstd || array_reserve(&unpacking->plain, &unpacking->plain_capacity,
+					      header->plain_bytes + COLUMNS_JOIN_SLACK))
 		return -ENOMEM;
-
-	size = ZSTD_decompressDCtx(unpacking->zstd, unpacking->plain, header->plain_bytes,
-				   unpacking->stored, header->stored_bytes);
-	if (size != header->plain_bytes || !records_fit(unpacking->plain, size))
+	if (has_columns &&
+	    array_reserve(&unpacking->columns, &unpacking->columns_capacity, header->plain_bytes))
+		return -ENOMEM;
+	if (!(has_columns ? unpack_columns(unpacking) : unpack_records(unpacking)))
 		return 0;
 
 	if (unpacking->wants_prescans && !unpacking->tokens)
@@ -98,5 +119,6 @@ void unpacking_done(void *job)
 	ZSTD_freeDCtx(unpacking->zstd);
 	free(unpacking->plain);
 	free(unpacking->copy);
+	free(unpacking->columns);
 	free(unpacking->tokens);
 }

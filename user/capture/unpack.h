@@ -23,8 +23,8 @@ struct unpacking {
 	size_t prescan_count;
 
 	ZSTD_DCtx *zstd;
-	uint8_t *copy;
-	size_t plain_capacity, copy_capacity;
+	uint8_t *copy, *columns;
+	size_t plain_capacity, copy_capacity, columns_capacity;
 	struct token *tokens;
 };
 

@@ -1,17 +1,23 @@
 // SPDX-License-Identifier: MIT
 #include <errno.h>
 #include <stdlib.h>
-#include <zstd.h>
 
-#include "capture/format.h"
+#include "capture/pack.h"
 #include "capture/preamble.h"
 #include "capture/writer.h"
 #include "util/io.h"
+#include "util/pipeline.h"
 #include "util/util.h"
 
 /* A chunk is written once it holds this much. It is also about what one bad byte costs. */
 #define CHUNK_TARGET_BYTES (1u << 20)
 #define PLAIN_BYTES	   (CHUNK_TARGET_BYTES + CAPTURE_MAX_PAYLOAD + 4 * PREAMBLE_MAX_PAYLOAD)
+
+/* A longer trace record is split, so that a chunk does not end far above its target. */
+#define TRACE_SLICE_BYTES (CHUNK_TARGET_BYTES / 4)
+
+/* How many chunks may be with the workers before the writer waits for them and writes them all. */
+#define MAX_PENDING_CHUNKS 6
 
 static_assert(ZSTD_COMPRESSBOUND(PLAIN_BYTES) <= CHUNK_MAX_BYTES, "readers would refuse it");
 
@@ -20,11 +26,12 @@ struct capture_writer {
 	int fd;
 	int error;
 	uint64_t written;
-	ZSTD_CCtx *zstd;
 	struct map preamble;
+	struct capture_workers workers;
+	struct pipeline *pipeline; /* of struct packing */
+	unsigned int pending;	   /* chunks in it */
 	struct chunk_header chunk; /* the one being filled */
-	uint8_t plain[PLAIN_BYTES];
-	uint8_t stored[sizeof(struct chunk_header) + ZSTD_COMPRESSBOUND(PLAIN_BYTES)];
+	struct packing *packing;   /* holds that chunk's records; NULL while it has none */
 };
 
 static int write_out(struct capture_writer *writer, const void *bytes, size_t size)
@@ -45,29 +52,59 @@ static void write_file_header(struct capture_writer *writer)
 	write_out(writer, &header, sizeof(header));
 }
 
+static void write_pending_chunks(struct capture_writer *writer)
+{
+	const struct capture_workers *workers = &writer->workers;
+
+	while (writer->pending && !writer->error) {
+		const struct packing *packing = pipeline_take(writer->pipeline);
+
+		writer->error = packing->result;
+		if (!writer->written)
+			write_file_header(writer);
+		write_out(writer, packing->stored,
+			  sizeof(packing->header) + packing->header.stored_bytes);
+		if (--writer->pending && !writer->error && workers->between_chunks)
+			writer->error = workers->between_chunks(workers->context);
+	}
+}
+
+/* The pipeline has a vacancy whenever no chunk is open: see end_chunk(). */
+static int begin_chunk(struct capture_writer *writer)
+{
+	struct packing *packing = pipeline_vacancy(writer->pipeline);
+
+	if (!packing->plain)
+		packing->plain = malloc(PLAIN_BYTES);
+	if (!packing->plain)
+		return -ENOMEM;
+	writer->packing = packing;
+	return 0;
+}
+
+/*
+ * Hands the open chunk to the workers. Chunks are written all together, never some of them, so
+ * that a caller who sees the file grow knows that all its records are in it.
+ */
+static int end_chunk(struct capture_writer *writer)
+{
+	if (writer->error || !writer->packing)
+		return writer->error;
+	writer->packing->header = writer->chunk;
+	writer->packing = NULL;
+	writer->chunk = (struct chunk_header){ .sequence = writer->chunk.sequence + 1 };
+	pipeline_submit(writer->pipeline);
+
+	if (++writer->pending == MAX_PENDING_CHUNKS || !pipeline_vacancy(writer->pipeline))
+		write_pending_chunks(writer);
+	return writer->error;
+}
+
 int capture_writer_flush(struct capture_writer *writer)
 {
-	struct chunk_header chunk = writer->chunk;
-	size_t size;
-
-	if (writer->error || !chunk.plain_bytes)
-		return writer->error;
-
-	size = ZSTD_compress2(writer->zstd, writer->stored + sizeof(chunk),
-			      sizeof(writer->stored) - sizeof(chunk), writer->plain,
-			      chunk.plain_bytes);
-	if (ZSTD_isError(size))
-		return writer->error = -ENOMEM;
-
-	memcpy(chunk.magic, CHUNK_MAGIC, sizeof(chunk.magic));
-	chunk.stored_bytes = size;
-	chunk.crc = header_crc(&chunk);
-	memcpy(writer->stored, &chunk, sizeof(chunk));
-	writer->chunk = (struct chunk_header){ .sequence = chunk.sequence + 1 };
-
-	if (!writer->written)
-		write_file_header(writer);
-	return write_out(writer, writer->stored, sizeof(chunk) + size);
+	if (!end_chunk(writer))
+		write_pending_chunks(writer);
+	return writer->error;
 }
 
 static void append(struct capture_writer *writer, const struct ptwho_record *record,
@@ -75,10 +112,13 @@ static void append(struct capture_writer *writer, const struct ptwho_record *rec
 {
 	struct chunk_header *chunk = &writer->chunk;
 	size_t size = record_stored_bytes(record->size);
-	uint8_t *to = writer->plain + chunk->plain_bytes;
+	uint8_t *to = writer->packing->plain + chunk->plain_bytes;
 
 	memcpy(to, record, sizeof(*record));
-	record_read(to + sizeof(*record), size - sizeof(*record), record, payload);
+	if (record->size) {
+		memset(to + size - 8, 0, 8); /* the padding */
+		memcpy(to + sizeof(*record), payload, record->size);
+	}
 	chunk->plain_bytes += size;
 
 	if (record->time && !is_preamble(record)) {
@@ -102,7 +142,7 @@ static int put_whole(struct capture_writer *writer, const struct ptwho_record *r
 {
 	struct preamble_entry *entry = NULL;
 
-	if (record->type == PTWHO_RECORD_HOST && !capture_writer_flush(writer))
+	if (record->type == PTWHO_RECORD_HOST && !end_chunk(writer))
 		writer->chunk.flags |= CHUNK_STANDS_ALONE;
 	if (writer->error)
 		return writer->error;
@@ -114,13 +154,16 @@ static int put_whole(struct capture_writer *writer, const struct ptwho_record *r
 		entry->chunks = writer->chunk.sequence + 1;
 	}
 
-	if (!writer->chunk.plain_bytes)
+	if (!writer->packing) {
+		if (begin_chunk(writer))
+			return writer->error = -ENOMEM;
 		restate(writer, PTWHO_NO_CPU);
+	}
 	if (record->type >= PTWHO_RECORD_TRACE && record->type <= PTWHO_RECORD_GAP)
 		restate(writer, record->cpu);
 	append(writer, record, payload);
 
-	return writer->chunk.plain_bytes < CHUNK_TARGET_BYTES ? 0 : capture_writer_flush(writer);
+	return writer->chunk.plain_bytes < CHUNK_TARGET_BYTES ? 0 : end_chunk(writer);
 }
 
 static int put(struct record_sink *sink, const struct ptwho_record *record, const void *payload)
@@ -135,13 +178,14 @@ static int put(struct record_sink *sink, const struct ptwho_record *record, cons
 
 	for (size_t done = 0; !err && done < record->size; done += part.size) {
 		part.offset = record->offset + done;
-		part.size = min_u64(record->size - done, CHUNK_TARGET_BYTES / 4);
+		part.size = min_u64(record->size - done, TRACE_SLICE_BYTES);
 		err = put_whole(writer, &part, (const uint8_t *)payload + done);
 	}
 	return err;
 }
 
-int capture_writer_new(int fd, struct capture_writer **ret)
+int capture_writer_new_threaded(int fd, const struct capture_workers *workers,
+				struct capture_writer **ret)
 {
 	struct capture_writer *writer = calloc(1, sizeof(*writer));
 
@@ -150,15 +194,19 @@ int capture_writer_new(int fd, struct capture_writer **ret)
 	writer->sink.put = put;
 	writer->fd = fd;
 	writer->preamble = PREAMBLE_MAP;
-	writer->zstd = ZSTD_createCCtx();
-	if (!writer->zstd) {
+	writer->workers = *workers;
+	writer->pipeline = pipeline_new(workers->threads, sizeof(struct packing), packing_run);
+	if (!writer->pipeline) {
 		free(writer);
 		return -ENOMEM;
 	}
-	ZSTD_CCtx_setParameter(writer->zstd, ZSTD_c_compressionLevel, 1);
-	ZSTD_CCtx_setParameter(writer->zstd, ZSTD_c_checksumFlag, 1);
 	*ret = writer;
 	return 0;
+}
+
+int capture_writer_new(int fd, struct capture_writer **ret)
+{
+	return capture_writer_new_threaded(fd, &(struct capture_workers){ .threads = 1 }, ret);
 }
 
 struct record_sink *capture_writer_sink(struct capture_writer *writer)
@@ -175,7 +223,7 @@ void capture_writer_free(struct capture_writer *writer)
 {
 	if (!writer)
 		return;
-	ZSTD_freeCCtx(writer->zstd);
+	pipeline_free(writer->pipeline, packing_done);
 	map_clear(&writer->preamble);
 	free(writer);
 }

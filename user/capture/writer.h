@@ -21,12 +21,27 @@ struct capture_writer;
 /* Writes nothing until the first chunk is due. @fd may be a pipe, and stays the caller's. */
 int capture_writer_new(int fd, struct capture_writer **ret);
 
+struct capture_workers {
+	unsigned int threads; /* that compress, the caller's included */
+	/*
+	 * With several threads, one call may write several chunks. If set, this is called between
+	 * them, to make room on the disk. An error that it returns counts as a failed write.
+	 */
+	int (*between_chunks)(void *context);
+	void *context;
+};
+
+/* As above. Only the caller's thread writes, and the file's bytes do not depend on the workers. */
+int capture_writer_new_threaded(int fd, const struct capture_workers *workers,
+				struct capture_writer **ret);
+
 /* Takes records. After a failed write it only returns that error. */
 struct record_sink *capture_writer_sink(struct capture_writer *writer);
 
 /* Writes what is buffered as a chunk, so that it outlives the process. Call it last, too. */
 int capture_writer_flush(struct capture_writer *writer);
 
+/* How much has been written. A call that raises it and succeeds leaves no earlier record unwritten. */
 uint64_t capture_writer_bytes(const struct capture_writer *writer);
 
 /* Does not flush. */

@@ -6,10 +6,14 @@
 #include "service/archive.h"
 #include "service/capture_dir.h"
 #include "util/host.h"
+#include "util/pipeline.h"
 #include "util/util.h"
 
 /* If we are killed, the file lacks no more than this, a drain and a tick. */
 #define FLUSH_PERIOD_NS (400 * NSEC_PER_MSEC)
+
+/* The stage's own thread and two workers. With more, filling the chunks would be the limit. */
+#define MAX_COMPRESSING_THREADS 3
 
 struct archive {
 	struct record_sink sink;
@@ -59,7 +63,15 @@ static void fail(struct archive *archive, int error)
 	count_as_dropped(archive);
 }
 
-/* The writer has written a chunk, and so everything that we have seen. */
+static int make_room(void *context)
+{
+	struct archive *archive = context;
+
+	return capture_dir_make_room(&archive->capture_dir, &archive->config,
+				     capture_writer_bytes(archive->writer));
+}
+
+/* The file has grown, so it now holds every record that the writer was given. */
 static int note_stored(struct archive *archive)
 {
 	struct archive_figures *figures = &archive->figures;
@@ -75,7 +87,7 @@ static int note_stored(struct archive *archive)
 	archive->settled = archive->seen.traced;
 	archive->flushed = host_now();
 
-	err = capture_dir_make_room(&archive->capture_dir, &archive->config, bytes);
+	err = make_room(archive);
 	figures->stored = archive->capture_dir.old_bytes + bytes;
 	if (!err && figures->error) {
 		archive->notify(&(struct notice){ NOTICE_STORING, STAGE_CAPTURE,
@@ -115,13 +127,22 @@ static void end_file(struct archive *archive)
 static int begin_file(struct archive *archive, const struct ptwho_record *record,
 		      const void *payload)
 {
+	const struct capture_workers workers = {
+		.threads = min_u64(available_cores(), MAX_COMPRESSING_THREADS),
+		.between_chunks = make_room,
+		.context = archive,
+	};
 	struct ptwho_host host;
+	int err;
 
 	record_read(&host, sizeof(host), record, payload);
 	archive->file_bytes = 0;
 	archive->file_began = record->time;
-	return capture_dir_begin(&archive->capture_dir, &archive->config, (int64_t)(record->time + host.realtime_offset)) ?:
-		       capture_writer_new(archive->capture_dir.file, &archive->writer);
+	err = capture_dir_begin(&archive->capture_dir, &archive->config,
+				(int64_t)(record->time + host.realtime_offset));
+	if (err)
+		return err;
+	return capture_writer_new_threaded(archive->capture_dir.file, &workers, &archive->writer);
 }
 
 static void adopt_settings(struct archive *archive)
