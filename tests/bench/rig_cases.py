@@ -30,13 +30,13 @@ def measure(bench):
     return costs
 
 
-def added(name, what, with_exits=True):
+def added(name, what, with_exits=True, target=None):
     def run(bench):
         plain, default, no_exits, perf = (getattr(cost, what) for cost in measure(bench))
         return Result((default if with_exits else no_exits) - plain,
                       f"perf adds {perf - plain:.0f}" + f", to {plain:.0f}" * bool(plain))
-    return Case(f"rig/{name}", run, unit="instr.", input="rig")
+    return Case(f"rig/{name}", run, target, unit="instr.", lower_is_better=True, input="rig")
 
 
-CASES = [*(added(what, what) for what in ("tick", "switch", "exit")),
+CASES = [added("tick", "tick"), added("switch", "switch"), added("exit", "exit", target=500),
          added("bare-exit", "exit", with_exits=False)]

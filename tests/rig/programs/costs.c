@@ -79,6 +79,6 @@ int main(void)
 	fflush(stdout);
 	run_guest("1");
 	few = run_guest("1");
-	printf(" exit_ns=%lld\n", (run_guest("10001") - few) / 10000);
+	printf(" exit_ns=%lld\n", (run_guest("50001") - few) / 50000);
 	return 0;
 }

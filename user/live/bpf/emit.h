@@ -100,11 +100,18 @@ static __always_inline struct cpu_queue *this_cpu_queue(void)
 	return cpu_queue && cpu_queue->slots ? cpu_queue : NULL;
 }
 
+/* The slot at the head, whether or not it is free. */
+static __always_inline struct slot *head_slot(const struct cpu_queue *cpu_queue)
+{
+	__u32 index = cpu_queue->first + (cpu_queue->head & (cpu_queue->slots - 1));
+
+	return bpf_map_lookup_elem(&slots, &index);
+}
+
 /* The size is at most SLOT_PAYLOAD_BYTES. */
 static __always_inline void *cpu_queue_begin(struct cpu_queue *cpu_queue, __u16 type, __u32 size)
 {
-	__u32 index = cpu_queue->first + (cpu_queue->head & (cpu_queue->slots - 1));
-	struct slot *slot = bpf_map_lookup_elem(&slots, &index);
+	struct slot *slot = head_slot(cpu_queue);
 
 	if (!slot || cpu_queue->head - READ_ONCE(cpu_queue->tail) >= cpu_queue->slots) {
 		count_drop(cpu_queue);

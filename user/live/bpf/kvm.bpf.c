@@ -143,33 +143,63 @@ static __always_inline bool announce(struct known_vcpu *now, const struct kvm_vc
 	return true;
 }
 
-/* Runs at every VM entry. While nothing changes it costs one look-up and a few loads. */
-static __always_inline void note_entry(const struct kvm_vcpu *vcpu)
+/* Whether the thread enters the same vCPU as last time, at L1, and its record still holds. */
+static __always_inline bool enters_as_before(const struct vcpu_thread *thread,
+					     const struct kvm_vcpu *vcpu)
 {
-	struct task_struct *task = bpf_get_current_task_btf();
-	struct vcpu_thread *thread = find_thread(task->pid);
-	bool nested = vcpu->stat.guest_mode;
-	struct known_vcpu now;
+	__u32 is_same = thread->vcpu == vcpu;
 
-	if (thread && thread->vcpu == vcpu && !nested && still_holds(&thread->said, vcpu, false)) {
-		begin_guest_run(thread, &thread->said);
-		return;
-	}
+	/* Otherwise clang may read through the stored pointer, which the verifier refuses. */
+	barrier_var(is_same);
+	return is_same && !vcpu->stat.guest_mode &&
+	       thread->sent.tsc_offset == vcpu->arch.tsc_offset &&
+	       thread->sent.tsc_ratio == vcpu->arch.tsc_scaling_ratio &&
+	       thread->sent.efer_lma == (vcpu->arch.efer & EFER_LMA);
+}
 
-	now = (struct known_vcpu){};
+/* The slow path of an entry. Returns the running thread, or NULL if its exits cannot be named. */
+static __always_inline struct vcpu_thread *note_change(struct cpu_queue *cpu_queue,
+						       struct vcpu_thread *thread,
+						       const struct kvm_vcpu *vcpu)
+{
+	const struct task_struct *task = bpf_get_current_task_btf();
+	struct known_vcpu now = {};
+
+	cpu_queue->in_guest = false;
 	if (!announce(&now, vcpu, task))
-		return;
+		return NULL;
 	if (!thread) {
 		watch_thread(task->pid);
-		thread = find_thread(task->pid);
+		thread = find_thread_on(cpu_queue, task->pid);
 	}
 	if (!thread)
+		return NULL;
+	thread->pid = task->tgid;
+	thread->vcpu = now.sent && !(now.vcpu.flags & PTWHO_VCPU_NESTED) ? vcpu : NULL;
+	thread->sent = (struct vcpu_state){ now.vcpu.tsc_offset, now.vcpu.tsc_ratio,
+					    now.vcpu.flags & PTWHO_VCPU_LONG_MODE ? EFER_LMA : 0 };
+	thread->exit.vm_id = now.vcpu.vm_id;
+	thread->exit.vcpu = now.vcpu.vcpu;
+	thread->exit.flags = now.vcpu.flags & PTWHO_VCPU_NESTED;
+	return thread;
+}
+
+/* Runs at every VM entry. While nothing changes it costs two array look-ups and a few loads. */
+static __always_inline void note_entry(const struct kvm_vcpu *vcpu)
+{
+	struct cpu_queue *cpu_queue = find_cpu_queue(QUEUE_OF_CPU(bpf_get_smp_processor_id()));
+	__s32 tid = (__s32)bpf_get_current_pid_tgid();
+	struct vcpu_thread *thread;
+
+	if (!cpu_queue)
 		return;
-	if (!nested) {
-		thread->vcpu = now.sent ? vcpu : NULL;
-		thread->said = now.vcpu;
-	}
-	begin_guest_run(thread, &now.vcpu);
+	thread = thread_at(cpu_queue->vcpu_thread);
+	if (!thread || thread->tid != tid)
+		thread = find_thread_on(cpu_queue, tid);
+	if (!thread || !enters_as_before(thread, vcpu))
+		thread = note_change(cpu_queue, thread, vcpu);
+	if (thread)
+		begin_guest_run(cpu_queue, thread);
 }
 
 SEC("tp_btf/kvm_entry")

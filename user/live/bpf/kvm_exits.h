@@ -4,137 +4,101 @@
 #define LIVE_BPF_KVM_EXITS_H
 
 #include "live/bpf/kvm.h"
+#include "live/bpf/kvm_threads.h"
 #include "live/bpf/wake.h"
-
-#define MAX_VCPU_THREADS 16384
 
 const volatile bool wants_exits;
 
-struct vcpu_thread {
-	/* The vCPU that it last ran at L1 and what was said of it, which spares a second look-up.
-	 */
-	const void *vcpu;
-	struct ptwho_vcpu said;
-	__u32 exits;
-	__u32 dropped;
-};
-
-/* By tid. */
-struct {
-	__uint(type, BPF_MAP_TYPE_HASH);
-	__uint(map_flags, BPF_F_NO_PREALLOC);
-	__uint(max_entries, MAX_VCPU_THREADS);
-	__type(key, __s32);
-	__type(value, struct vcpu_thread);
-} vcpu_threads SEC(".maps");
-
-/* The exit to come, as far as its entry tells. Interrupts are off from the one to the other. */
-struct {
-	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-	__uint(max_entries, 1);
-	__type(key, __u32);
-	__type(value, struct ptwho_vm_exit);
-} guest_runs SEC(".maps");
-
-static __always_inline struct ptwho_vm_exit *this_guest_run(void)
+/* Interrupts are off from here to the exit, so the exit finds this thread through the CPU. */
+static __always_inline void begin_guest_run(struct cpu_queue *cpu_queue, struct vcpu_thread *thread)
 {
-	return bpf_map_lookup_elem(&guest_runs, &(__u32){ 0 });
-}
-
-static __always_inline struct vcpu_thread *find_thread(__s32 tid)
-{
-	return bpf_map_lookup_elem(&vcpu_threads, &tid);
-}
-
-static __always_inline void watch_thread(__s32 tid)
-{
-	static const struct vcpu_thread fresh;
-
-	if (tid)
-		bpf_map_update_elem(&vcpu_threads, &tid, &fresh, BPF_NOEXIST);
-}
-
-static __always_inline void unwatch_thread(__s32 tid)
-{
-	bpf_map_delete_elem(&vcpu_threads, &tid);
-}
-
-static __always_inline void begin_guest_run(struct vcpu_thread *thread,
-					    const struct ptwho_vcpu *vcpu)
-{
-	struct ptwho_vm_exit *run = wants_exits ? this_guest_run() : NULL;
-
-	if (!run)
+	if (!wants_exits)
 		return;
-	run->vm_id = vcpu->vm_id;
-	run->vcpu = vcpu->vcpu;
-	run->flags = vcpu->flags & PTWHO_VCPU_NESTED;
-	run->sequence = ++thread->exits;
-	run->dropped = thread->dropped;
-	run->entered = bpf_ktime_get_ns();
+	cpu_queue->in_guest = true;
+	thread->exit.sequence++;
+	thread->exit.entered = bpf_ktime_get_ns();
 }
 
-static __always_inline __u32 exit_reason(const struct kvm_vcpu *vcpu)
+struct bpf_list_head___6_2 {
+} __attribute__((preserve_access_index));
+
+/* Since Linux 6.2. It makes a typed, read-only pointer of any address. */
+extern void *bpf_rdonly_cast(const void *address, __u32 btf_id) __ksym __weak;
+
+/*
+ * The field lies beyond the struct kvm_vcpu that the hook is given, so a direct load needs a cast.
+ * That must be to a type of vmlinux, and struct upid begins with 32 bits. The helper that older
+ * kernels need costs some 80 instructions more.
+ */
+static __always_inline void read_exit_reason(__u32 *to, const struct kvm_vcpu *vcpu)
 {
 	const struct vcpu_vmx *vmx = (const void *)vcpu;
+	const void *from = bpf_core_field_exists(vmx->exit_reason) ? &vmx->exit_reason.full :
+								     &vmx->vt.exit_reason.full;
+	const struct upid *word;
 
-	if (bpf_core_field_exists(vmx->exit_reason))
-		return BPF_CORE_READ(vmx, exit_reason.full);
-	return BPF_CORE_READ(vmx, vt.exit_reason.full);
+	/* That type came with the same release. */
+	if (!bpf_core_type_exists(struct bpf_list_head___6_2)) {
+		bpf_probe_read_kernel(to, sizeof(*to), from);
+		return;
+	}
+	word = bpf_rdonly_cast(from, bpf_core_type_id_kernel(struct upid));
+	*to = word->nr;
 }
 
-/* A guest can exit at will. The rest of a CPU queue is kept for the switches, which name everyone.
- */
+/* A guest can exit at will. The queue's last quarter is kept for switches, which name the threads. */
 static __always_inline bool has_room_for_exit(const struct cpu_queue *cpu_queue)
 {
 	return cpu_queue->head - READ_ONCE(cpu_queue->tail) <
 	       cpu_queue->slots - cpu_queue->slots / 4;
 }
 
-static __always_inline void set_dropped(__u32 dropped)
+/* It fills the header itself, because stamp() would call helpers for what is already known. */
+static __always_inline void send_exit(struct cpu_queue *cpu_queue, __u32 cpu,
+				      struct vcpu_thread *thread, const struct kvm_vcpu *vcpu)
 {
-	struct vcpu_thread *thread = find_thread((__s32)bpf_get_current_pid_tgid());
+	struct slot *slot = head_slot(cpu_queue);
+	struct ptwho_vm_exit *exit;
 
-	if (thread)
-		thread->dropped = dropped;
-}
-
-static __always_inline void send_exit(struct cpu_queue *cpu_queue, const struct ptwho_vm_exit *run,
-				      const struct kvm_vcpu *vcpu)
-{
-	struct ptwho_vm_exit *exit = NULL;
-
-	if (has_room_for_exit(cpu_queue))
-		exit = cpu_queue_begin(cpu_queue, PTWHO_RECORD_VM_EXIT, sizeof(*exit));
-	if (!exit) {
-		set_dropped(run->dropped + 1);
+	if (!slot || !has_room_for_exit(cpu_queue)) {
+		thread->exit.dropped++;
 		return;
 	}
-	*exit = *run;
-	exit->reason = exit_reason(vcpu);
+	slot->record = (struct ptwho_record){
+		.size = sizeof(*exit),
+		.type = PTWHO_RECORD_VM_EXIT,
+		.cpu = cpu,
+		.time = bpf_ktime_get_ns(),
+		.pid = thread->pid,
+		.tid = thread->tid,
+	};
+	exit = (void *)slot->payload;
+	*exit = thread->exit;
+	read_exit_reason(&exit->reason, vcpu);
 	cpu_queue_end(cpu_queue);
-	if (run->dropped)
-		set_dropped(0);
+	thread->exit.dropped = 0;
 }
 
 SEC("tp_btf/kvm_exit")
 int BPF_PROG(on_vm_exit, struct kvm_vcpu *vcpu)
 {
-	struct ptwho_vm_exit *run = this_guest_run();
-	struct cpu_queue *cpu_queue = this_cpu_queue();
+	__u32 cpu = bpf_get_smp_processor_id();
+	struct cpu_queue *cpu_queue = find_cpu_queue(QUEUE_OF_CPU(cpu));
+	struct vcpu_thread *thread;
 
-	if (!vcpu || !run)
+	if (!vcpu || !cpu_queue || !cpu_queue->in_guest)
 		return 0;
-	if (cpu_queue && run->vm_id)
-		send_exit(cpu_queue, run, vcpu);
-	run->vm_id = 0;
+	cpu_queue->in_guest = false;
+	thread = thread_at(cpu_queue->vcpu_thread);
+	if (thread && cpu_queue->slots)
+		send_exit(cpu_queue, cpu, thread, vcpu);
 	return 0;
 }
 
 SEC("tp_btf/sched_wakeup")
 int BPF_PROG(on_vcpu_wakeup, struct task_struct *task)
 {
-	return find_thread(task->pid) ? send_wake(task, 0) : 0;
+	return find_thread_index(task->pid) ? send_wake(task, 0) : 0;
 }
 
 SEC("tp_btf/sched_migrate_task")
@@ -142,7 +106,7 @@ int BPF_PROG(on_vcpu_migrate, struct task_struct *task, int cpu)
 {
 	const struct ptwho_wake move = { task->tgid, task->pid, cpu, 0 };
 
-	if (!find_thread(move.tid))
+	if (!find_thread_index(move.tid))
 		return 0;
 	return send_queued(PTWHO_RECORD_MIGRATE, &move, task->thread_info.cpu);
 }

@@ -46,7 +46,10 @@ struct cpu_queue {
 	__u32 first;
 	__u32 slots; /* a power of two, or 0 if this CPU is not watched */
 	struct drops drops;
-	__u64 padding[3];
+	/* For the KVM programs, which find these here with the look-up that they need anyway. */
+	__u32 vcpu_thread; /* the index of the thread that last entered a guest on this CPU */
+	__u32 in_guest;	   /* that entry has had no exit yet */
+	__u64 padding[2];
 	__u64 tail; /* written by the reader, on a cache line of its own */
 	__u64 more_padding[7];
 };
