@@ -4,7 +4,8 @@ import io
 import struct
 
 NAMES = ("forms verbatim bases times masks differences reasons host0 host1 host2 guest0 guest1 "
-         "guest2 shapes wraps cyc_first cyc_second pip_slots new_pips literal_sizes literals").split()
+         "guest2 shapes wraps cyc_first cyc_second pip_slots new_pips literal_sizes "
+         "literals").split()
 SIZES = struct.Struct(f"<{len(NAMES)}I")
 VERBATIM, PATCHED, NEXT_EXIT, TRACE = range(4)
 LAST_HOST, LAST_GUEST, IN_SLOT, NEW, NO_PIP = range(5)

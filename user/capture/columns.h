@@ -17,14 +17,14 @@ enum column {
 	COLUMN_VERBATIM,
 
 	/* FORM_PATCHED */
-	COLUMN_BASES, /* how many small records back the base is, less one */
-	COLUMN_TIMES, /* a signed varint: the time less that of the record before */
-	COLUMN_MASKS, /* 32 bits: which of the record's 32-bit words differ from the base's */
+	COLUMN_BASES,	    /* how many small records back the base is, less one */
+	COLUMN_TIMES,	    /* a signed varint: the time less that of the record before */
+	COLUMN_MASKS,	    /* 32 bits: which of the record's 32-bit words differ from the base's */
 	COLUMN_DIFFERENCES, /* a signed varint for each of those words */
 
 	/* FORM_NEXT_EXIT: a byte in each. The times are in ns, low byte first. */
 	COLUMN_REASONS,
-	COLUMN_HOST_TIME, /* from the last exit to the entry */
+	COLUMN_HOST_TIME,			  /* from the last exit to the entry */
 	COLUMN_GUEST_TIME = COLUMN_HOST_TIME + 3, /* from the entry to this exit */
 
 	/* FORM_TRACE: a byte in each of the first four for each piece. */

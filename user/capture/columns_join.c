@@ -19,7 +19,7 @@ struct joiner {
 	uint8_t *out, *out_end;
 	uint64_t time; /* of the record before */
 
-	/* The columns of exits are equally long, as are those of pieces, and share these indexes. */
+	/* The columns of exits are equally long and share one index. So do those of pieces. */
 	size_t exits, exit_count;
 	size_t pieces, piece_count;
 

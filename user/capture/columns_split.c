@@ -76,9 +76,9 @@ static unsigned int count_wraps(const uint8_t *bytes, size_t size)
 
 	for (; at + 32 <= size && at < UINT8_MAX * CYC_WRAP_BYTES; at += 32) {
 		__m128i wraps = _mm_set1_epi16((short)CYC_WRAP);
-		uint32_t others = 0xffff ^ _mm_movemask_epi8(_mm_packs_epi16(
-						   _mm_cmpeq_epi16(load_vector(bytes + at), wraps),
-						   _mm_cmpeq_epi16(load_vector(bytes + at + 16), wraps)));
+		__m128i low = _mm_cmpeq_epi16(load_vector(bytes + at), wraps);
+		__m128i high = _mm_cmpeq_epi16(load_vector(bytes + at + 16), wraps);
+		uint32_t others = _mm_movemask_epi8(_mm_packs_epi16(low, high)) ^ 0xffff;
 
 		if (others)
 			return at / CYC_WRAP_BYTES + __builtin_ctz(others);
@@ -89,16 +89,21 @@ static unsigned int count_wraps(const uint8_t *bytes, size_t size)
 	return min_u64(at / CYC_WRAP_BYTES, UINT8_MAX);
 }
 
+/* A bit for each of the first 16 bytes at which these two, as a little-endian number, begin. */
+static inline uint32_t find_pair(const uint8_t *bytes, uint16_t pair)
+{
+	__m128i first = _mm_cmpeq_epi8(load_vector(bytes), _mm_set1_epi8((char)pair));
+	__m128i second = _mm_cmpeq_epi8(load_vector(bytes + 1), _mm_set1_epi8((char)(pair >> 8)));
+
+	return _mm_movemask_epi8(_mm_and_si128(first, second));
+}
+
 /* The index from @at on at which a PIP or a wrap may begin, or else one in the last 16 bytes. */
 static size_t find_pip_or_wrap(const uint8_t *bytes, size_t size, size_t at)
 {
 	for (; at + 17 <= size; at += 16) {
-		__m128i first = load_vector(bytes + at), second = load_vector(bytes + at + 1);
-		uint32_t found = _mm_movemask_epi8(_mm_or_si128(
-			_mm_and_si128(_mm_cmpeq_epi8(first, _mm_set1_epi8(PIP_OPCODE & 0xff)),
-				      _mm_cmpeq_epi8(second, _mm_set1_epi8(PIP_OPCODE >> 8))),
-			_mm_and_si128(_mm_cmpeq_epi8(first, _mm_set1_epi8((char)CYC_WRAP)),
-				      _mm_cmpeq_epi8(second, _mm_set1_epi8((char)(CYC_WRAP >> 8))))));
+		uint32_t found =
+			find_pair(bytes + at, PIP_OPCODE) | find_pair(bytes + at, CYC_WRAP);
 
 		if (found)
 			return at + __builtin_ctz(found);
@@ -242,7 +247,8 @@ static bool is_alike(const struct ptwho_record *base, const struct ptwho_record 
 
 static void put_patch(struct splitter *splitter, const struct ptwho_record *record, uint8_t index)
 {
-	const uint8_t *now = (const uint8_t *)record, *base = (const uint8_t *)splitter->bases[index];
+	const uint8_t *now = (const uint8_t *)record;
+	const uint8_t *base = (const uint8_t *)splitter->bases[index];
 	size_t size = record_stored_bytes(record->size);
 	uint32_t mask = 0;
 
@@ -272,8 +278,8 @@ static bool put_patched(struct splitter *splitter, const struct ptwho_record *re
 	uint8_t *by_subject = &splitter->base_by_subject[hash(subject * 31 + record->type)];
 	uint8_t *by_type = &splitter->base_by_type[hash(record->type)];
 	const struct ptwho_record *same = splitter->bases[*by_subject];
-	uint8_t index = is_alike(same, record) && subject_of(same) == subject ? *by_subject :
-										*by_type;
+	uint8_t index =
+		is_alike(same, record) && subject_of(same) == subject ? *by_subject : *by_type;
 	bool has_base = is_alike(splitter->bases[index], record);
 
 	if (has_base)

@@ -33,7 +33,7 @@ enum chunk_kind {
 	CHUNK_KINDS
 };
 
-/* It begins with a new host record: what follows needs nothing that came before. */
+/* The chunk begins with a new host record, so a reader may start here. */
 #define CHUNK_STANDS_ALONE (1u << 0)
 
 struct chunk_header {
@@ -52,10 +52,10 @@ static_assert(sizeof(struct capture_header) == 16, "part of the file format");
 static_assert(sizeof(struct chunk_header) == 48, "part of the file format");
 static_assert(sizeof(struct ptwho_record) == 32, "part of the file format");
 
-/* For either header. */
+/* The CRC of a file or chunk header: of all its bytes but the last four, which hold it. */
 #define header_crc(header) ((uint32_t)crc32(0, (const Bytef *)(header), sizeof(*(header)) - 4))
 
-/* Whether a sound header, within the limits, starts at @bytes. */
+/* Whether a chunk header with a right CRC, and sizes within the limit, starts at @bytes. */
 bool chunk_parse(const uint8_t *bytes, size_t size, struct chunk_header *ret);
 
 /* The index of the first such header from @from on, or @size. */

@@ -80,7 +80,7 @@ uint64_t capture_find(int fd, uint64_t time)
 	struct chunk_header chunk;
 	uint8_t bytes[sizeof(chunk)];
 
-	/* Damage ends the walk. The reader then gets past it, only more slowly. */
+	/* A damaged header ends the search. The reader starts before it, and skips the damage. */
 	while (pread(fd, bytes, sizeof(bytes), (off_t)offset) == sizeof(bytes) &&
 	       chunk_parse(bytes, sizeof(bytes), &chunk)) {
 		if (chunk.flags & CHUNK_STANDS_ALONE && chunk.sequence)

@@ -2,7 +2,7 @@
 /*
  * Finding a time in a capture file. The chunks' headers are its index: each has the size of its
  * chunk, its range of times, and whether a recording that stands alone begins there. So the index
- * is as whole as the file is, also while that is being written.
+ * covers all that the file holds, even if the file is cut or is still being written.
  */
 #ifndef CAPTURE_INDEX_H
 #define CAPTURE_INDEX_H

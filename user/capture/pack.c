@@ -55,7 +55,8 @@ static int pack(struct packing *packing)
 	bool done;
 
 	if ((!packing->zstd && create_compressor(packing)) ||
-	    array_reserve(&packing->stored, &packing->stored_capacity, sizeof(*header) + out.size) ||
+	    array_reserve(&packing->stored, &packing->stored_capacity,
+			  sizeof(*header) + out.size) ||
 	    columns_split(&packing->columns, packing->plain, plain_bytes))
 		return -ENOMEM;
 	out.dst = packing->stored + sizeof(*header);

@@ -17,7 +17,7 @@
 struct preamble_entry {
 	struct ptwho_record record;
 	uint8_t payload[PREAMBLE_MAX_PAYLOAD];
-	uint64_t chunks; /* the writer's count of chunks when it last stated this */
+	uint64_t chunks; /* 1 + the sequence number of the last chunk that it was written to */
 };
 
 /* The key is the CPU, or PTWHO_NO_CPU for the host. */

@@ -9,7 +9,7 @@
 #include "util/pipeline.h"
 #include "util/util.h"
 
-/* How far into a file without the magic to look for a chunk. The writer's are smaller. */
+/* If a file lacks the magic, look this far for a chunk header. Written chunks are smaller. */
 #define DETECT_BYTES (2u << 20)
 
 struct reader {
@@ -19,7 +19,7 @@ struct reader {
 	struct pipeline *pipeline;
 	bool reads_ahead;
 	struct map preamble;
-	bool from_middle; /* and no chunk has been read yet */
+	bool from_middle; /* reading began after the file's start, and has had no chunk yet */
 	uint64_t next_sequence;
 	uint64_t last_time;
 };
@@ -42,8 +42,10 @@ int capture_detect(struct window *input)
 		return err;
 	if (!memcmp(input->bytes, CAPTURE_MAGIC, min_u64(input->size, magic_bytes)))
 		return 1;
-	return window_fill(input, DETECT_BYTES) ?:
-		       chunk_find(input->bytes, input->size, 0) < input->size;
+	err = window_fill(input, DETECT_BYTES);
+	if (err)
+		return err;
+	return chunk_find(input->bytes, input->size, 0) < input->size;
 }
 
 static int put_record(struct reader *reader, const struct ptwho_record *record, const void *payload)
@@ -62,7 +64,7 @@ static int put_record(struct reader *reader, const struct ptwho_record *record, 
 	return record_put(reader->sink, record, payload);
 }
 
-/* The chunks between the last one read and @next are missing. */
+/* Reports the chunks missing before @next, as lost sideband and as a gap on each CPU. */
 static int put_loss(struct reader *reader, const struct chunk_header *next)
 {
 	struct ptwho_sideband_lost lost = { .since = min_u64(reader->last_time, next->first_time) };
@@ -151,7 +153,7 @@ static int submit_chunk(struct reader *reader, struct unpacking *chunk)
 	return 1;
 }
 
-/* Reads chunks until the input is at something else, or at one that is damaged. */
+/* Reads chunks until the input's next bytes are no chunk, or a damaged one. */
 static int read_chunks(struct reader *reader)
 {
 	struct unpacking *chunk;
@@ -168,7 +170,9 @@ static int read_chunks(struct reader *reader)
 			return more;
 		if (!chunk->result) {
 			err = window_rewind(reader->input, chunk->offset);
-			/* Damage may hold many false headers, and each would cost a full pipeline.
+			/*
+			 * Stop reading ahead. Damaged bytes may hold many false headers, and each
+			 * would make us unpack, and then discard, a pipeline full of chunks.
 			 */
 			reader->reads_ahead = false;
 			while (pipeline_take(reader->pipeline))
@@ -207,7 +211,7 @@ static int read_all(struct reader *reader)
 			continue;
 		}
 
-		/* One may come after any chunk, so that files joined by cat(1) read as one. */
+		/* A file header may follow any chunk, so files joined by cat(1) read as one. */
 		reader->state->version = header.version;
 		if (header.version > CAPTURE_VERSION)
 			return -EPROTONOSUPPORT;
@@ -218,7 +222,7 @@ static int read_all(struct reader *reader)
 
 int capture_read(struct window *input, struct record_sink *sink, struct capture_state *state)
 {
-	/* On a pipe, reading ahead would keep back what has already come. */
+	/* On a pipe, reading ahead would block while chunks that have arrived wait unread. */
 	unsigned int threads = sink->ahead && window_is_file(input) ? sink->ahead->threads : 1;
 	struct reader reader = {
 		.input = input,

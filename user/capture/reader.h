@@ -8,7 +8,7 @@
 
 struct capture_state {
 	uint32_t version;
-	uint64_t chunks; /* that were sound */
+	uint64_t chunks; /* that were read without damage */
 	uint64_t lost_chunks;
 	uint64_t damaged_bytes;
 	bool ended; /* its last record is the end record */

@@ -6,13 +6,13 @@
 #include "record/sink.h"
 #include "util/array.h"
 
-/* Enough for a chunk of nothing but PIPs. What does not fit is scanned later. */
+/* Enough tokens for a chunk of nothing but PIPs. The analysis itself scans what does not fit. */
 #define CHUNK_TOKENS (100u << 10)
 
-/* A shorter record is scanned in less time than it takes to hand it over. */
+/* Shorter trace records are not prescanned: handing over the result would cost more. */
 #define PRESCAN_BYTES (4u << 10)
 
-/* Checked before any is passed on, so that a chunk is taken whole or not at all. */
+/* All sizes are checked before any record is passed on, so a chunk is used whole or not at all. */
 static bool records_fit(const uint8_t *bytes, size_t size)
 {
 	while (size >= sizeof(struct ptwho_record)) {
@@ -26,7 +26,10 @@ static bool records_fit(const uint8_t *bytes, size_t size)
 	return !size;
 }
 
-/* A host's CPUs nearly always have one signature. The analysis ignores a scan with a wrong one. */
+/*
+ * Scans with the CPUID signature of the last CPU record, since a host's CPUs nearly always share
+ * one. The analysis ignores a prescan whose signature is not its CPU's.
+ */
 static void prescan_records(struct unpacking *unpacking)
 {
 	struct ptwho_cpu cpu = {};

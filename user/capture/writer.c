@@ -9,7 +9,7 @@
 #include "util/pipeline.h"
 #include "util/util.h"
 
-/* A chunk is written once it holds this much. It is also about what one bad byte costs. */
+/* A chunk is written once it holds this much. One damaged byte loses about as much. */
 #define CHUNK_TARGET_BYTES (1u << 20)
 #define PLAIN_BYTES	   (CHUNK_TARGET_BYTES + CAPTURE_MAX_PAYLOAD + 4 * PREAMBLE_MAX_PAYLOAD)
 

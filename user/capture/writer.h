@@ -11,8 +11,8 @@
 #define CAPTURE_MAX_PAYLOAD (1u << 20)
 
 /*
- * A reader can begin only at a host record. A source that can state everything anew should do so,
- * with a host record, each time that the file has grown by this much.
+ * A reader can begin only at a host record. Each time that the file has grown by this much, a live
+ * source should send a new one, with a full dump of threads and vCPUs.
  */
 #define CAPTURE_PART_BYTES (32u << 20)
 
@@ -41,7 +41,7 @@ struct record_sink *capture_writer_sink(struct capture_writer *writer);
 /* Writes what is buffered as a chunk, so that it outlives the process. Call it last, too. */
 int capture_writer_flush(struct capture_writer *writer);
 
-/* How much has been written. A call that raises it and succeeds leaves no earlier record unwritten. */
+/* The bytes written. A call that adds to them, and succeeds, has written all earlier records. */
 uint64_t capture_writer_bytes(const struct capture_writer *writer);
 
 /* Does not flush. */

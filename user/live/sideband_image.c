@@ -81,7 +81,7 @@ static void read_build_id(int fd, struct build_id *id)
 	elf_end(elf);
 }
 
-/* By now the name may stand for something else, such as a device, so look before opening it. */
+/* The path may by now name another file, even a device, so check the inode before opening it. */
 static int open_if_same(const char *path, const struct ptwho_image *image)
 {
 	int place = open(path, O_PATH | O_CLOEXEC), fd = -1;
@@ -99,7 +99,7 @@ static int open_if_same(const char *path, const struct ptwho_image *image)
 	return fd;
 }
 
-/* While it is mapped, /proc reaches a file that is deleted or in a container. */
+/* While a file is mapped, /proc leads to it even if it is deleted or is in a container. */
 int sideband_image_open(const struct ptwho_image *image, const char *path)
 {
 	char mapping[80];
@@ -184,7 +184,10 @@ static struct record_sink *complete(void *state, struct record_sink *next)
 	return &images->sink;
 }
 
-/* No file holds it, and the kernel has patched it for this CPU. Its section headers come last. */
+/*
+ * The vDSO is in no file, and the kernel has patched it for this CPU, so copy our own mapping.
+ * Its section headers come last, and so give its size.
+ */
 static int dump_vdso(struct record_sink *sink)
 {
 	const Elf64_Ehdr *vdso = (const void *)getauxval(AT_SYSINFO_EHDR);
@@ -203,9 +206,11 @@ static int dump_vdso(struct record_sink *sink)
 static int dump(struct sideband *sideband, void *state, struct record_sink *sink)
 {
 	struct images *images = state;
+	int err = dump_vdso(sink);
 
-	return dump_vdso(sink) ?:
-		       sideband_iterate(images->bpf->links.dump_images, complete(images, sink));
+	if (err)
+		return err;
+	return sideband_iterate(images->bpf->links.dump_images, complete(images, sink));
 }
 
 static void detach(void *state)
@@ -246,7 +251,7 @@ static int attach(struct sideband *sideband, unsigned int topics, void **ret_sta
 	return 0;
 }
 
-/* A trace is worth having without its images, so a failure is only reported. */
+/* A provider with .ready is optional: if it fails to attach, tracing goes on without images. */
 static bool ready(void)
 {
 	return true;

@@ -95,7 +95,7 @@ static int dump_running(struct sideband *sideband, const struct process_bpf *bpf
 		};
 		int err = bpf_prog_test_run_opts(bpf_program__fd(bpf->progs.dump_running), &run);
 
-		/* Offline. It will switch to its hotplug thread before its trace starts. */
+		/* The CPU is offline. A switch to its hotplug thread will precede its trace. */
 		if (err == -ENXIO)
 			continue;
 		if (!err)

@@ -22,8 +22,8 @@ struct area {
 
 struct sideband_queue {
 	int ring_fd, cpu_queues_fd, slots_fd;
-	struct area consumer; /* of the ring: its position */
-	struct area producer; /* its position, and from the next page on the data, twice over */
+	struct area consumer; /* the ring's read position */
+	struct area producer; /* its write position; from the next page on, its data mapped twice */
 	struct area cpu_queues, slots;
 	size_t page_bytes, ring_bytes;
 	int cpu_count;

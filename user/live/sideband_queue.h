@@ -14,8 +14,9 @@ int sideband_queue_new(const struct sideband_config *config, bool cpu_queues,
 /* Accepts NULL. */
 void sideband_queue_free(struct sideband_queue *queue);
 
-/* Makes an object that is not yet loaded write here. */
+/* Gives a BPF object, which must not be loaded yet, these maps in place of its own. */
 int sideband_queue_share(const struct sideband_queue *queue, struct bpf_object *object);
+/* The first watched CPU from @cpu on, or -1. */
 int sideband_queue_next_cpu(const struct sideband_queue *queue, int cpu);
 
 /* Returns as sideband_drain() does. */

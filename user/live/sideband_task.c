@@ -27,7 +27,9 @@ static int attach(struct sideband *sideband, unsigned int topics, void **ret_sta
 	if (!bpf)
 		return -errno;
 	choose_programs(bpf, topics & SIDEBAND_ATTRIBUTES, topics & SIDEBAND_STACKS);
-	err = sideband_load(sideband, bpf->skeleton) ?: task_bpf__attach(bpf);
+	err = sideband_load(sideband, bpf->skeleton);
+	if (!err)
+		err = task_bpf__attach(bpf);
 	if (err) {
 		task_bpf__destroy(bpf);
 		return err;

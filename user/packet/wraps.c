@@ -7,8 +7,7 @@
 #define WORD_BYTES 8
 #define FOUR_WRAPS (CYC_WRAP * 0x0001000100010001ull)
 
-/* Packed bytes are a row of these, each followed by its literal bytes. Its wraps come after those.
- */
+/* Packed bytes are a row of runs: this header, then the literal bytes that precede the wraps. */
 struct run {
 	uint16_t literal_bytes;
 	uint16_t wraps;
@@ -23,7 +22,7 @@ static uint8_t *put_run(uint8_t *to, const uint8_t *literal, size_t literal_byte
 	return mempcpy(mempcpy(to, &run, sizeof(run)), literal, literal_bytes);
 }
 
-/* Packets are not told apart here. Bytes that only look like wraps pack just as well. */
+/* This matches bytes and frames no packets: what only looks like a wrap comes back just as well. */
 size_t wraps_pack(uint8_t *to, const uint8_t *bytes, size_t size)
 {
 	size_t done = 0, at = 0;

@@ -25,7 +25,7 @@ struct batch {
 	bool begins_part;
 	bool ends_part;
 	uint64_t sequence;
-	uint64_t time;	 /* the latest in the stream so far */
+	uint64_t time;	 /* of the latest record so far, in this batch or before it */
 	uint64_t traced; /* the CPU time that its clock records cover */
 	size_t size, capacity;
 	size_t trace_size; /* the part of .size that CPU, trace, gap and clock records take */
@@ -36,11 +36,11 @@ struct batch {
 
 /* Fills batches with records. Set .publish, and leave the rest zero. */
 struct batcher {
-	/* Takes each batch that is full or flushed. To keep it, it must hold it. */
+	/* Takes each batch that is full or flushed. To keep it, call batch_hold(). */
 	int (*publish)(struct batcher *batcher, struct batch *batch);
 	struct batch *batch;  /* being filled, or NULL */
 	bool begins_part;     /* of the next batch */
-	uint64_t bytes;	      /* ever stored */
+	uint64_t bytes;	      /* stored in all batches so far */
 	uint64_t trace_bytes; /* the part of those that .trace_size counts */
 };
 

@@ -22,7 +22,7 @@ struct history {
 	uint64_t parts; /* the unfinished one too */
 };
 
-/* Holds @batch, unless it is of a part whose beginning is not here. */
+/* Takes a reference to @batch, unless the first batch of its part is not in the history. */
 void history_keep(struct history *history, struct batch *batch);
 
 /* The newest part may have only just begun, so the one before it should stay whatever its size. */

@@ -58,7 +58,7 @@ static int put(struct record_sink *sink, uint16_t type, uint32_t cpu, uint64_t t
 	return record_put(sink, &record, payload);
 }
 
-/* Nothing is dated by a pair in a gap, so the TSC's nominal rate is good enough for it. */
+/* The clock record that ends a gap dates no packet, so the TSC's nominal rate is good enough. */
 static uint64_t ticks_in(const struct progress *progress, uint64_t ns)
 {
 	return (unsigned __int128)ns * progress->host.tsc_khz / NSEC_PER_MSEC;
@@ -77,12 +77,18 @@ static int bridge_cpu(const struct progress *progress, uint32_t number, uint64_t
 	stop.tsc += ticks_in(progress, until - cpu->time);
 
 	err = put(sink, PTWHO_RECORD_CPU, number, cpu->time, &cpu->setup, sizeof(cpu->setup));
-	err = err ?: put(sink, PTWHO_RECORD_CLOCK, number, cpu->time, &start, sizeof(start));
-	err = err ?: put(sink, PTWHO_RECORD_GAP, number, until, &gap, sizeof(gap));
-	return err ?: put(sink, PTWHO_RECORD_CLOCK, number, until, &stop, sizeof(stop));
+	if (err)
+		return err;
+	err = put(sink, PTWHO_RECORD_CLOCK, number, cpu->time, &start, sizeof(start));
+	if (err)
+		return err;
+	err = put(sink, PTWHO_RECORD_GAP, number, until, &gap, sizeof(gap));
+	if (err)
+		return err;
+	return put(sink, PTWHO_RECORD_CLOCK, number, until, &stop, sizeof(stop));
 }
 
-/* Ending before @next is what tells an analysis that every root may be in new hands. */
+/* The part ends before @next, which tells the analysis that any CR3 may have a new owner. */
 int progress_bridge(const struct progress *progress, const struct ptwho_record *next,
 		    const void *payload, struct record_sink *sink)
 {

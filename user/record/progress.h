@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* How far each CPU's stream has come, so that what is dropped after it can be stated as a gap. */
+/* Each CPU's last clock record, from which a gap can be written if later records are dropped. */
 #ifndef RECORD_PROGRESS_H
 #define RECORD_PROGRESS_H
 
@@ -14,7 +14,7 @@ struct progress_cpu {
 	uint64_t time; /* of .clock; 0 while it is not traced */
 };
 
-/* Zero is the start. */
+/* Start from all zeros. */
 struct progress {
 	struct ptwho_host host;
 	uint64_t traced; /* ns between clock records, over all CPUs */
@@ -34,10 +34,10 @@ int progress_copy(struct progress *to, const struct progress *from);
 int progress_bridge(const struct progress *progress, const struct ptwho_record *next,
 		    const void *payload, struct record_sink *sink);
 
-/* Moves each traced CPU's last clock record up to @until, as a bridge does. */
+/* Moves each traced CPU's last clock record up to @until, as progress_bridge() does. */
 void progress_skip(struct progress *progress, uint64_t until);
 
-/* Leaves it at the start. */
+/* Frees its memory and leaves it all zeros, ready for use. */
 void progress_done(struct progress *progress);
 
 #endif /* RECORD_PROGRESS_H */

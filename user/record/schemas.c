@@ -140,7 +140,7 @@ static const struct ptwho_schema stored[] = {
 	SOURCE, FIELD(ptwho_task_step, task, UNSIGNED), FIELD(ptwho_task_step, name, TEXT), \
 	CHOICE(ptwho_task_step, state, TASK_STATE)
 
-/* A reader works these out from the trace and from the others. */
+/* These records are never stored. A reader derives them from the trace and the stored ones. */
 static const struct ptwho_schema derived[] = {
 	SCHEMA(SPACE_SWITCH, "pt", "space_switch", INFO, VERBOSE, ROOT_FIELDS),
 	SCHEMA(GUEST_ENTRY, "pt", "vm_entry", START, VERBOSE, ROOT_FIELDS),
@@ -199,8 +199,9 @@ static const struct ptwho_schema *find_in(const struct ptwho_schema *schemas, si
 
 const struct ptwho_schema *schema_find(unsigned int type, unsigned int version)
 {
-	return find_in(derived, ARRAY_SIZE(derived), type, version) ?:
-		       find_in(stored, ARRAY_SIZE(stored), type, version);
+	const struct ptwho_schema *schema = find_in(derived, ARRAY_SIZE(derived), type, version);
+
+	return schema ?: find_in(stored, ARRAY_SIZE(stored), type, version);
 }
 
 /* Up to the end of its last field. */
@@ -236,7 +237,7 @@ int schemas_send(struct record_sink *sink)
 	int err = 0;
 
 	for (size_t i = 0; i < ARRAY_SIZE(stored) && !err; i++) {
-		/* Without a time, it is taken before any record that it describes. */
+		/* Its time is 0, so that it sorts before every record that it describes. */
 		struct ptwho_record record = {
 			.size = schema_bytes(&stored[i]),
 			.type = PTWHO_RECORD_SCHEMA,

@@ -29,7 +29,7 @@ static inline unsigned int provider_of(unsigned int type)
 /* NULL for one that is not known. */
 const char *provider_name(unsigned int provider);
 
-/* Every provider has one, known or not: they differ in their last byte, which is the number. */
+/* Every provider, known or not, has a GUID. They differ in the last byte, which is its number. */
 struct ptwho_guid provider_guid(unsigned int provider);
 
 /* NULL if there is none. */

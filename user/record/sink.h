@@ -21,12 +21,12 @@
 #define SINK_HAS_ENOUGH (-ECANCELED)
 
 struct record_sink {
-	/* The payload is only lent. A negative errno stops the source, which returns it. */
+	/* The payload is valid only during the call. A negative errno stops the source with it. */
 	int (*put)(struct record_sink *sink, const struct ptwho_record *record,
 		   const void *payload);
 	/*
 	 * If set, a source may use several threads, and scan trace records ahead of time. A sink
-	 * that passes records on unchanged can lend the next one's.
+	 * that passes records on unchanged may copy this pointer from the sink after it.
 	 */
 	struct read_ahead *ahead;
 };
@@ -55,7 +55,7 @@ static inline bool sideband_loss_is_damage(const struct ptwho_sideband_lost *los
 	return !lost->count && !(lost->flags & PTWHO_LOST_CONTINUES);
 }
 
-/* Copies a payload of any age into today's struct: cut if longer, filled with zeros if shorter. */
+/* Copies a payload into a struct that may be of another release: cuts it, or pads it with zeros. */
 static inline void record_read(void *to, size_t size, const struct ptwho_record *record,
 			       const void *payload)
 {

@@ -22,7 +22,7 @@ static int put_host(struct splice *splice, struct ptwho_record *record, const vo
 	} else if (memcmp(host.boot_id, splice->host.boot_id, sizeof(host.boot_id)) != 0) {
 		record->time -= splice->shift;
 		splice->shift = (uint64_t)host.realtime_offset - splice->first_offset;
-		/* A wall clock that was wrong must not hide a whole boot. */
+		/* If the wall clock was wrong, the new boot would be dropped as a repeat. */
 		if ((int64_t)(record->time + splice->shift) <= (int64_t)splice->newest)
 			splice->shift = splice->newest + 1 - record->time;
 		record->time += splice->shift;
@@ -113,11 +113,10 @@ static int put(struct record_sink *sink, const struct ptwho_record *original, co
 	case PTWHO_RECORD_GAP:
 		return cpu->catching_up ? 0 : record_put(splice->next, &record, payload);
 	default:
-		/* The capture's own records, such as CPU and end, are for every recording to state.
-		 */
+		/* Records such as CPU and end belong to each recording, so are no repeats. */
 		if (record.type >> 8 == 0 && record.type != PTWHO_RECORD_SIDEBAND_LOST)
 			return record_put(splice->next, &record, payload);
-		/* Guests' records are dated back, so age tells nothing. Repeats do no harm. */
+		/* Guests' records come late, so an old time is no sign of a (harmless) repeat. */
 		if (record.type >> 8 == PTWHO_RECORD_GUEST_SPACE >> 8)
 			return record_put(splice->next, &record, payload);
 		return put_sideband(splice, cpu, &record, payload);

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Joins recordings into one. Each begins with a host record and stands alone, so neighbours share
- * the sideband around their cut, and a snapshot may repeat what a file has had. What is no later
- * than what has passed is dropped. Times of a later boot are moved onto the first one's clock,
- * and offsets that begin anew are moved to follow on.
+ * the sideband around their cut, and a snapshot may repeat what a file has had. A record that
+ * is no later than those already passed on is dropped. Times of a later boot are moved onto the
+ * first boot's clock, and trace offsets that restart are shifted to continue the CPU's stream.
  */
 #ifndef RECORD_SPLICE_H
 #define RECORD_SPLICE_H

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Counts what passes from a live source, and what that says was lost, without decoding the trace.
- * So it cannot see an overflow inside the CPU, which only the packets tell of.
+ * Counts a live source's records, and the losses that they report, without decoding the trace.
+ * So it cannot see an overflow inside the CPU, which shows only as an OVF packet.
  */
 #ifndef RECORD_TALLY_H
 #define RECORD_TALLY_H
@@ -18,7 +18,7 @@ struct tally_loss {
 
 struct tally_cpu {
 	uint64_t last_clock; /* 0 before the first */
-	uint32_t gap;	     /* the cause of the one in this tick */
+	uint32_t gap;	     /* the cause of the gap in this tick */
 	uint32_t last_gap;   /* and in the tick before */
 };
 

@@ -9,7 +9,7 @@
 #include "util/pipeline.h"
 #include "util/util.h"
 
-/* If we are killed, the file lacks no more than this, a drain and a tick. */
+/* If the service is killed, the file lacks at most this much time, plus a drain and a tick. */
 #define FLUSH_PERIOD_NS (400 * NSEC_PER_MSEC)
 
 /* The stage's own thread and two workers. With more, filling the chunks would be the limit. */
@@ -24,12 +24,12 @@ struct archive {
 	struct capture_writer *writer; /* NULL without an open file */
 	uint64_t file_bytes;	       /* as of the last whole chunk */
 	uint64_t file_began;	       /* on the trace's clock */
-	uint64_t flushed;	       /* on ours */
+	uint64_t flushed;	       /* on the host's clock */
 
-	struct progress seen, stored;
+	struct progress seen, stored; /* as of the last record given, and the last one written */
 	uint64_t settled;	 /* the part of .seen.traced that is either stored or dropped */
-	uint64_t dropped_before; /* the present trouble */
-	bool gap_due;		 /* from .stored on */
+	uint64_t dropped_before; /* .figures.dropped when the present error began */
+	bool gap_due;		 /* records after .stored were dropped, and no gap says so yet */
 	struct archive_figures figures;
 
 	pthread_mutex_t lock; /* never held across I/O */
@@ -80,8 +80,10 @@ static int note_stored(struct archive *archive)
 
 	figures->written += bytes - archive->file_bytes;
 	archive->file_bytes = bytes;
-	err = capture_dir_find(&archive->capture_dir, &archive->config) ?:
-		      progress_copy(&archive->stored, &archive->seen);
+	err = capture_dir_find(&archive->capture_dir, &archive->config);
+	if (err)
+		return err;
+	err = progress_copy(&archive->stored, &archive->seen);
 	if (err)
 		return err;
 	archive->settled = archive->seen.traced;
@@ -98,7 +100,7 @@ static int note_stored(struct archive *archive)
 	return err;
 }
 
-/* Takes the result of each call to the writer. */
+/* Call it with the result of each call to the writer, any of which may have written or failed. */
 static void check(struct archive *archive, int err)
 {
 	if (!err && capture_writer_bytes(archive->writer) != archive->file_bytes)
@@ -162,14 +164,15 @@ static void adopt_settings(struct archive *archive)
 	}
 }
 
-/* The gap is written at once, which also tests the disk before more is entrusted to it. */
+/* The gap is flushed at once, which shows whether the disk works before more records are taken. */
 static void state_gap(struct archive *archive, const struct ptwho_record *record,
 		      const void *payload)
 {
 	struct capture_writer *writer = archive->writer;
-	int err = progress_bridge(&archive->stored, record, payload, capture_writer_sink(writer)) ?:
-			  capture_writer_flush(writer);
+	int err = progress_bridge(&archive->stored, record, payload, capture_writer_sink(writer));
 
+	if (!err)
+		err = capture_writer_flush(writer);
 	archive->gap_due = false;
 	/* Should the next write fail, its gap begins where this one ends. */
 	progress_skip(&archive->seen, record->time - 1);

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The capture stage: batches into rotated files. Files change only where a part begins. After any
- * failure it drops the rest of the part and tries again with the next, in a new file that begins
- * with a gap for all that was lost.
+ * The capture stage, which writes batches to rotated files. Files change only where a part begins.
+ * After any failure it drops the rest of the part and tries again with the next, in a new file that
+ * begins with a gap for all that was lost.
  */
 #ifndef SERVICE_ARCHIVE_H
 #define SERVICE_ARCHIVE_H
@@ -10,7 +10,7 @@
 #include "service/stage.h"
 
 struct archive_figures {
-	uint64_t written; /* bytes, ever */
+	uint64_t written; /* bytes since the start */
 	uint64_t stored;  /* bytes in the directory */
 	uint64_t dropped; /* ns of traced time, over all CPUs */
 	int error;	  /* why it cannot store now */
@@ -22,7 +22,7 @@ int archive_new(const struct archive_config *config, notice_handler *notify, str
 /* Accepts NULL. */
 void archive_free(struct archive *archive);
 
-/* For its stage. */
+/* The callbacks of the capture stage. They run on its thread. */
 stage_worker archive_work;
 void archive_finish(void *archive);
 

@@ -20,7 +20,7 @@
 #define DIGITS6 "[0-9][0-9][0-9][0-9][0-9][0-9]"
 #define PATTERN PREFIX DIGITS6 "[0-9]+([0-9])-" DIGITS6 "[0-9][0-9]T" DIGITS6 "Z.ptwho"
 
-/* What the next write may take. */
+/* Disk space to keep free for the next chunk. */
 #define CHUNK_ROOM (2u << 20)
 
 struct old_file {
@@ -130,7 +130,7 @@ static uint64_t shortage(const struct capture_dir *capture_dir, const struct arc
 	return excess(config->free_bytes + CHUNK_ROOM, (uint64_t)disk.f_bavail * disk.f_frsize);
 }
 
-/* A disk that others have filled must not cost the whole history to no purpose. */
+/* If deleting all our files would still not free enough of the disk, none is deleted. */
 static int delete_oldest(struct capture_dir *capture_dir, const struct archive_config *config,
 			 uint64_t file_bytes, const struct listing *listing)
 {
@@ -153,9 +153,10 @@ static int tidy(struct capture_dir *capture_dir, const struct archive_config *co
 		uint64_t file_bytes, uint64_t *ret_last_number)
 {
 	struct listing listing = {};
-	int err = list_old_files(capture_dir, &listing) ?:
-			  delete_oldest(capture_dir, config, file_bytes, &listing);
+	int err = list_old_files(capture_dir, &listing);
 
+	if (!err)
+		err = delete_oldest(capture_dir, config, file_bytes, &listing);
 	*ret_last_number = listing.last_number;
 	free(listing.files);
 	return err;

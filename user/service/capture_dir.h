@@ -13,7 +13,7 @@
 
 #include "service/config.h"
 
-/* Reasons that no system call gives us. */
+/* Errors of our own. They borrow errno values that the system calls here do not return. */
 #define CAPTURE_DIR_VANISHED	(-EIDRM)   /* the open file has left the directory */
 #define CAPTURE_DIR_BELOW_FLOOR (-ENOBUFS) /* deleting all our files would not free enough */
 #define CAPTURE_DIR_TAKEN	(-EBUSY)   /* another collector writes here */
@@ -34,7 +34,7 @@ struct capture_dir {
 int capture_dir_begin(struct capture_dir *capture_dir, const struct archive_config *config,
 		      int64_t date);
 
-/* Whether the open file is still where a reader would look. Returns 0 or CAPTURE_DIR_VANISHED. */
+/* Checks that the open file's path still leads to it. Returns 0 or CAPTURE_DIR_VANISHED. */
 int capture_dir_find(const struct capture_dir *capture_dir, const struct archive_config *config);
 
 /* Deletes old files until one of @file_bytes fits the budget and the next chunk fits the disk. */

@@ -2,11 +2,14 @@
 /*
  * How a BPF program sends a record. There are three ways, and none wakes the reader:
  *
- *   ring_begin(), ring_end()  From any context, of any size. All CPUs share the ring and its lock,
- *                             so this is for what happens seldom.
- *   cpu_queue_begin(), cpu_queue_end()  For hot hooks that run with interrupts off. Each CPU has
- * its own CPU queue and takes no lock, and a flood there drops nothing from the ring. dump_write()
- * From an iterator, which waits for its reader and drops nothing.
+ *   ring_begin(), ring_end()
+ *	From any context, of any size. All CPUs share the ring and its lock, so this is for what
+ *	happens seldom.
+ *   cpu_queue_begin(), cpu_queue_end()
+ *	For hot hooks that run with interrupts off. Each CPU has its own queue and takes no lock,
+ *	and a flood there drops nothing from the ring.
+ *   dump_write()
+ *	From an iterator, which waits for its reader and drops nothing.
  *
  * The begin calls return the payload to fill, all of it, or NULL after counting a drop.
  */
@@ -45,7 +48,7 @@ static __always_inline __u64 physical(__u64 address)
 	return address - layout.page_offset_base;
 }
 
-/* Dates a record and says where it happened. */
+/* Fills in a record's header, with the time, the CPU and the running thread. */
 static __always_inline void stamp(struct ptwho_record *record, __u16 type, __u32 size)
 {
 	__u64 ids = bpf_get_current_pid_tgid();
@@ -82,7 +85,7 @@ static __always_inline void *ring_begin(__u16 type, __u32 size)
 		count_drop(find_cpu_queue(SHARED_QUEUE));
 		return NULL;
 	}
-	/* Dated after it has its place: a reader that has passed a time has all that is older. */
+	/* Read the clock after reserving, so a drain sees every record dated before it began. */
 	stamp(record, type, size);
 	return record + 1;
 }

@@ -66,7 +66,7 @@ struct load {
 	__s64 lock_round;
 };
 
-/* Each address space's latest, by its id. */
+/* The latest mapping made in each address space, by the space's id. */
 struct {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
 	__uint(max_entries, 16384);
@@ -171,7 +171,7 @@ static __always_inline __s32 current_pid(void)
 	return (__s32)(bpf_get_current_pid_tgid() >> 32);
 }
 
-/* -1 on a kernel that does not count. */
+/* How often mmap_lock has been held for writing, or -1 on a kernel that does not count that. */
 static __always_inline __s64 lock_round(const void *mm)
 {
 	const struct mm_struct___sequenced *sequenced = mm;
@@ -228,9 +228,9 @@ int BPF_PROG(on_map, struct vm_area_struct *vma)
 }
 
 /*
- * The end of every mapping, whichever call caused it. It is also the end of one that merges into
- * its neighbour, but on_map() then states the whole anew. By the time that an exit or an exec
- * tears a space down, the thread has left it.
+ * Runs when any mapping is freed, whichever call caused it. That includes one that merges into its
+ * neighbour, but on_map() then sends the merged mapping. The teardown at an exit or an exec sends
+ * nothing, because by then the thread has left the address space.
  */
 SEC("fentry/vm_area_free")
 int BPF_PROG(on_unmap, struct vm_area_struct *vma)

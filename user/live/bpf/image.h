@@ -12,8 +12,7 @@ struct draft_image {
 	struct ptwho_image image;
 	__u32 used; /* of .names */
 	__u32 reserved;
-	/* The path's parts, last one first, each with its NUL. The extra room is for the verifier.
-	 */
+	/* The path's parts, last first, each with its NUL. The verifier needs the extra room. */
 	char names[IMAGE_PATH_BYTES + IMAGE_NAME_BYTES];
 };
 

@@ -25,7 +25,7 @@ struct {
 
 struct known_vcpu {
 	struct ptwho_vcpu vcpu;
-	bool sent; /* through the ring: a dump may have gone to another reader */
+	bool sent; /* through the ring. A dump does not count: it may have gone to another sink */
 };
 
 struct vcpu_key {
@@ -106,12 +106,12 @@ static __always_inline bool send_vcpu(__u16 type, const struct ptwho_vcpu *vcpu)
 	return true;
 }
 
-static __always_inline bool still_holds(const struct ptwho_vcpu *said, const struct kvm_vcpu *vcpu,
+static __always_inline bool still_holds(const struct ptwho_vcpu *sent, const struct kvm_vcpu *vcpu,
 					bool nested)
 {
-	return said->tsc_offset == (__s64)vcpu->arch.tsc_offset &&
-	       said->tsc_ratio == vcpu->arch.tsc_scaling_ratio &&
-	       said->flags == vcpu_flags(nested, vcpu->arch.efer);
+	return sent->tsc_offset == (__s64)vcpu->arch.tsc_offset &&
+	       sent->tsc_ratio == vcpu->arch.tsc_scaling_ratio &&
+	       sent->flags == vcpu_flags(nested, vcpu->arch.efer);
 }
 
 /* Sends the vCPU's state, unless that has been done. False for a vCPU that cannot be named. */
@@ -136,7 +136,7 @@ static __always_inline bool announce(struct known_vcpu *now, const struct kvm_vc
 		return false;
 	if (known && known->vcpu.tid != task->pid)
 		unwatch_thread(known->vcpu.tid);
-	/* What finds no room is tried again at the next entry. */
+	/* If the ring is full, the next entry tries again. */
 	now->sent = send_vcpu(PTWHO_RECORD_VCPU, &now->vcpu);
 	if (now->sent)
 		bpf_map_update_elem(&vcpus, &key, now, BPF_ANY);
@@ -158,9 +158,8 @@ static __always_inline bool enters_as_before(const struct vcpu_thread *thread,
 }
 
 /* The slow path of an entry. Returns the running thread, or NULL if its exits cannot be named. */
-static __always_inline struct vcpu_thread *note_change(struct cpu_queue *cpu_queue,
-						       struct vcpu_thread *thread,
-						       const struct kvm_vcpu *vcpu)
+static __always_inline struct vcpu_thread *
+note_change(struct cpu_queue *cpu_queue, struct vcpu_thread *thread, const struct kvm_vcpu *vcpu)
 {
 	const struct task_struct *task = bpf_get_current_task_btf();
 	struct known_vcpu now = {};
@@ -232,7 +231,7 @@ int BPF_PROG(on_destroy, struct kvm_vcpu *vcpu)
 
 	forget(vcpu, true);
 	forget(vcpu, false);
-	/* vCPUs go with their VM, unless their own creation failed. */
+	/* A vCPU is destroyed with its VM, or alone if its creation failed: then the VM lives. */
 	if (!BPF_CORE_READ(kvm, users_count.refs.counter))
 		bpf_map_delete_elem(&vm_ids, &kvm);
 	return 0;
@@ -251,7 +250,7 @@ static __always_inline bool is_vcpu_file(const struct file *file)
 	return !bpf_strncmp(name, sizeof(name), prefix);
 }
 
-/* Finds the vCPUs that are not running, too. */
+/* Goes through all open files, and so also finds the vCPUs that are not running. */
 SEC("iter/task_file")
 int dump_vcpus(struct bpf_iter__task_file *ctx)
 {

@@ -41,7 +41,7 @@ struct kvm_vcpu_arch {
 	__u64 efer;
 	__u64 l1_tsc_offset;
 	__u64 l1_tsc_scaling_ratio;
-	__u64 tsc_offset; /* these two follow the level that runs */
+	__u64 tsc_offset; /* this and the ratio are L2's while L2 runs */
 	__u64 tsc_scaling_ratio;
 };
 
@@ -51,7 +51,7 @@ struct kvm_vcpu_stat_generic {
 
 struct kvm_vcpu_stat {
 	struct kvm_vcpu_stat_generic generic;
-	__u64 guest_mode; /* it runs L2 */
+	__u64 guest_mode; /* the vCPU is running a nested guest (L2) */
 };
 
 struct kvm_vcpu {

@@ -46,7 +46,7 @@ static __always_inline void read_exit_reason(__u32 *to, const struct kvm_vcpu *v
 	*to = word->nr;
 }
 
-/* A guest can exit at will. The queue's last quarter is kept for switches, which name the threads. */
+/* A guest can exit at will, so the queue's last quarter is kept for switches and wakes. */
 static __always_inline bool has_room_for_exit(const struct cpu_queue *cpu_queue)
 {
 	return cpu_queue->head - READ_ONCE(cpu_queue->tail) <
@@ -121,7 +121,7 @@ static __always_inline enum ptwho_run_state run_state(const struct task_struct *
 	return BPF_CORE_READ(vcpu, stat.generic.blocking) ? PTWHO_RUN_HALTED : PTWHO_RUN_BLOCKED;
 }
 
-/* A vCPU may sleep through the whole trace, and then nothing else would tell of it. */
+/* A vCPU may sleep through the whole trace, and then no switch or wake would give its state. */
 static __always_inline void dump_vcpu_thread(struct bpf_iter_meta *meta,
 					     const struct kvm_vcpu *vcpu, __s32 tid)
 {

@@ -23,7 +23,7 @@ struct vcpu_state {
 struct vcpu_thread {
 	__s32 pid;
 	__s32 tid; /* 0 while the entry is free */
-	/* The vCPU that it last entered, if that was at L1 and its record was sent, or else NULL. */
+	/* The vCPU that it last entered. NULL if it ran L2, or if its record found no room. */
 	const void *vcpu;
 	struct vcpu_state sent; /* as in that record */
 	/* Its next exit, as far as the entry tells. The sequence and the drop count carry over. */

@@ -140,7 +140,7 @@ static __always_inline enum ptwho_leave why_it_leaves(bool preempted, unsigned i
 	return state & TASK_DEAD ? PTWHO_LEAVE_DEAD : PTWHO_LEAVE_BLOCKED;
 }
 
-/* The sum that sched_info_arrive() is about to do. */
+/* Computes the run delay that sched_info_arrive() is about to add for the next thread. */
 static __always_inline void note_delay(struct ptwho_switch *change, const struct task_struct *next)
 {
 	change->flags = 0;
@@ -188,7 +188,7 @@ int dump_threads(struct bpf_iter__task *ctx)
 {
 	struct task_struct *task = ctx->task;
 
-	/* Nothing would ever tell of a zombie's end. */
+	/* Skip zombies: their exit is past, so no record would ever end them. */
 	if (!task || task->exit_state)
 		return 0;
 	dump_stamp(&dumped.record, PTWHO_RECORD_THREAD, sizeof(dumped.thread));
@@ -197,7 +197,7 @@ int dump_threads(struct bpf_iter__task *ctx)
 	return 0;
 }
 
-/* Never attached: user space has it run on each CPU, where it interrupts the thread in question. */
+/* Never attached: user space has it run on each CPU, where it interrupts the running thread. */
 SEC("raw_tp")
 int dump_running(void *ctx)
 {

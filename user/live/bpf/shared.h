@@ -33,13 +33,13 @@ struct slot {
 
 struct drops {
 	__u64 count;
-	__u64 since;	/* the time of the first one that is not yet reported */
+	__u64 since;	/* the time of the first drop that is not yet reported */
 	__u64 reported; /* written by the reader */
 };
 
 /*
- * A CPU's own queue: .slots entries of the slot array, from .first on. CPU queue 0 has no slots and
- * counts the drops of the shared ring; CPU n has CPU queue n + 1.
+ * A CPU's own queue: .slots entries of the slot array, from .first on. Queue 0 has no slots and
+ * counts the drops of the shared ring; CPU n has queue n + 1.
  */
 struct cpu_queue {
 	__u64 head;

@@ -22,7 +22,7 @@ struct task_struct___sched {
 } __attribute__((preserve_access_index));
 
 /*
- * What was last said of each thread whose attributes are not the default. Task storage would
+ * The last attributes sent for each thread, unless they are the default. Task storage would
  * allocate, which is not safe under a run queue's lock.
  */
 struct {
@@ -87,7 +87,7 @@ static __always_inline void send_if_changed(struct cpu_queue *cpu_queue, const v
 		bpf_map_update_elem(&stated, &now.tid, &now, BPF_ANY);
 }
 
-/* No tracepoint tells of a change, so it is noticed when the thread next comes or goes. */
+/* No tracepoint reports a change of attributes, so they are compared at each switch. */
 SEC("tp_btf/sched_switch")
 int BPF_PROG(check_attributes, bool preempted, void *prev, void *next)
 {

@@ -6,9 +6,9 @@
 #include "live/bpf/emit.h"
 
 /*
- * A direct load costs nothing when it runs, but a newer verifier searches all of BTF
- * several times for each pointer loaded so. On 6.12 that adds half to the start-up, so only hot
- * hooks load directly, and the others call the helper.
+ * A direct load of a kernel field is cheaper than bpf_probe_read_kernel(), but a newer verifier
+ * searches all of BTF several times for each pointer loaded that way. On 6.12 that adds half to
+ * the start-up time, so only hot hooks load directly, and the others call the helper.
  */
 enum hook_rate {
 	SELDOM,

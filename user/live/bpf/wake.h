@@ -13,8 +13,8 @@ static __always_inline bool is_watched(__u32 cpu)
 }
 
 /*
- * The caller holds a lock of the scheduler's, so interrupts are off. A CPU that is not watched has
- * no CPU queue, and sends only what concerns @other_cpu or the queue, if either is watched.
+ * The caller holds a scheduler lock, so interrupts are off. A CPU that is not watched has no queue
+ * of its own. It uses the ring, and only if the thread's run queue or @other_cpu is watched.
  */
 static __always_inline int send_queued(__u16 type, const struct ptwho_wake *wake, __u32 other_cpu)
 {
