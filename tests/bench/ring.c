@@ -104,7 +104,7 @@ static void wait_until(double due)
 		usleep((useconds_t)(early * 1e6));
 }
 
-/* The CPU time so far of our thread with this name. */
+/* The CPU time so far of our threads with this name. */
 static double thread_seconds(const char *name)
 {
 	double time = 0;
@@ -120,7 +120,7 @@ static double thread_seconds(const char *name)
 		field = strrchr(line, ')');
 		for (int nth = 2; nth < STAT_USER_TIME; nth++)
 			field = strchr(field + 1, ' ');
-		time = strtod(field, &field);
+		time += strtod(field, &field);
 		time += strtod(field, NULL);
 	}
 	globfree(&threads);
