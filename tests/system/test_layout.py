@@ -10,8 +10,6 @@ import pytest
 from harness import BUILD, ROOT
 
 USER = ROOT / "user"
-# The folders of user/cli whose files still call each other in a cycle.
-TANGLED = {"check", "common", "report"}
 
 
 def find_cycle(graph):
@@ -62,10 +60,8 @@ def test_commands_share_only_what_is_in_common():
     assert used and {pair for pair in used if pair[1] != "cli/common"} == set()
 
 
-@pytest.mark.parametrize("folder", [
-    pytest.param(name, marks=pytest.mark.xfail(name in TANGLED, reason="a known cycle"))
-    for name in sorted({path.parent.name for path in (USER / "cli").rglob("*.c")} - {"standalone"})
-])
+@pytest.mark.parametrize("folder", sorted({path.parent.name for path in (USER / "cli").rglob("*.c")}
+                                          - {"standalone"}))
 def test_no_call_cycle_within_a_folder_of_the_command(calls, folder):
     graph = {path: used for path, used in calls.items() if path.parent.name == folder}
     assert any(graph.values())

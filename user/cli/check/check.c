@@ -6,7 +6,6 @@
 #include "cli/common/commands.h"
 #include "cli/common/json.h"
 #include "cli/common/table.h"
-#include "util/array.h"
 #include "util/text.h"
 
 static const char *const verdict_names[] = {
@@ -15,35 +14,6 @@ static const char *const verdict_names[] = {
 	[VERDICT_FAILED] = "failed",
 	[VERDICT_SKIPPED] = "skipped",
 };
-
-void checklist_add_diagnosis(struct checklist *list, const char *name, enum verdict verdict,
-			     const struct diagnosis *diagnosis)
-{
-	if (array_reserve(&list->findings, &list->capacity, list->count + 1))
-		cli_need(NULL);
-	list->findings[list->count++] = (struct finding){ name, verdict, *diagnosis };
-	if (verdict == VERDICT_FAILED && !list->status)
-		list->status = diagnosis->status;
-}
-
-void checklist_add(struct checklist *list, const char *name, enum verdict verdict,
-		   const char *format, ...)
-{
-	struct diagnosis diagnosis = { .status = EXIT_FAILURE };
-	va_list arguments;
-
-	va_start(arguments, format);
-	vsnprintf(diagnosis.cause, sizeof(diagnosis.cause), format, arguments);
-	va_end(arguments);
-	checklist_add_diagnosis(list, name, verdict, &diagnosis);
-}
-
-void checklist_advise(struct checklist *list, const char *remedy)
-{
-	struct diagnosis *text = &list->findings[list->count - 1].text;
-
-	snprintf(text->remedy, sizeof(text->remedy), "%s", remedy);
-}
 
 static void print_line(const char *verdict, const char *name, const char *text)
 {

@@ -1,11 +1,9 @@
 // SPDX-License-Identifier: MIT
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
 
-#include "capture/format.h"
 #include "cli/common/guest_options.h"
 #include "cli/common/input.h"
 #include "cli/common/lead_in.h"
@@ -132,76 +130,6 @@ void input_set_operands(struct input *input, const struct command *command, int 
 	input->paths = operands;
 	input->path_count = count;
 	input->path = count ? operands[0] : DEFAULT_CAPTURE;
-}
-
-const char *input_name(const struct input *input)
-{
-	if (input->path_count > 1)
-		return "the input";
-	return is_stdin(input) ? "standard input" : input->path;
-}
-
-int input_explain(const struct input *input, const char *name, int err)
-{
-	const struct input_state *state = &input->state;
-
-	if (err == -EACCES) {
-		cli_error(
-			"%s: permission denied; captures are for root, so use sudo or change the file's owner",
-			name);
-		return EXIT_NO_PERMISSION;
-	}
-	if (err == -ENOENT || err == -ENOTDIR)
-		return cli_error("%s: %s; check the path", name, strerror(-err));
-	if (err == -EXDEV)
-		return cli_error(
-			"%s is from another host than the capture before it; read each host's by themselves, and combine the reports",
-			name);
-	if (ferror(stdout))
-		return EXIT_FAILURE;
-	if (input->selection.problem)
-		return cli_error("--from and --to do not fit %s: %s", name,
-				 input->selection.problem);
-	if (state->perf.refusal)
-		return cli_error("%s is a perf.data file, but %s", name, state->perf.refusal);
-	if (err == -ENODATA && !state->bytes)
-		return cli_error("%s is empty; make a capture with 'ptwho record'", name);
-	if (err == -ENODATA)
-		return cli_error(
-			"%s is a capture, but so cut or damaged that no chunk is whole; copy or record it again",
-			name);
-	if (err == -EBADMSG && state->compressed)
-		return cli_error("%s is %s; decompress it first, or pipe it into '-'", name,
-				 state->foreign);
-	if (err == -EBADMSG)
-		return cli_error(
-			"%s is not a capture or a PT trace (it %s%s); give a file from 'ptwho record', a perf.data or raw PT",
-			name, state->foreign ? "is " : "holds no PSB packet", state->foreign ?: "");
-	if (err == -EPROTONOSUPPORT)
-		return cli_error(
-			"%s has a format newer than version %u, the last that this ptwho reads; use a newer ptwho",
-			name, CAPTURE_VERSION);
-	return cli_error("%s: %s", name, strerror(-err));
-}
-
-void input_warn_of_damage(struct input *input, const char *name,
-			  const struct capture_state *capture)
-{
-	if (input->quiet)
-		return;
-	if (capture->lost_chunks || (capture->damaged_bytes && capture->ended)) {
-		cli_warning("%s is damaged: %s unreadable, %" PRIu64
-			    " chunks lost. The rest was read; copy the file again to get all of it",
-			    name, format_size(capture->damaged_bytes).text, capture->lost_chunks);
-		input->lossy = true;
-	}
-	if (!capture->ended) {
-		cli_warning(
-			"%s is cut short: its recorder was killed or still runs, or the copy is incomplete. Its %" PRIu64
-			" whole chunks were read; copy or record it again for the rest",
-			name, capture->chunks);
-		input->lossy = true;
-	}
 }
 
 static void warn_of_perf(struct input *input)
