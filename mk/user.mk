@@ -32,7 +32,8 @@ $(O)/%.o: %.c | $(SKELETONS)
 $(O)/user/cli/report/page.o: $(wildcard user/cli/report/page/*)
 
 # gcc pairs the stores of the hot loops here into vectors, which costs more than it saves.
-$(O)/user/clock/clock.o $(O)/user/sink/totals.o: ALL_CFLAGS += -fno-tree-slp-vectorize
+$(O)/user/clock/clock.o $(O)/user/stats/totals.o $(O)/user/stats/losses.o $(O)/user/attrib/cpu_context.o: \
+	 ALL_CFLAGS += -fno-tree-slp-vectorize
 $(O)/user/flow/%.o: ALL_CFLAGS += -fno-tree-slp-vectorize
 
 # Every symbol of the library and the service, private ones too, for the command and the tests.

@@ -10,9 +10,10 @@
 
 #include <linux/types.h>
 
-#define PTWHO_NO_CPU	 0xffffffffu
-#define PTWHO_MAX_CPUS	 8192
-#define PTWHO_COMM_BYTES 16
+#define PTWHO_NO_CPU	   0xffffffffu
+#define PTWHO_MAX_CPUS	   8192
+#define PTWHO_GUEST_LAG_NS 250000000ull
+#define PTWHO_COMM_BYTES   16
 
 /* The high byte of a type names its provider, the low byte is its id there. */
 enum ptwho_record_type {
@@ -84,8 +85,10 @@ enum ptwho_record_type {
 	PTWHO_RECORD_GUEST_SPACE_END = 0x0602, /* struct ptwho_guest_space */
 	PTWHO_RECORD_GUEST_FORGET = 0x0603,    /* struct ptwho_guest_forget */
 	/*
-	 * No payload. Guests' records come after the trace that they name. Those older than this
-	 * one have all been sent, so a reader should not attribute beyond it until the next.
+	 * The watermark. Guests' records come after the trace that they name. Those older than this
+	 * one have all been sent, so a reader should not attribute beyond it until the next. The
+	 * payload lists, each as a __u64, the ids of the VMs whose agents lag by more than
+	 * PTWHO_GUEST_LAG_NS. A reader that cannot wait for them must not use their guests' names.
 	 */
 	PTWHO_RECORD_GUEST_HORIZON = 0x0604,
 	PTWHO_RECORD_GUEST_IMAGE = 0x0605,	/* struct ptwho_guest_image */
@@ -189,10 +192,14 @@ struct ptwho_gap {
 
 /* The previous loss of the same queue lasts on. .count has only the new drops, and may be 0. */
 #define PTWHO_LOST_CONTINUES (1u << 0)
+/* Though the record has a CPU, records of any type may be lost, as in a perf.data file. */
+#define PTWHO_LOST_ANY_KIND (1u << 1)
 
 /*
  * Sideband was dropped between .since and the record's time. A loss of the ring that all CPUs share
  * (PTWHO_NO_CPU) is stated again at each drain, until a dump of all threads and vCPUs follows it.
+ * With a CPU and a count, only that CPU's own records were lost: its switches, wakes, exits, idle
+ * states and changes of scheduling attributes.
  */
 struct ptwho_sideband_lost {
 	__u64 since;

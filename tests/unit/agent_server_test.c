@@ -84,7 +84,7 @@ static int32_t owner(uint64_t root)
 {
 	struct identity who = NOBODY;
 
-	identify_guest(&host.owners, VMCS, root, &who);
+	identify_guest(&host.owners, NULL, VMCS, root, &who);
 	return who.pid;
 }
 
@@ -126,7 +126,7 @@ static int tear_down(void **state)
 {
 	close(host.agent);
 	agent_server_close(host.agent_server);
-	owners_done(&host.owners);
+	owners_clear(&host.owners);
 	return rmdir(host.folder);
 }
 
@@ -134,7 +134,7 @@ static void the_channel_decides_whose_names_they_are(void **state)
 {
 	greet();
 	assert_int_equal(owner(ROOT), 7);
-	assert_null(map_find(&host.owners.vms, &(uint64_t){ 99 }));
+	assert_null(map_find(&host.owners.vms.latest, &(uint64_t){ 99 }));
 	assert_int_equal(host.last_time, START);
 	assert_int_equal(host.troubles, 0);
 }
@@ -286,7 +286,7 @@ static void connecting_again_does_not_renew_the_allowance(void **state)
 static void a_dump_stands_alone(void **state)
 {
 	greet();
-	owners_forget(&host.owners);
+	owners_clear(&host.owners);
 	tell_vcpu(PTWHO_RECORD_VCPU, VM_ID, getpid());
 	assert_int_equal(owner(ROOT), NO_ID);
 	assert_int_equal(agent_server_dump(host.agent_server, &host.sink), 0);
@@ -343,7 +343,7 @@ static void nothing_is_kept_of_a_vm_that_has_ended(void **state)
 {
 	greet();
 	tell_vcpu(PTWHO_RECORD_VCPU_END, VM_ID, getpid());
-	assert_int_equal(map_count(&host.owners.vms), 0);
+	assert_int_equal(map_count(&host.owners.vms.latest), 0);
 	assert_int_equal(uplink_wait(host.agent, 0), -ENOTCONN);
 }
 

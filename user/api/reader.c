@@ -358,9 +358,9 @@ static int add_listeners(struct ptwho_reader *reader)
 	int err = 0;
 
 	if (reader->threads || !needs_events(reader))
-		analysis_use_threads(reader->analysis, reader->threads);
+		err = analysis_use_threads(reader->analysis, reader->threads);
 	reader->next = analysis_sink(reader->analysis);
-	if (needs_events(reader))
+	if (!err && needs_events(reader))
 		err = add_events(reader);
 	if (!err && (reader->on_span || reader->groupings))
 		err = add_spans(reader);

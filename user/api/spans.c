@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "api/spans.h"
-#include "attrib/selector.h"
 #include "record/names.h"
 #include "stats/losses.h"
 #include "stats/totals.h"
@@ -27,9 +26,6 @@ struct span_feed {
 	struct losses sent;		  /* a copy of .losses from when totals were last sent */
 	uint64_t period_start;		  /* 0 during the first period */
 	uint64_t period_end;		  /* 0 until the recording's start is known */
-
-	struct selector selectors[GROUPINGS + 2]; /* also for .listener and .losses */
-	unsigned int selector_count;
 };
 
 struct public_row {
@@ -180,7 +176,7 @@ static int put(struct record_sink *sink, const struct ptwho_record *record, cons
 		return err;
 	if (!feed->period_end)
 		feed->period_end = next_period_end(feed, feed->selection->origin);
-	now = analysis_now(feed->analysis);
+	now = analysis_due(feed->analysis);
 	if (now < feed->period_end)
 		return 0;
 
@@ -207,14 +203,9 @@ int span_feed_finish(struct span_feed *feed)
 	return feed->request.groupings ? send_totals(feed) : 0;
 }
 
-/* With @keeps_unknown, it also hears the unknown time that may be part of the selection. */
-static void listen_to_selected(struct span_feed *feed, struct listener *listener,
-			       bool keeps_unknown)
+static void listen_to(struct span_feed *feed, struct listener *listener, enum listener_hears hears)
 {
-	struct selector *selector = &feed->selectors[feed->selector_count++];
-
-	listener = selector_init(selector, feed->selection, listener);
-	selector->keeps_unknown = keeps_unknown;
+	listener->hears = hears;
 	analysis_listen(feed->analysis, listener);
 }
 
@@ -243,12 +234,12 @@ struct span_feed *span_feed_new(struct analysis *analysis, const struct selectio
 
 	/* A listener cannot be removed, so none is added until nothing can fail. */
 	if (request->on_span)
-		listen_to_selected(feed, &feed->listener, false);
+		listen_to(feed, &feed->listener, HEARS_SELECTED);
 	if (request->groupings)
-		listen_to_selected(feed, &feed->losses.listener, true);
+		listen_to(feed, &feed->losses.listener, HEARS_SELECTED_OR_UNKNOWN);
 	for (unsigned int by = 0; by < GROUPINGS; by++) {
 		if (feed->totals[by])
-			listen_to_selected(feed, &feed->totals[by]->listener, false);
+			listen_to(feed, &feed->totals[by]->listener, HEARS_SELECTED);
 	}
 	return feed;
 }

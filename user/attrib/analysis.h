@@ -2,33 +2,15 @@
 /*
  * Records in, spans out. Live and offline analysis are both this.
  *
- * Each CPU's trace becomes dated steps. Those of all CPUs and the sideband are then taken in time
- * order, up to the time that every CPU has reached, and listeners hear of them in that order.
+ * Each CPU's trace becomes dated steps. Those and the sideband are held until every CPU has reached
+ * their time, and are then taken: one by one, or by epochs if the listeners allow it (listener.h).
  */
 #ifndef ATTRIB_ANALYSIS_H
 #define ATTRIB_ANALYSIS_H
 
-#include "attrib/run.h"
+#include "attrib/listener.h"
 #include "attrib/selection.h"
 #include "record/sink.h"
-
-/* Each call may be NULL. A negative errno stops the analysis, and the source returns it. */
-struct listener {
-	/* At the span's end. One CPU's spans have no overlap and no hole. */
-	int (*span)(struct listener *listener, const struct span *span);
-	/* Beside .span, if it only sums. While all listeners have it, most spans come this way. */
-	int (*run)(struct listener *listener, const struct span_run *run);
-	/* Every sideband record, of known type or not, once it has taken effect. */
-	int (*record)(struct listener *listener, const struct ptwho_record *record,
-		      const void *payload);
-	/* Every step, once it has taken effect. */
-	int (*step)(struct listener *listener, uint32_t cpu, const struct step *step);
-	/* The recording has ended, and the next does not go on from it. */
-	int (*end)(struct listener *listener);
-	/* Sideband is missing from @time on, or with @begins false, no longer. These may nest. */
-	int (*sideband_gap)(struct listener *listener, uint64_t time, bool begins);
-	struct listener *next; /* the analysis's own */
-};
 
 struct analysis;
 struct owners;
@@ -41,22 +23,28 @@ void analysis_listen(struct analysis *analysis, struct listener *listener);
 
 /*
  * Resolves @selection, if it is not yet, as soon as the recording's start is known, and stops the
- * source with SINK_HAS_ENOUGH once its end has passed. It filters nothing: see selector.h.
+ * source with SINK_HAS_ENOUGH once its end has passed. It filters the spans of those listeners
+ * that ask for it with .hears.
  */
 void analysis_select(struct analysis *analysis, struct selection *selection);
 
 /*
- * Lets a source that reads a file unpack and scan it on up to @threads threads, or with 0, on one
- * a core. Listeners are still called on the caller's thread alone, with the same results.
+ * Before the first record. Uses up to @threads threads, the caller's included, for epochs and for a
+ * source's unpacking and scanning. 0 means one a core, up to 16. The results do not depend on the
+ * number. Returns 0 or -ENOMEM.
  */
-void analysis_use_threads(struct analysis *analysis, unsigned int threads);
+int analysis_use_threads(struct analysis *analysis, unsigned int threads);
+
+/* The threads for following this host live, which leave its other cores to its VMs. */
+unsigned int live_threads(void);
 
 struct record_sink *analysis_sink(struct analysis *analysis);
 
 /* The input has ended: attributes all that was held back. */
 int analysis_finish(struct analysis *analysis);
 
-/* For live totals: ends each CPU's open span at analysis_now(), and opens the next. */
+/* For live totals: takes what is due, ends each CPU's open span at analysis_now(), and opens the
+ * next. */
 int analysis_cut(struct analysis *analysis);
 
 /*
@@ -72,6 +60,8 @@ void analysis_set_alarm(struct analysis *analysis, struct analysis_alarm *alarm)
 
 /* The time up to which everything has been taken. */
 uint64_t analysis_now(const struct analysis *analysis);
+/* The time at which analysis_cut() would cut. It may be ahead of that by an epoch. */
+uint64_t analysis_due(const struct analysis *analysis);
 
 /* All zeros before the first record. Times are in ns with PTWHO_HOST_HAS_CLOCK, else TSC ticks. */
 const struct ptwho_host *analysis_host(const struct analysis *analysis);
@@ -79,7 +69,25 @@ const struct ptwho_host *analysis_host(const struct analysis *analysis);
 /* Whether the trace showed signs of erratum SKZ84, on a CPU whose model is not known. */
 bool analysis_met_skz84(const struct analysis *analysis);
 
-/* For listeners: who runs on @cpu now. Valid until the next call into the analysis. */
+/* What a summing listener learns from a record, but can act on only among one CPU's spans. */
+struct cpu_call {
+	int (*run)(const struct cpu_call *call);
+	void *context; /* this and the rest are the listener's own */
+	void *subject;
+	uint64_t start, end;
+	uint32_t cpu;
+};
+
+/*
+ * Has a copy of @call run when the spans of its CPU have come as far as the record that is being
+ * heard, on the thread that they come on. Returns 0, -ENOMEM or the call's error.
+ */
+int analysis_call_on_cpu(struct analysis *analysis, const struct cpu_call *call);
+
+/*
+ * Who runs on @cpu now, for an ordered listener or in a call on that CPU. Valid until the listener
+ * returns.
+ */
 const struct identity *analysis_running(struct analysis *analysis, uint32_t cpu);
 
 /* For listeners, as of the record or step that they hear. */

@@ -2,115 +2,303 @@
 #include <errno.h>
 
 #include "attrib/guest_owners.h"
-#include "guest/names.h"
 #include "guest/vmm.h"
 #include "record/sink.h"
 #include "util/text.h"
+#include "util/util.h"
 
 #define PCID_BITS 0xfffull
 
-static struct vm_owner *get_vm(struct owners *owners, uint64_t vm_id)
-{
-	struct vm_owner *vm = map_find(&owners->vms, &vm_id);
+/* Each .version is the owners' count of changes when the entry last changed. */
+struct vcpu_owner {
+	struct ptwho_vcpu vcpu;
+	uint64_t version;
+};
 
-	if (vm)
-		return vm;
-	vm = map_get(&owners->vms, &vm_id);
-	if (vm)
+struct vm_owner {
+	struct ptwho_vm vm;
+	uint64_t version; /* a change of .names counts too */
+	/* Only in the latest table. Their past is kept name by name. */
+	struct guest_names names;
+};
+
+struct guest_space_key {
+	uint64_t vm_id, cr3;
+};
+
+static struct vm_owner *edit_vm(struct owners *owners, uint64_t vm_id)
+{
+	struct vm_owner *vm = table_edit(owners, &owners->vms, &vm_id);
+
+	if (!vm)
+		return NULL;
+	if (!vm->version)
 		guest_names_init(&vm->names);
+	vm->version = owners->changes;
 	return vm;
 }
 
 static int learn_vm(struct owners *owners, const struct ptwho_vm *news)
 {
-	struct vm_owner *vm = get_vm(owners, news->vm_id);
+	struct vm_owner *vm = map_find(&owners->vms.latest, &news->vm_id);
 
+	if (vm && !memcmp(&vm->vm, news, sizeof(*news)))
+		return 0;
+	vm = edit_vm(owners, news->vm_id);
 	if (!vm)
 		return -ENOMEM;
 	vm->vm = *news;
 	return 0;
 }
 
+static int save_name(struct owners *owners, const struct vm_owner *vm, uint64_t cr3)
+{
+	struct guest_space_key key = { *(const uint64_t *)map_key(&owners->vms.latest, vm), cr3 };
+
+	return past_save(&owners->guest_spaces, &key, guest_names_find(&vm->names, cr3),
+			 owners->now);
+}
+
+/* A change at @cr3 also unseats whoever is there now, and with it the other half of its PTI pair.
+ */
+static int save_names_at(struct owners *owners, const struct vm_owner *vm, uint64_t cr3)
+{
+	const struct ptwho_guest_space *space = guest_names_find(&vm->names, cr3);
+
+	if (!owners->keeps_past)
+		return 0;
+	if (!space)
+		return save_name(owners, vm, cr3);
+	return save_name(owners, vm, space->space.root) ?: save_name(owners, vm, space->user_root);
+}
+
 /* A restated name may be older than the record of its VM. */
 static int learn_space(struct owners *owners, const struct ptwho_guest_space *space)
 {
-	struct vm_owner *vm = get_vm(owners, space->vm_id);
+	struct vm_owner *vm = edit_vm(owners, space->vm_id);
 
-	return !vm || guest_names_put(&vm->names, space) == -ENOMEM ? -ENOMEM : 0;
+	if (!vm || save_names_at(owners, vm, space->space.root) ||
+	    save_names_at(owners, vm, space->user_root))
+		return -ENOMEM;
+	return guest_names_put(&vm->names, space) == -ENOMEM ? -ENOMEM : 0;
 }
 
-/* A loss of unknown size is a damaged file, and guests' records may be among what it lacks. */
-static void take_loss(struct owners *owners, const struct ptwho_sideband_lost *lost)
+static int end_space(struct owners *owners, const struct ptwho_guest_space *space)
 {
 	struct vm_owner *vm;
 
-	map_for_each(&owners->vms, vm) {
-		if (sideband_loss_is_damage(lost))
-			guest_names_clear(&vm->names);
+	if (!map_find(&owners->vms.latest, &space->vm_id))
+		return 0;
+	vm = edit_vm(owners, space->vm_id);
+	if (!vm || save_names_at(owners, vm, space->space.root))
+		return -ENOMEM;
+	guest_names_end(&vm->names, &space->space);
+	return 0;
+}
+
+static int forget_names(struct owners *owners, uint64_t vm_id)
+{
+	struct vm_owner *vm = map_find(&owners->vms.latest, &vm_id);
+	const struct ptwho_guest_space *space;
+
+	if (!vm)
+		return 0;
+	if (!edit_vm(owners, vm_id))
+		return -ENOMEM;
+	map_for_each(&vm->names.spaces, space) {
+		if (save_names_at(owners, vm, space->space.root))
+			return -ENOMEM;
 	}
+	guest_names_clear(&vm->names);
+	return 0;
+}
+
+/* A loss of unknown size is a damaged file, and guests' records may be among what it lacks. */
+static int take_loss(struct owners *owners, const struct ptwho_sideband_lost *lost)
+{
+	const struct vm_owner *vm;
+
+	if (!sideband_loss_is_damage(lost))
+		return 0;
+	map_for_each(&owners->vms.latest, vm) {
+		if (forget_names(owners, *(const uint64_t *)map_key(&owners->vms.latest, vm)))
+			return -ENOMEM;
+	}
+	return 0;
+}
+
+static int unbind_thread(struct owners *owners, const struct ptwho_vcpu *vcpu)
+{
+	uint64_t *vmcs = map_find(&owners->vcpu_threads.latest, &vcpu->tid);
+
+	return vmcs && *vmcs == vcpu->vmcs ? table_remove(owners, &owners->vcpu_threads, vmcs) : 0;
+}
+
+static int bind_thread(struct owners *owners, const struct ptwho_vcpu *vcpu)
+{
+	uint64_t *vmcs = map_find(&owners->vcpu_threads.latest, &vcpu->tid);
+
+	if (!vcpu->tid || vcpu->flags & PTWHO_VCPU_NESTED || (vmcs && *vmcs == vcpu->vmcs))
+		return 0;
+	vmcs = table_edit(owners, &owners->vcpu_threads, &vcpu->tid);
+	if (!vmcs)
+		return -ENOMEM;
+	*vmcs = vcpu->vmcs;
+	return 0;
+}
+
+static int learn_vcpu(struct owners *owners, const struct ptwho_vcpu *news)
+{
+	struct vcpu_owner *owner = map_find(&owners->vcpus.latest, &news->vmcs);
+
+	if (!owner || memcmp(&owner->vcpu, news, sizeof(*news)) != 0) {
+		if (owner && unbind_thread(owners, &owner->vcpu))
+			return -ENOMEM;
+		owner = table_edit(owners, &owners->vcpus, &news->vmcs);
+		if (!owner)
+			return -ENOMEM;
+		*owner = (struct vcpu_owner){ *news, owners->changes };
+	}
+	return bind_thread(owners, news);
+}
+
+/* The VMCS for its L2 guests goes too, and with its last vCPU, the VM. */
+static int end_vcpu(struct owners *owners, const struct ptwho_vcpu *ended)
+{
+	struct vm_owner *vm = map_find(&owners->vms.latest, &ended->vm_id);
+	struct vcpu_owner *owner;
+	bool vm_lives = false;
+
+	map_for_each(&owners->vcpus.latest, owner) {
+		if (owner->vcpu.vm_id != ended->vm_id)
+			continue;
+		if (owner->vcpu.vcpu != ended->vcpu)
+			vm_lives = true;
+		else if (unbind_thread(owners, &owner->vcpu) ||
+			 table_remove(owners, &owners->vcpus, owner))
+			return -ENOMEM;
+	}
+	if (vm_lives || !vm)
+		return 0;
+	return forget_names(owners, ended->vm_id) ?: table_remove(owners, &owners->vms, vm);
 }
 
 int guest_owners_put(struct owners *owners, const struct ptwho_record *record, const void *payload)
 {
 	union {
+		struct ptwho_vcpu vcpu;
 		struct ptwho_vm vm;
 		struct ptwho_guest_space space;
 		struct ptwho_guest_forget forget;
 		struct ptwho_sideband_lost lost;
 	} body;
-	struct vm_owner *vm;
-	int err = 0;
 
+	if (record->type == PTWHO_RECORD_WAKE || record->type == PTWHO_RECORD_VM_EXIT)
+		return 0;
 	record_read(&body, sizeof(body), record, payload);
 	switch (record->type) {
+	case PTWHO_RECORD_VCPU:
+		return learn_vcpu(owners, &body.vcpu);
+	case PTWHO_RECORD_VCPU_END:
+		return end_vcpu(owners, &body.vcpu);
 	case PTWHO_RECORD_VM:
-		err = learn_vm(owners, &body.vm);
-		break;
+		return learn_vm(owners, &body.vm);
 	case PTWHO_RECORD_GUEST_SPACE:
-		err = learn_space(owners, &body.space);
-		break;
+		return learn_space(owners, &body.space);
 	case PTWHO_RECORD_GUEST_SPACE_END:
-		vm = map_find(&owners->vms, &body.space.vm_id);
-		if (vm)
-			guest_names_end(&vm->names, &body.space.space);
-		break;
+		return end_space(owners, &body.space);
 	case PTWHO_RECORD_GUEST_FORGET:
-		vm = map_find(&owners->vms, &body.forget.vm_id);
-		if (vm)
-			guest_names_clear(&vm->names);
-		break;
+		return forget_names(owners, body.forget.vm_id);
 	case PTWHO_RECORD_SIDEBAND_LOST:
-		take_loss(owners, &body.lost);
-		break;
+		return take_loss(owners, &body.lost);
 	default:
 		return 0;
 	}
-	owners->generation++;
-	return err;
 }
 
-void guest_owners_end_vm(struct owners *owners, uint64_t vm_id)
+int owners_set_unheard(struct owners *owners, const uint64_t *vm_ids, size_t count, uint64_t time)
 {
-	struct vm_owner *vm = map_find(&owners->vms, &vm_id);
+	owners->changes += count || map_count(&owners->unheard_vms);
+	map_clear(&owners->unheard_vms);
+	for (size_t i = 0; i < count; i++) {
+		uint64_t *heard_until = map_get(&owners->unheard_vms, &vm_ids[i]);
 
-	if (vm) {
-		guest_names_clear(&vm->names);
-		map_remove(&owners->vms, vm);
+		if (!heard_until)
+			return -ENOMEM;
+		*heard_until = time;
 	}
+	return 0;
 }
 
-void guest_owners_clear(struct owners *owners)
+static bool is_unheard(const struct owners *owners, struct viewpoint *view, uint64_t vm_id)
 {
-	struct vm_owner *vm;
+	const uint64_t *heard_until = map_find(&owners->unheard_vms, &vm_id);
 
-	map_for_each(&owners->vms, vm)
-		guest_names_clear(&vm->names);
-	map_clear(&owners->vms);
+	if (!heard_until || !view)
+		return heard_until;
+	if (view->at.time <= *heard_until)
+		view->until = min_u64(view->until, *heard_until + 1);
+	return view->at.time > *heard_until;
 }
 
-void name_vcpu(const struct owners *owners, const struct ptwho_vcpu *vcpu, struct identity *who)
+static const struct ptwho_vcpu *find_vcpu(const struct owners *owners, struct viewpoint *view,
+					  uint64_t vmcs)
 {
-	const struct vm_owner *vm = map_find(&owners->vms, &vcpu->vm_id);
+	const struct vcpu_owner *owner = table_find(&owners->vcpus, view, &vmcs);
+
+	return owner ? &owner->vcpu : NULL;
+}
+
+const struct ptwho_vcpu *vcpu_of_thread(const struct owners *owners, struct viewpoint *view,
+					int32_t tid)
+{
+	const uint64_t *vmcs = table_find(&owners->vcpu_threads, view, &tid);
+
+	return vmcs ? find_vcpu(owners, view, *vmcs) : NULL;
+}
+
+uint64_t owners_guest_version(const struct owners *owners, struct viewpoint *view, uint64_t vmcs)
+{
+	const struct vcpu_owner *owner = table_find(&owners->vcpus, view, &vmcs);
+	const struct vm_owner *vm;
+
+	if (!owner)
+		return 0;
+	vm = table_find(&owners->vms, view, &owner->vcpu.vm_id);
+	return 2 * max_u64(owner->version, vm ? vm->version : 0) +
+	       is_unheard(owners, view, owner->vcpu.vm_id);
+}
+
+uint64_t owners_vmcs_of_thread(const struct owners *owners, struct viewpoint *view,
+			       const struct ptwho_thread *thread, bool *ret_nests)
+{
+	const struct ptwho_vcpu *vcpu = vcpu_of_thread(owners, view, thread->tid);
+	const struct map *tables[] = { &owners->vcpus.latest, &owners->vcpus.past.keys };
+	const void *entry;
+
+	*ret_nests = false;
+	if (!vcpu || vcpu->vm_pid != thread->pid)
+		return 0;
+	for (size_t i = 0; i < ARRAY_SIZE(tables); i++) {
+		map_for_each(tables[i], entry) {
+			const uint64_t *vmcs = map_key(tables[i], entry);
+			const struct ptwho_vcpu *other = find_vcpu(owners, view, *vmcs);
+
+			if (!other || other == vcpu || other->tid != vcpu->tid)
+				continue;
+			/* A thread that runs several vCPUs in turn does not tell which. */
+			if (other->vm_id != vcpu->vm_id || other->vcpu != vcpu->vcpu)
+				return 0;
+			*ret_nests = true;
+		}
+	}
+	return vcpu->vmcs;
+}
+
+void name_vcpu(const struct owners *owners, struct viewpoint *view, const struct ptwho_vcpu *vcpu,
+	       struct identity *who)
+{
+	const struct vm_owner *vm = table_find(&owners->vms, view, &vcpu->vm_id);
 	static const struct ptwho_vm unnamed;
 
 	_Static_assert(sizeof(who->vm) == PTWHO_VM_NAME_BYTES, "a label must fit");
@@ -120,51 +308,60 @@ void name_vcpu(const struct owners *owners, const struct ptwho_vcpu *vcpu, struc
 	vmm_label(who->vm, vm ? vm->vm.name : unnamed.name, vcpu);
 }
 
-/* A guest's table is of its own roots, which neither an L2 guest nor shadow paging loads. */
+/* A guest names its own CR3s. Under an L2 guest or shadow paging, the CPU has other ones. */
 static const struct ptwho_guest_space *find_space(const struct owners *owners,
-						  const struct ptwho_vcpu *vcpu, uint64_t root)
+						  struct viewpoint *view,
+						  const struct ptwho_vcpu *vcpu, uint64_t cr3)
 {
-	const struct vm_owner *vm = map_find(&owners->vms, &vcpu->vm_id);
+	const struct vm_owner *latest = map_find(&owners->vms.latest, &vcpu->vm_id);
+	const struct vm_owner *vm = past_find(&owners->vms.past, &vcpu->vm_id, view, latest);
+	struct guest_space_key key = { vcpu->vm_id, cr3 };
 
-	if (!vm || vm->vm.flags & PTWHO_VM_SHADOW_PAGING || vcpu->flags & PTWHO_VCPU_NESTED)
+	if (!vm || vm->vm.flags & PTWHO_VM_SHADOW_PAGING || vcpu->flags & PTWHO_VCPU_NESTED ||
+	    is_unheard(owners, view, vcpu->vm_id))
 		return NULL;
-	return guest_names_find(&vm->names, root);
+	return past_find(&owners->guest_spaces, &key, view,
+			 latest ? guest_names_find(&latest->names, cr3) : NULL);
 }
 
-void owners_fold_anew(const struct owners *owners, struct folded_root *fold)
+uint64_t owners_fold_guest_cr3(const struct owners *owners, struct viewpoint *view, uint64_t vmcs,
+			       uint64_t cr3, bool *ret_user_half)
 {
-	const struct ptwho_vcpu *vcpu = map_find(&owners->vcpus, &fold->vmcs);
+	const struct ptwho_vcpu *vcpu = find_vcpu(owners, view, vmcs);
 	const struct ptwho_guest_space *space;
 
-	fold->root = fold->seen;
+	*ret_user_half = false;
 	if (!vcpu)
-		return;
+		return cr3;
 	if (vcpu->flags & PTWHO_VCPU_LONG_MODE)
-		fold->root &= ~PCID_BITS;
-	space = find_space(owners, vcpu, fold->root);
-	if (space) {
-		fold->user_half = fold->root != space->space.root;
-		fold->root = space->space.root;
-	}
+		cr3 &= ~PCID_BITS;
+	space = find_space(owners, view, vcpu, cr3);
+	if (!space)
+		return cr3;
+	*ret_user_half = cr3 != space->space.root;
+	return space->space.root;
 }
 
-void identify_guest(const struct owners *owners, uint64_t vmcs, uint64_t root, struct identity *who)
+void identify_guest(const struct owners *owners, struct viewpoint *view, uint64_t vmcs,
+		    uint64_t cr3, struct identity *who)
 {
-	const struct ptwho_vcpu *vcpu = map_find(&owners->vcpus, &vmcs);
+	const struct ptwho_vcpu *vcpu = find_vcpu(owners, view, vmcs);
 	const struct ptwho_guest_space *space;
 
 	who->where = WHERE_GUEST;
-	who->cr3 = root;
+	who->cr3 = cr3;
 	who->vmcs = vmcs ?: NO_ADDRESS;
 	if (!vcpu)
 		return;
-	name_vcpu(owners, vcpu, who);
+	name_vcpu(owners, view, vcpu, who);
 	who->flags = vcpu->flags & PTWHO_VCPU_NESTED ? IDENTITY_NESTED : 0;
+	if (cr3 == NO_ADDRESS)
+		return;
 
-	/* The record of a new vCPU, or of a new mode, may have come since the root was loaded. */
-	if (root != NO_ADDRESS && vcpu->flags & PTWHO_VCPU_LONG_MODE)
+	/* The record of a new vCPU, or of a new mode, may have come since the CR3 was loaded. */
+	if (vcpu->flags & PTWHO_VCPU_LONG_MODE)
 		who->cr3 &= ~PCID_BITS;
-	space = find_space(owners, vcpu, who->cr3);
+	space = find_space(owners, view, vcpu, who->cr3);
 	if (!space)
 		return;
 	who->cr3 = space->space.root;
@@ -175,11 +372,35 @@ void identify_guest(const struct owners *owners, uint64_t vmcs, uint64_t root, s
 	memcpy(who->process_comm, who->comm, sizeof(who->process_comm));
 }
 
-bool identify_vcpu(const struct owners *owners, int32_t tid, struct identity *who)
+bool identify_vcpu(const struct owners *owners, struct viewpoint *view, int32_t tid,
+		   struct identity *who)
 {
-	const uint64_t *vmcs = map_find(&owners->vcpu_threads, &tid);
+	const uint64_t *vmcs = table_find(&owners->vcpu_threads, view, &tid);
 
 	if (vmcs)
-		identify_guest(owners, *vmcs, NO_ADDRESS, who);
+		identify_guest(owners, view, *vmcs, NO_ADDRESS, who);
 	return vmcs;
+}
+
+void guest_owners_init(struct owners *owners)
+{
+	table_init(&owners->vcpus, sizeof(uint64_t), sizeof(struct vcpu_owner));
+	table_init(&owners->vcpu_threads, sizeof(int32_t), sizeof(uint64_t));
+	table_init(&owners->vms, sizeof(uint64_t), sizeof(struct vm_owner));
+	owners->vms.past.value_size = offsetof(struct vm_owner, names);
+	past_init(&owners->guest_spaces, sizeof(struct guest_space_key),
+		  sizeof(struct ptwho_guest_space));
+	owners->unheard_vms = MAP_OF(uint64_t, uint64_t);
+}
+
+void guest_owners_clear(struct owners *owners)
+{
+	struct vm_owner *vm;
+
+	map_for_each(&owners->vms.latest, vm)
+		guest_names_clear(&vm->names);
+	map_clear(&owners->vms.latest);
+	map_clear(&owners->vcpus.latest);
+	map_clear(&owners->vcpu_threads.latest);
+	map_clear(&owners->unheard_vms);
 }

@@ -1,16 +1,33 @@
 /* SPDX-License-Identifier: MIT */
-/* The part of owners.h that knows VMs by name, and the processes inside them. */
+/* What owners.c, which knows the host, shares with guest_owners.c, which knows VMs and vCPUs. */
 #ifndef ATTRIB_GUEST_OWNERS_H
 #define ATTRIB_GUEST_OWNERS_H
 
 #include "attrib/owners.h"
 
-/* Steps over records that say nothing of VMs or guests. Returns 0 or -ENOMEM. */
-int guest_owners_put(struct owners *owners, const struct ptwho_record *record, const void *payload);
-void guest_owners_end_vm(struct owners *owners, uint64_t vm_id);
-void guest_owners_clear(struct owners *owners);
+static inline void table_init(struct owner_table *table, size_t key_size, size_t value_size)
+{
+	table->latest = (struct map){ .key_size = key_size, .value_size = value_size };
+	past_init(&table->past, key_size, value_size);
+}
 
-/* Sets the fields of the VM and the vCPU. */
-void name_vcpu(const struct owners *owners, const struct ptwho_vcpu *vcpu, struct identity *who);
+static inline const void *table_find(const struct owner_table *table, struct viewpoint *view,
+				     const void *key)
+{
+	return past_find(&table->past, key, view, map_find(&table->latest, key));
+}
+
+/* The entry for @key, to be changed. It is added if need be. NULL if memory ran out. */
+void *table_edit(struct owners *owners, struct owner_table *table, const void *key);
+/* @value is one of .latest. Returns 0 or -ENOMEM. */
+int table_remove(struct owners *owners, struct owner_table *table, void *value);
+
+void guest_owners_init(struct owners *owners);
+void guest_owners_clear(struct owners *owners);
+int guest_owners_put(struct owners *owners, const struct ptwho_record *record, const void *payload);
+
+/* The vCPU that thread @tid runs, or NULL. */
+const struct ptwho_vcpu *vcpu_of_thread(const struct owners *owners, struct viewpoint *view,
+					int32_t tid);
 
 #endif /* ATTRIB_GUEST_OWNERS_H */

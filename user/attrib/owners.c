@@ -15,102 +15,69 @@ struct space_owner {
 	char comm[PTWHO_COMM_BYTES]; /* the group leader's, once that has been seen */
 };
 
+void *table_edit(struct owners *owners, struct owner_table *table, const void *key)
+{
+	owners->changes++;
+	if (owners->keeps_past &&
+	    past_save(&table->past, key, map_find(&table->latest, key), owners->now))
+		return NULL;
+	return map_get(&table->latest, key);
+}
+
+int table_remove(struct owners *owners, struct owner_table *table, void *value)
+{
+	if (!table_edit(owners, table, map_key(&table->latest, value)))
+		return -ENOMEM;
+	map_remove(&table->latest, value);
+	return 0;
+}
+
 static bool is_process_of(const struct space_owner *owner, const struct ptwho_thread *thread)
 {
 	return owner->pid == thread->pid && owner->born == thread->process_born;
 }
 
+static bool renames(const struct space_owner *owner, const struct ptwho_thread *thread)
+{
+	return thread->tid == thread->pid && is_process_of(owner, thread) &&
+	       strncmp(owner->comm, thread->comm, sizeof(owner->comm)) != 0;
+}
+
 static int learn_thread(struct owners *owners, const struct ptwho_thread *thread)
 {
+	const struct ptwho_space *space = &thread->space;
 	struct space_owner *owner;
+	bool is_new;
 
-	if (!thread->space.root || thread->flags & PTWHO_THREAD_KERNEL)
+	if (!space->root || thread->flags & PTWHO_THREAD_KERNEL)
 		return 0;
-	owner = map_get(&owners->spaces, &thread->space.root);
+	owner = map_find(&owners->spaces.latest, &space->root);
+	is_new = !owner || !owner->pid || owner->id != space->id;
+	if (!is_new && !renames(owner, thread))
+		return 0;
+
+	owner = table_edit(owners, &owners->spaces, &space->root);
 	if (!owner)
 		return -ENOMEM;
-
-	if (!owner->pid || owner->id != thread->space.id) {
-		*owner =
-			(struct space_owner){ thread->space.id, thread->process_born, thread->pid };
-		owners->generation++;
-	}
-	if (thread->tid == thread->pid && is_process_of(owner, thread) &&
-	    strncmp(owner->comm, thread->comm, sizeof(owner->comm)) != 0) {
+	if (is_new)
+		*owner = (struct space_owner){ space->id, thread->process_born, thread->pid };
+	if (renames(owner, thread))
 		memcpy(owner->comm, thread->comm, sizeof(owner->comm));
-		owners->generation++;
-	}
 	return 0;
 }
 
-static void end_space(struct owners *owners, const struct ptwho_space *space)
+static int end_space(struct owners *owners, const struct ptwho_space *space)
 {
-	struct space_owner *owner = map_find(&owners->spaces, &space->root);
+	struct space_owner *owner = map_find(&owners->spaces.latest, &space->root);
 
-	if (owner && owner->id == space->id) {
-		map_remove(&owners->spaces, owner);
-		owners->generation++;
-	}
-}
-
-static void unbind_thread(struct owners *owners, const struct ptwho_vcpu *vcpu)
-{
-	uint64_t *vmcs = map_find(&owners->vcpu_threads, &vcpu->tid);
-
-	if (vmcs && *vmcs == vcpu->vmcs)
-		map_remove(&owners->vcpu_threads, vmcs);
-}
-
-static int learn_vcpu(struct owners *owners, const struct ptwho_vcpu *news)
-{
-	struct ptwho_vcpu *vcpu = map_get(&owners->vcpus, &news->vmcs);
-	uint64_t *vmcs;
-
-	if (!vcpu)
-		return -ENOMEM;
-	unbind_thread(owners, vcpu);
-	*vcpu = *news;
-	owners->generation++;
-	if (!vcpu->tid || vcpu->flags & PTWHO_VCPU_NESTED)
-		return 0;
-
-	vmcs = map_get(&owners->vcpu_threads, &vcpu->tid);
-	if (!vmcs)
-		return -ENOMEM;
-	*vmcs = vcpu->vmcs;
-	return 0;
-}
-
-/* The VMCS for its L2 guests goes too. */
-static void end_vcpu(struct owners *owners, const struct ptwho_vcpu *ended)
-{
-	struct ptwho_vcpu *vcpu;
-	bool vm_lives = false;
-
-	map_for_each(&owners->vcpus, vcpu) {
-		if (vcpu->vm_id != ended->vm_id)
-			continue;
-		if (vcpu->vcpu == ended->vcpu) {
-			unbind_thread(owners, vcpu);
-			map_remove(&owners->vcpus, vcpu);
-		} else {
-			vm_lives = true;
-		}
-	}
-	if (!vm_lives)
-		guest_owners_end_vm(owners, ended->vm_id);
-	owners->generation++;
+	return owner && owner->id == space->id ? table_remove(owners, &owners->spaces, owner) : 0;
 }
 
 int owners_put(struct owners *owners, const struct ptwho_record *record, const void *payload)
 {
-	union {
-		struct ptwho_thread thread;
-		struct ptwho_space space;
-		struct ptwho_vcpu vcpu;
-	} body;
+	struct ptwho_thread thread;
+	struct ptwho_space space;
 
-	record_read(&body, sizeof(body), record, payload);
 	switch (record->type) {
 	case PTWHO_RECORD_THREAD:
 	case PTWHO_RECORD_FORK:
@@ -118,53 +85,33 @@ int owners_put(struct owners *owners, const struct ptwho_record *record, const v
 	case PTWHO_RECORD_EXEC:
 	case PTWHO_RECORD_RENAME:
 	case PTWHO_RECORD_SWITCH:
-		return learn_thread(owners, &body.thread);
+		record_read(&thread, sizeof(thread), record, payload);
+		return learn_thread(owners, &thread);
 	case PTWHO_RECORD_SPACE_END:
-		end_space(owners, &body.space);
-		return 0;
-	case PTWHO_RECORD_VCPU:
-		return learn_vcpu(owners, &body.vcpu);
-	case PTWHO_RECORD_VCPU_END:
-		end_vcpu(owners, &body.vcpu);
-		return 0;
+		record_read(&space, sizeof(space), record, payload);
+		return end_space(owners, &space);
 	default:
 		return guest_owners_put(owners, record, payload);
 	}
 }
 
-void owners_forget_spaces(struct owners *owners)
+int owners_forget_spaces(struct owners *owners)
 {
-	map_clear(&owners->spaces);
-	owners->generation++;
-}
+	struct space_owner *owner;
 
-uint64_t owners_vmcs_of_thread(const struct owners *owners, const struct ptwho_thread *thread,
-			       bool *ret_nests)
-{
-	const uint64_t *vmcs = map_find(&owners->vcpu_threads, &thread->tid);
-	const struct ptwho_vcpu *vcpu = vmcs ? map_find(&owners->vcpus, vmcs) : NULL;
-	const struct ptwho_vcpu *other;
-
-	*ret_nests = false;
-	if (!vcpu || vcpu->vm_pid != thread->pid)
-		return 0;
-	map_for_each(&owners->vcpus, other) {
-		if (other == vcpu || other->tid != vcpu->tid)
-			continue;
-		/* A thread that runs several vCPUs in turn does not tell which. */
-		if (other->vm_id != vcpu->vm_id || other->vcpu != vcpu->vcpu)
-			return 0;
-		*ret_nests = true;
+	map_for_each(&owners->spaces.latest, owner) {
+		if (table_remove(owners, &owners->spaces, owner))
+			return -ENOMEM;
 	}
-	return *vmcs;
+	return 0;
 }
 
-static void name_thread(const struct owners *owners, const struct ptwho_thread *thread,
+/* @owner is that of the thread's own address space, or NULL. */
+static void name_thread(const struct owners *owners, struct viewpoint *view,
+			const struct ptwho_thread *thread, const struct space_owner *owner,
 			struct identity *who)
 {
-	const struct space_owner *owner = map_find(&owners->spaces, &thread->space.root);
-	const uint64_t *vmcs = map_find(&owners->vcpu_threads, &thread->tid);
-	const struct ptwho_vcpu *vcpu = vmcs ? map_find(&owners->vcpus, vmcs) : NULL;
+	const struct ptwho_vcpu *vcpu;
 
 	who->pid = thread->pid;
 	who->tid = thread->tid;
@@ -181,24 +128,26 @@ static void name_thread(const struct owners *owners, const struct ptwho_thread *
 	who->thread_born = thread->born;
 	copy_name(who->comm, thread->comm);
 	if (thread->tid == thread->pid)
-		copy_name(who->process_comm, thread->comm);
+		memcpy(who->process_comm, who->comm, sizeof(who->comm));
 	else if (owner && is_process_of(owner, thread))
 		copy_name(who->process_comm, owner->comm);
+
+	vcpu = vcpu_of_thread(owners, view, thread->tid);
 	if (vcpu && vcpu->vm_pid == thread->pid)
-		name_vcpu(owners, vcpu, who);
+		name_vcpu(owners, view, vcpu, who);
 }
 
-void identify_host(const struct owners *owners, const struct ptwho_thread *thread, uint64_t root,
-		   struct identity *who)
+void identify_host(const struct owners *owners, struct viewpoint *view,
+		   const struct ptwho_thread *thread, uint64_t cr3, struct identity *who)
 {
-	const struct space_owner *owner = map_find(&owners->spaces, &root);
+	const struct space_owner *owner = table_find(&owners->spaces, view, &cr3), *own = owner;
 	bool has_own_space;
 
 	who->where = WHERE_HOST;
-	who->cr3 = root ?: NO_ADDRESS;
+	who->cr3 = cr3 ?: NO_ADDRESS;
 
-	/* The trace outranks the scheduler's word, whose times are less exact. */
-	if (owner && !(thread && (thread_runs_on(thread, root) || is_process_of(owner, thread)))) {
+	/* If the two disagree, the trace is believed: the scheduler's times are less exact. */
+	if (owner && !(thread && (thread_runs_on(thread, cr3) || is_process_of(owner, thread)))) {
 		who->space_id = owner->id;
 		who->pid = owner->pid;
 		who->process_born = owner->born;
@@ -209,40 +158,39 @@ void identify_host(const struct owners *owners, const struct ptwho_thread *threa
 	if (!thread)
 		return;
 
-	name_thread(owners, thread, who);
+	if (thread->space.root != cr3)
+		own = table_find(&owners->spaces, view, &thread->space.root);
+	name_thread(owners, view, thread, own, who);
 	has_own_space = !(thread->flags & PTWHO_THREAD_KERNEL);
-	if (has_own_space && thread->space.root == root)
+	if (has_own_space && thread->space.root == cr3)
 		who->space_id = thread->space.id;
 	else if (has_own_space && owner && is_process_of(owner, thread))
 		who->space_id = owner->id; /* in the middle of exec, or of exit */
 	else
-		who->flags |= IDENTITY_LAZY; /* also the kernel's own roots, such as for patching */
+		who->flags |= IDENTITY_LAZY; /* also the kernel's own CR3s, such as for patching */
 }
 
 void owners_init(struct owners *owners)
 {
-	*owners = (struct owners){
-		.spaces = MAP_OF(uint64_t, struct space_owner),
-		.vcpus = MAP_OF(uint64_t, struct ptwho_vcpu),
-		.vcpu_threads = MAP_OF(int32_t, uint64_t),
-		.vms = MAP_OF(uint64_t, struct vm_owner),
-		.generation = 1,
-	};
+	*owners = (struct owners){};
+	table_init(&owners->spaces, sizeof(uint64_t), sizeof(struct space_owner));
+	guest_owners_init(owners);
 }
 
-void owners_forget(struct owners *owners)
+void owners_end_epoch(struct owners *owners)
 {
-	uint64_t generation = owners->generation;
-
-	owners_done(owners);
-	owners_init(owners);
-	owners->generation = generation + 1;
+	past_clear(&owners->spaces.past);
+	past_clear(&owners->vcpus.past);
+	past_clear(&owners->vcpu_threads.past);
+	past_clear(&owners->vms.past);
+	past_clear(&owners->guest_spaces);
+	owners->keeps_past = false;
 }
 
-void owners_done(struct owners *owners)
+void owners_clear(struct owners *owners)
 {
-	map_clear(&owners->spaces);
-	map_clear(&owners->vcpus);
-	map_clear(&owners->vcpu_threads);
+	owners_end_epoch(owners);
+	map_clear(&owners->spaces.latest);
 	guest_owners_clear(owners);
+	owners->changes += owners->changes != 0;
 }

@@ -3,160 +3,248 @@
 #include <stdlib.h>
 
 #include "attrib/queue_waits.h"
+#include "util/array.h"
 #include "util/util.h"
 
 #define STILL_WAITING UINT64_MAX
 
-/* More than the spans between a wake and its switch: a guest's, and its exit's. */
-#define HELD_PARTS 4
+/* More than the holders between a wake and its switch. */
+#define HELD_PARTS 2
 
 /* Waits that are over pile up while a CPU's trace is lost. Past this many, one span covers them. */
 #define MAX_ENDED_WAITS 64
 
+/* A stretch of time for which one holder had the CPU. */
 struct part {
-	struct identity holder;
+	const struct identity *holder;
 	uint64_t start, end;
 };
 
 struct wait {
-	struct identity vcpu;
-	struct vcpu_interval interval;
+	void *waiter;
+	uint64_t start, end; /* .start moves on as parts are added */
 	uint64_t lead_start, lead_end;
 	struct part parts[HELD_PARTS]; /* a ring */
 	size_t added, told;
-	struct wait *next;
 };
 
-static int tell(struct vcpu_states *states, const struct wait *wait, uint64_t start, uint64_t end,
-		const struct identity *holder)
-{
-	struct vcpu_interval part = wait->interval;
+struct run_queue {
+	/* A vCPU's exits cut its time into many spans. They reach the waits as this one part. */
+	_Alignas(64) struct part open;
+	struct wait *waits;
+	size_t count, capacity;
+	size_t ended; /* those that only wait for the CPU's spans to pass their end */
+	uint32_t cpu;
+};
 
-	part.start = start;
-	part.end = min_u64(end, part.end);
-	return part.start < part.end ? states->stolen(states, &part, holder) : 0;
+static int tell(struct queue_waits *waits, const struct run_queue *queue, const struct wait *wait,
+		const struct part *part)
+{
+	struct stolen_time stolen = { wait->waiter, part->holder, part->start,
+				      min_u64(part->end, wait->end), queue->cpu };
+
+	return stolen.start < stolen.end ? waits->stolen(waits, &stolen) : 0;
 }
 
-static int tell_oldest(struct vcpu_states *states, struct wait *wait)
-{
-	const struct part *part = &wait->parts[wait->told++ % HELD_PARTS];
-
-	return tell(states, wait, part->start, part->end, &part->holder);
-}
-
-int wait_flush(struct vcpu_states *states, struct wait *wait)
+static int tell_until(struct queue_waits *waits, const struct run_queue *queue, struct wait *wait,
+		      size_t count)
 {
 	int err = 0;
 
-	while (!err && wait->told < wait->added)
-		err = tell_oldest(states, wait);
+	while (!err && wait->told < count)
+		err = tell(waits, queue, wait, &wait->parts[wait->told++ % HELD_PARTS]);
 	return err;
 }
 
-static int add_part(struct vcpu_states *states, struct wait *wait, const struct span *span)
+/* Gives the wait as much of the open part as it has not had yet. */
+static int add_open_part(struct queue_waits *waits, const struct run_queue *queue,
+			 struct wait *wait)
 {
-	uint64_t start = max_u64(span->start, wait->interval.start);
-	int err;
+	struct part part = queue->open, *last = &wait->parts[(wait->added - 1) % HELD_PARTS];
+	int err = 0;
 
-	if (start >= span->end)
+	part.start = max_u64(part.start, wait->start);
+	if (part.start >= part.end)
 		return 0;
-	err = wait->added - wait->told == HELD_PARTS ? tell_oldest(states, wait) : 0;
-	wait->parts[wait->added++ % HELD_PARTS] = (struct part){ *span->who, start, span->end };
-	wait->interval.start = span->end;
+	wait->start = part.end;
+	if (wait->told < wait->added && last->holder == part.holder && last->end == part.start) {
+		last->end = part.end;
+		return 0;
+	}
+	if (wait->added - wait->told == HELD_PARTS)
+		err = tell_until(waits, queue, wait, wait->told + 1);
+	wait->parts[wait->added++ % HELD_PARTS] = part;
 	return err;
 }
 
-static int take_span(struct vcpu_states *states, const struct span *span)
+static int close_wait(struct queue_waits *waits, struct run_queue *queue, struct wait *wait)
 {
-	struct wait **link = &states->waits[span->cpu];
+	struct part lead = { queue->open.holder, wait->lead_start, wait->lead_end };
+	int err = add_open_part(waits, queue, wait);
+
+	err = err ?: tell_until(waits, queue, wait, wait->added);
+	err = err ?: tell(waits, queue, wait, &lead);
+	*wait = queue->waits[--queue->count];
+	queue->ended--;
+	return err;
+}
+
+static int take_part(struct queue_waits *waits, struct run_queue *queue, const struct part *part)
+{
 	int err = 0;
 
-	while (*link && !err) {
-		struct wait *wait = *link;
-
-		err = add_part(states, wait, span);
-		if (err || wait->interval.end > span->end) {
-			link = &wait->next;
-			continue;
-		}
-		err = wait_flush(states, wait) ?:
-			      tell(states, wait, wait->lead_start, wait->lead_end, span->who);
-		*link = wait->next;
-		free(wait);
+	if (part->holder == queue->open.holder && part->start == queue->open.end) {
+		queue->open.end = part->end;
+	} else {
+		for (size_t i = 0; i < queue->count && !err; i++)
+			err = add_open_part(waits, queue, &queue->waits[i]);
+		queue->open = *part;
+	}
+	for (size_t i = queue->count; i-- && queue->ended && !err;) {
+		if (queue->waits[i].end <= part->end)
+			err = close_wait(waits, queue, &queue->waits[i]);
 	}
 	return err;
 }
 
-int waits_take_span(struct listener *listener, const struct span *span)
+static int take_span(struct listener *listener, const struct span *span)
 {
-	struct vcpu_states *states = container_of(listener, struct vcpu_states, listener);
+	struct queue_waits *waits = container_of(listener, struct queue_waits, listener);
+	const struct identity **holder = listener_memo(listener, span->who);
+	struct run_queue *queue = waits->queues[span->cpu];
 
-	return states->waits[span->cpu] ? take_span(states, span) : 0;
-}
-
-int waits_take_run(struct listener *listener, const struct span_run *run)
-{
-	struct vcpu_states *states = container_of(listener, struct vcpu_states, listener);
-	struct span span;
-	int err = 0;
-
-	for (size_t at = 0; at < run->count && states->waits[run->cpu] && !err;) {
-		at = run_span(run, at, &span);
-		err = take_span(states, &span);
-	}
-	return err;
-}
-
-static int limit_waits(struct vcpu_states *states, uint32_t cpu, uint64_t now)
-{
-	struct span span = { .end = now, .cpu = cpu };
-	size_t ended = 0;
-
-	for (const struct wait *wait = states->waits[cpu]; wait; wait = wait->next)
-		ended += wait->interval.end != STILL_WAITING;
-	if (ended <= MAX_ENDED_WAITS)
+	if (!queue || !queue->count)
 		return 0;
-	/* On a CPU that is not traced, an empty span ends them and tells nothing. */
-	if (!analysis_clip(states->analysis, cpu, &span.start, &span.end) || span.end != now)
-		span.start = span.end = now;
-	span.who = analysis_running(states->analysis, cpu);
-	return take_span(states, &span);
-}
-
-int wait_begin(struct vcpu_states *states, const struct vcpu_interval *interval, struct wait **ret)
-{
-	struct wait *wait = calloc(1, sizeof(*wait));
-
-	if (!wait)
+	if (unlikely(!*holder) && !(*holder = waits->get_holder(waits, span->who)))
 		return -ENOMEM;
-	wait->vcpu = *interval->vcpu;
-	wait->interval = *interval;
-	wait->interval.vcpu = &wait->vcpu;
-	wait->interval.end = STILL_WAITING;
-	wait->next = states->waits[interval->cpu];
-	states->waits[interval->cpu] = *ret = wait;
-	return limit_waits(states, interval->cpu, interval->start);
+	if (*holder != queue->open.holder || span->start != queue->open.end || queue->ended)
+		return take_part(waits, queue, &(struct part){ *holder, span->start, span->end });
+	queue->open.end = span->end;
+	return 0;
 }
 
-void wait_add_lead(struct wait *wait, uint64_t start, uint64_t end)
+static int limit_waits(struct queue_waits *waits, struct run_queue *queue, uint64_t now)
 {
-	wait->lead_start = start;
-	wait->lead_end = end;
+	struct part part = { .end = now };
+
+	if (queue->ended <= MAX_ENDED_WAITS)
+		return 0;
+	/* On a CPU that is not traced, an empty part ends them and tells nothing. */
+	if (!analysis_clip(waits->analysis, queue->cpu, &part.start, &part.end) || part.end != now)
+		part.start = part.end = now;
+	part.holder = waits->get_holder(waits, analysis_running(waits->analysis, queue->cpu));
+	return part.holder ? take_part(waits, queue, &part) : -ENOMEM;
 }
 
-void wait_end(struct wait *wait, uint64_t time)
+static struct run_queue *get_queue(struct queue_waits *waits, uint32_t cpu)
 {
-	wait->interval.end = time;
+	struct run_queue *queue = waits->queues[cpu];
+
+	if (queue)
+		return queue;
+	queue = aligned_alloc(_Alignof(struct run_queue), sizeof(*queue));
+	if (queue)
+		*queue = (struct run_queue){ .cpu = cpu };
+	return waits->queues[cpu] = queue;
 }
 
-void waits_clear(struct vcpu_states *states)
+static int begin_on_cpu(const struct cpu_call *call)
+{
+	struct run_queue *queue = get_queue(call->context, call->cpu);
+
+	if (!queue || array_reserve(&queue->waits, &queue->capacity, queue->count + 1))
+		return -ENOMEM;
+	queue->waits[queue->count++] = (struct wait){ call->subject, call->start, STILL_WAITING };
+	return limit_waits(call->context, queue, call->start);
+}
+
+/* Its begin_on_cpu() has come before, so there is one. */
+static struct wait *find_open_wait(const struct cpu_call *call)
+{
+	const struct queue_waits *waits = call->context;
+	struct wait *wait = waits->queues[call->cpu]->waits;
+
+	while (wait->waiter != call->subject || wait->end != STILL_WAITING)
+		wait++;
+	return wait;
+}
+
+static int add_lead_on_cpu(const struct cpu_call *call)
+{
+	struct wait *wait = find_open_wait(call);
+
+	wait->lead_start = call->start;
+	wait->lead_end = call->end;
+	return 0;
+}
+
+static int end_on_cpu(const struct cpu_call *call)
+{
+	struct queue_waits *waits = call->context;
+
+	find_open_wait(call)->end = min_u64(call->end, STILL_WAITING - 1);
+	waits->queues[call->cpu]->ended++;
+	return 0;
+}
+
+int wait_begin(struct queue_waits *waits, const struct identity *vcpu, uint32_t cpu, uint64_t time,
+	       void **ret_waiter)
+{
+	struct cpu_call call = {
+		begin_on_cpu, waits, waits->get_waiter(waits, vcpu), time, 0, cpu
+	};
+	int err = call.subject ? analysis_call_on_cpu(waits->analysis, &call) : -ENOMEM;
+
+	*ret_waiter = err ? NULL : call.subject;
+	return err;
+}
+
+int wait_add_lead(struct queue_waits *waits, void *waiter, uint32_t cpu, uint64_t start,
+		  uint64_t end)
+{
+	struct cpu_call call = { add_lead_on_cpu, waits, waiter, start, end, cpu };
+
+	return analysis_call_on_cpu(waits->analysis, &call);
+}
+
+int wait_end(struct queue_waits *waits, void *waiter, uint32_t cpu, uint64_t time)
+{
+	struct cpu_call call = { end_on_cpu, waits, waiter, 0, time, cpu };
+
+	return analysis_call_on_cpu(waits->analysis, &call);
+}
+
+int queue_waits_flush(struct queue_waits *waits)
+{
+	int err = 0;
+
+	for (uint32_t cpu = 0; cpu < PTWHO_MAX_CPUS; cpu++) {
+		const struct run_queue *queue = waits->queues[cpu];
+
+		for (size_t i = 0; queue && i < queue->count && !err; i++) {
+			struct wait *wait = &queue->waits[i];
+
+			err = add_open_part(waits, queue, wait);
+			err = err ?: tell_until(waits, queue, wait, wait->added);
+		}
+	}
+	return err;
+}
+
+void queue_waits_init(struct queue_waits *waits, struct analysis *analysis)
+{
+	memset(waits, 0, sizeof(*waits));
+	waits->listener =
+		(struct listener){ take_span, .memo_bytes = sizeof(void *), .sums = true };
+	waits->analysis = analysis;
+	analysis_listen(analysis, &waits->listener);
+}
+
+void queue_waits_done(struct queue_waits *waits)
 {
 	for (uint32_t cpu = 0; cpu < PTWHO_MAX_CPUS; cpu++) {
-		while (states->waits[cpu]) {
-			struct wait *wait = states->waits[cpu];
-
-			states->waits[cpu] = wait->next;
-			free(wait);
-		}
+		if (waits->queues[cpu])
+			free(waits->queues[cpu]->waits);
+		free(waits->queues[cpu]);
 	}
 }

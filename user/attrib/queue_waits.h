@@ -1,21 +1,48 @@
 /* SPDX-License-Identifier: MIT */
-/* The part of vcpu_states.h that lays each wait in a CPU's queue against that CPU's spans. */
+/*
+ * Lays each vCPU's wait in a run queue against the spans of that queue's CPU, to tell who held the
+ * CPU meanwhile. vcpu_states.h says when waits begin and end.
+ */
 #ifndef ATTRIB_QUEUE_WAITS_H
 #define ATTRIB_QUEUE_WAITS_H
 
-#include "attrib/vcpu_states.h"
+#include "attrib/analysis.h"
 
-/* Those that return int give 0, -ENOMEM or the error of .stolen. */
-int wait_begin(struct vcpu_states *states, const struct vcpu_interval *interval, struct wait **ret);
+struct stolen_time {
+	void *waiter;
+	const struct identity *holder;
+	uint64_t start, end;
+	uint32_t cpu;
+};
+
+/* Set the three calls. The last two come on the thread of a CPU's spans, and so in parallel. */
+struct queue_waits {
+	struct listener listener;
+	/* The caller's own object for a vCPU. NULL if memory ran out. */
+	void *(*get_waiter)(struct queue_waits *waits, const struct identity *vcpu);
+	/* What @who counts as: the same pointer for all that count alike. NULL if memory ran out.
+	 */
+	const struct identity *(*get_holder)(struct queue_waits *waits, const struct identity *who);
+	int (*stolen)(struct queue_waits *waits, const struct stolen_time *part);
+
+	struct analysis *analysis;
+	struct run_queue *queues[PTWHO_MAX_CPUS];
+};
+
+/* Adds itself to @analysis. */
+void queue_waits_init(struct queue_waits *waits, struct analysis *analysis);
+void queue_waits_done(struct queue_waits *waits);
+
+/* These return 0, -ENOMEM or the error of .stolen. */
+int wait_begin(struct queue_waits *waits, const struct identity *vcpu, uint32_t cpu, uint64_t time,
+	       void **ret_waiter);
 /* Adds a time before its beginning. It goes to the holder that the wait ends with. */
-void wait_add_lead(struct wait *wait, uint64_t start, uint64_t end);
-/* @time may lie a few spans back. The wait is freed once its CPU's spans have passed that. */
-void wait_end(struct wait *wait, uint64_t time);
-/* Tells the parts that are held back in case it ends before them. */
-int wait_flush(struct vcpu_states *states, struct wait *wait);
+int wait_add_lead(struct queue_waits *waits, void *waiter, uint32_t cpu, uint64_t start,
+		  uint64_t end);
+/* @time may lie a few spans back. */
+int wait_end(struct queue_waits *waits, void *waiter, uint32_t cpu, uint64_t time);
 
-int waits_take_span(struct listener *listener, const struct span *span);
-int waits_take_run(struct listener *listener, const struct span_run *run);
-void waits_clear(struct vcpu_states *states);
+/* Tells the parts that are held back in case a wait ends before them. Not from a listener. */
+int queue_waits_flush(struct queue_waits *waits);
 
 #endif /* ATTRIB_QUEUE_WAITS_H */

@@ -28,14 +28,14 @@ enum where {
  * set for a thread that runs a vCPU. In a guest, .pid, .tid and the comms are the guest's own.
  */
 struct identity {
-	uint64_t serial; /* identities with equal serials are equal; not so the reverse */
 	uint8_t where;
 	uint8_t cause; /* enum ptwho_gap_cause, for WHERE_UNKNOWN */
 	uint8_t flags;
+	uint8_t reserved[5]; /* identities are compared as bytes, so there is no padding */
 	uint64_t cr3;
 	uint64_t vmcs;
 
-	/* Pages and ids are reused. These tell their lives apart. */
+	/* CR3s, VMCS pages and pids are all reused. These tell their users apart. */
 	uint64_t space_id;
 	uint64_t vm_id;
 	uint64_t process_born;
@@ -48,6 +48,7 @@ struct identity {
 	char comm[PTWHO_COMM_BYTES + 1];
 	char process_comm[PTWHO_COMM_BYTES + 1];
 	char vm[VM_NAME_BYTES];
+	uint8_t reserved_too[6];
 };
 
 #define NOBODY                                  \
@@ -59,7 +60,7 @@ struct identity {
 			    .vcpu = NO_ID })
 
 struct span {
-	const struct identity *who; /* only lent */
+	const struct identity *who; /* only lent; see identity_index.h */
 	uint64_t start, end;
 	uint64_t user_time; /* the part spent on the user half of a PTI pair */
 	uint64_t offset, bytes;

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT
 #include <errno.h>
 
-#include <asm/vmx.h>
-
 #include "attrib/owners.h"
 #include "attrib/queue_waits.h"
+#include "attrib/vcpu_states.h"
+#include "attrib/vm_exits.h"
 #include "util/util.h"
 
 /* The scheduler's account of a wait and ours differ by one way through schedule(), at most. */
@@ -13,7 +13,7 @@
 struct vcpu_thread {
 	struct identity vcpu;
 	struct vcpu_interval open;
-	struct wait *wait;
+	void *waiter;		     /* while .queues knows it to be waiting */
 	uint64_t ready_since;	     /* 0 if we did not see it become ready */
 	enum ptwho_run_state before; /* the state before the open one */
 	bool halting;		     /* its last exit asked for sleep */
@@ -21,8 +21,7 @@ struct vcpu_thread {
 
 static int tell(struct vcpu_states *states, struct vcpu_interval interval)
 {
-	if (!states->interval || interval.state == PTWHO_RUN_UNKNOWN ||
-	    interval.state == PTWHO_RUN_RUNNING ||
+	if (interval.state == PTWHO_RUN_UNKNOWN || interval.state == PTWHO_RUN_RUNNING ||
 	    !analysis_clip(states->analysis, interval.cpu, &interval.start, &interval.end) ||
 	    interval.start == interval.end)
 		return 0;
@@ -43,17 +42,17 @@ static int change(struct vcpu_states *states, struct vcpu_thread *thread, uint64
 {
 	int err = cut(states, thread, time);
 
-	if (thread->wait)
-		wait_end(thread->wait, time);
-	thread->wait = NULL;
+	if (!err && thread->waiter)
+		err = wait_end(states->queues, thread->waiter, thread->open.cpu, time);
+	thread->waiter = NULL;
 	thread->ready_since = state == PTWHO_RUN_READY ? time : 0;
 	if (state != thread->open.state)
 		thread->before = thread->open.state;
 	thread->open.state = state;
 	thread->open.cpu = cpu;
-	if (err || state != PTWHO_RUN_READY || !states->stolen || cpu >= PTWHO_MAX_CPUS)
+	if (err || state != PTWHO_RUN_READY || !states->queues || cpu >= PTWHO_MAX_CPUS)
 		return err;
-	return wait_begin(states, &thread->open, &thread->wait);
+	return wait_begin(states->queues, &thread->vcpu, cpu, thread->open.start, &thread->waiter);
 }
 
 /*
@@ -65,6 +64,7 @@ static int correct_wait(struct vcpu_states *states, struct vcpu_thread *thread, 
 {
 	uint64_t since = thread->ready_since, seen = time - since;
 	struct vcpu_interval early = thread->open;
+	int err = 0;
 
 	if (!since || time < since || delay == seen || delay > seen + MAX_CORRECTION_NS)
 		return 0;
@@ -74,9 +74,10 @@ static int correct_wait(struct vcpu_states *states, struct vcpu_thread *thread, 
 
 	early.start = since - min_u64(since, delay - seen);
 	early.end = since;
-	if (thread->wait && analysis_clip(states->analysis, early.cpu, &early.start, &early.end))
-		wait_add_lead(thread->wait, early.start, early.end);
-	return tell(states, early);
+	if (thread->waiter && analysis_clip(states->analysis, early.cpu, &early.start, &early.end))
+		err = wait_add_lead(states->queues, thread->waiter, early.cpu, early.start,
+				    early.end);
+	return err ?: tell(states, early);
 }
 
 static int drop(struct vcpu_states *states, struct vcpu_thread *thread, uint64_t time)
@@ -107,7 +108,7 @@ static int take_vcpu(struct vcpu_states *states, const struct ptwho_record *reco
 	struct vcpu_thread *thread = map_find(&states->threads, &vcpu->tid);
 	struct identity who = NOBODY;
 
-	if (!identify_vcpu(analysis_owners(states->analysis), vcpu->tid, &who))
+	if (!identify_vcpu(analysis_owners(states->analysis), NULL, vcpu->tid, &who))
 		return 0;
 	if (!thread) {
 		int err = drop_threads_of(states, vcpu, record->time);
@@ -173,11 +174,9 @@ static int take_state(struct vcpu_states *states, uint64_t time,
 static void take_exit(struct vcpu_states *states, int32_t tid, const struct ptwho_vm_exit *exit)
 {
 	struct vcpu_thread *thread = map_find(&states->threads, &tid);
-	uint16_t reason = exit->reason;
 
 	if (thread)
-		thread->halting =
-			reason == EXIT_REASON_HLT || reason == EXIT_REASON_MWAIT_INSTRUCTION;
+		thread->halting = vm_exit_halts(exit->reason);
 }
 
 static int lose_states(struct vcpu_states *states, uint64_t since)
@@ -246,19 +245,15 @@ int vcpu_states_cut(struct vcpu_states *states)
 	struct vcpu_thread *thread;
 	int err = 0;
 
-	map_for_each(&states->threads, thread) {
+	map_for_each(&states->threads, thread)
 		err = err ?: cut(states, thread, analysis_now(states->analysis));
-		if (!err && thread->wait)
-			err = wait_flush(states, thread->wait);
-	}
-	return err;
+	return err || !states->queues ? err : queue_waits_flush(states->queues);
 }
 
 void vcpu_states_init(struct vcpu_states *states, struct analysis *analysis)
 {
 	memset(states, 0, sizeof(*states));
-	states->listener.span = waits_take_span;
-	states->listener.run = waits_take_run;
+	states->listener.sums = true;
 	states->listener.record = take_record;
 	states->listener.end = take_break;
 	states->analysis = analysis;
@@ -268,6 +263,5 @@ void vcpu_states_init(struct vcpu_states *states, struct analysis *analysis)
 
 void vcpu_states_done(struct vcpu_states *states)
 {
-	waits_clear(states);
 	map_clear(&states->threads);
 }

@@ -22,18 +22,15 @@ struct vcpu_interval {
 
 struct vcpu_states {
 	struct listener listener;
-	/* Each may be NULL. At the end of a time ready, halted or blocked. */
+	/* At the end of a time ready, halted or blocked, on the thread that feeds the analysis. */
 	int (*interval)(struct vcpu_states *states, const struct vcpu_interval *interval);
-	/* The same steal again, cut into parts by who had the CPU, when that span ends. */
-	int (*stolen)(struct vcpu_states *states, const struct vcpu_interval *part,
-		      const struct identity *holder);
+	struct queue_waits *queues; /* is told of each time ready, unless it is NULL */
 
 	struct analysis *analysis;
 	struct map threads;
-	struct wait *waits[PTWHO_MAX_CPUS];
 };
 
-/* Adds itself to @analysis. Set the callbacks afterwards. */
+/* Adds itself to @analysis. Set .interval afterwards. */
 void vcpu_states_init(struct vcpu_states *states, struct analysis *analysis);
 void vcpu_states_done(struct vcpu_states *states);
 

@@ -3,8 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include <asm/vmx.h>
-
 #include "attrib/owners.h"
 #include "attrib/vm_exits.h"
 #include "util/util.h"
@@ -63,17 +61,6 @@ static int take_span(struct listener *listener, const struct span *span)
 	return 0;
 }
 
-static int take_run(struct listener *listener, const struct span_run *run)
-{
-	size_t last = run->count - 1;
-	struct span span;
-
-	while (last && run_identity(run, last)->where != WHERE_GUEST)
-		last--;
-	run_span(run, last, &span);
-	return take_span(listener, &span);
-}
-
 static bool is_on_vcpu(const struct identity *who, const struct ptwho_vm_exit *exit)
 {
 	return who->where == WHERE_GUEST && who->vm_id == exit->vm_id &&
@@ -94,7 +81,7 @@ static void find_cause(struct vm_exits *exits, const struct ptwho_record *record
 		*who = last->who;
 	} else {
 		*who = NOBODY;
-		identify_vcpu(analysis_owners(exits->analysis), record->tid, who);
+		identify_vcpu(analysis_owners(exits->analysis), NULL, record->tid, who);
 		who->where = WHERE_GUEST;
 		who->vm_id = exit->vm_id;
 		who->vcpu = (int32_t)exit->vcpu;
@@ -155,7 +142,6 @@ void vm_exits_init(struct vm_exits *exits, struct analysis *analysis)
 {
 	memset(exits, 0, sizeof(*exits));
 	exits->listener.span = take_span;
-	exits->listener.run = take_run;
 	exits->listener.record = take_record;
 	exits->analysis = analysis;
 	exits->last_exits = MAP_OF(int32_t, struct last_exit);

@@ -3,6 +3,8 @@
 #ifndef ATTRIB_VM_EXITS_H
 #define ATTRIB_VM_EXITS_H
 
+#include <asm/vmx.h>
+
 #include "attrib/analysis.h"
 #include "util/map.h"
 #include "util/text.h"
@@ -33,6 +35,14 @@ struct vm_exits {
 /* Adds itself to @analysis. Set the callbacks afterwards. */
 void vm_exits_init(struct vm_exits *exits, struct analysis *analysis);
 void vm_exits_done(struct vm_exits *exits);
+
+/* Whether the guest asked for sleep. @reason is the VMCS field. */
+static inline bool vm_exit_halts(uint32_t reason)
+{
+	uint16_t basic = reason;
+
+	return basic == EXIT_REASON_HLT || basic == EXIT_REASON_MWAIT_INSTRUCTION;
+}
 
 /* The kernel's name for a basic exit reason, or as there, its number in hexadecimal. */
 struct short_text vm_exit_name(uint16_t reason);

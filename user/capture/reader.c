@@ -223,13 +223,14 @@ static int read_all(struct reader *reader)
 int capture_read(struct window *input, struct record_sink *sink, struct capture_state *state)
 {
 	/* On a pipe, reading ahead would block while chunks that have arrived wait unread. */
-	unsigned int threads = sink->ahead && window_is_file(input) ? sink->ahead->threads : 1;
+	struct pool *pool = sink->ahead && window_is_file(input) ? sink->ahead->pool : NULL;
 	struct reader reader = {
 		.input = input,
 		.sink = sink,
 		.state = state,
-		.pipeline = pipeline_new(threads, sizeof(struct unpacking), unpacking_run),
-		.reads_ahead = threads > 1,
+		.pipeline = pool ? pipeline_new_on(pool, sizeof(struct unpacking), unpacking_run) :
+				   pipeline_new(1, sizeof(struct unpacking), unpacking_run),
+		.reads_ahead = pool && pool_threads(pool) > 1,
 		.preamble = PREAMBLE_MAP,
 		.from_middle = input->offset,
 	};

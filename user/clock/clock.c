@@ -135,7 +135,7 @@ static bool take_tsc(struct clock *clock, struct anchor stamp, uint64_t cr3, uin
 	struct timestamps *timestamps = &clock->timestamps;
 
 	clock->paused = false;
-	if (cr3 != NOT_STATED && cr3 & ROOT_GUEST) {
+	if (cr3 != NOT_STATED && cr3 & CR3_GUEST) {
 		take_guest_tsc(clock, &stamp, vmcs);
 		return false;
 	}
@@ -196,7 +196,7 @@ static void end_psb(struct clock *clock)
 		clock->loss = PTWHO_GAP_UNSTATED;
 	}
 	restate(clock, STEP_VMCS, &clock->vmcs, psb->vmcs);
-	restate(clock, STEP_ROOT, &clock->cr3, psb->cr3);
+	restate(clock, STEP_CR3, &clock->cr3, psb->cr3);
 	if (anchored)
 		date_at_anchor(clock);
 }
@@ -308,7 +308,7 @@ static void take_pip(struct clock *clock, const struct token *token)
 		clock->psb.cr3 = token->value;
 	} else if (token->value != clock->cr3) {
 		clock->cr3 = token->value;
-		add_step(clock, STEP_ROOT, token->offset, token->value);
+		add_step(clock, STEP_CR3, token->offset, token->value);
 	}
 }
 
@@ -419,7 +419,7 @@ static const struct token *take_pips(struct clock *clock, const struct token *to
 
 	do {
 		cycles += token->cycles * units;
-		*step = (struct step){ cycles, token->offset, token->value, mtcs, STEP_ROOT };
+		*step = (struct step){ cycles, token->offset, token->value, mtcs, STEP_CR3 };
 		step += token->value != cr3;
 		cr3 = token->value;
 	} while (++token < end && token->kind == TOKEN_PIP && !token->mtcs);

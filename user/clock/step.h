@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 enum step_kind {
-	STEP_ROOT,  /* value: CR3, with ROOT_GUEST. It is a change, or the first after a loss */
+	STEP_CR3,   /* value: CR3, with CR3_GUEST. It is a change, or the first after a loss */
 	STEP_VMCS,  /* value: physical address, 0 if none is loaded */
 	STEP_LOSS,  /* value: enum ptwho_gap_cause. CR3 and VMCS are unknown until stated again */
 	STEP_BEGIN, /* tracing began */
@@ -20,7 +20,7 @@ enum step_kind {
 	STEP_GUEST_TSC,
 };
 
-#define ROOT_GUEST 1ull /* PIP's NR bit */
+#define CR3_GUEST 1ull /* PIP's NR bit */
 
 #define STEP_ESTIMATED (1u << 0) /* the time is interpolated */
 #define STEP_RESTATED  (1u << 1) /* it comes from a PSB+, so it need not be a change */

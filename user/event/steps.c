@@ -21,8 +21,8 @@ static bool found(struct ptwho_record *record, unsigned int type, size_t size)
 static bool take_cr3(struct step_state *state, const struct ptwho_host *host, uint64_t value,
 		     struct ptwho_record *record, struct ptwho_root *root)
 {
-	bool guest = value & ROOT_GUEST, crosses = state->has_cr3 && guest != state->in_guest;
-	uint64_t cr3 = value & (guest ? ~ROOT_GUEST : HOST_CR3_MASK(host));
+	bool guest = value & CR3_GUEST, crosses = state->has_cr3 && guest != state->in_guest;
+	uint64_t cr3 = value & (guest ? ~CR3_GUEST : HOST_CR3_MASK(host));
 	unsigned int type = PTWHO_RECORD_SPACE_SWITCH;
 
 	if (state->has_cr3 && !crosses && cr3 == state->cr3)
@@ -80,7 +80,7 @@ bool step_to_record(struct step_state *state, const struct ptwho_host *host,
 		    union step_payload *payload)
 {
 	switch (step->kind) {
-	case STEP_ROOT:
+	case STEP_CR3:
 		return take_cr3(state, host, step->value, record, &payload->root);
 	case STEP_VMCS:
 		state->vmcs = step->value;

@@ -40,7 +40,7 @@ static int note_vm(struct subjects *subjects, const struct ptwho_vcpu *vcpu, con
 	if (!vm)
 		return -ENOMEM;
 	*vm = NOBODY;
-	name_vcpu(analysis_owners(subjects->analysis), vcpu, vm);
+	name_vcpu(analysis_owners(subjects->analysis), NULL, vcpu, vm);
 	if (*name)
 		text_copy(vm->vm, sizeof(vm->vm), name, PTWHO_VM_NAME_BYTES);
 	return 0;

@@ -270,17 +270,36 @@ static uint64_t find_watermark(const struct agent_server *agent_server, uint64_t
 	return watermark;
 }
 
+static bool lags(const struct agent_server *agent_server, const struct member *member)
+{
+	return member->link.greeted && member->vm.time + PTWHO_GUEST_LAG_NS < agent_server->now.ns;
+}
+
 static int send_watermark(const struct agent_server *agent_server, struct record_sink *sink)
 {
-	const struct ptwho_record record = {
+	struct ptwho_record record = {
 		.type = PTWHO_RECORD_GUEST_HORIZON,
 		.cpu = PTWHO_NO_CPU,
 		.time = agent_server->watermark,
 	};
+	struct member *member;
+	uint64_t *vm_ids;
+	size_t count = 0;
+	int err;
 
-	return agent_server->config.channel_count && agent_server->watermark ?
-		       record_put(sink, &record, NULL) :
-		       0;
+	if (!agent_server->config.channel_count || !agent_server->watermark)
+		return 0;
+	vm_ids = calloc(map_count(&agent_server->members) + 1, sizeof(*vm_ids));
+	if (!vm_ids)
+		return -ENOMEM;
+	map_for_each(&agent_server->members, member) {
+		if (lags(agent_server, member))
+			vm_ids[count++] = member->vm.id;
+	}
+	record.size = count * sizeof(*vm_ids);
+	err = record_put(sink, &record, vm_ids);
+	free(vm_ids);
+	return err;
 }
 
 int agent_server_drain(struct agent_server *agent_server, const struct host_moment *now,
@@ -301,7 +320,10 @@ int agent_server_drain(struct agent_server *agent_server, const struct host_mome
 	map_for_each(&agent_server->members, member)
 		err = err ?: hear(agent_server, member, now, sink);
 	agent_server->watermark = find_watermark(agent_server, now->ns);
-	return err ?: (agent_server->watermark == before ? 0 : send_watermark(agent_server, sink));
+	/* While one agent holds it still, others may join or leave the list of those that lag. */
+	if (!err && (agent_server->watermark != before || before + PTWHO_GUEST_LAG_NS < now->ns))
+		err = send_watermark(agent_server, sink);
+	return err;
 }
 
 int agent_server_dump(struct agent_server *agent_server, struct record_sink *sink)

@@ -54,7 +54,7 @@ static int put_block(const struct block *block, struct record_sink *sink)
 static int read_blocks(struct window *input, uint32_t signature, struct record_sink *sink)
 {
 	struct pipeline *pipeline =
-		pipeline_new(sink->ahead->threads, sizeof(struct block), read_block);
+		pipeline_new_on(sink->ahead->pool, sizeof(struct block), read_block);
 	off_t base = lseek(input->fd, 0, SEEK_CUR) - (off_t)input->offset;
 	uint64_t next = input->offset;
 	int err = pipeline ? 0 : -ENOMEM;
@@ -97,7 +97,7 @@ static int put_description(const struct raw_options *options, struct record_sink
 int raw_read(struct window *input, const struct raw_options *options, struct record_sink *sink)
 {
 	int err = put_description(options, sink);
-	bool threaded = sink->ahead && sink->ahead->threads > 1 && window_is_file(input);
+	bool threaded = sink->ahead && pool_threads(sink->ahead->pool) > 1 && window_is_file(input);
 	bool has_psb = false;
 
 	while (!err && !(err = window_fill(input, PSB_BYTES)) && input->size) {

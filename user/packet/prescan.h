@@ -24,7 +24,7 @@ struct prescan {
 
 /* How a source that reads with several threads passes their prescans to the attribution thread. */
 struct read_ahead {
-	unsigned int threads;
+	struct pool *pool;	       /* whose threads the source may use */
 	const struct prescan *prescan; /* for the trace record being sent, or NULL */
 };
 

@@ -114,7 +114,7 @@ static int take_record(struct record_sink *sink, const struct ptwho_record *reco
 static int vote(struct survey *survey, uint64_t until)
 {
 	const struct run *run = survey->run;
-	bool in_guest = survey->cr3 & ROOT_GUEST;
+	bool in_guest = survey->cr3 & CR3_GUEST;
 	struct ballot ballot = { run->space_id, survey->cr3 };
 	struct votes *votes;
 
@@ -163,7 +163,7 @@ static int vote_until(struct survey *survey, uint64_t time)
  */
 static void count_cr3_change(struct survey *survey, uint64_t from, uint64_t to)
 {
-	if (!from || from == to || (from | to) & ROOT_GUEST)
+	if (!from || from == to || (from | to) & CR3_GUEST)
 		return;
 	if ((from ^ to) == PTI_USER_HALF) {
 		survey->pair_moves++;
@@ -182,10 +182,10 @@ static bool has_pti(const struct survey *survey)
 static int take_step(struct aux_stream_visitor *visitor, const struct step *step)
 {
 	struct survey *survey = container_of(visitor, struct survey, visitor);
-	uint64_t cr3 = step->value & (~PAGE_OFFSET_BITS | ROOT_GUEST);
+	uint64_t cr3 = step->value & (~PAGE_OFFSET_BITS | CR3_GUEST);
 	int err = step->kind == STEP_PACKET ? 0 : vote_until(survey, step->time);
 
-	if (step->kind == STEP_ROOT) {
+	if (step->kind == STEP_CR3) {
 		if (!(step->flags & STEP_RESTATED))
 			count_cr3_change(survey, survey->cr3, cr3);
 		survey->cr3 = cr3;

@@ -284,7 +284,7 @@ static int take_vcpu(struct tasks *tasks, const struct note_context *context)
 static int take_loss(struct tasks *tasks, const struct note_context *context)
 {
 	const struct note *note = context->note;
-	struct ptwho_sideband_lost lost = { note->time, note->lost };
+	struct ptwho_sideband_lost lost = { note->time, note->lost, PTWHO_LOST_ANY_KIND };
 
 	if (context->cpu) {
 		lost.since = context->cpu->last_time ?: note->time;

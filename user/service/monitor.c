@@ -172,7 +172,9 @@ int monitor_new(const struct metrics_config *config, struct monitor **ret)
 	metrics_init(&monitor->metrics);
 	monitor_configure(monitor, config);
 
-	err = analysis_new(&monitor->analysis) ?: viewer_new(monitor->analysis, &monitor->viewer);
+	err = analysis_new(&monitor->analysis);
+	err = err ?: analysis_use_threads(monitor->analysis, live_threads());
+	err = err ?: viewer_new(monitor->analysis, &monitor->viewer);
 	if (!err)
 		monitor->splice = splice_new(analysis_sink(monitor->analysis));
 	if (!monitor->splice) {

@@ -3,13 +3,8 @@
 #include <stdlib.h>
 
 #include "stats/exit_totals.h"
+#include "stats/projection.h"
 #include "util/util.h"
-
-struct owner_key {
-	uint64_t vm_id, cr3, process_born;
-	int32_t pid;
-	uint32_t flags;
-};
 
 /* A VM, or a process in one. */
 struct exit_owner {
@@ -17,36 +12,20 @@ struct exit_owner {
 	struct exit_row *rows;
 };
 
-static struct identity vm_of(const struct identity *who)
+/* Exits are summed over a VM's vCPUs. */
+static struct row_key project(enum grouping by, struct identity *who)
 {
-	struct identity vm = NOBODY;
-
-	vm.where = WHERE_GUEST;
-	vm.vm_id = who->vm_id;
-	vm.vm_pid = who->vm_pid;
-	memcpy(vm.vm, who->vm, sizeof(vm.vm));
-	return vm;
-}
-
-/* A process without a name is identified by its CR3. */
-static struct identity process_of(const struct identity *who)
-{
-	struct identity process = vm_of(who);
-
-	process.flags = who->flags & IDENTITY_NESTED;
-	process.cr3 = who->pid == NO_ID ? who->cr3 : NO_ADDRESS;
-	process.pid = who->pid;
-	process.process_born = who->process_born;
-	memcpy(process.comm, who->comm, sizeof(process.comm));
-	return process;
+	who->vcpu = NO_ID;
+	who->vmcs = NO_ADDRESS;
+	return identity_project(by, who);
 }
 
 static struct exit_row *get_row(struct exit_totals *totals, const struct identity *whole,
 				int32_t reason)
 {
-	struct identity who =
-		totals->by_process && reason != REASON_DROPPED ? process_of(whole) : vm_of(whole);
-	struct owner_key key = { who.vm_id, who.cr3, who.process_born, who.pid, who.flags };
+	struct identity who = *whole;
+	struct row_key key =
+		project(totals->by_process && reason != REASON_DROPPED ? BY_PROCESS : BY_VM, &who);
 	struct exit_owner *owner = map_get(&totals->owners, &key);
 	struct exit_row **link;
 
@@ -151,7 +130,7 @@ void exit_totals_init(struct exit_totals *totals, struct analysis *analysis,
 	totals->exits.resumed = add_time;
 	totals->selection = selection;
 	totals->by_process = by_process;
-	totals->owners = MAP_OF(struct owner_key, struct exit_owner);
+	totals->owners = MAP_OF(struct row_key, struct exit_owner);
 	totals->row_count = 0;
 	totals->count = totals->dropped = 0;
 }

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Sums all traced time, and by cause the part that could not be attributed. */
+/*
+ * Sums all traced time, and by cause the part that could not be attributed. The sums are up to date
+ * after analysis_cut() and analysis_finish().
+ */
 #ifndef STATS_LOSSES_H
 #define STATS_LOSSES_H
 
@@ -24,5 +27,6 @@ struct losses {
 
 /* Then add .listener to an analysis. */
 void losses_init(struct losses *losses);
+void losses_restart(struct losses *losses);
 
 #endif /* STATS_LOSSES_H */

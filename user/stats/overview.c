@@ -126,25 +126,37 @@ int overview_finish(struct overview *overview)
 	return err;
 }
 
+static int find_actor(struct overview *overview, const struct identity *who, uint64_t *ret)
+{
+	const struct row *row;
+
+	if (who->where == WHERE_UNKNOWN) {
+		*ret = ACTOR_FIRST_CAUSE + who->cause;
+		return 0;
+	}
+	row = totals_get_row(&overview->totals, who);
+	if (!row)
+		return -ENOMEM;
+	*ret = ACTOR_FIRST_ROW + row->number;
+	return 0;
+}
+
 static int take_span(struct listener *listener, const struct span *span)
 {
 	struct overview *overview = container_of(listener, struct overview, listener);
 	struct strip *strip = &overview->strips[span->cpu];
-	struct totals *totals = &overview->totals;
-	int err = totals->listener.span(&totals->listener, span);
-	uint32_t actor = ACTOR_FIRST_CAUSE + span->who->cause;
+	uint64_t *actor = listener_memo(listener, span->who);
 	size_t count = strip->count;
+	int err = *actor ? 0 : find_actor(overview, span->who, actor);
 
 	if (err)
 		return err;
-	if (span->who->where != WHERE_UNKNOWN)
-		actor = ACTOR_FIRST_ROW + totals->last_rows[span->cpu]->order;
 	if (!count)
 		strip->start = strip->end = span->start;
 	if (span->start > strip->end)
 		err = append(strip, ACTOR_NOBODY, span->start - strip->end);
 	if (!err)
-		err = append(strip, actor, span->end - span->start);
+		err = append(strip, *actor, span->end - span->start);
 	overview->segments += strip->count - count;
 	if (!err && overview->segments > 4ul * OVERVIEW_SEGMENTS)
 		err = overview_finish(overview);
@@ -155,6 +167,7 @@ void overview_init(struct overview *overview)
 {
 	memset(overview, 0, sizeof(*overview));
 	overview->listener.span = take_span;
+	overview->listener.memo_bytes = sizeof(uint64_t);
 	overview->grain = 1;
 	totals_init(&overview->totals, BY_LEAF);
 }

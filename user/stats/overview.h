@@ -12,7 +12,7 @@
 
 #define OVERVIEW_SEGMENTS 150000
 
-/* From ACTOR_FIRST_ROW on there is one actor for each row of the totals, by the row's .order. */
+/* From ACTOR_FIRST_ROW on there is one actor for each row of the totals, by the row's .number. */
 enum actor {
 	ACTOR_NOBODY, /* left out by the selection */
 	ACTOR_OTHERS, /* too many to tell apart */
@@ -41,7 +41,7 @@ struct overview {
 	uint64_t grain;
 };
 
-/* After this, add .listener to an analysis. */
+/* After this, add .listener and that of .totals to an analysis. */
 void overview_init(struct overview *overview);
 
 /* Leaves at most OVERVIEW_SEGMENTS. Returns 0 or -ENOMEM. */

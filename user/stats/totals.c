@@ -1,286 +1,246 @@
 // SPDX-License-Identifier: MIT
+/*
+ * Spans are summed by identity, in memos, and the memos are added to the rows later and in no
+ * order. So nothing here may depend on that order: a row's name and place are chosen by the spans'
+ * times.
+ */
 #include <errno.h>
 #include <stdlib.h>
 
 #include "stats/totals.h"
 #include "util/util.h"
 
-struct row_key {
-	uint64_t cr3, space_id, vm_id, vmcs, process_born, thread_born;
-	int32_t pid, tid, vm_pid, vcpu, cpu;
-	uint16_t where, flags;
+struct memo {
+	struct span_place first;
+	uint64_t row_id; /* a hash of its row's key, or 0 before the first span */
+	uint64_t time, user_time, bytes, switches;
+	uint64_t last_end;
 };
 
-static void drop_space(struct identity *who)
+/* For BY_CPU, where a switch is any change of these. */
+struct context {
+	uint64_t cr3, vmcs;
+	int32_t tid, where;
+};
+
+/* Each is written by its CPU's thread, so each has cache lines of its own. */
+struct cpu_totals {
+	_Alignas(64) uint64_t row_id; /* of the last span */
+	struct context context;
+	struct row row; /* BY_CPU */
+};
+
+static __attribute__((noinline)) struct cpu_totals *add_cpu(struct totals *totals, uint32_t number)
 {
-	who->cr3 = NO_ADDRESS;
-	who->space_id = 0;
-	who->flags &= ~IDENTITY_LAZY;
+	struct cpu_totals *cpu = aligned_alloc(_Alignof(struct cpu_totals), sizeof(*cpu));
+
+	if (cpu)
+		*cpu = (struct cpu_totals){ .row = { NOBODY, (int32_t)number } };
+	return totals->cpus[number] = cpu;
 }
 
-/* The row is then named for the process, not for one of its threads. */
-static void drop_thread(struct identity *who)
+static bool comes_before(const struct span_place *a, const struct span_place *b)
 {
-	who->tid = NO_ID;
-	who->thread_born = 0;
-	if (*who->process_comm)
-		memcpy(who->comm, who->process_comm, sizeof(who->comm));
+	if (a->end != b->end)
+		return a->end < b->end;
+	if (a->cpu != b->cpu)
+		return a->cpu < b->cpu;
+	return a->offset != b->offset ? a->offset < b->offset : a->is_served < b->is_served;
 }
 
-static void drop_process(struct identity *who)
+static __attribute__((noinline)) void note_first(const struct totals *totals, struct memo *memo,
+						 const struct span *span)
 {
-	drop_space(who);
-	who->pid = who->tid = NO_ID;
-	who->process_born = who->thread_born = 0;
-	who->comm[0] = who->process_comm[0] = '\0';
-	who->flags = 0;
-}
+	struct span_place place = { span->end, span->offset, span->cpu };
 
-static void drop_vm(struct identity *who)
-{
-	who->vm_id = 0;
-	who->vm_pid = who->vcpu = NO_ID;
-	who->vm[0] = '\0';
-}
+	if (!memo->row_id) {
+		struct identity who = *span->who;
+		struct row_key key = identity_project(totals->by, &who);
 
-/* A VMCS stands for a vCPU that the sideband has not named. */
-static void drop_vcpu(struct identity *who)
-{
-	who->vcpu = NO_ID;
-	if (who->vm_id)
-		who->vmcs = NO_ADDRESS;
-}
-
-static void narrow_host(enum grouping by, struct identity *who)
-{
-	bool named = who->pid != NO_ID;
-
-	if (by == BY_VM || by == BY_VCPU) {
-		drop_process(who);
-		drop_vm(who);
-		return;
-	}
-	if (named && (by != BY_SPACE || who->flags & IDENTITY_LAZY))
-		drop_space(who);
-	if (by != BY_THREAD && !(by == BY_LEAF && who->vm_id)) {
-		drop_thread(who);
-		drop_vm(who);
+		memo->row_id = hash_bytes(&key, sizeof(key)) | 1;
+		memo->first = place;
+	} else if (comes_before(&place, &memo->first)) {
+		memo->first = place;
 	}
 }
 
-static void narrow_guest(enum grouping by, struct identity *who)
+static int add_span(struct listener *listener, const struct span *span)
 {
-	if (by == BY_VM || by == BY_VCPU)
-		drop_process(who);
-	if (by == BY_VM)
-		drop_vcpu(who);
-	if (by != BY_THREAD)
-		drop_thread(who);
-	if (by != BY_SPACE && who->pid != NO_ID)
-		drop_space(who);
+	struct totals *totals = container_of(listener, struct totals, listener);
+	struct cpu_totals *cpu = totals->cpus[span->cpu] ?: add_cpu(totals, span->cpu);
+	struct memo *memo = listener_memo(listener, span->who);
+
+	if (unlikely(!cpu))
+		return -ENOMEM;
+	if (unlikely(span->who->where == WHERE_UNKNOWN))
+		return 0;
+	if (unlikely(!memo->row_id || span->end <= memo->first.end))
+		note_first(totals, memo, span);
+	memo->time += span->end - span->start;
+	memo->user_time += span->user_time;
+	memo->bytes += span->bytes;
+	memo->switches += memo->row_id != cpu->row_id;
+	memo->last_end = max_u64(memo->last_end, span->end);
+	cpu->row_id = memo->row_id;
+	return 0;
 }
 
-/* Keeps the fields that the grouping shows, and returns those that tell its rows apart. */
-static struct row_key narrow(enum grouping by, struct identity *who)
+/*
+ * The higher, the better the name. A thread is a vCPU's only from its first entry on, and one that
+ * has lost its mm no longer knows its process's name.
+ */
+static int name_grade(const struct row *row)
 {
-	struct identity key;
+	const struct identity *who = &row->who;
 
-	if (who->where == WHERE_GUEST)
-		narrow_guest(by, who);
-	else
-		narrow_host(by, who);
-
-	key = *who;
-	/* An address space moves between its VM's vCPUs. A thread is one before its first entry. */
-	if (key.where == WHERE_GUEST && (by == BY_SPACE || by == BY_PROCESS))
-		drop_vcpu(&key);
-	else if (key.where == WHERE_HOST && by == BY_THREAD)
-		drop_vm(&key);
-	return (struct row_key){
-		key.cr3,
-		key.space_id,
-		key.vm_id,
-		key.vm_id ? NO_ADDRESS : key.vmcs,
-		key.process_born,
-		key.thread_born,
-		key.pid,
-		key.tid,
-		key.vm_pid,
-		key.vcpu,
-		NO_ID,
-		key.where,
-		key.flags & IDENTITY_NESTED,
-	};
+	return 4 * row->has_run + 2 * (who->vm_id != 0) + (*who->process_comm || who->tid != NO_ID);
 }
 
-/* A row shows a vCPU only while all of its spans agree on it. */
-static void update_identity(struct identity *shown, struct identity *news)
+static bool has_better_name(const struct row *part, const struct row *row)
 {
-	if (news->where == WHERE_GUEST) {
-		if (shown->vcpu != news->vcpu)
-			news->vcpu = NO_ID;
-		if (shown->vmcs != news->vmcs && !(news->flags & IDENTITY_NESTED))
-			news->vmcs = NO_ADDRESS;
-	} else if (shown->vm_id && !news->vm_id) {
-		return;
+	if (name_grade(part) != name_grade(row))
+		return name_grade(part) > name_grade(row);
+	if (part->named_at != row->named_at)
+		return part->named_at > row->named_at;
+	return strcmp(part->who.comm, row->who.comm) > 0;
+}
+
+static void add_name(struct row *row, const struct row *part)
+{
+	const struct identity *news = &part->who;
+	bool both_ran = row->has_run && part->has_run && news->where == WHERE_GUEST;
+	/* A row shows a vCPU only while all of its spans agree on it. */
+	bool vcpus_differ = both_ran && row->who.vcpu != news->vcpu;
+	bool vmcss_differ =
+		both_ran && row->who.vmcs != news->vmcs && !(news->flags & IDENTITY_NESTED);
+
+	if (has_better_name(part, row)) {
+		row->who = *news;
+		row->named_at = part->named_at;
 	}
-	/* A thread that has lost its mm no longer knows its process's name. */
-	if (!*news->process_comm && *shown->process_comm && news->tid == NO_ID)
-		return;
-	*shown = *news;
+	if (vcpus_differ)
+		row->who.vcpu = NO_ID;
+	if (vmcss_differ)
+		row->who.vmcs = NO_ADDRESS;
+	row->has_run |= part->has_run;
 }
 
-static struct row *get_row(struct totals *totals, const struct row_key *key, struct identity *who)
+static struct row *add_part(struct totals *totals, const struct row_key *key,
+			    const struct row *part)
 {
 	size_t count = map_count(&totals->rows);
 	struct row *row = map_get(&totals->rows, key);
 
 	if (!row)
 		return NULL;
-	if (map_count(&totals->rows) > count)
-		*row = (struct row){ .who = *who, .cpu = key->cpu, .order = count };
-	else
-		update_identity(&row->who, who);
+	if (map_count(&totals->rows) > count) {
+		*row = *part;
+		row->number = count;
+		return row;
+	}
+	add_name(row, part);
+	if (comes_before(&part->first, &row->first))
+		row->first = part->first;
+	row->time += part->time;
+	row->user_time += part->user_time;
+	row->bytes += part->bytes;
+	row->switches += part->switches;
+	row->host_time += part->host_time;
 	return row;
 }
 
-static struct row *find_row(struct totals *totals, struct identity who)
+/* The time of a vCPU's thread on the host also shows in the row of its VM or vCPU. */
+static int add_service(struct totals *totals, const struct identity *who, const struct memo *memo)
 {
-	struct row_key key = narrow(totals->by, &who);
-
-	return get_row(totals, &key, &who);
-}
-
-static struct row *find_served_row(struct totals *totals, struct identity who)
-{
+	struct row part = { *who, NO_ID, .host_time = memo->time, .first = memo->first,
+			    .named_at = memo->last_end };
 	struct row_key key;
 
-	who.where = WHERE_GUEST;
-	key = narrow(totals->by, &who);
-	return map_find(&totals->rows, &key) ?: get_row(totals, &key, &who);
+	part.who.where = WHERE_GUEST;
+	part.first.is_served = true;
+	key = identity_project(totals->by, &part.who);
+	return add_part(totals, &key, &part) ? 0 : -ENOMEM;
 }
 
-static struct remembered_row *remembered(struct totals *totals, uint64_t serial)
-{
-	return &totals->remembered[serial % REMEMBERED_ROWS];
-}
-
-static struct row **served_row(struct totals *totals, uint64_t serial)
-{
-	return &totals->served[serial % REMEMBERED_ROWS];
-}
-
-static bool counts_service(const struct totals *totals)
-{
-	return totals->by == BY_VM || totals->by == BY_VCPU;
-}
-
-static int remember(struct totals *totals, const struct identity *who)
-{
-	bool serves = who->where == WHERE_HOST && who->vm_id && counts_service(totals);
-	struct row *row = find_row(totals, *who);
-	struct row *served = serves ? find_served_row(totals, *who) : NULL;
-
-	if (!row || (serves && !served))
-		return -ENOMEM;
-	/* The thread's first span comes before the vCPU's, and has no VMCS to agree on. */
-	if (who->where == WHERE_GUEST && totals->by == BY_VCPU && !row->switches)
-		row->who.vmcs = who->vmcs;
-	*remembered(totals, who->serial) = (struct remembered_row){ who->serial, row };
-	*served_row(totals, who->serial) = served;
-	return 0;
-}
-
-static inline void add_to_row(struct row *row, const struct span *span)
-{
-	row->time += span->end - span->start;
-	row->user_time += span->user_time;
-	row->bytes += span->bytes;
-}
-
-static int add_span(struct listener *listener, const struct span *span)
+static int collect(struct listener *listener, const struct identity *who, void *sums)
 {
 	struct totals *totals = container_of(listener, struct totals, listener);
-	uint64_t serial = span->who->serial;
-	const struct remembered_row *known = remembered(totals, serial);
-	struct row **last = &totals->last_rows[span->cpu], **served = served_row(totals, serial);
+	const struct memo *memo = sums;
+	struct row_key key;
+	struct row part;
 
-	if (span->who->where == WHERE_UNKNOWN)
+	if (!memo->row_id)
 		return 0;
-	if (known->serial != serial && remember(totals, span->who))
+	part = (struct row){
+		.who = *who,
+		.cpu = NO_ID,
+		.time = memo->time,
+		.user_time = memo->user_time,
+		.bytes = memo->bytes,
+		.switches = memo->switches,
+		.first = memo->first,
+		.named_at = memo->last_end,
+		.has_run = true,
+	};
+	key = identity_project(totals->by, &part.who);
+	if (totals->take_process && who->where == WHERE_HOST && who->pid != NO_ID && !who->vm_id)
+		return totals->take_process(totals, &part);
+	if (!add_part(totals, &key, &part))
 		return -ENOMEM;
-	add_to_row(known->row, span);
-	known->row->switches += known->row != *last;
-	*last = known->row;
-	if (*served)
-		(*served)->host_time += span->end - span->start;
+	if (who->where == WHERE_HOST && who->vm_id &&
+	    (totals->by == BY_VM || totals->by == BY_VCPU))
+		return add_service(totals, who, memo);
 	return 0;
 }
 
-static ALWAYS_INLINE int add_stretches(struct totals *totals, struct span_run run, bool service)
+const struct row *totals_get_row(struct totals *totals, const struct identity *who)
 {
-	struct row *last = totals->last_rows[run.cpu];
-	const struct step *step = run.steps;
+	struct row part = { *who, NO_ID, .first.end = UINT64_MAX };
+	struct row_key key = identity_project(totals->by, &part.who);
 
-	for (size_t i = 0; i < run.count; i++, step++) {
-		size_t tenant = run.tenants[i];
-		uint64_t serial = run.first_serial + tenant / 2, time;
-		const struct remembered_row *known = remembered(totals, serial);
-		struct row *row;
-
-		if (unlikely(known->serial != serial) && remember(totals, run_identity(&run, i)))
-			return -ENOMEM;
-		row = known->row;
-		time = step[1].time - step->time;
-		row->time += time;
-		row->bytes += step[1].offset - step->offset;
-		row->user_time += time * (tenant & TENANT_USER);
-		row->switches += row != last;
-		last = row;
-		if (service && *served_row(totals, serial))
-			(*served_row(totals, serial))->host_time += time;
-	}
-	totals->last_rows[run.cpu] = last;
-	return 0;
+	return add_part(totals, &key, &part);
 }
 
-static int add_run(struct listener *listener, const struct span_run *run)
-{
-	struct totals *totals = container_of(listener, struct totals, listener);
-
-	return counts_service(totals) ? add_stretches(totals, *run, true) :
-					add_stretches(totals, *run, false);
-}
-
-/* Here a switch is any change of context. */
 static int add_span_by_cpu(struct listener *listener, const struct span *span)
 {
 	struct totals *totals = container_of(listener, struct totals, listener);
-	struct row *row = totals->last_rows[span->cpu];
-	struct row_context context = { span->who->cr3, span->who->vmcs, span->who->tid,
-				       span->who->where };
+	struct cpu_totals *cpu = totals->cpus[span->cpu] ?: add_cpu(totals, span->cpu);
+	const struct identity *who = span->who;
+	struct context context = { who->cr3, who->vmcs, who->tid, who->where };
 	uint64_t time = span->end - span->start;
+	struct row *row;
 
-	if (!row) {
-		row = get_row(totals, &(struct row_key){ .cpu = (int32_t)span->cpu }, &NOBODY);
-		if (!row)
-			return -ENOMEM;
-		totals->last_rows[span->cpu] = row;
-	}
-	if (span->who->where == WHERE_UNKNOWN) {
+	if (unlikely(!cpu))
+		return -ENOMEM;
+	row = &cpu->row;
+	if (who->where == WHERE_UNKNOWN) {
 		row->unattributed += time;
 		return 0;
 	}
-
-	add_to_row(row, span);
-	if (span->who->where == WHERE_GUEST)
+	row->time += time;
+	row->user_time += span->user_time;
+	row->bytes += span->bytes;
+	if (who->where == WHERE_GUEST)
 		row->guest_time += time;
-	else if (span->who->flags & IDENTITY_IDLE)
+	else if (who->flags & IDENTITY_IDLE)
 		row->idle_time += time;
 	else
 		row->host_time += time;
-	row->switches += memcmp(&row->context, &context, sizeof(context)) != 0;
-	row->context = context;
+	row->switches += memcmp(&cpu->context, &context, sizeof(context)) != 0;
+	cpu->context = context;
+	return 0;
+}
+
+static int gather_cpus(struct listener *listener)
+{
+	struct totals *totals = container_of(listener, struct totals, listener);
+
+	map_clear(&totals->rows);
+	for (int32_t cpu = 0; cpu < PTWHO_MAX_CPUS; cpu++) {
+		if (totals->cpus[cpu] &&
+		    !add_part(totals, &(struct row_key){ .cpu = cpu }, &totals->cpus[cpu]->row))
+			return -ENOMEM;
+	}
 	return 0;
 }
 
@@ -292,7 +252,9 @@ static int compare_rows(const void *left, const void *right)
 		return a->cpu - b->cpu;
 	if (a->time != b->time)
 		return a->time > b->time ? -1 : 1;
-	return a->order < b->order ? -1 : 1;
+	if (comes_before(&a->first, &b->first) || comes_before(&b->first, &a->first))
+		return comes_before(&a->first, &b->first) ? -1 : 1;
+	return memcmp(&a->who, &b->who, sizeof(a->who));
 }
 
 struct row **totals_sorted(const struct totals *totals, size_t *ret_count)
@@ -303,32 +265,28 @@ struct row **totals_sorted(const struct totals *totals, size_t *ret_count)
 void totals_init(struct totals *totals, enum grouping by)
 {
 	memset(totals, 0, sizeof(*totals));
-	totals->listener.span = by == BY_CPU ? add_span_by_cpu : add_span;
-	totals->listener.run = by == BY_CPU ? NULL : add_run;
+	if (by == BY_CPU)
+		totals->listener = (struct listener){ add_span_by_cpu, .gather = gather_cpus };
+	else
+		totals->listener = (struct listener){ add_span, .collect = collect,
+						      .memo_bytes = sizeof(struct memo) };
+	totals->listener.sums = true;
 	totals->by = by;
 	totals->rows = MAP_OF(struct row_key, struct row);
 }
 
 void totals_restart(struct totals *totals)
 {
-	uint64_t order = 0;
-	struct row *row;
-
-	for (size_t cpu = 0; cpu < ARRAY_SIZE(totals->last_rows); cpu++) {
-		if (totals->last_rows[cpu])
-			totals->last_rows[cpu]->order = UINT64_MAX;
+	for (int32_t cpu = 0; cpu < PTWHO_MAX_CPUS && totals->by == BY_CPU; cpu++) {
+		if (totals->cpus[cpu])
+			totals->cpus[cpu]->row = (struct row){ NOBODY, cpu };
 	}
-	map_for_each(&totals->rows, row) {
-		if (row->order == UINT64_MAX)
-			*row = (struct row){ row->who, row->cpu, .context = row->context,
-					     .order = order++ };
-		else
-			map_remove(&totals->rows, row);
-	}
-	memset(totals->remembered, 0, sizeof(totals->remembered));
+	map_clear(&totals->rows);
 }
 
 void totals_done(struct totals *totals)
 {
+	for (int32_t cpu = 0; cpu < PTWHO_MAX_CPUS; cpu++)
+		free(totals->cpus[cpu]);
 	map_clear(&totals->rows);
 }

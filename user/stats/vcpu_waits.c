@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "stats/projection.h"
 #include "stats/vcpu_waits.h"
 #include "util/util.h"
 
@@ -22,31 +23,34 @@ struct vcpu_wait *vcpu_waits_find(const struct vcpu_waits *waits, const struct i
 	return map_find(&waits->vcpus, &key);
 }
 
-/* Returns the selected length of @interval, and in @ret its vCPU, or NULL if memory ran out. */
-static uint64_t select_interval(struct vcpu_waits *waits, const struct vcpu_interval *interval,
-				struct vcpu_wait **ret)
+static struct vcpu_wait *get_wait(struct vcpu_waits *waits, const struct identity *vcpu)
 {
-	uint64_t start = interval->start, end = interval->end;
-	struct key key = key_of(interval->vcpu);
+	struct key key = key_of(vcpu);
+	struct vcpu_wait *wait = map_get(&waits->vcpus, &key);
 
-	if (!selection_has_cpu(waits->selection, interval->cpu) ||
+	if (wait && !wait->vcpu.where)
+		*wait = (struct vcpu_wait){ *vcpu, .holders = MAP_OF(struct key, struct holder),
+					    .lock = PTHREAD_MUTEX_INITIALIZER };
+	return wait;
+}
+
+static uint64_t selected_time(const struct vcpu_waits *waits, uint32_t cpu, uint64_t start,
+			      uint64_t end)
+{
+	if (!selection_has_cpu(waits->selection, cpu) ||
 	    !selection_clip(waits->selection, &start, &end))
 		return 0;
-	*ret = map_get(&waits->vcpus, &key);
-	if (*ret && !(*ret)->vcpu.vm_id)
-		**ret = (struct vcpu_wait){ *interval->vcpu,
-					    .holders = MAP_OF(struct key, struct holder) };
 	return end - start;
 }
 
 static int add_interval(struct vcpu_states *states, const struct vcpu_interval *interval)
 {
 	struct vcpu_waits *waits = container_of(states, struct vcpu_waits, states);
-	struct vcpu_wait *wait = NULL;
-	uint64_t time = select_interval(waits, interval, &wait);
+	uint64_t time = selected_time(waits, interval->cpu, interval->start, interval->end);
+	struct vcpu_wait *wait = get_wait(waits, interval->vcpu);
 
 	if (!wait)
-		return time ? -ENOMEM : 0;
+		return -ENOMEM;
 	if (interval->state == PTWHO_RUN_READY)
 		wait->steal += time;
 	else if (interval->state == PTWHO_RUN_HALTED)
@@ -56,44 +60,56 @@ static int add_interval(struct vcpu_states *states, const struct vcpu_interval *
 	return 0;
 }
 
-static struct identity narrow(const struct identity *who)
+static void *get_waiter(struct queue_waits *queues, const struct identity *vcpu)
 {
-	struct identity holder = NOBODY;
+	return get_wait(container_of(queues, struct vcpu_waits, queues), vcpu);
+}
 
-	if (who->vm_id) {
-		holder.where = WHERE_GUEST;
-		holder.vm_id = who->vm_id;
-		holder.vm_pid = who->vm_pid;
-		holder.vcpu = who->vcpu;
-		memcpy(holder.vm, who->vm, sizeof(holder.vm));
-	} else if (who->where == WHERE_HOST && who->pid != NO_ID) {
-		holder.where = WHERE_HOST;
-		holder.pid = who->pid;
-		holder.process_born = who->process_born;
-		holder.flags = who->flags & (IDENTITY_IDLE | IDENTITY_KERNEL);
-		memcpy(holder.comm, *who->process_comm ? who->process_comm : who->comm,
-		       sizeof(holder.comm));
+static struct identity holder_of(const struct identity *who)
+{
+	struct identity holder = *who;
+
+	if (who->vm_id)
+		return identity_of_vcpu(who);
+	if (who->where == WHERE_HOST && who->pid != NO_ID) {
+		identity_project(BY_PROCESS, &holder);
 	} else {
+		holder = NOBODY;
 		holder.cause = PTWHO_GAP_UNSTATED;
 	}
 	return holder;
 }
 
-static int add_stolen(struct vcpu_states *states, const struct vcpu_interval *part,
-		      const struct identity *who)
+static const struct identity *get_holder(struct queue_waits *queues, const struct identity *who)
 {
-	struct vcpu_waits *waits = container_of(states, struct vcpu_waits, states);
-	struct identity narrowed = narrow(who);
-	struct key key = key_of(&narrowed);
-	struct vcpu_wait *wait = NULL;
-	uint64_t time = select_interval(waits, part, &wait);
-	struct holder *holder = wait ? map_get(&wait->holders, &key) : NULL;
+	struct vcpu_waits *waits = container_of(queues, struct vcpu_waits, queues);
+	struct identity holder = holder_of(who);
+	const void *entry;
 
-	if (!holder)
-		return time ? -ENOMEM : 0;
-	holder->who = narrowed;
-	holder->time += time;
-	return 0;
+	pthread_mutex_lock(&waits->lock);
+	entry = map_get(&waits->holders, &holder);
+	pthread_mutex_unlock(&waits->lock);
+	return entry ? map_key(&waits->holders, entry) : NULL;
+}
+
+static int add_stolen(struct queue_waits *queues, const struct stolen_time *part)
+{
+	struct vcpu_waits *waits = container_of(queues, struct vcpu_waits, queues);
+	uint64_t time = selected_time(waits, part->cpu, part->start, part->end);
+	struct key key = key_of(part->holder);
+	struct vcpu_wait *wait = part->waiter;
+	struct holder *holder;
+
+	if (!time)
+		return 0;
+	pthread_mutex_lock(&wait->lock);
+	holder = map_get(&wait->holders, &key);
+	if (holder && part->end > holder->named_at)
+		*holder = (struct holder){ part->holder, holder->time + time, part->end };
+	else if (holder)
+		holder->time += time;
+	pthread_mutex_unlock(&wait->lock);
+	return holder ? 0 : -ENOMEM;
 }
 
 static int compare_holders(const void *left, const void *right)
@@ -102,9 +118,13 @@ static int compare_holders(const void *left, const void *right)
 
 	if (a->time != b->time)
 		return a->time > b->time ? -1 : 1;
-	return a->who.vm_pid - b->who.vm_pid	 ?:
-		       a->who.vcpu - b->who.vcpu ?:
-						   a->who.pid - b->who.pid;
+	if (a->who->vm_pid != b->who->vm_pid)
+		return a->who->vm_pid < b->who->vm_pid ? -1 : 1;
+	if (a->who->vcpu != b->who->vcpu)
+		return a->who->vcpu < b->who->vcpu ? -1 : 1;
+	if (a->who->pid != b->who->pid)
+		return a->who->pid < b->who->pid ? -1 : 1;
+	return memcmp(a->who, b->who, sizeof(*a->who));
 }
 
 struct holder **vcpu_wait_holders(const struct vcpu_wait *wait, size_t *ret_count)
@@ -117,7 +137,13 @@ void vcpu_waits_init(struct vcpu_waits *waits, struct analysis *analysis,
 {
 	vcpu_states_init(&waits->states, analysis);
 	waits->states.interval = add_interval;
-	waits->states.stolen = add_stolen;
+	waits->states.queues = &waits->queues;
+	queue_waits_init(&waits->queues, analysis);
+	waits->queues.get_waiter = get_waiter;
+	waits->queues.get_holder = get_holder;
+	waits->queues.stolen = add_stolen;
+	waits->holders = (struct map){ .key_size = sizeof(struct identity) };
+	waits->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	waits->selection = selection;
 	waits->vcpus = MAP_OF(struct key, struct vcpu_wait);
 }
@@ -129,5 +155,7 @@ void vcpu_waits_done(struct vcpu_waits *waits)
 	map_for_each(&waits->vcpus, wait)
 		map_clear(&wait->holders);
 	map_clear(&waits->vcpus);
+	map_clear(&waits->holders);
+	queue_waits_done(&waits->queues);
 	vcpu_states_done(&waits->states);
 }

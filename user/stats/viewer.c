@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "attrib/vcpu_states.h"
-#include "attrib/vm_exits.h"
 #include "stats/losses.h"
 #include "stats/totals.h"
 #include "stats/view.h"
@@ -21,7 +20,7 @@ struct viewer {
 	struct totals cpus, vcpus, processes;
 	struct losses losses;
 	struct vcpu_states states;
-	struct vm_exits exits;
+	struct listener exits;
 	struct map interruptions; /* each vCPU's exits and steal, as a struct view_row */
 	uint64_t taken_until;	  /* 0 before the first span */
 };
@@ -31,14 +30,10 @@ static struct view_row *get_interruptions(struct viewer *viewer, const struct id
 	struct vcpu_key key = { who->vm_id, who->vcpu };
 	struct view_row *row = map_get(&viewer->interruptions, &key);
 
-	if (row && !row->who.where) {
-		*row = (struct view_row){ NOBODY, VIEW_VCPU };
-		row->who.where = WHERE_GUEST;
-		row->who.vm_id = who->vm_id;
-		row->who.vm_pid = who->vm_pid;
-		row->who.vcpu = who->vcpu;
-		memcpy(row->who.vm, who->vm, sizeof(row->who.vm));
-	}
+	if (row && !*row->who.vm)
+		row->who = identity_of_vcpu(who);
+	if (row)
+		row->kind = VIEW_VCPU;
 	return row;
 }
 
@@ -55,22 +50,25 @@ static int add_steal(struct vcpu_states *states, const struct vcpu_interval *int
 	return 0;
 }
 
-static int add_exit(struct vm_exits *exits, const struct vm_exit *exit)
+static void add_exits(struct listener *listener, const struct identity *vcpu, uint64_t count)
 {
-	struct view_row *row =
-		get_interruptions(container_of(exits, struct viewer, exits), exit->who);
+	uint64_t *exits = listener_memo(listener, vcpu);
 
-	if (!row)
-		return -ENOMEM;
-	row->exits += 1 + (uint64_t)exit->dropped;
-	return 0;
+	*exits += count;
 }
 
-static int compare_cpus(const void *left, const void *right)
+static int collect_exits(struct listener *listener, const struct identity *vcpu, void *memo)
 {
-	const struct view_cpu *a = left, *b = right;
+	const uint64_t *exits = memo;
+	struct view_row *row;
 
-	return a->cpu < b->cpu ? -1 : a->cpu > b->cpu;
+	if (!*exits)
+		return 0;
+	row = get_interruptions(container_of(listener, struct viewer, exits), vcpu);
+	if (!row)
+		return -ENOMEM;
+	row->exits += *exits;
+	return 0;
 }
 
 static int take_cpus(const struct totals *totals, struct view *view)
@@ -86,7 +84,6 @@ static int take_cpus(const struct totals *totals, struct view *view)
 			row->unattributed, row->switches,  row->cpu,
 		};
 	}
-	qsort(view->cpus, view->cpu_count, sizeof(*view->cpus), compare_cpus);
 	return 0;
 }
 
@@ -177,7 +174,7 @@ static void take_sums(struct viewer *viewer, struct view_sums *sums)
 	sums->bytes = losses->bytes;
 	for (int cause = 0; cause < PTWHO_GAP_CAUSES; cause++)
 		sums->lost[cause] = losses->by_cause[cause].time;
-	*losses = (struct losses){ .listener = losses->listener };
+	losses_restart(losses);
 }
 
 int viewer_take(struct viewer *viewer, struct view *ret)
@@ -187,7 +184,8 @@ int viewer_take(struct viewer *viewer, struct view *ret)
 
 	err = err ?: take_rows(&viewer->vcpus, VIEW_VCPU, &view);
 	err = err ?: take_rows(&viewer->processes, VIEW_GUEST_PROCESS, &view);
-	err = err ?: take_interruptions(viewer, &view) ?: add_vm_rows(&view);
+	err = err ?: take_interruptions(viewer, &view);
+	err = err ?: add_vm_rows(&view);
 	if (err) {
 		view_done(&view);
 		return err;
@@ -221,8 +219,11 @@ int viewer_new(struct analysis *analysis, struct viewer **ret)
 	analysis_listen(analysis, &viewer->losses.listener);
 	vcpu_states_init(&viewer->states, analysis);
 	viewer->states.interval = add_steal;
-	vm_exits_init(&viewer->exits, analysis);
-	viewer->exits.exit = add_exit;
+	viewer->exits = (struct listener){ .exits = add_exits,
+					   .collect = collect_exits,
+					   .memo_bytes = sizeof(uint64_t),
+					   .sums = true };
+	analysis_listen(analysis, &viewer->exits);
 	viewer->interruptions = MAP_OF(struct vcpu_key, struct view_row);
 	*ret = viewer;
 	return 0;
@@ -236,7 +237,6 @@ void viewer_free(struct viewer *viewer)
 	totals_done(&viewer->vcpus);
 	totals_done(&viewer->processes);
 	vcpu_states_done(&viewer->states);
-	vm_exits_done(&viewer->exits);
 	map_clear(&viewer->interruptions);
 	free(viewer);
 }

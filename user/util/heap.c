@@ -25,19 +25,26 @@ int heap_push(struct heap *heap, uint64_t time, uint64_t rank, void *item)
 	return 0;
 }
 
-void *heap_pop(struct heap *heap)
+void heap_replace_first(struct heap *heap, uint64_t time, uint64_t rank, void *item)
 {
-	struct heap_entry *entries = heap->entries, last = entries[--heap->count];
-	void *item = entries[0].item;
+	struct heap_entry *entries = heap->entries, entry = { time, rank, item };
 	size_t at = 0;
 
 	for (size_t child = 1; child < heap->count; at = child, child = 2 * at + 1) {
 		child += child + 1 < heap->count && before(&entries[child + 1], &entries[child]);
-		if (!before(&entries[child], &last))
+		if (!before(&entries[child], &entry))
 			break;
 		entries[at] = entries[child];
 	}
-	entries[at] = last;
+	entries[at] = entry;
+}
+
+void *heap_pop(struct heap *heap)
+{
+	struct heap_entry last = heap->entries[--heap->count];
+	void *item = heap->entries[0].item;
+
+	heap_replace_first(heap, last.time, last.rank, last.item);
 	return item;
 }
 

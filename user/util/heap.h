@@ -21,6 +21,8 @@ struct heap {
 /* Returns 0 or -ENOMEM. It cannot fail right after a heap_pop(). */
 int heap_push(struct heap *heap, uint64_t time, uint64_t rank, void *item);
 void *heap_pop(struct heap *heap);
+/* A pop and a push in one. */
+void heap_replace_first(struct heap *heap, uint64_t time, uint64_t rank, void *item);
 
 /* UINT64_MAX if it is empty. */
 static inline uint64_t heap_time(const struct heap *heap)

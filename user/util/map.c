@@ -1,111 +1,186 @@
 // SPDX-License-Identifier: MIT
 #include <stdalign.h>
+#include <stdbool.h>
 #include <stdlib.h>
-
-#define HASH_NONFATAL_OOM	       1
-#define HASH_FUNCTION(key, size, hash) ((hash) = hash_bytes((const char *)(key), size))
-#include <uthash.h>
-
-/* Each step along a chain misses the cache, so the table grows sooner than uthash's 10. */
-#undef HASH_BKT_CAPACITY_THRESH
-#define HASH_BKT_CAPACITY_THRESH 6U
+#include <string.h>
 
 #include "util/map.h"
 #include "util/util.h"
 
+#define FIRST_SLOT_BITS 3
+#define GOLDEN_RATIO	0x9e3779b97f4a7c15
+
 struct map_entry {
-	UT_hash_handle hh;
+	struct map_entry *older, *newer;
 	alignas(8) char value[]; /* and then the key */
+};
+
+struct map_slot {
+	uint64_t hash;
+	struct map_entry *entry; /* NULL if the slot is free */
 };
 
 static uint64_t mix(uint64_t value)
 {
-	unsigned __int128 product = (unsigned __int128)value * 0x9e3779b97f4a7c15;
+	unsigned __int128 product = (unsigned __int128)value * GOLDEN_RATIO;
 
 	return (uint64_t)product ^ (uint64_t)(product >> 64);
 }
 
-/* A word at a time, where uthash's own takes a byte. */
-static unsigned int hash_bytes(const char *bytes, size_t size)
+uint64_t hash_bytes(const void *key, size_t size)
 {
+	const char *bytes = key;
 	uint64_t hash = size, word;
 
 	for (; size >= sizeof(word); size -= sizeof(word), bytes += sizeof(word)) {
 		memcpy(&word, bytes, sizeof(word));
-		hash = mix(hash ^ word);
+		hash = mix(hash ^ word) + hash;
 	}
 	for (word = 0; size; size--)
 		word = word << 8 | (uint8_t)bytes[size - 1];
-	return (unsigned int)mix(mix(hash ^ word));
+	return mix(mix(hash ^ word));
 }
 
-static struct map_entry *entry_of(const void *value)
+/* Such keys have a hash that no other key has, so a look-up need not touch the entry. */
+static bool has_word_keys(const struct map *map)
 {
-	return container_of(value, struct map_entry, value);
+	return map->key_size == sizeof(uint32_t) || map->key_size == sizeof(uint64_t);
+}
+
+static ALWAYS_INLINE uint64_t hash_key(const struct map *map, const void *key)
+{
+	uint64_t word;
+	uint32_t half;
+
+	if (!has_word_keys(map))
+		return hash_bytes(key, map->key_size);
+	if (map->key_size == sizeof(half)) {
+		memcpy(&half, key, sizeof(half));
+		word = half;
+	} else {
+		memcpy(&word, key, sizeof(word));
+	}
+	/* Each step can be undone. One product alone would bunch up page addresses. */
+	word *= GOLDEN_RATIO;
+	return (word ^ word >> 32) * GOLDEN_RATIO;
+}
+
+static size_t slot_mask(const struct map *map)
+{
+	return ((size_t)1 << map->slot_bits) - 1;
+}
+
+static size_t home_of(const struct map *map, uint64_t hash)
+{
+	return hash >> (64 - map->slot_bits);
+}
+
+/* The slot that holds @key, or the free one where it belongs. The map must have slots. */
+static ALWAYS_INLINE struct map_slot *find_slot(const struct map *map, const void *key,
+						uint64_t hash)
+{
+	for (size_t at = home_of(map, hash);; at = (at + 1) & slot_mask(map)) {
+		struct map_slot *slot = &map->slots[at];
+
+		if (!slot->entry)
+			return slot;
+		if (slot->hash == hash &&
+		    (has_word_keys(map) ||
+		     !memcmp(map_key(map, slot->entry->value), key, map->key_size)))
+			return slot;
+	}
 }
 
 void *map_find(const struct map *map, const void *key)
 {
-	struct map_entry *entry;
+	struct map_entry *entry =
+		map->count ? find_slot(map, key, hash_key(map, key))->entry : NULL;
 
-	HASH_FIND(hh, map->entries, key, map->key_size, entry);
 	return entry ? entry->value : NULL;
+}
+
+/* Keeps half of the slots free, so that most look-ups read only one. */
+static bool make_room(struct map *map)
+{
+	struct map old = *map;
+
+	if (map->slots && 2 * map->count <= slot_mask(map))
+		return true;
+	map->slot_bits = map->slots ? map->slot_bits + 1 : FIRST_SLOT_BITS;
+	map->slots = calloc(slot_mask(map) + 1, sizeof(*map->slots));
+	if (!map->slots) {
+		*map = old;
+		return false;
+	}
+	for (size_t i = 0; old.slots && i <= slot_mask(&old); i++) {
+		size_t at = home_of(map, old.slots[i].hash);
+
+		if (!old.slots[i].entry)
+			continue;
+		while (map->slots[at].entry)
+			at = (at + 1) & slot_mask(map);
+		map->slots[at] = old.slots[i];
+	}
+	free(old.slots);
+	return true;
 }
 
 void *map_get(struct map *map, const void *key)
 {
-	void *value = map_find(map, key);
-	struct map_entry *entry;
+	uint64_t hash = hash_key(map, key);
+	struct map_entry *entry = map->count ? find_slot(map, key, hash)->entry : NULL;
 
-	if (value)
-		return value;
-
-	entry = calloc(1, sizeof(*entry) + map->value_size + map->key_size);
+	if (entry)
+		return entry->value;
+	/* calloc() bypasses glibc's cache of freed blocks. */
+	entry = make_room(map) ? malloc(sizeof(*entry) + map->value_size + map->key_size) : NULL;
 	if (!entry)
 		return NULL;
+	*entry = (struct map_entry){ map->newest };
+	memset(entry->value, 0, map->value_size);
 	memcpy(entry->value + map->value_size, key, map->key_size);
-	HASH_ADD_KEYPTR(hh, map->entries, entry->value + map->value_size, map->key_size, entry);
-	if (!entry->hh.tbl) {
-		free(entry);
-		return NULL;
-	}
+	*(map->newest ? &map->newest->newer : &map->oldest) = entry;
+	map->newest = entry;
+	*find_slot(map, key, hash) = (struct map_slot){ hash, entry };
+	map->count++;
 	return entry->value;
 }
 
 void map_remove(struct map *map, void *value)
 {
-	struct map_entry *entry = entry_of(value);
+	struct map_entry *entry = container_of(value, struct map_entry, value);
+	const void *key = map_key(map, value);
+	size_t hole = find_slot(map, key, hash_key(map, key)) - map->slots, mask = slot_mask(map);
 
-	HASH_DELETE(hh, map->entries, entry);
+	/* A look-up ends at a free slot, so those that it must get past the hole move into it. */
+	for (size_t at = (hole + 1) & mask; map->slots[at].entry; at = (at + 1) & mask) {
+		if (((at - home_of(map, map->slots[at].hash)) & mask) >= ((at - hole) & mask)) {
+			map->slots[hole] = map->slots[at];
+			hole = at;
+		}
+	}
+	map->slots[hole].entry = NULL;
+
+	*(entry->older ? &entry->older->newer : &map->oldest) = entry->newer;
+	*(entry->newer ? &entry->newer->older : &map->newest) = entry->older;
+	map->count--;
 	free(entry);
 }
 
 void map_clear(struct map *map)
 {
-	struct map_entry *entry = map->entries;
-
-	HASH_CLEAR(hh, map->entries);
-	while (entry) {
-		struct map_entry *next = entry->hh.next;
-
+	for (struct map_entry *entry = map->oldest, *next; entry; entry = next) {
+		next = entry->newer;
 		free(entry);
-		entry = next;
 	}
-}
-
-size_t map_count(const struct map *map)
-{
-	return HASH_COUNT(map->entries);
-}
-
-const void *map_key(const struct map *map, const void *value)
-{
-	return (const char *)value + map->value_size;
+	free(map->slots);
+	*map = (struct map){ .key_size = map->key_size, .value_size = map->value_size };
 }
 
 void *map_next(const struct map *map, const void *value)
 {
-	struct map_entry *entry = value ? entry_of(value)->hh.next : map->entries;
+	struct map_entry *entry =
+		value ? container_of(value, struct map_entry, value)->newer : map->oldest;
 
 	return entry ? entry->value : NULL;
 }

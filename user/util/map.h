@@ -1,15 +1,22 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A hash map on uthash. It owns its values, which keep their addresses until they are removed.
- * Keys are compared as bytes, so a key struct must have no padding.
+ * A hash map. It owns its values, which keep their addresses until they are removed. Keys are
+ * compared as bytes, so a key struct must have no padding. Any number of threads may read one.
+ *
+ * Attribution makes millions of look-ups a second, so it is an open table: a chained one such as
+ * uthash misses the cache three or four times for each.
  */
 #ifndef UTIL_MAP_H
 #define UTIL_MAP_H
 
 #include <stddef.h>
+#include <stdint.h>
 
 struct map {
-	struct map_entry *entries;
+	struct map_slot *slots;
+	struct map_entry *oldest, *newest;
+	size_t count;
+	unsigned int slot_bits;
 	size_t key_size;
 	size_t value_size;
 };
@@ -24,8 +31,19 @@ void *map_get(struct map *map, const void *key);
 
 void map_remove(struct map *map, void *value);
 void map_clear(struct map *map);
-size_t map_count(const struct map *map);
-const void *map_key(const struct map *map, const void *value);
+
+static inline size_t map_count(const struct map *map)
+{
+	return map->count;
+}
+
+/* A value's key follows it in memory. */
+static inline const void *map_key(const struct map *map, const void *value)
+{
+	return (const char *)value + map->value_size;
+}
+
+uint64_t hash_bytes(const void *key, size_t size);
 
 /* The value added after @value, or the first if that is NULL. */
 void *map_next(const struct map *map, const void *value);

@@ -1,117 +1,84 @@
 // SPDX-License-Identifier: MIT
-#include <pthread.h>
-#include <sched.h>
-#include <stdbool.h>
 #include <stdlib.h>
 
 #include "util/pipeline.h"
 #include "util/util.h"
 
-/* The taker's own share of the work is serial, so more would only use memory. */
-#define MAX_THREADS 8
-#define MAX_JOBS    (MAX_THREADS + 4)
+/* Jobs beyond one for each thread, for the workers to go on with while the taker is busy. */
+#define SPARE_JOBS 4
 
-struct pipeline {
+struct place {
+	struct pool_task task;
 	void (*work)(void *job);
-	pthread_t workers[MAX_THREADS];
-	unsigned int worker_count;
-	unsigned int depth;
-	void *jobs[MAX_JOBS];
-	uint64_t taken; /* the taker's alone */
-
-	pthread_mutex_t lock; /* guards the rest */
-	pthread_cond_t submission, completion;
-	uint64_t submitted, claimed;
-	bool done[MAX_JOBS];
-	bool closing;
+	void *job;
 };
 
-/* Called with the lock held, which it drops meanwhile. */
-static void work_on_next(struct pipeline *pipeline)
+struct pipeline {
+	struct pool *pool;
+	bool owns_pool;
+	uint64_t submitted, taken;
+	unsigned int depth;
+	struct place places[];
+};
+
+static void run_place(struct pool_task *task)
 {
-	size_t index = pipeline->claimed++ % pipeline->depth;
+	struct place *place = container_of(task, struct place, task);
 
-	pthread_mutex_unlock(&pipeline->lock);
-	pipeline->work(pipeline->jobs[index]);
-	pthread_mutex_lock(&pipeline->lock);
-	pipeline->done[index] = true;
-	pthread_cond_signal(&pipeline->completion);
-}
-
-static void *run_worker(void *argument)
-{
-	struct pipeline *pipeline = argument;
-
-	pthread_mutex_lock(&pipeline->lock);
-	while (!pipeline->closing) {
-		if (pipeline->claimed < pipeline->submitted)
-			work_on_next(pipeline);
-		else
-			pthread_cond_wait(&pipeline->submission, &pipeline->lock);
-	}
-	pthread_mutex_unlock(&pipeline->lock);
-	return NULL;
+	place->work(place->job);
 }
 
 void *pipeline_vacancy(struct pipeline *pipeline)
 {
 	if (pipeline->submitted - pipeline->taken == pipeline->depth)
 		return NULL;
-	return pipeline->jobs[pipeline->submitted % pipeline->depth];
+	return pipeline->places[pipeline->submitted % pipeline->depth].job;
 }
 
 void pipeline_submit(struct pipeline *pipeline)
 {
-	pthread_mutex_lock(&pipeline->lock);
-	pipeline->done[pipeline->submitted++ % pipeline->depth] = false;
-	pthread_mutex_unlock(&pipeline->lock);
-	pthread_cond_signal(&pipeline->submission);
+	pool_submit(pipeline->pool, &pipeline->places[pipeline->submitted++ % pipeline->depth].task,
+		    false);
 }
 
 void *pipeline_take(struct pipeline *pipeline)
 {
-	size_t index = pipeline->taken % pipeline->depth;
+	struct place *place = &pipeline->places[pipeline->taken % pipeline->depth];
 
 	if (pipeline->taken == pipeline->submitted)
 		return NULL;
-	pthread_mutex_lock(&pipeline->lock);
-	while (!pipeline->done[index]) {
-		if (pipeline->claimed < pipeline->submitted)
-			work_on_next(pipeline);
-		else
-			pthread_cond_wait(&pipeline->completion, &pipeline->lock);
-	}
-	pthread_mutex_unlock(&pipeline->lock);
+	pool_wait(pipeline->pool, &place->task);
 	pipeline->taken++;
-	return pipeline->jobs[index];
+	return place->job;
+}
+
+struct pipeline *pipeline_new_on(struct pool *pool, size_t job_size, void (*work)(void *job))
+{
+	unsigned int depth = pool_threads(pool) > 1 ? pool_threads(pool) + SPARE_JOBS : 1;
+	struct pipeline *pipeline = calloc(1, sizeof(*pipeline) + depth * sizeof(struct place));
+	void *job;
+
+	if (!pipeline)
+		return NULL;
+	pipeline->pool = pool;
+	/* With fewer jobs than were asked for, it is only slower. */
+	while (pipeline->depth < depth && (job = calloc(1, job_size)))
+		pipeline->places[pipeline->depth++] = (struct place){ { run_place }, work, job };
+	if (pipeline->depth)
+		return pipeline;
+	free(pipeline);
+	return NULL;
 }
 
 struct pipeline *pipeline_new(unsigned int threads, size_t job_size, void (*work)(void *job))
 {
-	struct pipeline *pipeline = malloc(sizeof(*pipeline));
+	struct pool *pool = pool_new(threads);
+	struct pipeline *pipeline = pool ? pipeline_new_on(pool, job_size, work) : NULL;
 
-	if (!pipeline)
-		return NULL;
-	threads = min_u64(threads, MAX_THREADS);
-	*pipeline = (struct pipeline){
-		.work = work,
-		.lock = PTHREAD_MUTEX_INITIALIZER,
-		.submission = PTHREAD_COND_INITIALIZER,
-		.completion = PTHREAD_COND_INITIALIZER,
-	};
-
-	/* With fewer jobs or workers than were asked for, it is only slower. */
-	while (pipeline->depth < (threads > 1 ? threads + 4 : 1) &&
-	       (pipeline->jobs[pipeline->depth] = calloc(1, job_size)))
-		pipeline->depth++;
-	if (!pipeline->depth) {
-		free(pipeline);
-		return NULL;
-	}
-	while (pipeline->worker_count + 1 < threads &&
-	       !pthread_create(&pipeline->workers[pipeline->worker_count], NULL, run_worker,
-			       pipeline))
-		pipeline->worker_count++;
+	if (pipeline)
+		pipeline->owns_pool = true;
+	else
+		pool_free(pool);
 	return pipeline;
 }
 
@@ -119,25 +86,14 @@ void pipeline_free(struct pipeline *pipeline, void (*release)(void *job))
 {
 	if (!pipeline)
 		return;
-	pthread_mutex_lock(&pipeline->lock);
-	pipeline->closing = true;
-	pthread_mutex_unlock(&pipeline->lock);
-	pthread_cond_broadcast(&pipeline->submission);
-
-	for (unsigned int i = 0; i < pipeline->worker_count; i++)
-		pthread_join(pipeline->workers[i], NULL);
+	while (pipeline_take(pipeline))
+		;
 	for (unsigned int i = 0; i < pipeline->depth; i++) {
 		if (release)
-			release(pipeline->jobs[i]);
-		free(pipeline->jobs[i]);
+			release(pipeline->places[i].job);
+		free(pipeline->places[i].job);
 	}
+	if (pipeline->owns_pool)
+		pool_free(pipeline->pool);
 	free(pipeline);
-}
-
-unsigned int available_cores(void)
-{
-	cpu_set_t allowed;
-
-	/* That fails only where there are more CPUs than the set holds. */
-	return sched_getaffinity(0, sizeof(allowed), &allowed) ? CPU_SETSIZE : CPU_COUNT(&allowed);
 }

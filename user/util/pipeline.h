@@ -8,10 +8,14 @@
 
 #include <stddef.h>
 
+#include "util/pool.h"
+
 struct pipeline;
 
 /* @threads counts the caller. Jobs begin as all zeros, and keep their contents when reused. */
 struct pipeline *pipeline_new(unsigned int threads, size_t job_size, void (*work)(void *job));
+/* The same on threads that have other work too. @pool must outlive it. */
+struct pipeline *pipeline_new_on(struct pool *pool, size_t job_size, void (*work)(void *job));
 
 /* Waits for the jobs in work, and gives every job to @release. Accepts NULL. */
 void pipeline_free(struct pipeline *pipeline, void (*release)(void *job));
@@ -22,8 +26,5 @@ void pipeline_submit(struct pipeline *pipeline);
 
 /* The oldest job, once it is done, or NULL if there is none. It is valid until the next vacancy. */
 void *pipeline_take(struct pipeline *pipeline);
-
-/* How many threads this process may run at once. */
-unsigned int available_cores(void);
 
 #endif /* UTIL_PIPELINE_H */

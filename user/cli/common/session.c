@@ -1,5 +1,4 @@
 // SPDX-License-Identifier: MIT
-#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -20,7 +19,7 @@ static const char *set_threads(void *field, const char *value)
 }
 
 static const struct option_spec session_options[] = {
-	{ "threads", "N", "Use at most N threads (default: one a core)", set_threads,
+	{ "threads", "N", "Use at most N threads (default: one a core, up to 16)", set_threads,
 	  offsetof(struct session, threads) },
 	{},
 };
@@ -54,9 +53,9 @@ static void begin(struct session *session, const struct command *command,
 	else if (first < argc)
 		cli_usage_error(command, "--live reads no file; leave out one or the other");
 
-	if (analysis_new(&session->analysis))
+	if (analysis_new(&session->analysis) ||
+	    analysis_use_threads(session->analysis, session->threads))
 		cli_need(NULL);
-	analysis_use_threads(session->analysis, session->threads);
 	session->sink = analysis_sink(session->analysis);
 	losses_init(&session->losses);
 	analysis_select(session->analysis, &session->input.selection);
@@ -77,16 +76,14 @@ void session_begin_or_live(struct session *session, const struct command *comman
 
 void session_listen(struct session *session, struct listener *listener)
 {
-	assert(session->selector_count < MAX_SELECTORS);
-	analysis_listen(session->analysis,
-			selector_init(&session->selectors[session->selector_count++],
-				      &session->input.selection, listener));
+	listener->hears = HEARS_SELECTED;
+	analysis_listen(session->analysis, listener);
 }
 
 void session_listen_with_gaps(struct session *session, struct listener *listener)
 {
-	session_listen(session, listener);
-	session->selectors[session->selector_count - 1].keeps_unknown = true;
+	listener->hears = HEARS_SELECTED_OR_UNKNOWN;
+	analysis_listen(session->analysis, listener);
 }
 
 int session_run(struct session *session)

@@ -3,14 +3,11 @@
 #ifndef CLI_COMMON_SESSION_H
 #define CLI_COMMON_SESSION_H
 
-#include "attrib/selector.h"
 #include "cli/common/flow_options.h"
 #include "cli/common/input.h"
 #include "cli/common/table.h"
 #include "stats/losses.h"
 #include "util/text.h"
-
-#define MAX_SELECTORS 6
 
 struct session {
 	struct input input;
@@ -21,8 +18,6 @@ struct session {
 	struct analysis *analysis;
 	struct record_sink *sink; /* the analysis's, unless the command puts one before it */
 	struct losses losses; /* of the selection, with all unknown time that might be part of it */
-	struct selector selectors[MAX_SELECTORS];
-	unsigned int selector_count;
 };
 
 /*

@@ -242,7 +242,7 @@ static int compare_rows(const void *left, const void *right)
 		return a->group->index < b->group->index ? -1 : 1;
 	if (a->row->time != b->row->time)
 		return a->row->time > b->row->time ? -1 : 1;
-	return a->row->order < b->row->order ? -1 : 1;
+	return a->row->number < b->row->number ? -1 : 1;
 }
 
 static void add_row(struct page *page, const struct row *row)
@@ -304,6 +304,7 @@ int report_html(struct session *session, const char *path)
 	overview = cli_need(malloc(sizeof(*overview)));
 	overview_init(overview);
 	session_listen_with_gaps(session, &overview->listener);
+	session_listen(session, &overview->totals.listener);
 	status = session_run(session);
 	if (!status && overview_finish(overview))
 		cli_need(NULL);

@@ -67,7 +67,7 @@ static int *number_actors(const struct page *page)
 	for (int cause = 0; cause < PTWHO_GAP_CAUSES; cause++)
 		numbers[ACTOR_FIRST_CAUSE + cause] = others + 1 + cause;
 	for (int i = 0; i < others; i++)
-		numbers[ACTOR_FIRST_ROW + page->rows[i].row->order] = i;
+		numbers[ACTOR_FIRST_ROW + page->rows[i].row->number] = i;
 	return numbers;
 }
 

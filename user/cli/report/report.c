@@ -44,9 +44,7 @@ static void print_totals(const struct session *session, const struct report_kind
 	size_t count;
 	struct row **rows = cli_need(totals_sorted(totals, &count));
 
-	if (kind->by == BY_LEAF)
-		report_tree(session, table, rows, count);
-	for (size_t i = 0; i < count && kind->by != BY_LEAF; i++) {
+	for (size_t i = 0; i < count; i++) {
 		row_cells(session, table, kind->by, rows[i]);
 		table_end_row(table);
 	}
@@ -73,7 +71,7 @@ static int run_totals(struct session *session, const struct report_kind *kind)
 	return status;
 }
 
-static const struct report_kind tree = { "tree", run_totals, BY_LEAF };
+static const struct report_kind tree = { "tree", report_tree, BY_LEAF };
 
 static const struct report_kind kinds[] = {
 	{ "space", run_totals, BY_SPACE },

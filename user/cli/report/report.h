@@ -29,9 +29,8 @@ int report_vcpus(struct session *session, const struct report_kind *kind);
 /* With BY_PROCESS, by the guest's process too. */
 int report_exits(struct session *session, const struct report_kind *kind);
 
-/* Prints the rows of BY_LEAF as a tree. */
-void report_tree(const struct session *session, struct table *table, struct row **rows,
-		 size_t count);
+/* The default report: the rows of BY_LEAF as a tree. */
+int report_tree(struct session *session, const struct report_kind *kind);
 
 int report_tasks(struct session *session, const struct report_kind *kind);
 int report_functions(struct session *session, const struct report_kind *kind);

@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: MIT
-/* The default report: VMs with their vCPUs and address spaces, the host's processes, and the loss.
- */
+/* The default report: VMs with their vCPUs and address spaces, the host's processes, and gaps. */
 #include <stdio.h>
 
 #include "cli/report/report.h"
 #include "record/names.h"
 #include "stats/label.h"
+#include "stats/process_list.h"
 #include "util/array.h"
+#include "util/util.h"
 
 /* The rest of a branch is summed in one line, so that the tree fits a screen or two. */
 #define MAX_CHILDREN 15
@@ -19,7 +20,22 @@ struct node {
 	const char *rest; /* what its children are, and the --by that lists them all */
 	struct node *children;
 	size_t count, capacity;
+	size_t hidden; /* children that will not be shown, and so were dropped */
 };
+
+struct tree {
+	struct totals totals;
+	struct process_list processes;
+};
+
+static int compare_nodes(const void *left, const void *right)
+{
+	const struct node *a = left, *b = right;
+
+	if (a->time != b->time)
+		return a->time > b->time ? -1 : 1;
+	return strcmp(a->label, b->label);
+}
 
 static struct node *add_child(struct node *parent, uint64_t key)
 {
@@ -45,8 +61,14 @@ static struct node *get_branch(struct node *parent, uint64_t key, const struct r
 
 static void add_leaf(struct node *parent, const struct row *row)
 {
-	struct node *leaf = add_child(parent, 0);
+	struct node *leaf;
 
+	if (parent->count == 4ul * MAX_CHILDREN) {
+		qsort(parent->children, parent->count, sizeof(*parent->children), compare_nodes);
+		parent->hidden += parent->count - (MAX_CHILDREN + 1);
+		parent->count = MAX_CHILDREN + 1;
+	}
+	leaf = add_child(parent, 0);
 	memcpy(leaf->label, label_process(&row->who).text, LABEL_BYTES);
 	leaf->time = row->time;
 	leaf->bytes = row->bytes;
@@ -90,15 +112,6 @@ static void add_losses(struct node *node, const struct losses *losses)
 	}
 }
 
-static int compare_nodes(const void *left, const void *right)
-{
-	const struct node *a = left, *b = right;
-
-	if (a->time != b->time)
-		return a->time > b->time ? -1 : 1;
-	return strcmp(a->label, b->label);
-}
-
 static void print_line(const struct session *session, struct table *table, const struct node *node,
 		       int depth)
 {
@@ -117,22 +130,21 @@ static void print_line(const struct session *session, struct table *table, const
 static void print_node(const struct session *session, struct table *table, struct node *node,
 		       int depth)
 {
-	size_t shown = node->rest && node->count > MAX_CHILDREN + 1 ? MAX_CHILDREN : node->count;
-	struct node rest = {};
+	size_t count = node->count + node->hidden;
+	size_t shown = node->rest && count > MAX_CHILDREN + 1 ? MAX_CHILDREN : count;
+	struct node rest = { .time = node->time, .bytes = node->bytes };
 
 	if (depth >= 0)
 		print_line(session, table, node, depth);
 	if (node->count)
 		qsort(node->children, node->count, sizeof(*node->children), compare_nodes);
-	for (size_t i = 0; i < shown; i++)
+	for (size_t i = 0; i < shown; i++) {
 		print_node(session, table, &node->children[i], depth + 1);
-
-	for (size_t i = shown; i < node->count; i++) {
-		rest.time += node->children[i].time;
-		rest.bytes += node->children[i].bytes;
+		rest.time -= node->children[i].time;
+		rest.bytes -= node->children[i].bytes;
 	}
-	if (shown < node->count) {
-		snprintf(rest.label, LABEL_BYTES, "%zu more (see --by %s)", node->count - shown,
+	if (shown < count) {
+		snprintf(rest.label, LABEL_BYTES, "%zu more (see --by %s)", count - shown,
 			 node->rest);
 		print_line(session, table, &rest, depth + 1);
 	}
@@ -145,20 +157,32 @@ static void node_done(struct node *node)
 	free(node->children);
 }
 
-void report_tree(const struct session *session, struct table *table, struct row **rows,
-		 size_t count)
+static void add_host_row(struct node *host, const struct row *row)
+{
+	add_leaf(host, row);
+	host->time += row->time;
+	host->bytes += row->bytes;
+}
+
+static void print_tree(const struct session *session, struct table *table, struct tree *tree)
 {
 	struct node vms = {}, unnamed = {}, lost = { .label = "unattributed" };
 	struct node host = { .label = "host", .rest = "process" };
+	size_t count;
+	struct row **rows = cli_need(totals_sorted(&tree->totals, &count));
 
 	for (size_t i = 0; i < count; i++) {
-		if (rows[i]->who.where == WHERE_GUEST || rows[i]->who.vm_id) {
+		if (rows[i]->who.where == WHERE_GUEST || rows[i]->who.vm_id)
 			add_guest_row(&vms, &unnamed, rows[i]);
-		} else {
-			add_leaf(&host, rows[i]);
-			host.time += rows[i]->time;
-			host.bytes += rows[i]->bytes;
-		}
+		else
+			add_host_row(&host, rows[i]);
+	}
+	free(rows);
+	process_list_join(&tree->processes);
+	for (size_t i = 0; i < tree->processes.count; i++) {
+		struct row row = process_list_row(&tree->processes, i);
+
+		add_host_row(&host, &row);
 	}
 	add_losses(&lost, &session->losses);
 
@@ -171,4 +195,30 @@ void report_tree(const struct session *session, struct table *table, struct row 
 	node_done(&unnamed);
 	node_done(&host);
 	node_done(&lost);
+}
+
+static int take_process(struct totals *totals, const struct row *part)
+{
+	return process_list_add(&container_of(totals, struct tree, totals)->processes, part);
+}
+
+int report_tree(struct session *session, const struct report_kind *kind)
+{
+	struct tree *tree = cli_need(calloc(1, sizeof(*tree)));
+	int status;
+
+	totals_init(&tree->totals, BY_LEAF);
+	tree->totals.take_process = take_process;
+	session_listen(session, &tree->totals.listener);
+	status = session_run(session);
+	if (!status) {
+		struct table *table = report_open(session, kind->name);
+
+		print_tree(session, table, tree);
+		report_close(session, table);
+	}
+	process_list_done(&tree->processes);
+	totals_done(&tree->totals);
+	free(tree);
+	return status;
 }

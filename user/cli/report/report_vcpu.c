@@ -44,7 +44,7 @@ static void print_json_holders(struct holder **holders, size_t count)
 
 	json_open("held_by", '[');
 	for (size_t i = 0; i < count; i++) {
-		identity_cells(table, &holders[i]->who);
+		identity_cells(table, holders[i]->who);
 		table_number(table, "time", holders[i]->time);
 		table_end_row(table);
 	}
@@ -63,7 +63,7 @@ static void holder_cells(const struct session *session, struct table *table,
 	} else if (session->format == OUTPUT_JSON) {
 		table_null(table, "held_by");
 	} else if (session->format == OUTPUT_CSV && count) {
-		table_text(table, "held_by", holder_label(&holders[0]->who).text);
+		table_text(table, "held_by", holder_label(holders[0]->who).text);
 		table_number(table, "held_time", holders[0]->time);
 	} else if (session->format == OUTPUT_CSV) {
 		table_null(table, "held_by");
@@ -113,7 +113,7 @@ static void add_holder_rows(const struct session *session, struct table *table,
 		if (holders[i]->time < wait->steal / LEAST_HOLDER_PARTS)
 			break;
 		table_text(table, "waiting", i ? "" : holder_label(&wait->vcpu).text);
-		table_text(table, "held_by", holder_label(&holders[i]->who).text);
+		table_text(table, "held_by", holder_label(holders[i]->who).text);
 		session_time_cell(session, table, "steal", holders[i]->time);
 		table_share(table, "share", holders[i]->time, wait->steal);
 		table_end_row(table);

@@ -109,7 +109,8 @@ static struct watch watch_new(void)
 {
 	struct watch watch;
 
-	if (analysis_new(&watch.analysis) || viewer_new(watch.analysis, &watch.viewer))
+	if (analysis_new(&watch.analysis) || analysis_use_threads(watch.analysis, live_threads()) ||
+	    viewer_new(watch.analysis, &watch.viewer))
 		exit(cli_error("out of memory"));
 	return watch;
 }

@@ -1,0 +1,166 @@
+// SPDX-License-Identifier: MIT
+/* A sideband record takes effect on the owners, then on its CPU, and then the listeners hear it. */
+#include "attrib/state.h"
+#include "util/array.h"
+
+static int call_on(struct analysis *analysis, struct cpu *cpu, const struct cpu_call *call)
+{
+	struct instant now = analysis->machine.owners.now;
+
+	if (!analysis->defers) {
+		cpu_context_move_to(&cpu->context, now);
+		return call->run(call);
+	}
+	if (array_reserve(&cpu->calls, &cpu->call_capacity, cpu->call_count + 1))
+		return -ENOMEM;
+	cpu->calls[cpu->call_count++] = (struct deferred_call){ now, *call };
+	return 0;
+}
+
+int analysis_call_on_cpu(struct analysis *analysis, const struct cpu_call *call)
+{
+	struct cpu *cpu = analysis_get_cpu(analysis, call->cpu);
+
+	return cpu ? call_on(analysis, cpu, call) : -ENOMEM;
+}
+
+static int take_own_record(const struct cpu_call *call)
+{
+	const struct held_record *held = call->subject;
+	struct cpu *cpu = call->context;
+
+	return cpu_context_take_record(&cpu->context, &held->record, held->payload);
+}
+
+static int cross_gap_edge(const struct cpu_call *call)
+{
+	const struct held_record *held = call->subject;
+	struct cpu *cpu = call->context;
+	int err = cpu_context_cut(&cpu->context, min_u64(held->time, cpu->stream.reached));
+
+	cpu->context.sideband_gaps += held->is_early ? 1 : -1;
+	cpu_context_forget_thread(&cpu->context);
+	return err;
+}
+
+/*
+ * A CPU's own queue carries only its switches, wakes and exits. Losing those says nothing against
+ * the other CPUs' threads, or against what is known of who owns a CR3.
+ */
+static bool concerns_one_cpu(const struct held_record *held)
+{
+	struct ptwho_sideband_lost lost;
+
+	record_read(&lost, sizeof(lost), &held->record, held->payload);
+	return held->record.cpu < PTWHO_MAX_CPUS && lost.count &&
+	       !(lost.flags & PTWHO_LOST_ANY_KIND);
+}
+
+static int take_host_gap_edge(struct analysis *analysis, struct held_record *held)
+{
+	struct owners *owners = &analysis->machine.owners;
+
+	for (struct cpu *cpu = analysis->first_cpu; cpu; cpu = cpu->next) {
+		int err = call_on(analysis, cpu, &(struct cpu_call){ cross_gap_edge, cpu, held });
+
+		if (err)
+			return err;
+	}
+	analysis->host_gaps += held->is_early ? 1 : -1;
+	/* The spans that were just cut still get their names. */
+	owners->now.rank++;
+	return owners_forget_spaces(owners);
+}
+
+static int call_on_own_cpu(struct analysis *analysis, struct held_record *held,
+			   int (*run)(const struct cpu_call *call))
+{
+	struct cpu *cpu = analysis_get_cpu(analysis, held->record.cpu);
+
+	return cpu ? call_on(analysis, cpu, &(struct cpu_call){ run, cpu, held }) : -ENOMEM;
+}
+
+/* A loss is held twice: early, for the time at which it began, and for its own time. */
+static int take_gap_edge(struct analysis *analysis, struct held_record *held)
+{
+	int err = concerns_one_cpu(held) ? call_on_own_cpu(analysis, held, cross_gap_edge) :
+					   take_host_gap_edge(analysis, held);
+
+	for (struct listener *to = analysis->machine.listeners; to && !err; to = to->next)
+		err = to->sideband_gap ? to->sideband_gap(to, held->time, held->is_early) : 0;
+	return err;
+}
+
+static int tell_exits(struct analysis *analysis, struct cpu *cpu, const struct counted_exit *exit,
+		      uint64_t count)
+{
+	struct viewpoint view = { { exit->time, STEP_RANK } };
+	const struct identity *interned;
+	struct identity who = NOBODY;
+
+	identify_vcpu(&analysis->machine.owners, &view, exit->tid, &who);
+	who.where = WHERE_GUEST;
+	who.vm_id = exit->vm_id;
+	who.vcpu = (int32_t)exit->vcpu;
+	interned = identity_intern(cpu->context.index, &who);
+	if (!interned)
+		return -ENOMEM;
+	identity_notes(interned)->used = true;
+	for (struct listener *to = analysis->machine.listeners; to; to = to->next) {
+		if (to->exits)
+			to->exits(to, interned, count);
+	}
+	return 0;
+}
+
+static bool is_same_vcpu(const struct counted_exit *a, const struct counted_exit *b)
+{
+	return a->tid == b->tid && a->vm_id == b->vm_id && a->vcpu == b->vcpu;
+}
+
+int count_exits(struct analysis *analysis, struct cpu *cpu, uint64_t limit)
+{
+	const struct counted_exit *exits = cpu->exits;
+	uint64_t count = 0;
+	size_t taken = 0;
+	int err = 0;
+
+	while (!err && taken < cpu->exit_count && exits[taken].time <= limit) {
+		const struct counted_exit *exit = &exits[taken++];
+
+		/* Sideband reaches beyond the trace. */
+		if (cpu->began && exit->time >= cpu->began && exit->time <= cpu->stream.reached)
+			count += 1 + (uint64_t)exit->dropped;
+		if (taken < cpu->exit_count && exit[1].time <= limit &&
+		    is_same_vcpu(exit, exit + 1))
+			continue;
+		err = count ? tell_exits(analysis, cpu, exit, count) : 0;
+		count = 0;
+	}
+	cpu->exit_count -= taken;
+	if (taken)
+		memmove(cpu->exits, exits + taken, cpu->exit_count * sizeof(*exits));
+	return err;
+}
+
+int take_next_record(struct analysis *analysis)
+{
+	struct held_record *held = record_queue_take(&analysis->sideband);
+	const struct ptwho_record *record = &held->record;
+	struct machine *machine = &analysis->machine;
+	int err;
+
+	analysis->now = max_u64(analysis->now, held->time);
+	machine->owners.now = (struct instant){ held->time, machine->owners.now.rank + 1 };
+	if (record->type == PTWHO_RECORD_SIDEBAND_LOST) {
+		err = take_gap_edge(analysis, held);
+		if (err || held->is_early)
+			return err;
+	}
+	err = owners_put(&machine->owners, record, held->payload);
+	if (!err && record->cpu < PTWHO_MAX_CPUS && cpu_context_wants(record))
+		err = call_on_own_cpu(analysis, held, take_own_record);
+	for (struct listener *to = machine->listeners; to && !err; to = to->next)
+		err = to->record ? to->record(to, record, held->payload) : 0;
+	return err;
+}

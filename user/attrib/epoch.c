@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Attributes a stretch of time in two phases. First the caller's thread takes all of its sideband:
+ * the owners keep their earlier values, and what concerns one CPU is put aside for that CPU. Then
+ * nothing that is shared changes, and each group of CPUs takes its steps with no lock.
+ */
+#include "attrib/state.h"
+
+static int take_cpu(struct cpu *cpu, uint64_t limit)
+{
+	struct step_queue *steps = &cpu->stream.queue;
+	int err = 0;
+
+	for (size_t i = 0; i < cpu->call_count && !err; i++) {
+		const struct deferred_call *deferred = &cpu->calls[i];
+
+		/* Steps come after the records of the same time. */
+		if (deferred->at.time)
+			err = cpu_context_take_steps(&cpu->context, steps, deferred->at.time - 1);
+		cpu_context_move_to(&cpu->context, deferred->at);
+		err = err ?: deferred->call.run(&deferred->call);
+	}
+	return err ?: cpu_context_take_steps(&cpu->context, steps, limit);
+}
+
+static void take_group(struct pool_task *task)
+{
+	struct cpu_group *group = container_of(task, struct cpu_group, task);
+	struct analysis *analysis = group->analysis;
+	int err = 0;
+
+	for (struct cpu *cpu = group->first_cpu; cpu && !err; cpu = cpu->next_in_group) {
+		note_late_steps(cpu, analysis->epoch_start);
+		err = take_cpu(cpu, analysis->epoch_end);
+		err = err ?: count_exits(analysis, cpu, analysis->epoch_end);
+	}
+	group->err = err;
+}
+
+static int take_groups(struct analysis *analysis)
+{
+	struct cpu_group *groups = analysis->groups, *end = groups + analysis->group_count;
+	bool parallel = analysis->group_count > 1 && analysis->cpu_count > 1;
+	int err = 0;
+
+	for (struct cpu_group *group = groups; parallel && group < end; group++) {
+		group->task.run = take_group;
+		if (group->first_cpu)
+			pool_submit(analysis->ahead.pool, &group->task, true);
+	}
+	for (struct cpu_group *group = groups; group < end; group++) {
+		if (!group->first_cpu)
+			continue;
+		if (parallel)
+			pool_wait(analysis->ahead.pool, &group->task);
+		else
+			take_group(&group->task);
+		err = err ?: group->err;
+	}
+	return err;
+}
+
+int take_epoch(struct analysis *analysis, uint64_t limit)
+{
+	struct owners *owners = &analysis->machine.owners;
+	int err = 0;
+
+	analysis->epoch_start = analysis->now;
+	analysis->epoch_end = limit;
+	owners->keeps_past = analysis->defers = true;
+	while (!err && record_queue_has(&analysis->sideband, limit))
+		err = take_next_record(analysis);
+	analysis->defers = false;
+
+	err = err ?: take_groups(analysis);
+	for (struct cpu *cpu = analysis->first_cpu; cpu; cpu = cpu->next)
+		cpu->call_count = 0;
+	owners_end_epoch(owners);
+	return err;
+}

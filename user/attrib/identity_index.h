@@ -1,0 +1,70 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The identities that one group of CPUs has met. Each is interned: it is stored once, and spans
+ * point to it. Just before it in memory lie the listeners' memos, in which they sum.
+ */
+#ifndef ATTRIB_IDENTITY_INDEX_H
+#define ATTRIB_IDENTITY_INDEX_H
+
+#include "attrib/selection.h"
+#include "util/map.h"
+#include "util/util.h"
+
+/* Lies between the memos and the identity. */
+struct identity_notes {
+	_Alignas(8) bool selected;
+	bool used; /* a listener has heard of it since its memos were last collected */
+};
+
+/* What a PIP's payload has been found to mean. It spares a guest's span all other look-ups. */
+struct shortcut {
+	uint64_t payload, vmcs;	    /* the key */
+	uint64_t version;	    /* of the owners' answers, for which it holds */
+	const struct identity *who; /* NULL if the slot is free */
+	uint64_t cr3;		    /* as struct cpu_context has it, with SHORTCUT_USER_HALF */
+};
+
+#define SHORTCUT_USER_HALF 2ull
+
+struct identity_index {
+	struct map identities; /* the keys are the identities, and the values what lies before */
+	size_t host_count;     /* of those that belong to no VM */
+	const struct selection *selection; /* or NULL */
+	struct shortcut *shortcuts;
+	size_t shortcut_count, shortcut_mask;
+};
+
+/* Returns 0 or -ENOMEM. */
+int identity_index_init(struct identity_index *index, size_t memo_bytes,
+			const struct selection *selection);
+void identity_index_done(struct identity_index *index);
+
+/* Voids every pointer that it has given. */
+void identity_index_clear(struct identity_index *index);
+
+/* Valid until the index is cleared. NULL if memory ran out. */
+const struct identity *identity_intern(struct identity_index *index, const struct identity *who);
+
+static inline struct identity_notes *identity_notes(const struct identity *interned)
+{
+	return (struct identity_notes *)interned - 1;
+}
+
+/* The slot that holds the key, or the free one where it belongs. */
+static inline struct shortcut *shortcut_find(const struct identity_index *index, uint64_t payload,
+					     uint64_t vmcs)
+{
+	size_t at = (payload + vmcs * 0x2545f491) * 0x9e3779b97f4a7c15 >> 40;
+
+	for (;; at++) {
+		struct shortcut *slot = &index->shortcuts[at & index->shortcut_mask];
+
+		if (likely(slot->payload == payload && slot->vmcs == vmcs) || !slot->who)
+			return slot;
+	}
+}
+
+/* Replaces any with the same key. Returns its slot, or NULL if memory ran out. */
+struct shortcut *shortcut_add(struct identity_index *index, const struct shortcut *shortcut);
+
+#endif /* ATTRIB_IDENTITY_INDEX_H */
