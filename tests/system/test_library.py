@@ -130,6 +130,7 @@ def test_the_packet_example_finds_the_guests_of_the_kvm_recording(installed):
     }
 
 
-def test_the_totals_example_names_who_ran_longest(installed):
-    lines = run(installed.example("who_ran", "shared"), ROOT / "tests/data").splitlines()
+def test_the_totals_example_names_who_ran_longest(installed, tmp_path):
+    (tmp_path / "one.ptwho").write_bytes((ROOT / "tests/data/format-1.ptwho").read_bytes())
+    lines = run(installed.example("who_ran", "shared"), tmp_path).splitlines()
     assert lines[:2] == [" 28.3% web01 CR3 0x20000", " 14.7% host backup"]

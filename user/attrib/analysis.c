@@ -78,12 +78,7 @@ int analysis_start(struct analysis *analysis)
 		return -ENOMEM;
 	for (unsigned int i = 0; i < count; i++) {
 		groups[i].analysis = analysis;
-		if (!identity_index_init(&groups[i].index, memo_bytes, analysis->machine.selection))
-			continue;
-		while (i--)
-			identity_index_done(&groups[i].index);
-		free(groups);
-		return -ENOMEM;
+		identity_index_init(&groups[i].index, memo_bytes, analysis->machine.selection);
 	}
 	analysis->groups = groups;
 	analysis->group_count = count;
@@ -132,15 +127,22 @@ static int collect_all(struct analysis *analysis)
 	return err;
 }
 
-static int sweep_group(struct analysis *analysis, struct cpu_group *group)
+static bool is_overfull(const struct analysis *analysis, const struct identity_index *index)
 {
 	unsigned int shares = min_u64(analysis->group_count, analysis->cpu_count);
+	/* A guest chooses its CR3s, and any number of them may stand for one identity. */
+	size_t count = max_u64(map_count(&index->identities), index->shortcut_count);
+
+	return count >= MIN_GROUP_IDENTITIES && (index->host_count >= MAX_HOST_IDENTITIES / shares ||
+						 count >= MAX_IDENTITIES / shares);
+}
+
+static int sweep_group(struct analysis *analysis, struct cpu_group *group)
+{
 	struct identity_index *index = &group->index;
 	int err;
 
-	if (map_count(&index->identities) < MIN_GROUP_IDENTITIES ||
-	    (index->host_count < MAX_HOST_IDENTITIES / shares &&
-	     map_count(&index->identities) < MAX_IDENTITIES / shares))
+	if (!is_overfull(analysis, index))
 		return 0;
 	err = collect_group(analysis, group);
 	for (struct cpu *cpu = group->first_cpu; cpu; cpu = cpu->next_in_group)
@@ -351,7 +353,7 @@ void analysis_free(struct analysis *analysis)
 		free(cpu);
 	}
 	for (unsigned int i = 0; i < analysis->group_count; i++)
-		identity_index_done(&analysis->groups[i].index);
+		identity_index_clear(&analysis->groups[i].index);
 	free(analysis->groups);
 	record_queue_done(&analysis->sideband);
 	heap_done(&analysis->turns);

@@ -37,7 +37,7 @@ static void forget_host_answers(struct cpu_context *cpu)
 void cpu_context_forget_identities(struct cpu_context *cpu)
 {
 	forget_host_answers(cpu);
-	cpu->has_guest_version = false;
+	cpu->shortcuts[CR3_GUEST] = NULL;
 	cpu->view.until = UINT64_MAX;
 	cpu->owners_changes = cpu->machine->owners.changes;
 }
@@ -197,7 +197,7 @@ static void set_vmcs(struct cpu_context *cpu, uint64_t vmcs)
 {
 	cpu->vmcs = vmcs;
 	cpu->may_be_nested = false;
-	cpu->has_guest_version = false;
+	cpu->shortcuts[CR3_GUEST] = NULL;
 	cpu->who = NULL;
 }
 
@@ -211,7 +211,7 @@ static void infer_vmcs(struct cpu_context *cpu)
 		return;
 	cpu->vmcs = owners_vmcs_of_thread(&cpu->machine->owners, &cpu->view, &cpu->thread,
 					  &cpu->may_be_nested);
-	cpu->has_guest_version = false;
+	cpu->shortcuts[CR3_GUEST] = NULL;
 }
 
 /*
@@ -228,9 +228,11 @@ static inline uint64_t fold_host_cr3(const struct cpu_context *cpu, uint64_t pay
 }
 
 static __attribute__((noinline)) const struct shortcut *
-add_shortcut(struct cpu_context *cpu, uint64_t payload, uint64_t vmcs, uint64_t version)
+add_shortcut(struct cpu_context *cpu, uint64_t payload, uint64_t version)
 {
-	struct shortcut shortcut = { payload, vmcs, version };
+	struct shortcuts *table = cpu->shortcuts[payload & CR3_GUEST];
+	struct shortcut shortcut = { payload, version };
+	uint64_t vmcs = cpu->vmcs;
 	bool user_half;
 
 	if (payload & CR3_GUEST) {
@@ -244,24 +246,30 @@ add_shortcut(struct cpu_context *cpu, uint64_t payload, uint64_t vmcs, uint64_t 
 		shortcut.who = intern_host(cpu, shortcut.cr3);
 	}
 	shortcut.cr3 |= user_half ? SHORTCUT_USER_HALF : 0;
-	return shortcut.who ? shortcut_add(cpu->index, &shortcut) : NULL;
+	return shortcut.who ? shortcut_add(cpu->index, table, &shortcut) : NULL;
+}
+
+static __attribute__((noinline)) bool find_shortcuts(struct cpu_context *cpu)
+{
+	cpu->guest_version = owners_guest_version(&cpu->machine->owners, &cpu->view, cpu->vmcs);
+	cpu->shortcuts[0] = shortcuts_of(cpu->index, 0);
+	cpu->shortcuts[CR3_GUEST] = cpu->shortcuts[0] ? shortcuts_of(cpu->index, cpu->vmcs) : NULL;
+	return cpu->shortcuts[CR3_GUEST];
 }
 
 /* NULL if memory ran out. A host's CR3 has one only where nothing but the trace is known. */
 static ALWAYS_INLINE const struct shortcut *get_shortcut(struct cpu_context *cpu, uint64_t payload)
 {
-	uint64_t if_guest = -(payload & CR3_GUEST), vmcs = cpu->vmcs & if_guest, version;
-	const struct shortcut *shortcut = shortcut_find(cpu->index, payload, vmcs);
+	const struct shortcut *shortcut;
+	uint64_t version;
 
-	if (unlikely(!cpu->has_guest_version)) {
-		cpu->guest_version =
-			owners_guest_version(&cpu->machine->owners, &cpu->view, cpu->vmcs);
-		cpu->has_guest_version = true;
-	}
-	version = cpu->guest_version & if_guest;
+	if (unlikely(!cpu->shortcuts[CR3_GUEST]) && !find_shortcuts(cpu))
+		return NULL;
+	shortcut = shortcut_find(cpu->shortcuts[payload & CR3_GUEST], payload);
+	version = cpu->guest_version & -(payload & CR3_GUEST);
 	if (likely(shortcut->who && shortcut->version == version))
 		return shortcut;
-	return add_shortcut(cpu, payload, vmcs, version);
+	return add_shortcut(cpu, payload, version);
 }
 
 /* With @anonymous, no sideband has come or will: a raw stream. */

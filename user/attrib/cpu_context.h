@@ -49,7 +49,7 @@ struct cpu_context {
 	const struct identity *thread_who; /* of .thread on .thread_cr3 */
 	uint64_t thread_cr3;
 	uint64_t guest_version; /* of .vmcs */
-	bool has_guest_version;
+	struct shortcuts *shortcuts[2]; /* by CR3_GUEST. If the second is set, so are all three */
 
 	bool has_thread, has_incoming;
 	struct ptwho_thread thread;

@@ -5,44 +5,31 @@
 
 #include "attrib/identity_index.h"
 
-#define FIRST_SHORTCUTS 256
+#define FIRST_SLOTS 16
 
 /* Most slots stay free, since each collision costs a mispredicted branch. */
 #define SLOTS_PER_SHORTCUT 3
 
-/* A guest chooses its CR3s, and any number of them may stand for one identity. */
-#define MAX_SHORTCUT_SLOTS (1u << 19)
-
-int identity_index_init(struct identity_index *index, size_t memo_bytes,
-			const struct selection *selection)
+void identity_index_init(struct identity_index *index, size_t memo_bytes,
+			 const struct selection *selection)
 {
 	*index = (struct identity_index){
 		.identities = { .key_size = sizeof(struct identity),
 				.value_size = memo_bytes + sizeof(struct identity_notes) },
 		.selection = selection,
-		.shortcuts = calloc(FIRST_SHORTCUTS, sizeof(*index->shortcuts)),
-		.shortcut_mask = FIRST_SHORTCUTS - 1,
+		.shortcuts = MAP_OF(uint64_t, struct shortcuts),
 	};
-	return index->shortcuts ? 0 : -ENOMEM;
-}
-
-void identity_index_done(struct identity_index *index)
-{
-	map_clear(&index->identities);
-	free(index->shortcuts);
-}
-
-static void clear_shortcuts(struct identity_index *index)
-{
-	memset(index->shortcuts, 0, (index->shortcut_mask + 1) * sizeof(*index->shortcuts));
-	index->shortcut_count = 0;
 }
 
 void identity_index_clear(struct identity_index *index)
 {
+	struct shortcuts *table;
+
+	map_for_each(&index->shortcuts, table)
+		free(table->slots);
+	map_clear(&index->shortcuts);
 	map_clear(&index->identities);
-	index->host_count = 0;
-	clear_shortcuts(index);
+	index->host_count = index->shortcut_count = 0;
 }
 
 const struct identity *identity_intern(struct identity_index *index, const struct identity *who)
@@ -61,37 +48,42 @@ const struct identity *identity_intern(struct identity_index *index, const struc
 	return who;
 }
 
-static int make_room(struct identity_index *index)
+static int resize(struct shortcuts *table, uint32_t slots)
 {
-	size_t slots = index->shortcut_mask + 1;
-	struct shortcut *old = index->shortcuts, *more;
+	struct shortcuts old = *table;
+	struct shortcut *more = calloc(slots, sizeof(*more));
 
-	if (index->shortcut_count * SLOTS_PER_SHORTCUT < slots)
-		return 0;
-	if (slots == MAX_SHORTCUT_SLOTS) {
-		clear_shortcuts(index);
-		return 0;
-	}
-	more = calloc(2 * slots, sizeof(*more));
 	if (!more)
 		return -ENOMEM;
-	index->shortcuts = more;
-	index->shortcut_mask = 2 * slots - 1;
-	for (size_t i = 0; i < slots; i++) {
-		if (old[i].who)
-			*shortcut_find(index, old[i].payload, old[i].vmcs) = old[i];
+	table->slots = more;
+	table->mask = slots - 1;
+	for (size_t i = 0; old.slots && i <= old.mask; i++) {
+		if (old.slots[i].who)
+			*shortcut_find(table, old.slots[i].payload) = old.slots[i];
 	}
-	free(old);
+	free(old.slots);
 	return 0;
 }
 
-struct shortcut *shortcut_add(struct identity_index *index, const struct shortcut *shortcut)
+struct shortcuts *shortcuts_of(struct identity_index *index, uint64_t vmcs)
+{
+	struct shortcuts *table = map_get(&index->shortcuts, &vmcs);
+
+	if (!table || table->slots)
+		return table;
+	index->shortcut_count++;
+	return resize(table, FIRST_SLOTS) ? NULL : table;
+}
+
+struct shortcut *shortcut_add(struct identity_index *index, struct shortcuts *table,
+			      const struct shortcut *shortcut)
 {
 	struct shortcut *slot;
 
-	if (make_room(index))
+	if (table->count * SLOTS_PER_SHORTCUT > table->mask && resize(table, 2 * (table->mask + 1)))
 		return NULL;
-	slot = shortcut_find(index, shortcut->payload, shortcut->vmcs);
+	slot = shortcut_find(table, shortcut->payload);
+	table->count += !slot->who;
 	index->shortcut_count += !slot->who;
 	*slot = *shortcut;
 	return slot;

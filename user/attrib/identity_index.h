@@ -18,7 +18,7 @@ struct identity_notes {
 
 /* What a PIP's payload has been found to mean. It spares a guest's span all other look-ups. */
 struct shortcut {
-	uint64_t payload, vmcs;	    /* the key */
+uint64_t payload; /* the key */
 	uint64_t version;	    /* of the owners' answers, for which it holds */
 	const struct identity *who; /* NULL if the slot is free */
 	uint64_t cr3;		    /* as struct cpu_context has it, with SHORTCUT_USER_HALF */
@@ -26,20 +26,24 @@ struct shortcut {
 
 #define SHORTCUT_USER_HALF 2ull
 
+/* An open hash table. Each VMCS has its own, so that a time slice stays within a few cache lines. */
+struct shortcuts {
+	struct shortcut *slots;
+	uint32_t count, mask;
+};
+
 struct identity_index {
 	struct map identities; /* the keys are the identities, and the values what lies before */
 	size_t host_count;     /* of those that belong to no VM */
 	const struct selection *selection; /* or NULL */
-	struct shortcut *shortcuts;
-	size_t shortcut_count, shortcut_mask;
+	struct map shortcuts; /* by VMCS; the host's and those of a guest with none are under 0 */
+	size_t shortcut_count; /* in all tables */
 };
 
-/* Returns 0 or -ENOMEM. */
-int identity_index_init(struct identity_index *index, size_t memo_bytes,
-			const struct selection *selection);
-void identity_index_done(struct identity_index *index);
+void identity_index_init(struct identity_index *index, size_t memo_bytes,
+			 const struct selection *selection);
 
-/* Voids every pointer that it has given. */
+/* Frees all, which voids every pointer that it has given. It may be used again. */
 void identity_index_clear(struct identity_index *index);
 
 /* Valid until the index is cleared. NULL if memory ran out. */
@@ -50,21 +54,24 @@ static inline struct identity_notes *identity_notes(const struct identity *inter
 	return (struct identity_notes *)interned - 1;
 }
 
+/* Valid until the index is cleared. NULL if memory ran out. */
+struct shortcuts *shortcuts_of(struct identity_index *index, uint64_t vmcs);
+
 /* The slot that holds the key, or the free one where it belongs. */
-static inline struct shortcut *shortcut_find(const struct identity_index *index, uint64_t payload,
-					     uint64_t vmcs)
+static inline struct shortcut *shortcut_find(const struct shortcuts *table, uint64_t payload)
 {
-	size_t at = (payload + vmcs * 0x2545f491) * 0x9e3779b97f4a7c15 >> 40;
+	uint64_t hash = payload * 0x9e3779b97f4a7c15;
 
-	for (;; at++) {
-		struct shortcut *slot = &index->shortcuts[at & index->shortcut_mask];
+	for (size_t at = (hash ^ hash >> 32) * 0x9e3779b97f4a7c15 >> 40;; at++) {
+		struct shortcut *slot = &table->slots[at & table->mask];
 
-		if (likely(slot->payload == payload && slot->vmcs == vmcs) || !slot->who)
+		if (likely(slot->payload == payload) || !slot->who)
 			return slot;
 	}
 }
 
 /* Replaces any with the same key. Returns its slot, or NULL if memory ran out. */
-struct shortcut *shortcut_add(struct identity_index *index, const struct shortcut *shortcut);
+struct shortcut *shortcut_add(struct identity_index *index, struct shortcuts *table,
+			      const struct shortcut *shortcut);
 
 #endif /* ATTRIB_IDENTITY_INDEX_H */

@@ -19,7 +19,7 @@
 #define FIRST_WATERMARK_NS NSEC_PER_SEC
 
 /* An epoch is large enough to be worth waking the workers for, and small enough for the cache. */
-#define EPOCH_BYTES_PER_CPU (16u << 10)
+#define EPOCH_BYTES_PER_CPU (128u << 10)
 #define MAX_EPOCH_NS	    (100 * NSEC_PER_MSEC)
 
 /* Long trace records are taken in slices, so that their steps are still in the cache. */

@@ -187,16 +187,11 @@ static int end_on_cpu(const struct cpu_call *call)
 	return 0;
 }
 
-int wait_begin(struct queue_waits *waits, const struct identity *vcpu, uint32_t cpu, uint64_t time,
-	       void **ret_waiter)
+int wait_begin(struct queue_waits *waits, void *waiter, uint32_t cpu, uint64_t time)
 {
-	struct cpu_call call = {
-		begin_on_cpu, waits, waits->get_waiter(waits, vcpu), time, 0, cpu
-	};
-	int err = call.subject ? analysis_call_on_cpu(waits->analysis, &call) : -ENOMEM;
+	struct cpu_call call = { begin_on_cpu, waits, waiter, time, 0, cpu };
 
-	*ret_waiter = err ? NULL : call.subject;
-	return err;
+	return analysis_call_on_cpu(waits->analysis, &call);
 }
 
 int wait_add_lead(struct queue_waits *waits, void *waiter, uint32_t cpu, uint64_t start,

@@ -15,11 +15,9 @@ struct stolen_time {
 	uint32_t cpu;
 };
 
-/* Set the three calls. The last two come on the thread of a CPU's spans, and so in parallel. */
+/* Set the two calls. They come on the thread of a CPU's spans, and so in parallel. */
 struct queue_waits {
 	struct listener listener;
-	/* The caller's own object for a vCPU. NULL if memory ran out. */
-	void *(*get_waiter)(struct queue_waits *waits, const struct identity *vcpu);
 	/* What @who counts as: the same pointer for all that count alike. NULL if memory ran out.
 	 */
 	const struct identity *(*get_holder)(struct queue_waits *waits, const struct identity *who);
@@ -34,8 +32,7 @@ void queue_waits_init(struct queue_waits *waits, struct analysis *analysis);
 void queue_waits_done(struct queue_waits *waits);
 
 /* These return 0, -ENOMEM or the error of .stolen. */
-int wait_begin(struct queue_waits *waits, const struct identity *vcpu, uint32_t cpu, uint64_t time,
-	       void **ret_waiter);
+int wait_begin(struct queue_waits *waits, void *waiter, uint32_t cpu, uint64_t time);
 /* Adds a time before its beginning. It goes to the holder that the wait ends with. */
 int wait_add_lead(struct queue_waits *waits, void *waiter, uint32_t cpu, uint64_t start,
 		  uint64_t end);

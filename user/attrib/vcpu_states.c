@@ -11,12 +11,12 @@
 #define MAX_CORRECTION_NS NSEC_PER_MSEC
 
 struct vcpu_thread {
-	struct identity vcpu;
 	struct vcpu_interval open;
 	void *waiter;		     /* while .queues knows it to be waiting */
 	uint64_t ready_since;	     /* 0 if we did not see it become ready */
 	enum ptwho_run_state before; /* the state before the open one */
 	bool halting;		     /* its last exit asked for sleep */
+	struct identity vcpu;
 };
 
 static int tell(struct vcpu_states *states, struct vcpu_interval interval)
@@ -52,7 +52,8 @@ static int change(struct vcpu_states *states, struct vcpu_thread *thread, uint64
 	thread->open.cpu = cpu;
 	if (err || state != PTWHO_RUN_READY || !states->queues || cpu >= PTWHO_MAX_CPUS)
 		return err;
-	return wait_begin(states->queues, &thread->vcpu, cpu, thread->open.start, &thread->waiter);
+	thread->waiter = thread->open.sums;
+	return wait_begin(states->queues, thread->waiter, cpu, thread->open.start);
 }
 
 /*
@@ -119,7 +120,10 @@ static int take_vcpu(struct vcpu_states *states, const struct ptwho_record *reco
 		thread->open = (struct vcpu_interval){ &thread->vcpu, .tid = vcpu->tid };
 	}
 	thread->vcpu = who;
-	return 0;
+	if (!states->get_sums)
+		return 0;
+	thread->open.sums = states->get_sums(states, &who);
+	return thread->open.sums ? 0 : -ENOMEM;
 }
 
 static int take_switch(struct vcpu_states *states, const struct ptwho_record *record,

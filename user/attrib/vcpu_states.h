@@ -14,6 +14,7 @@
 
 struct vcpu_interval {
 	const struct identity *vcpu; /* only lent; it has no address space */
+	void *sums; /* from .get_sums, or NULL */
 	uint64_t start, end;
 	int32_t tid;  /* of its thread on the host */
 	uint32_t cpu; /* in whose queue it waits, or where it last ran */
@@ -24,7 +25,9 @@ struct vcpu_states {
 	struct listener listener;
 	/* At the end of a time ready, halted or blocked, on the thread that feeds the analysis. */
 	int (*interval)(struct vcpu_states *states, const struct vcpu_interval *interval);
-	struct queue_waits *queues; /* is told of each time ready, unless it is NULL */
+	/* May be NULL. The caller's own object for a vCPU, or NULL if memory ran out. */
+	void *(*get_sums)(struct vcpu_states *states, const struct identity *vcpu);
+	struct queue_waits *queues; /* may be NULL. Its waiters are those of .get_sums */
 
 	struct analysis *analysis;
 	struct map threads;

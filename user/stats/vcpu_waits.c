@@ -23,8 +23,9 @@ struct vcpu_wait *vcpu_waits_find(const struct vcpu_waits *waits, const struct i
 	return map_find(&waits->vcpus, &key);
 }
 
-static struct vcpu_wait *get_wait(struct vcpu_waits *waits, const struct identity *vcpu)
+static void *get_wait(struct vcpu_states *states, const struct identity *vcpu)
 {
+	struct vcpu_waits *waits = container_of(states, struct vcpu_waits, states);
 	struct key key = key_of(vcpu);
 	struct vcpu_wait *wait = map_get(&waits->vcpus, &key);
 
@@ -47,10 +48,8 @@ static int add_interval(struct vcpu_states *states, const struct vcpu_interval *
 {
 	struct vcpu_waits *waits = container_of(states, struct vcpu_waits, states);
 	uint64_t time = selected_time(waits, interval->cpu, interval->start, interval->end);
-	struct vcpu_wait *wait = get_wait(waits, interval->vcpu);
+	struct vcpu_wait *wait = interval->sums;
 
-	if (!wait)
-		return -ENOMEM;
 	if (interval->state == PTWHO_RUN_READY)
 		wait->steal += time;
 	else if (interval->state == PTWHO_RUN_HALTED)
@@ -58,11 +57,6 @@ static int add_interval(struct vcpu_states *states, const struct vcpu_interval *
 	else
 		wait->blocked += time;
 	return 0;
-}
-
-static void *get_waiter(struct queue_waits *queues, const struct identity *vcpu)
-{
-	return get_wait(container_of(queues, struct vcpu_waits, queues), vcpu);
 }
 
 static struct identity holder_of(const struct identity *who)
@@ -137,9 +131,9 @@ void vcpu_waits_init(struct vcpu_waits *waits, struct analysis *analysis,
 {
 	vcpu_states_init(&waits->states, analysis);
 	waits->states.interval = add_interval;
+	waits->states.get_sums = get_wait;
 	waits->states.queues = &waits->queues;
 	queue_waits_init(&waits->queues, analysis);
-	waits->queues.get_waiter = get_waiter;
 	waits->queues.get_holder = get_holder;
 	waits->queues.stolen = add_stolen;
 	waits->holders = (struct map){ .key_size = sizeof(struct identity) };

@@ -36,7 +36,7 @@ void vcpu_waits_init(struct vcpu_waits *waits, struct analysis *analysis,
 		     const struct selection *selection);
 void vcpu_waits_done(struct vcpu_waits *waits);
 
-/* NULL if it never waited. */
+/* NULL if the sideband never told of it. */
 struct vcpu_wait *vcpu_waits_find(const struct vcpu_waits *waits, const struct identity *vcpu);
 
 /* Longest first. The caller frees the array. NULL if memory ran out. */

@@ -174,7 +174,7 @@ static struct lines make_lines(const struct session *session, const struct total
 			 has_waits ? vcpu_waits_find(waits, &rows[i]->who) ?: &no_wait : NULL);
 	}
 	map_for_each(&waits->vcpus, wait) {
-		if (!has_line(&lines, wait) &&
+		if ((wait->steal || wait->halted || wait->blocked) && !has_line(&lines, wait) &&
 		    selection_has_identity(waits->selection, &wait->vcpu))
 			add_line(&lines, &(struct row){ .who = wait->vcpu }, wait);
 	}
