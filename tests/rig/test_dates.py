@@ -7,8 +7,11 @@ from rig.oracle import EXACT_NS, Recording
 from rig.truth import parse
 
 OVERFLOW_TICKS = [20_000, 200_000, 700_000] * 3
+SHORT_OVERFLOW_TICKS = [20_000] * 9
 
 # CPU 1 never sleeps. CPU 0 does in nearly every tick, for lengths that it changes.
+# In the last recording the guest changes its CR3 every 20 us and makes no exit of its own, so that
+# an overflow ends inside it. Only an interrupt takes it out, and those are milliseconds apart.
 SCRIPT = f"""
 modprobe ptwho
 mkfifo ready
@@ -27,6 +30,16 @@ taskset 1 ptwho record -o out/overflows -- sh -c '
         sleep 0.007; ptmodel overflow 1 $ticks; ptmodel overflow 0 $ticks
     done; sleep 0.02'
 ptmodel mark 3
+kill $vm; wait
+
+vmm -name guest=busy --weights 1,1 --slice 20 --pin 1 --duration 0 --ready ready >out/who-inside &
+read -r vm <ready
+ptmodel mark 4
+taskset 1 ptwho record -o out/inside -- sh -c '
+    for ticks in {" ".join(map(str, SHORT_OVERFLOW_TICKS))}; do
+        sleep 0.001; ptmodel overflow 1 $ticks
+    done; sleep 0.01'
+ptmodel mark 5
 kill $vm
 """
 
@@ -72,7 +85,8 @@ def test_the_trace_is_mostly_wraps(dates):
 def test_the_time_that_an_overflow_dropped_is_unknown(overflows, cpu):
     to_ns = overflows.monotonic(cpu)
     edges = [to_ns(line.tsc) for line in
-             overflows.truth.events("overflow", "overflow-end", cpu=cpu)]
+             overflows.truth.events("overflow", "overflow-end", cpu=cpu)
+             if line.tsc <= overflows.window[1]]
     dropped = list(zip(edges[::2], edges[1::2], strict=True))
     shown = sum(max(0, min(end, span["end"]) - max(start, span["start"]))
                 for start, end in dropped
@@ -82,10 +96,25 @@ def test_the_time_that_an_overflow_dropped_is_unknown(overflows, cpu):
     assert len(dropped) == len(OVERFLOW_TICKS) and share >= 0.98
 
 
-def test_after_an_overflow_the_guest_is_still_its_vcpus(run, overflows):
+def spans_after_overflows(recording):
+    spans = recording.spans_of(1)
+    return [span for gap, span in zip(spans, spans[1:])
+            if gap["cause"] == "overflow" and span["cause"] != "overflow"]
+
+
+def guest_owners(recording):
+    return {(span["vm"], span["vm_pid"], span["vcpu"]) for span in recording.spans_of(1)
+            if span["where"] == "guest"}
+
+
+def test_after_an_overflow_the_guest_is_still_its_vcpus(run):
+    """The first PIP after the OVF is the guest's, and no VMCS packet comes with it."""
+    vcpu, = parse(run.text("who-inside"), "vcpu")
+    inside = Recording(run, "inside", 2)
+    assert any(span["where"] == "guest" for span in spans_after_overflows(inside))
+    assert guest_owners(inside) == {("busy", vcpu.pid, 0)}
+
+
+def test_after_an_overflow_a_vm_entry_is_still_its_vcpus(run, overflows):
     vcpu, = parse(run.text("who"), "vcpu")
-    spans = overflows.spans_of(1)
-    assert any(gap["cause"] == "overflow" and span["where"] == "guest"
-               for gap, span in zip(spans, spans[1:]))
-    assert {(span["vm"], span["vm_pid"], span["vcpu"]) for span in spans
-            if span["where"] == "guest"} == {("busy", vcpu.pid, 0)}
+    assert guest_owners(overflows) == {("busy", vcpu.pid, 0)}
