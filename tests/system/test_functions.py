@@ -50,12 +50,48 @@ def test_counts_with_returns_compressed_across_a_thunk(program):
     assert decoded(stacks_of(folded("-", stdin=file_of(program)), "job")) == STACKS
 
 
+def time_in_program(program, data):
+    _, rows = functions(data, "--root", program.path.parents[1])
+    return sum(rows[name]["self"] for name in program.starts)
+
+
 def test_a_short_sleep_does_not_stretch_what_ran_before_it(program):
     host = made_flow.start_job(program)
     end = program.run(host, 100, ROUNDS)
     host.put(end, made.tsc(host.zero + end + 100))
-    _, rows = functions(host.finish(end + 200), "--root", program.path.parents[1])
-    assert sum(rows[name]["self"] for name in program.starts) == ROUNDS * made_flow.ROUND_NS
+    assert time_in_program(program, host.finish(end + 200)) == ROUNDS * made_flow.ROUND_NS
+
+
+def test_the_pause_at_a_tick_does_not_stretch_what_ran_before_it(program):
+    host = made_flow.start_job(program)
+    end = program.run(host, 100, ROUNDS)
+    host.tick(end + 100)
+    assert time_in_program(program, host.finish(end + 200)) == ROUNDS * made_flow.ROUND_NS
+
+
+@pytest.mark.parametrize("speed", [0.5, 2])
+def test_cycles_count_at_the_frequency_of_their_time(program, speed):
+    """The recorder writes a cycle for each ns that it is given, also after the CBR."""
+    host = made_flow.start_job(program)
+    change = program.run(host, 100, ROUNDS)
+    host.put(change, made.cbr(int(made.RATIO * speed)))
+    end = change + int((program.run(host, change, ROUNDS) - change) / speed)
+    host.tick(end)
+    assert time_in_program(program, host.finish(end + 100)) == end - 100
+
+
+def test_code_before_a_sleep_is_dated_by_the_learnt_cycle_rate(program):
+    """The CPU is 0.4% slower than its ratios say, which three ticks without a sleep show."""
+    host, slowness, wraps, start = made_flow.start_job(program), 1.004, 2500, 0
+    for _ in range(3):
+        for wrap in range(wraps):
+            host.put(start + (wrap + 1) * 4095, b"")
+        start += int(wraps * 4095 * slowness)
+        host.tick(start)
+    end = program.run(host, start, 5000)
+    host.put(end, made.tsc(host.zero + end + 10**6))
+    assert time_in_program(program, host.finish(end + 2 * 10**6)) == pytest.approx(
+        (end - start) * slowness, abs=3000)
 
 
 @pytest.mark.parametrize("sleeper", [made.IDLE, made.Thread(15, "kworker")], ids=lambda t: t.comm)

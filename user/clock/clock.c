@@ -189,7 +189,7 @@ static void end_psb(struct clock *clock)
 		mtc_align(&clock->mtc, clock->host_tsc, psb->tma);
 
 	begin(clock, psb->offset);
-	add_step(clock, STEP_PSB, psb->offset, 0);
+	add_step(clock, STEP_PSB, psb->offset, timestamps_rate(&clock->timestamps));
 	if (psb->cr3 == NOT_STATED && clock->cr3 == NOT_STATED &&
 	    clock->loss != PTWHO_GAP_UNSTATED) {
 		add_step(clock, STEP_LOSS, psb->offset, PTWHO_GAP_UNSTATED);
@@ -222,7 +222,8 @@ static void take_tsc_token(struct clock *clock, const struct token *token)
 	if (!clock->psb.open) {
 		clock->tma_expected = take_tsc(clock, stamp, clock->cr3, clock->vmcs);
 		if (clock->tma_expected && clock->begun) {
-			add_step(clock, STEP_WAKE, token->offset, 0);
+			add_step(clock, STEP_WAKE, token->offset,
+				 timestamps_rate(&clock->timestamps));
 			date_at_anchor(clock);
 		}
 		return;

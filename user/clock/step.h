@@ -12,7 +12,7 @@ enum step_kind {
 	STEP_LOSS,  /* value: enum ptwho_gap_cause. CR3 and VMCS are unknown until stated again */
 	STEP_BEGIN, /* tracing began */
 	STEP_END,
-	STEP_PSB,  /* nothing changes, but this ties an offset to a time */
+	STEP_PSB,  /* nothing changes, but this ties an offset to a time. value: see RATE_SCALE */
 	STEP_WAKE, /* likewise, at a TSC packet after the clocks had stopped */
 	/* A CBR, PTW or power packet. detail: its enum token_kind; value: the token's. */
 	STEP_PACKET,
@@ -21,6 +21,12 @@ enum step_kind {
 };
 
 #define CR3_GUEST 1ull /* PIP's NR bit */
+
+/*
+ * The value of a STEP_PSB or STEP_WAKE is the cycle rate known by then: the TSC ticks in a cycle of
+ * the bus clock, times this. It is 0 if the rate is not known.
+ */
+#define RATE_SCALE 0x1p32
 
 #define STEP_ESTIMATED (1u << 0) /* the time is interpolated */
 #define STEP_RESTATED  (1u << 1) /* it comes from a PSB+, so it need not be a change */

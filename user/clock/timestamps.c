@@ -156,6 +156,17 @@ bool timestamps_find_break(const struct timestamps *timestamps, const struct anc
 			   SHORTEST_BREAK);
 }
 
+uint64_t timestamps_rate(const struct timestamps *timestamps)
+{
+	bool exact;
+	/* The nominal rate if the learnt bounds include it, and otherwise their middle. */
+	double rate = cycle_rate_for(&timestamps->cycle_rate, 0, &exact);
+
+	if (rate > 0 && rate <= SLOWEST_RATE)
+		return (uint64_t)(rate * UNITS_PER_BUS_CYCLE * RATE_SCALE);
+	return 0;
+}
+
 static bool learn_from_counted(struct timestamps *timestamps, const struct anchor *from,
 			       const struct anchor *to)
 {

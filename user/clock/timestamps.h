@@ -72,6 +72,9 @@ void timestamps_jump(struct timestamps *timestamps, const struct anchor *anchor)
 /* Whether the cycles up to @anchor are so few that tracing must have been off before it. */
 bool timestamps_find_break(const struct timestamps *timestamps, const struct anchor *anchor);
 
+/* The cycle rate as the value of a step: see RATE_SCALE. */
+uint64_t timestamps_rate(const struct timestamps *timestamps);
+
 /* Learns the cycle rate from two timestamps of another clock with the TSC's rate: a guest's TSC. */
 void timestamps_calibrate(struct timestamps *timestamps, const struct anchor *from,
 			  const struct anchor *to);

@@ -5,6 +5,7 @@
 
 #include <ptwho/packet.h>
 
+#include "clock/timestamps.h"
 #include "flow/opcode.h"
 #include "packet/frame.h"
 #include "util/util.h"
@@ -15,12 +16,6 @@
 /* A stream that goes on for longer without a PSB is decoded only this far. */
 #define MAX_LIST_BYTES (128u << 20)
 
-/*
- * If the cycles between two time anchors account for less than this share of the time, tracing was
- * paused, and the pause is placed at the end. Before a wake-up, any shortfall is such a pause.
- */
-#define PAUSE_SHARE 0.98
-
 /* What a callback returns to end the list. */
 #define STOP 1
 
@@ -28,32 +23,37 @@ struct branch_decoder {
 	struct branch_list *list;
 	const struct time_anchor *next, *last;
 	uint64_t time; /* of the time anchor before .next */
+	/* Since that anchor, in the units of cycle_rate.h, which are the same at any frequency. */
 	uint64_t cycles;
+	uint32_t units_per_cycle; /* at the present frequency */
 	/* Items with a time; in later ones, .time is still the cycles since the last anchor. */
 	size_t dated;
-	double bus_cycle_time; /* of a core cycle at a ratio of 1, or 0 if it is not known */
-	double cycle_time;
+	double tick_time; /* the length of a TSC tick on the anchors' clock, or 0 if not known */
 
 	uint64_t psb_offset, psb_address;
 	uint8_t flags, mode;
-	bool in_psb, enabled;
+	bool in_psb, enabled, has_cbr;
 	bool skip_fup; /* the next FUP belongs to a packet that is no branch, such as a PTW */
 };
 
 /*
- * Gives times to the items since the last time anchor, given the @time of the next one: in
- * proportion to their cycles or, without CYC packets, evenly.
+ * Gives times to the items between the last time anchor and @anchor: by their cycles or, without
+ * CYC packets, evenly.
+ *
+ * Time that the cycles do not account for goes at the end, since an anchor follows each sleep and
+ * each pause of the trace. Spread over the items, it would move them past the scheduler's records,
+ * and so into another thread.
  */
-static void date_items(struct branch_decoder *decoder, uint64_t time)
+static void date_items(struct branch_decoder *decoder, const struct time_anchor *anchor)
 {
 	struct item *items = decoder->list->items.at + decoder->dated;
 	size_t count = decoder->list->items.count - decoder->dated;
-	uint64_t length = time - decoder->time;
+	uint64_t length = anchor->time - decoder->time;
 	double pace = (double)length / (double)(decoder->cycles ?: count + 1);
+	double unit_time = decoder->tick_time * anchor->bus_cycle_ticks / UNITS_PER_BUS_CYCLE;
 
-	if (decoder->cycles && decoder->cycle_time &&
-	    decoder->cycle_time < pace * (decoder->flags & ITEM_WOKE ? 1 : PAUSE_SHARE))
-		pace = decoder->cycle_time;
+	if (decoder->cycles && decoder->has_cbr && unit_time && unit_time < pace)
+		pace = unit_time;
 	for (size_t i = 0; i < count; i++) {
 		double passed = pace * (double)(decoder->cycles ? items[i].time : i + 1) + 0.5;
 
@@ -61,14 +61,14 @@ static void date_items(struct branch_decoder *decoder, uint64_t time)
 			decoder->time + (passed < (double)length ? (uint64_t)passed : length);
 	}
 	decoder->dated += count;
-	decoder->time = time;
+	decoder->time = anchor->time;
 	decoder->cycles = 0;
 }
 
 static void date_until_offset(struct branch_decoder *decoder, uint64_t offset)
 {
 	for (; decoder->next <= decoder->last && decoder->next->offset <= offset; decoder->next++)
-		date_items(decoder, decoder->next->time);
+		date_items(decoder, decoder->next);
 }
 
 static inline int add_item(struct branch_decoder *decoder, enum item_kind kind, uint64_t value)
@@ -98,7 +98,9 @@ CALLBACK(on_tnt)
 
 CALLBACK(on_cyc)
 {
-	((struct branch_decoder *)user)->cycles += packet->cyc;
+	struct branch_decoder *decoder = user;
+
+	decoder->cycles += packet->cyc * decoder->units_per_cycle;
 	return 0;
 }
 
@@ -203,8 +205,10 @@ CALLBACK(on_cbr)
 {
 	struct branch_decoder *decoder = user;
 
-	if (packet->cbr)
-		decoder->cycle_time = decoder->bus_cycle_time / packet->cbr;
+	if (packet->cbr) {
+		decoder->units_per_cycle = (UNITS_PER_BUS_CYCLE + packet->cbr / 2) / packet->cbr;
+		decoder->has_cbr = true;
+	}
 	return 0;
 }
 
@@ -227,6 +231,9 @@ CALLBACK(on_psbend)
 		return 0;
 	decoder->in_psb = false;
 	date_until_offset(decoder, decoder->psb_offset);
+	/* A CYC in the list's first PSB+ counts cycles from before the list. */
+	if (decoder->psb_offset == decoder->next[-1].offset)
+		decoder->cycles = 0;
 	if (decoder->next > decoder->last && decoder->last->is_psb) {
 		decoder->list->whole = true;
 		decoder->flags |= ITEM_CUT;
@@ -251,14 +258,13 @@ CALLBACK(on_loss)
 	return STOP;
 }
 
-static double bus_cycle_time(const struct trace_index *trace_index,
-			     const struct cpu_trace *cpu_trace)
+static double tick_time(const struct trace_index *trace_index)
 {
 	const struct ptwho_host *host = analysis_host(trace_index->analysis);
 
 	if (!(host->flags & PTWHO_HOST_HAS_CLOCK))
-		return cpu_trace->setup.nonturbo_ratio;
-	return host->tsc_khz ? 1e6 * cpu_trace->setup.nonturbo_ratio / host->tsc_khz : 0;
+		return 1;
+	return host->tsc_khz ? 1e6 / host->tsc_khz : 0;
 }
 
 static int decode(struct branch_decoder *decoder, size_t size, uint64_t offset, uint32_t signature)
@@ -297,7 +303,7 @@ static int decode(struct branch_decoder *decoder, size_t size, uint64_t offset, 
 
 	/* If a loss ended the list, its time anchor gives the last items their times. */
 	if (!decoder->list->whole && decoder->next <= decoder->last) {
-		date_items(decoder, decoder->next->time);
+		date_items(decoder, decoder->next);
 		decoder->next += !decoder->next->is_psb;
 	}
 	return status.handler_error < 0 ? status.handler_error : 0;
@@ -314,7 +320,8 @@ int branch_list_decode(struct branch_list *list, const struct trace_index *trace
 		.next = &anchors[first + 1],
 		.last = &anchors[last],
 		.time = anchors[first].time,
-		.bus_cycle_time = bus_cycle_time(trace_index, cpu_trace),
+		.units_per_cycle = UNITS_PER_BUS_CYCLE / ASSUMED_RATIO,
+		.tick_time = tick_time(trace_index),
 		.mode = MODE_64,
 	};
 	long count;
@@ -332,7 +339,7 @@ int branch_list_decode(struct branch_list *list, const struct trace_index *trace
 	err = decode(&decoder, count, anchors[first].offset, cpu_trace->setup.signature);
 	if (!err)
 		err = add_item(&decoder, ITEM_END, 0);
-	date_items(&decoder, decoder.time);
+	date_items(&decoder, &(struct time_anchor){ .time = decoder.time });
 	list->reached = min_u64(decoder.next - anchors, last);
 	return err;
 }

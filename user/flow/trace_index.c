@@ -108,7 +108,7 @@ static int take_step(struct listener *listener, uint32_t cpu, const struct step 
 {
 	struct cpu_trace *cpu_trace =
 		get_cpu_trace(container_of(listener, struct trace_index, listener), cpu);
-	struct time_anchor anchor = { step->offset, step->time, step->kind == STEP_PSB };
+	struct time_anchor anchor = { step->offset, step->time, .is_psb = step->kind == STEP_PSB };
 
 	if (!cpu_trace)
 		return -ENOMEM;
@@ -121,7 +121,10 @@ static int take_step(struct listener *listener, uint32_t cpu, const struct step 
 		if (anchor.offset < last->offset + last->is_psb)
 			return 0;
 		anchor.time = max_u64(anchor.time, last->time);
+		anchor.bus_cycle_ticks = last->bus_cycle_ticks;
 	}
+	if (step->kind == STEP_PSB || step->kind == STEP_WAKE)
+		anchor.bus_cycle_ticks = (float)((double)step->value / RATE_SCALE);
 	return list_append(&cpu_trace->time_anchors, anchor);
 }
 

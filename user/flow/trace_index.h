@@ -33,6 +33,7 @@ struct sched_interval {
 
 struct time_anchor {
 	uint64_t offset, time;
+	float bus_cycle_ticks; /* the cycle rate as learnt by then, in TSC ticks, or 0 */
 	bool is_psb;
 };
 
