@@ -6,6 +6,8 @@
 #ifndef FLOW_MOVE_H
 #define FLOW_MOVE_H
 
+#include <stddef.h>
+
 #include "flow/function.h"
 
 /* How the CPU came into the function. */
@@ -30,6 +32,11 @@ struct move {
 	uint8_t kind;
 	bool at_entry; /* .first_ip is where the function begins */
 	bool guest;
+};
+
+struct move_list {
+	struct move *at;
+	size_t count, capacity;
 };
 
 #endif /* FLOW_MOVE_H */

@@ -5,10 +5,9 @@
 
 #include "flow/branch_list.h"
 #include "flow/memory.h"
+#include "flow/move_writer.h"
+#include "flow/return_stack.h"
 #include "util/util.h"
-
-/* The depth of the CPU's call stack for RET compression. */
-#define RETURN_DEPTH 64
 
 /*
  * Wrong code can hold a loop of direct jumps, which uses no packets and would never end. Real code
@@ -16,13 +15,8 @@
  */
 #define MAX_IDLE_BLOCKS 2000
 
-/* Nearly every packet comes within this many instructions of the last. */
-#define SHORT_STRETCH 256
-
 /* For the first allocation of a piece's moves. It avoids most reallocations. */
 #define MOVES_PER_ITEM 2
-
-#define HOT inline __attribute__((always_inline))
 
 /* Results of the walk's functions, besides 0 and a negative errno. */
 enum {
@@ -52,117 +46,32 @@ struct walker {
 	uint8_t mode;
 
 	struct block *block; /* that is about to run */
-	struct move *move;   /* the open one */
-	struct move *last_room;
-
-	/*
-	 * The time since .time is shared among the moves from .undated on, in proportion to their
-	 * instructions.
-	 */
-	uint64_t time;
-	struct move *undated;
-	uint64_t executed, dated, counted; /* instructions: so far, at .time, and in closed moves */
-	uint64_t reciprocals[SHORT_STRETCH]; /* 2^32 / n, rounded down */
-
-	/* Mirrors the CPU's stack for RET compression. 0 is a return into code that we lack. */
-	uint64_t calls[RETURN_DEPTH];
-	unsigned int call_top, call_count;
+	struct move_writer moves;
+	struct return_stack calls;
 };
 
 #define NO_BITS (1ull << 63)
 
-/*
- * Shares @length of time among the closed moves that have no time yet. Until now, the .end of each
- * has held the number of instructions since walker->time.
- */
-static HOT void share_time(struct walker *walker, uint64_t length)
+static ALWAYS_INLINE int open_move(struct walker *walker, enum move_kind kind,
+				   const struct block *block)
 {
-	uint64_t all = walker->executed - walker->dated, pace;
-	struct move *move = walker->undated;
-
-	if (likely(length < 1u << 31 && all < SHORT_STRETCH)) {
-		pace = length * walker->reciprocals[all];
-		for (; move < walker->move; move++)
-			move->end = walker->time + ((pace * move->end + (1u << 31)) >> 32);
-	} else {
-		for (; move < walker->move; move++)
-			move->end = walker->time + (__uint128_t)length * move->end / (all ?: 1);
-	}
-	walker->undated = move;
-}
-
-/* Advances the time to that of @item. Everything that is decoded so far ran before it. */
-static HOT void date(struct walker *walker, const struct item *item)
-{
-	uint64_t time = max_u64(item->time, walker->time);
-
-	if (walker->move != walker->undated)
-		share_time(walker, item->flags & ITEM_WOKE ? 0 : time - walker->time);
-	walker->dated = walker->executed;
-	walker->time = time;
-}
-
-static HOT void close_move(struct walker *walker)
-{
-	walker->move->end = walker->executed - walker->dated;
-	walker->move->instructions = walker->executed - walker->counted;
-	walker->counted = walker->executed;
-}
-
-/* Makes room for a move after the open one. */
-static int grow_moves(struct walker *walker)
-{
-	struct piece *piece = walker->piece;
-	size_t open = walker->move - piece->moves.at, undated = walker->undated - piece->moves.at;
-
-	if (array_reserve(&piece->moves.at, &piece->moves.capacity, open + 2))
-		return -ENOMEM;
-	walker->move = piece->moves.at + open;
-	walker->undated = piece->moves.at + undated;
-	walker->last_room = piece->moves.at + piece->moves.capacity - 1;
-	return 0;
-}
-
-static HOT int open_move(struct walker *walker, enum move_kind kind, const struct block *block)
-{
-	struct move *move = walker->move;
-
-	move->function = block->function;
-	move->first_ip = block->ip;
-	move->last_ip = 0;
-	move->kind = kind;
-	move->at_entry = block->at_entry;
-	move->guest = walker->guest;
+	move_writer_open(&walker->moves, kind, block, walker->guest);
 	return block->exit == EXIT_BLIND ? WALK_BLIND : 0;
 }
 
-static HOT int begin_move(struct walker *walker, enum move_kind kind, const struct block *block)
+static ALWAYS_INLINE int begin_move(struct walker *walker, enum move_kind kind,
+				    const struct block *block)
 {
-	if (unlikely(walker->move == walker->last_room) && grow_moves(walker))
-		return -ENOMEM;
-	close_move(walker);
-	walker->move++;
-	return open_move(walker, kind, block);
+	return move_writer_next(&walker->moves) ?: open_move(walker, kind, block);
 }
 
 /* Opens the first move of a branch list. There is no open move to close before it. */
 static int first_move(struct walker *walker, const struct block *block)
 {
-	struct piece *piece = walker->piece;
+	int err = move_writer_start(&walker->moves, &walker->piece->moves,
+				    walker->branches.items.count * MOVES_PER_ITEM);
 
-	if (array_reserve(&piece->moves.at, &piece->moves.capacity,
-			  piece->moves.count + walker->branches.items.count * MOVES_PER_ITEM))
-		return -ENOMEM;
-	walker->undated = walker->move = piece->moves.at + piece->moves.count;
-	walker->last_room = piece->moves.at + piece->moves.capacity - 1;
-	return open_move(walker, MOVE_ON, block);
-}
-
-static void last_move(struct walker *walker)
-{
-	close_move(walker);
-	walker->move->end = walker->time;
-	walker->piece->moves.count = walker->move + 1 - walker->piece->moves.at;
+	return err ?: open_move(walker, MOVE_ON, block);
 }
 
 #define BLIND(why, address) \
@@ -172,20 +81,6 @@ static int go_blind(struct walker *walker, const struct function *why, enum move
 		    uint64_t ip)
 {
 	return begin_move(walker, kind, BLIND(why, ip));
-}
-
-static HOT void push_call(struct walker *walker, uint64_t address)
-{
-	walker->calls[++walker->call_top % RETURN_DEPTH] = address;
-	walker->call_count += walker->call_count < RETURN_DEPTH;
-}
-
-static HOT uint64_t pop_call(struct walker *walker)
-{
-	if (!walker->call_count)
-		return 0;
-	walker->call_count--;
-	return walker->calls[walker->call_top-- % RETURN_DEPTH];
 }
 
 /*
@@ -209,7 +104,7 @@ static void change_context(struct walker *walker, const struct item *item)
 	memory_enter(walker->memory, &sched_intervals[at].space_owner->who, item->time, item->mode);
 }
 
-static HOT void enter_context(struct walker *walker, const struct item *item)
+static ALWAYS_INLINE void enter_context(struct walker *walker, const struct item *item)
 {
 	if (unlikely(item->time >= walker->sched_interval_end || item->time > walker->view->until ||
 		     (item->flags & ITEM_GUEST) != walker->guest || item->mode != walker->mode))
@@ -222,29 +117,29 @@ static HOT void enter_context(struct walker *walker, const struct item *item)
  */
 static int find_anew(struct walker *walker, uint64_t ip)
 {
-	change_context(walker, &(struct item){ walker->time, .flags = walker->guest,
+	change_context(walker, &(struct item){ walker->moves.time, .flags = walker->guest,
 					       .mode = walker->mode });
 	return memory_find(walker->memory, ip, &walker->block);
 }
 
-static HOT int find(struct walker *walker, uint64_t ip)
+static ALWAYS_INLINE int find(struct walker *walker, uint64_t ip)
 {
 	walker->block = view_find(walker->view, ip);
 	return likely(walker->block) ? 0 : find_anew(walker, ip);
 }
 
 /* A branch of @kind at @from has led to walker->block. Begins a new move if one is needed. */
-static HOT int arrive(struct walker *walker, enum move_kind kind, uint64_t from)
+static ALWAYS_INLINE int arrive(struct walker *walker, enum move_kind kind, uint64_t from)
 {
 	if (likely(kind <= MOVE_INDIRECT_JUMP &&
-		   walker->block->function == walker->move->function &&
+		   walker->block->function == walker->moves.open->function &&
 		   !(walker->options.every_branch && kind)))
 		return 0;
-	walker->move->last_ip = from;
+	walker->moves.open->last_ip = from;
 	return begin_move(walker, kind, walker->block);
 }
 
-static HOT int take_direct(struct walker *walker, struct block *from, bool taken)
+static ALWAYS_INLINE int take_direct(struct walker *walker, struct block *from, bool taken)
 {
 	walker->block = from->links[taken];
 	if (unlikely(!walker->block)) {
@@ -258,16 +153,16 @@ static HOT int take_direct(struct walker *walker, struct block *from, bool taken
 	return arrive(walker, taken ? from->kind : MOVE_ON, from->last_ip);
 }
 
-static HOT int take_tip(struct walker *walker, enum move_kind kind, uint64_t from)
+static ALWAYS_INLINE int take_tip(struct walker *walker, enum move_kind kind, uint64_t from)
 {
 	const struct item *item = walker->next++;
 
-	date(walker, item);
+	move_writer_date(&walker->moves, item);
 	enter_context(walker, item);
 	return find(walker, item->value) ?: arrive(walker, kind, from);
 }
 
-static HOT const struct item *peek(struct walker *walker)
+static ALWAYS_INLINE const struct item *peek(struct walker *walker)
 {
 	while (unlikely(walker->next->kind == ITEM_SYNC))
 		walker->next++;
@@ -275,7 +170,7 @@ static HOT const struct item *peek(struct walker *walker)
 }
 
 /* Returns whether a TNT bit is available, loading the next TNT item if needed. */
-static HOT bool has_bit(struct walker *walker)
+static ALWAYS_INLINE bool has_bit(struct walker *walker)
 {
 	const struct item *item = walker->next;
 
@@ -285,11 +180,11 @@ static HOT bool has_bit(struct walker *walker)
 		return false;
 	walker->bits = item->value;
 	walker->next++;
-	date(walker, item);
+	move_writer_date(&walker->moves, item);
 	return true;
 }
 
-static HOT bool take_bit(struct walker *walker)
+static ALWAYS_INLINE bool take_bit(struct walker *walker)
 {
 	bool bit = walker->bits >> 63;
 
@@ -298,21 +193,21 @@ static HOT bool take_bit(struct walker *walker)
 }
 
 /* With deferred TIPs, the TIP of this branch may come after a TNT that holds later branches. */
-static HOT int take_indirect(struct walker *walker, const struct block *from)
+static ALWAYS_INLINE int take_indirect(struct walker *walker, const struct block *from)
 {
 	if (unlikely(walker->next->kind == ITEM_TNT && walker->next[1].kind == ITEM_TIP))
 		has_bit(walker);
 	if (unlikely(walker->next->kind != ITEM_TIP))
 		return WALK_MISMATCH;
 	if (from->kind == MOVE_CALL)
-		push_call(walker, from->next_ip);
+		return_stack_push(&walker->calls, from->next_ip);
 	return take_tip(walker, from->kind, from->last_ip);
 }
 
 /* Every return pops the CPU's stack, compressed or not. */
-static HOT int take_return(struct walker *walker, const struct block *from)
+static ALWAYS_INLINE int take_return(struct walker *walker, const struct block *from)
 {
-	uint64_t address = pop_call(walker);
+	uint64_t address = return_stack_pop(&walker->calls);
 
 	if (!walker->compresses || !has_bit(walker))
 		return take_indirect(walker, from);
@@ -320,7 +215,7 @@ static HOT int take_return(struct walker *walker, const struct block *from)
 		return WALK_MISMATCH;
 	if (likely(address))
 		return find(walker, address) ?: arrive(walker, MOVE_RETURN, from->last_ip);
-	walker->move->last_ip = from->last_ip;
+	walker->moves.open->last_ip = from->last_ip;
 	return go_blind(walker, walker->mismatched ? &function_mismatch : &function_no_image,
 			MOVE_RETURN, from->last_ip);
 }
@@ -343,9 +238,9 @@ static int take_interruption(struct walker *walker, unsigned int instructions)
 {
 	const struct item *fup = walker->next;
 
-	walker->executed += instructions;
-	walker->move->last_ip = fup->value;
-	date(walker, fup);
+	walker->moves.executed += instructions;
+	walker->moves.open->last_ip = fup->value;
+	move_writer_date(&walker->moves, fup);
 	if (fup[1].kind != ITEM_TIP && fup[1].kind != ITEM_PGD)
 		return WALK_MISMATCH;
 	if (fup->flags & ITEM_CUT)
@@ -380,16 +275,16 @@ static int take_event(struct walker *walker)
 	}
 	if (item->kind != ITEM_PGD || !ends_trace(block, item))
 		return WALK_ON;
-	walker->executed += block->instructions;
-	walker->move->last_ip = block->last_ip;
-	date(walker, walker->next++);
+	walker->moves.executed += block->instructions;
+	walker->moves.open->last_ip = block->last_ip;
+	move_writer_date(&walker->moves, walker->next++);
 	return leave_trace(walker, item, block->kind);
 }
 
 /* The fast path: follows conditional branches within the function while .bits has TNT bits. */
-static HOT struct block *skim(struct walker *walker)
+static ALWAYS_INLINE struct block *skim(struct walker *walker)
 {
-	uint64_t bits = walker->bits, executed = walker->executed;
+	uint64_t bits = walker->bits, executed = walker->moves.executed;
 	struct block *block = walker->block;
 
 	while (block->exit == EXIT_CONDITIONAL && bits != NO_BITS) {
@@ -402,7 +297,7 @@ static HOT struct block *skim(struct walker *walker)
 		block = next;
 	}
 	walker->bits = bits;
-	walker->executed = executed;
+	walker->moves.executed = executed;
 	return walker->block = block;
 }
 
@@ -422,7 +317,7 @@ static int follow(struct walker *walker)
 				continue;
 			}
 		}
-		walker->executed += block->instructions;
+		walker->moves.executed += block->instructions;
 
 		if (block->exit == EXIT_CONDITIONAL) {
 			idle = 0;
@@ -434,7 +329,7 @@ static int follow(struct walker *walker)
 			 * push it for RET compression.
 			 */
 			if (block->kind == MOVE_CALL && block->target != block->next_ip)
-				push_call(walker, block->next_ip);
+				return_stack_push(&walker->calls, block->next_ip);
 			err = ++idle > MAX_IDLE_BLOCKS ? WALK_MISMATCH :
 							 take_direct(walker, block, true);
 		} else if (block->exit == EXIT_RETURN) {
@@ -452,7 +347,7 @@ static int follow(struct walker *walker)
 /* Begins a move at the address that @item states, unless that is in the same blind function. */
 static int emerge(struct walker *walker, const struct item *item, enum move_kind kind)
 {
-	const struct move from = *walker->move;
+	const struct move from = *walker->moves.open;
 	int err;
 
 	enter_context(walker, item);
@@ -467,7 +362,7 @@ static int emerge(struct walker *walker, const struct item *item, enum move_kind
 	/* A function that unknown code has called will return there. */
 	if (walker->block->at_entry && kind != MOVE_INTERRUPT && walker->guest == from.guest &&
 	    is_kernel_address(item->value) == is_kernel_address(from.first_ip))
-		push_call(walker, 0);
+		return_stack_push(&walker->calls, 0);
 	return begin_move(walker, kind, walker->block);
 }
 
@@ -490,9 +385,9 @@ static int skip_blind(struct walker *walker)
 			kind = walker->compresses ? MOVE_STRAY : kind;
 			continue;
 		}
-		date(walker, item);
+		move_writer_date(&walker->moves, item);
 		if (item->kind == ITEM_FUP)
-			walker->move->last_ip = item->value;
+			walker->moves.open->last_ip = item->value;
 		else if (item->kind == ITEM_PGD)
 			state = leave_trace(walker, item,
 					    interrupted ? MOVE_INTERRUPT : MOVE_EMERGE);
@@ -513,8 +408,8 @@ static int begin_list(struct walker *walker, uint64_t time)
 	walker->bits = NO_BITS;
 	walker->compresses = !(ctl & RTIT_DIS_RETC);
 	walker->mismatched = false;
-	walker->time = start.time = time;
-	walker->call_count = 0;
+	walker->moves.time = start.time = time;
+	walker->calls.count = 0;
 	walker->sched_interval = cpu_trace_sched_interval_at(walker->piece->cpu_trace, time);
 	memory_trim(walker->memory);
 	change_context(walker, &start);
@@ -533,17 +428,18 @@ static int walk_list(struct walker *walker, uint64_t time)
 		if (state == WALK_MISMATCH) {
 			walker->piece->mismatches++;
 			walker->mismatched = true;
-			walker->call_count = 0;
+			walker->calls.count = 0;
 			state = go_blind(walker, &function_mismatch, MOVE_ON,
-					 walker->move->first_ip);
+					 walker->moves.open->first_ip);
 		} else {
 			state = state == WALK_BLIND ? skip_blind(walker) : follow(walker);
 		}
 	}
 	if (state < 0)
 		return state;
-	date(walker, &walker->branches.items.at[walker->branches.items.count - 1]);
-	last_move(walker);
+	move_writer_date(&walker->moves,
+			 &walker->branches.items.at[walker->branches.items.count - 1]);
+	move_writer_finish(&walker->moves);
 	return 0;
 }
 
@@ -563,10 +459,10 @@ void walker_walk(struct walker *walker, struct piece *piece)
 			break;
 		for (at = walker->branches.reached; at < piece->last && !anchors[at].is_psb;)
 			at++;
-		if (anchors[at].is_psb || anchors[at].time > walker->time) {
-			walker->time = max_u64(walker->time, anchors[at].time);
+		if (anchors[at].is_psb || anchors[at].time > walker->moves.time) {
+			walker->moves.time = max_u64(walker->moves.time, anchors[at].time);
 			err = list_append(&piece->moves,
-					  (struct move){ walker->time, &function_lost });
+					  (struct move){ walker->moves.time, &function_lost });
 		}
 	}
 	piece->error = err;
@@ -585,8 +481,7 @@ struct walker *walker_new(const struct trace_index *trace_index, const struct wa
 		free(walker);
 		return NULL;
 	}
-	for (size_t n = 1; n < SHORT_STRETCH; n++)
-		walker->reciprocals[n] = (1ull << 32) / n;
+	move_writer_init(&walker->moves);
 	walker->view = memory_view(walker->memory);
 	return walker;
 }

@@ -13,11 +13,6 @@ struct walk_options {
 	bool every_branch; /* each taken branch begins a move, within a function too */
 };
 
-struct move_list {
-	struct move *at;
-	size_t count, capacity;
-};
-
 struct piece {
 	const struct cpu_trace *cpu_trace;
 	/* Indices of time anchors: a PSB, and the next piece's PSB or the CPU's last anchor. */
