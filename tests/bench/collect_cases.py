@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: MIT
 """The collector's whole path, from a ring in memory to files and metrics, on all its threads."""
+import functools
 import json
 import os
 import shutil
@@ -75,29 +76,41 @@ def branches(bench):
                   f"drain {run.drain / run.seconds:.0%}")
 
 
+@functools.cache
+def follow(bench, cpus, vms, load):
+    """The cores that the collector takes for a made host: in all, and on its busiest thread."""
+    plan, capture = LOADS[load], bench.folder / "host.ptwho"
+    bytes_a_tick = cpus * plan["slices"] * plan["exits"] * 100
+    ticks = max(1, bench.size // bytes_a_tick)
+    truth = simulate(capture, exact=0, cpus=cpus, vms=vms, vcpus=4, ticks=ticks, part_ticks=1,
+                     **plan)
+    dump_ns = (vms * VM_THREADS + cpus * CPU_THREADS) * THREAD_NS + vms * VM_FILES * FILE_NS
+    run, seconds = through_ring(bench, capture, dump_ns), ticks / 100
+    dumps = run.cuts * dump_ns / 1e9
+    assert run.metrics["cpu_seconds_total", "guest"] == pytest.approx(truth["guest"], rel=0.005)
+    whole = Result((run.seconds + dumps) / seconds,
+                   f"{vms} VMs, {run.records / 1e6 / seconds:.1f} MB/s in, "
+                   f"{run.written / 1e9 / seconds * 3600:.1f} GB/h out, "
+                   f"{run.memory >> 20} MiB, {run.cuts / seconds:.1f} dumps/s of "
+                   f"{dump_ns / 1e6:.0f} ms; cores: drain {run.drain / seconds:.3f} and its "
+                   f"dumps {dumps / seconds:.3f}, capture "
+                   f"{run.capture / seconds:.3f}, analysis "
+                   f"{(run.seconds - run.drain - run.capture) / seconds:.3f}")
+    busiest = Result(max(run.drain + dumps, run.busiest) / seconds,
+                     f"drain {(run.drain + dumps) / seconds:.2f}, busiest of the others "
+                     f"{run.busiest / seconds:.2f}, on {len(os.sched_getaffinity(0))} cores")
+    return whole, busiest
+
+
 def host(cpus, vms, load):
-    def measure(bench):
-        plan, capture = LOADS[load], bench.folder / "host.ptwho"
-        bytes_a_tick = cpus * plan["slices"] * plan["exits"] * 100
-        ticks = max(1, bench.size // bytes_a_tick)
-        truth = simulate(capture, exact=0, cpus=cpus, vms=vms, vcpus=4, ticks=ticks, part_ticks=1,
-                         **plan)
-        dump_ns = (vms * VM_THREADS + cpus * CPU_THREADS) * THREAD_NS + vms * VM_FILES * FILE_NS
-        run, seconds = through_ring(bench, capture, dump_ns), ticks / 100
-        dumps = run.cuts * dump_ns / 1e9
-        assert run.metrics["cpu_seconds_total", "guest"] == pytest.approx(truth["guest"], rel=0.005)
-        return Result((run.seconds + dumps) / seconds,
-                      f"{vms} VMs, {run.records / 1e6 / seconds:.1f} MB/s in, "
-                      f"{run.written / 1e9 / seconds * 3600:.1f} GB/h out, "
-                      f"{run.memory >> 20} MiB, {run.cuts / seconds:.1f} dumps/s of "
-                      f"{dump_ns / 1e6:.0f} ms; cores: drain {run.drain / seconds:.3f} and its "
-                      f"dumps {dumps / seconds:.3f}, capture "
-                      f"{run.capture / seconds:.3f}, analysis "
-                      f"{(run.seconds - run.drain - run.capture) / seconds:.3f}")
-    return Case(f"collect/{cpus}-cpus-{load}", measure, unit="cores", input="host")
+    return Case(f"collect/{cpus}-cpus-{load}", lambda bench: follow(bench, cpus, vms, load)[0],
+                3 if (cpus, load) == (256, "busy") else None, unit="cores", lower_is_better=True,
+                input="host")
 
 
 CASES = [Case("collect/skl-echo-cpu3", branches, TARGET_RATE, unit="MB/s", input="prolonged"),
          Case("collect/skl-echo-cpu3-paced", paced, 0, unit="% dropped", lower_is_better=True,
               input="prolonged"),
-         *(host(cpus, vms, load) for cpus, vms in HOSTS for load in LOADS)]
+         *(host(cpus, vms, load) for cpus, vms in HOSTS for load in LOADS),
+         Case("collect/256-cpus-thread", lambda bench: follow(bench, 256, 500, "busy")[1], 0.7,
+              unit="cores", lower_is_better=True, input="host")]

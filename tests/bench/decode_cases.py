@@ -4,7 +4,7 @@ from bench.measure import PTWHO, Case, cpu_seconds, loop
 
 RECORDED = ["skl-host-kvm", "skl-echo-cpu3", "clx-hello-cyc"]
 REPORT_TARGETS = {"skl-host-kvm": 12, "skl-echo-cpu3": 10, "clx-hello-cyc": 6, "tnt": 12,
-                  "context": 2, "wraps": 12}
+                  "context": 3, "wraps": 12}
 
 
 def command(*words):

@@ -104,27 +104,34 @@ static void wait_until(double due)
 		usleep((useconds_t)(early * 1e6));
 }
 
+struct thread_times {
+	double sum, most;
+};
+
 /* The CPU time so far of our threads with this name. */
-static double thread_seconds(const char *name)
+static struct thread_times thread_seconds(const char *name)
 {
-	double time = 0;
+	struct thread_times times = {};
 	glob_t threads;
 
 	if (glob("/proc/self/task/*/stat", 0, NULL, &threads))
 		errx(EXIT_FAILURE, "cannot list the threads");
 	for (size_t i = 0; i < threads.gl_pathc; i++) {
 		char line[1024] = "", *field;
+		double time;
 
 		if (host_read_line(threads.gl_pathv[i], line, sizeof(line)) || !strstr(line, name))
 			continue;
 		field = strrchr(line, ')');
 		for (int nth = 2; nth < STAT_USER_TIME; nth++)
 			field = strchr(field + 1, ' ');
-		time += strtod(field, &field);
-		time += strtod(field, NULL);
+		time = strtod(field, &field);
+		time = (time + strtod(field, NULL)) / (double)sysconf(_SC_CLK_TCK);
+		times.sum += time;
+		times.most = time > times.most ? time : times.most;
 	}
 	globfree(&threads);
-	return time / (double)sysconf(_SC_CLK_TCK);
+	return times;
 }
 
 static const struct ptwho_record *record_at(size_t at)
@@ -159,7 +166,8 @@ static size_t skip_unwanted_cut(struct collector *collector, size_t at)
 	return after;
 }
 
-static struct health collect(const char *directory, double rate, double *ret_capture)
+static struct health collect(const char *directory, double rate, double *ret_capture,
+			     double *ret_busiest)
 {
 	struct collector_config config = {
 		.archive = { true, "", 256 * MIB, 3600 * NSEC_PER_SEC, 10240 * MIB },
@@ -186,9 +194,11 @@ static struct health collect(const char *directory, double rate, double *ret_cap
 		if (rate)
 			wait_until(began + (double)(at - dumps.skipped_bytes) / rate);
 	}
-	while (!error && collector_health(collector).stages[STAGE_CAPTURE].backlog)
+	while (!error && (collector_health(collector).stages[STAGE_CAPTURE].backlog ||
+			  collector_health(collector).stages[STAGE_ANALYSIS].backlog))
 		usleep(10000);
-	*ret_capture = thread_seconds("(ptwho-capture)");
+	*ret_capture = thread_seconds("(ptwho-capture)").sum;
+	*ret_busiest = thread_seconds("(ptwho-").most;
 	error = error ?: collector_finish(collector, INT64_MAX);
 	if (error)
 		errx(EXIT_FAILURE, "the collector failed: %s", strerror(-error));
@@ -202,7 +212,7 @@ int main(int argc, char **argv)
 	struct window input = { .fd = argc >= 3 ? open(argv[1], O_RDONLY) : -1 };
 	struct capture_state state;
 	struct health health;
-	double all, drain, capture;
+	double all, drain, capture, busiest;
 	long kib;
 
 	if (input.fd < 0 || capture_read(&input, &(struct record_sink){ keep }, &state))
@@ -213,15 +223,15 @@ int main(int argc, char **argv)
 	kib = peak_kib();
 	all = seconds(CLOCK_PROCESS_CPUTIME_ID);
 	drain = seconds(CLOCK_THREAD_CPUTIME_ID);
-	health = collect(argv[2], argc > 3 ? strtod(argv[3], NULL) * 1e6 : 0, &capture);
+	health = collect(argv[2], argc > 3 ? strtod(argv[3], NULL) * 1e6 : 0, &capture, &busiest);
 	drain = seconds(CLOCK_THREAD_CPUTIME_ID) - drain;
 	all = seconds(CLOCK_PROCESS_CPUTIME_ID) - all;
 	kib = peak_kib() - kib;
 
 	printf("{\"seconds\": %f, \"drain\": %f, \"capture\": %f, \"zstd\": %f, "
 	       "\"records\": %zu, \"trace\": %" PRIu64 ", \"written\": %" PRIu64
-	       ", \"memory\": %ld, \"cuts\": %u}\n",
+	       ", \"memory\": %ld, \"cuts\": %u, \"busiest\": %f}\n",
 	       all, drain, capture, zstd_seconds(), ring.size - dumps.skipped_bytes,
-	       health.trace_bytes, health.archive.written, kib << 10, dumps.cuts);
+	       health.trace_bytes, health.archive.written, kib << 10, dumps.cuts, busiest);
 	return EXIT_SUCCESS;
 }

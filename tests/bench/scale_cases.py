@@ -19,10 +19,10 @@ def capture(bench, times):
     return path
 
 
-def speedup(source):
+def speedup(source, command=("report",)):
     def wall_seconds(threads, path):
         start = time.monotonic()
-        usage_of(PTWHO, "report", "--threads", threads, path)
+        usage_of(PTWHO, *command, "--threads", threads, path)
         return time.monotonic() - start
 
     def run(bench):
