@@ -49,18 +49,18 @@ static size_t arrange_listeners(struct analysis *analysis)
 
 	if (analysis->selection && !selection_is_all(analysis->selection))
 		machine->selection = analysis->selection;
-	analysis->by_epochs = true;
+	analysis->machine.by_epochs = true;
 	for (struct listener *listener = machine->listeners; listener; listener = listener->next) {
 		struct listener ***end = machine->selection && listener->hears ? &some : &all;
 
 		memo_bytes += listener->memo_bytes;
 		listener->memo_offset = memo_bytes + sizeof(struct identity_notes);
 		listener->next_for_spans = NULL;
-		if (listener->span) {
+		if (listener->span || listener->spans) {
 			**end = listener;
 			*end = &listener->next_for_spans;
 		}
-		analysis->by_epochs &= listener->sums;
+		analysis->machine.by_epochs &= listener->sums;
 		analysis->counts_exits |= listener->exits != NULL;
 		machine->has_step_listeners |= listener->step != NULL;
 	}
@@ -71,7 +71,8 @@ int analysis_start(struct analysis *analysis)
 {
 	unsigned int threads = analysis->ahead.pool ? pool_threads(analysis->ahead.pool) : 1;
 	size_t memo_bytes = arrange_listeners(analysis);
-	unsigned int count = analysis->by_epochs && threads > 1 ? GROUPS_PER_THREAD * threads : 1;
+	unsigned int count =
+		analysis->machine.by_epochs && threads > 1 ? GROUPS_PER_THREAD * threads : 1;
 	struct cpu_group *groups = calloc(count, sizeof(*groups));
 
 	if (!groups)
@@ -87,7 +88,6 @@ int analysis_start(struct analysis *analysis)
 
 static int collect_identity(struct analysis *analysis, const struct identity *who)
 {
-	identity_notes(who)->used = false;
 	for (struct listener *to = analysis->machine.listeners; to; to = to->next) {
 		int err;
 
@@ -107,8 +107,7 @@ static int collect_group(struct analysis *analysis, struct cpu_group *group)
 	void *value;
 
 	map_for_each(identities, value) {
-		const struct identity *who = map_key(identities, value);
-		int err = identity_notes(who)->used ? collect_identity(analysis, who) : 0;
+		int err = collect_identity(analysis, map_key(identities, value));
 
 		if (err)
 			return err;
@@ -133,8 +132,9 @@ static bool is_overfull(const struct analysis *analysis, const struct identity_i
 	/* A guest chooses its CR3s, and any number of them may stand for one identity. */
 	size_t count = max_u64(map_count(&index->identities), index->shortcut_count);
 
-	return count >= MIN_GROUP_IDENTITIES && (index->host_count >= MAX_HOST_IDENTITIES / shares ||
-						 count >= MAX_IDENTITIES / shares);
+	return count >= MIN_GROUP_IDENTITIES &&
+	       (index->host_count >= MAX_HOST_IDENTITIES / shares ||
+		count >= MAX_IDENTITIES / shares);
 }
 
 static int sweep_group(struct analysis *analysis, struct cpu_group *group)
@@ -153,8 +153,8 @@ static int sweep_group(struct analysis *analysis, struct cpu_group *group)
 
 static int take_through(struct analysis *analysis, uint64_t limit)
 {
-	int err =
-		analysis->by_epochs ? take_epoch(analysis, limit) : take_in_order(analysis, limit);
+	int err = analysis->machine.by_epochs ? take_epoch(analysis, limit) :
+						take_in_order(analysis, limit);
 
 	analysis->now = max_u64(analysis->now, min_u64(limit, analysis->newest));
 	record_queue_release(&analysis->sideband);
@@ -265,7 +265,7 @@ const struct identity *analysis_running(struct analysis *analysis, uint32_t numb
 
 	if (!cpu)
 		return &nobody;
-	if (!analysis->by_epochs)
+	if (!analysis->machine.by_epochs)
 		move_to_now(analysis, cpu);
 	return cpu_context_identity(&cpu->context) ?: &nobody;
 }

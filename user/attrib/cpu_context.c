@@ -6,6 +6,8 @@
 
 #define PTI_USER_HALF 0x1000ull
 
+#define SPANS_AT_ONCE 64
+
 /* A guest's CR3 that must not be shown, since it may be that of a nested guest. */
 #define UNKNOWN_GUEST_CR3 NO_ADDRESS
 
@@ -104,11 +106,22 @@ static inline void count_user_time(struct cpu_context *cpu, uint64_t time)
 }
 
 /* Starting or stopping the trace leaves spans of no length, which would only be noise. */
-static bool is_void(const struct cpu_context *cpu)
+static bool is_void(const struct cpu_context *cpu, uint64_t end)
 {
-	return cpu->open.start == cpu->open.end &&
+	return cpu->open.start == end &&
 	       (cpu->loss == PTWHO_GAP_OFFLINE ||
-		(cpu->loss == PTWHO_GAP_UNSTATED && !cpu->open.bytes));
+		(cpu->loss == PTWHO_GAP_UNSTATED && cpu->offset <= cpu->open.offset));
+}
+
+static inline int tell(struct listener *to, const struct span *spans, size_t count)
+{
+	int err = 0;
+
+	if (to->spans)
+		return to->spans(to, spans, count);
+	for (size_t i = 0; i < count && !err; i++)
+		err = to->span(to, &spans[i]);
+	return err;
 }
 
 static int tell_selected_part(const struct machine *machine, const struct span *span)
@@ -123,52 +136,62 @@ static int tell_selected_part(const struct machine *machine, const struct span *
 	for (struct listener *to = machine->hear_selected_spans; to && !err;
 	     to = to->next_for_spans) {
 		if (selected || to->hears == HEARS_SELECTED_OR_UNKNOWN)
-			err = to->span(to, &part);
+			err = tell(to, &part, 1);
 	}
 	return err;
 }
 
-static ALWAYS_INLINE int tell_span(struct cpu_context *cpu, struct span *span)
+static int tell_spans(const struct machine *machine, const struct span *first,
+		      const struct span *end)
 {
-	const struct machine *machine = cpu->machine;
+	const struct span *span;
+	int err = 0;
 
-	span->who = cpu->who ?: cpu_context_identity(cpu);
-	if (unlikely(!span->who))
-		return -ENOMEM;
-	identity_notes(span->who)->used = true;
-	for (struct listener *to = machine->hear_all_spans; to; to = to->next_for_spans) {
-		int err = to->span(to, span);
-
-		if (unlikely(err))
-			return err;
-	}
-	return machine->hear_selected_spans ? tell_selected_part(machine, span) : 0;
+	if (first == end)
+		return 0;
+	for (struct listener *to = machine->hear_all_spans; to && !err; to = to->next_for_spans)
+		err = tell(to, first, end - first);
+	for (span = first; machine->hear_selected_spans && span < end && !err; span++)
+		err = tell_selected_part(machine, span);
+	return err;
 }
 
-/* Ends the open span and opens the next. */
-static ALWAYS_INLINE int cut_inline(struct cpu_context *cpu, uint64_t time, bool estimated)
+/* Ends the open span and opens the next. Appends the former at *@next, unless it is void. */
+static ALWAYS_INLINE int end_span(struct cpu_context *cpu, uint64_t time, bool estimated,
+				  struct span **next)
 {
-	struct span *span = &cpu->open;
-	int err = 0;
+	struct span *open = &cpu->open;
 
 	time = max_u64(time, cpu->user_since);
 	count_user_time(cpu, time);
-	span->end = time;
-	span->bytes = cpu->offset - min_u64(span->offset, cpu->offset);
-	span->estimated |= estimated;
+	if (likely(cpu->has_open && !(cpu->loss && is_void(cpu, time)))) {
+		const struct identity *who = cpu->who ?: cpu_context_identity(cpu);
 
-	if (likely(cpu->has_open && !(cpu->loss && is_void(cpu))))
-		err = tell_span(cpu, span);
-	span->start = time;
-	span->offset = cpu->offset;
-	span->user_time = 0;
-	span->estimated = estimated;
-	return err;
+		if (unlikely(!who))
+			return -ENOMEM;
+		*(*next)++ = (struct span){
+			.who = who,
+			.start = open->start,
+			.end = time,
+			.user_time = open->user_time,
+			.offset = open->offset,
+			.bytes = cpu->offset - min_u64(open->offset, cpu->offset),
+			.cpu = open->cpu,
+			.estimated = open->estimated | estimated,
+		};
+	}
+	open->start = time;
+	open->offset = cpu->offset;
+	open->user_time = 0;
+	open->estimated = estimated;
+	return 0;
 }
 
 static int cut(struct cpu_context *cpu, uint64_t time, bool estimated)
 {
-	return cut_inline(cpu, time, estimated);
+	struct span span, *end = &span;
+
+	return end_span(cpu, time, estimated, &end) ?: tell_spans(cpu->machine, &span, end);
 }
 
 int cpu_context_cut(struct cpu_context *cpu, uint64_t time)
@@ -273,7 +296,8 @@ static ALWAYS_INLINE const struct shortcut *get_shortcut(struct cpu_context *cpu
 }
 
 /* With @anonymous, no sideband has come or will: a raw stream. */
-static ALWAYS_INLINE int take_pip(struct cpu_context *cpu, const struct step *step, bool anonymous)
+static ALWAYS_INLINE int take_pip(struct cpu_context *cpu, const struct step *step, bool anonymous,
+				  struct span **next)
 {
 	const struct identity *who = NULL;
 	bool user_half = false;
@@ -301,7 +325,7 @@ static ALWAYS_INLINE int take_pip(struct cpu_context *cpu, const struct step *st
 		cpu->in_user_half = user_half;
 		return 0;
 	}
-	err = cut_inline(cpu, step->time, step->flags & STEP_ESTIMATED);
+	err = end_span(cpu, step->time, step->flags & STEP_ESTIMATED, next);
 	cpu->loss = PTWHO_GAP_NONE;
 	cpu->cr3 = cr3;
 	cpu->in_user_half = user_half;
@@ -365,26 +389,57 @@ static int tell_step(const struct cpu_context *cpu, const struct step *step)
 	return err;
 }
 
+static inline void reach_step(struct cpu_context *cpu, const struct step *step, bool anonymous)
+{
+	cpu->view.at.time = step->time;
+	if (!anonymous && unlikely(step->time >= cpu->view.until))
+		cpu_context_forget_identities(cpu);
+	/* In a PSB+, the steps of single packets come before those that stand at its start. */
+	if (step->kind != STEP_PACKET)
+		cpu->offset = step->offset;
+}
+
+static inline bool is_pip(const struct cpu_context *cpu, const struct step *step)
+{
+	return step->kind == STEP_CR3 && !cpu->hides_cr3s;
+}
+
+/*
+ * Takes a row of PIPs, and only then tells their spans. In loops of their own, the look-ups and the
+ * listeners' sums each have many cache misses in flight at once.
+ */
+static ALWAYS_INLINE int take_pips(struct cpu_context *cpu, const struct step **first,
+				   const struct step *end, uint64_t limit, bool anonymous)
+{
+	struct span spans[SPANS_AT_ONCE], *next = spans;
+	const struct step *step = *first;
+	int err;
+
+	/* An ordered listener may ask who runs, and must not get an answer from the future. */
+	end = step + min_u64(end - step, cpu->machine->by_epochs ? SPANS_AT_ONCE : 1);
+	do {
+		reach_step(cpu, step, anonymous);
+		err = take_pip(cpu, step, anonymous, &next);
+	} while (++step < end && step->kind == STEP_CR3 && step->time <= limit && likely(!err));
+	*first = step;
+	return err ?: tell_spans(cpu->machine, spans, next);
+}
+
 static ALWAYS_INLINE int take_steps(struct cpu_context *cpu, struct step_queue *queue,
 				    uint64_t limit, bool anonymous)
 {
 	const struct step *step = queue->steps + queue->head, *end = queue->steps + queue->ready;
 	int err = 0;
 
-	for (; step < end && step->time <= limit && likely(!err); step++) {
-		cpu->view.at.time = step->time;
-		if (!anonymous && unlikely(step->time >= cpu->view.until))
-			cpu_context_forget_identities(cpu);
-		/* In a PSB+, the steps of single packets come before those that stand at its start.
-		 */
-		if (step->kind != STEP_PACKET)
-			cpu->offset = step->offset;
-		if (likely(step->kind == STEP_CR3 && !cpu->hides_cr3s))
-			err = take_pip(cpu, step, anonymous);
-		else
-			err = take_rare_step(cpu, step);
-		if (unlikely(cpu->machine->has_step_listeners) && !err)
-			err = tell_step(cpu, step);
+	while (step < end && step->time <= limit && !err) {
+		if (is_pip(cpu, step)) {
+			err = take_pips(cpu, &step, end, limit, anonymous);
+		} else {
+			reach_step(cpu, step, anonymous);
+			err = take_rare_step(cpu, step++);
+		}
+		if (cpu->machine->has_step_listeners && !err)
+			err = tell_step(cpu, step - 1);
 	}
 	queue->head = step - queue->steps;
 	return err;

@@ -19,12 +19,13 @@ struct machine {
 	struct listener *listeners;
 	struct listener *hear_all_spans, *hear_selected_spans;
 	bool has_step_listeners;
+	bool by_epochs; /* all listeners sum */
 };
 
 struct cpu_context {
 	const struct machine *machine;
 	struct identity_index *index;
-	struct span open; /* .who, .end and .bytes are filled in when it ends */
+	struct span open; /* without .who, .end and .bytes */
 	uint64_t offset;  /* of the last step */
 	uint64_t cr3;	  /* without PCID and PTI bit, and with CR3_GUEST */
 	uint64_t vmcs;	  /* or 0 */
@@ -48,7 +49,7 @@ struct cpu_context {
 	const struct identity *who;	   /* of the open span */
 	const struct identity *thread_who; /* of .thread on .thread_cr3 */
 	uint64_t thread_cr3;
-	uint64_t guest_version; /* of .vmcs */
+	uint64_t guest_version;		/* of .vmcs */
 	struct shortcuts *shortcuts[2]; /* by CR3_GUEST. If the second is set, so are all three */
 
 	bool has_thread, has_incoming;

@@ -105,7 +105,6 @@ static int tell_exits(struct analysis *analysis, struct cpu *cpu, const struct c
 	interned = identity_intern(cpu->context.index, &who);
 	if (!interned)
 		return -ENOMEM;
-	identity_notes(interned)->used = true;
 	for (struct listener *to = analysis->machine.listeners; to; to = to->next) {
 		if (to->exits)
 			to->exits(to, interned, count);

@@ -8,7 +8,7 @@
 #define FIRST_SLOTS 16
 
 /* Most slots stay free, since each collision costs a mispredicted branch. */
-#define SLOTS_PER_SHORTCUT 3
+#define SLOTS_PER_SHORTCUT 6
 
 void identity_index_init(struct identity_index *index, size_t memo_bytes,
 			 const struct selection *selection)
@@ -57,6 +57,7 @@ static int resize(struct shortcuts *table, uint32_t slots)
 		return -ENOMEM;
 	table->slots = more;
 	table->mask = slots - 1;
+	table->shift = __builtin_clzll(table->mask);
 	for (size_t i = 0; old.slots && i <= old.mask; i++) {
 		if (old.slots[i].who)
 			*shortcut_find(table, old.slots[i].payload) = old.slots[i];

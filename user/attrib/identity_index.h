@@ -13,12 +13,11 @@
 /* Lies between the memos and the identity. */
 struct identity_notes {
 	_Alignas(8) bool selected;
-	bool used; /* a listener has heard of it since its memos were last collected */
 };
 
 /* What a PIP's payload has been found to mean. It spares a guest's span all other look-ups. */
 struct shortcut {
-uint64_t payload; /* the key */
+	uint64_t payload;	    /* the key */
 	uint64_t version;	    /* of the owners' answers, for which it holds */
 	const struct identity *who; /* NULL if the slot is free */
 	uint64_t cr3;		    /* as struct cpu_context has it, with SHORTCUT_USER_HALF */
@@ -26,17 +25,19 @@ uint64_t payload; /* the key */
 
 #define SHORTCUT_USER_HALF 2ull
 
-/* An open hash table. Each VMCS has its own, so that a time slice stays within a few cache lines. */
+/* An open hash table. Each VMCS has its own, so that a time slice stays within a few cache lines.
+ */
 struct shortcuts {
 	struct shortcut *slots;
 	uint32_t count, mask;
+	unsigned int shift; /* leaves as many of a product's top bits as .mask has */
 };
 
 struct identity_index {
 	struct map identities; /* the keys are the identities, and the values what lies before */
 	size_t host_count;     /* of those that belong to no VM */
 	const struct selection *selection; /* or NULL */
-	struct map shortcuts; /* by VMCS; the host's and those of a guest with none are under 0 */
+	struct map shortcuts;  /* by VMCS; the host's and those of a guest with none are under 0 */
 	size_t shortcut_count; /* in all tables */
 };
 
@@ -60,9 +61,7 @@ struct shortcuts *shortcuts_of(struct identity_index *index, uint64_t vmcs);
 /* The slot that holds the key, or the free one where it belongs. */
 static inline struct shortcut *shortcut_find(const struct shortcuts *table, uint64_t payload)
 {
-	uint64_t hash = payload * 0x9e3779b97f4a7c15;
-
-	for (size_t at = (hash ^ hash >> 32) * 0x9e3779b97f4a7c15 >> 40;; at++) {
+	for (size_t at = payload * 0x9e3779b97f4a7c15 >> table->shift;; at++) {
 		struct shortcut *slot = &table->slots[at & table->mask];
 
 		if (likely(slot->payload == payload) || !slot->who)

@@ -94,7 +94,7 @@ static bool is_worth_taking(const struct analysis *analysis)
 		return true;
 	if (analysis->due <= analysis->now)
 		return false;
-	return !analysis->by_epochs || analysis->due - analysis->now >= MAX_EPOCH_NS ||
+	return !analysis->machine.by_epochs || analysis->due - analysis->now >= MAX_EPOCH_NS ||
 	       held_bytes(analysis) >=
 		       analysis->left_bytes + (size_t)EPOCH_BYTES_PER_CPU * analysis->cpu_count;
 }
@@ -291,7 +291,7 @@ static int put_exit(struct analysis *analysis, const struct ptwho_record *record
 	cpu->exit_tid = record->tid;
 	cpu->exit_sequence = exit.sequence;
 	cpu->exit_halts = halts;
-	if (!is_routine || !analysis->by_epochs)
+	if (!is_routine || !analysis->machine.by_epochs)
 		return hold(analysis, record, payload);
 	analysis->newest = max_u64(analysis->newest, record->time);
 	return limit_held_bytes(analysis);

@@ -28,6 +28,8 @@ struct listener {
 	 * CPU.
 	 */
 	int (*span)(struct listener *listener, const struct span *span);
+	/* In place of .span, and faster: one or more spans of one CPU that follow each other. */
+	int (*spans)(struct listener *listener, const struct span *spans, size_t count);
 	/*
 	 * Every sideband record, of known type or not, once it has taken effect. A summing listener
 	 * may miss a VM exit that directly follows another of its thread, if neither asks for
@@ -46,9 +48,8 @@ struct listener {
 
 	/*
 	 * These two add up what the groups have summed. They are called on the caller's thread, now
-	 * and then, and always by analysis_cut() and analysis_finish(). .collect gets each memo
-	 * that may have been written to, in no order, and the memo is zeroed afterwards. Then
-	 * .gather runs.
+	 * and then, and always by analysis_cut() and analysis_finish(). .collect gets each memo,
+	 * used or not, in no order, and the memo is zeroed afterwards. Then .gather runs.
 	 */
 	int (*collect)(struct listener *listener, const struct identity *who, void *memo);
 	int (*gather)(struct listener *listener);

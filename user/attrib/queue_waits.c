@@ -107,20 +107,21 @@ static int take_part(struct queue_waits *waits, struct run_queue *queue, const s
 	return err;
 }
 
-static int take_span(struct listener *listener, const struct span *span)
+static int take_spans(struct listener *listener, const struct span *spans, size_t count)
 {
 	struct queue_waits *waits = container_of(listener, struct queue_waits, listener);
-	const struct identity **holder = listener_memo(listener, span->who);
-	struct run_queue *queue = waits->queues[span->cpu];
+	struct run_queue *queue = waits->queues[spans->cpu];
+	int err = 0;
 
-	if (!queue || !queue->count)
-		return 0;
-	if (unlikely(!*holder) && !(*holder = waits->get_holder(waits, span->who)))
-		return -ENOMEM;
-	if (*holder != queue->open.holder || span->start != queue->open.end || queue->ended)
-		return take_part(waits, queue, &(struct part){ *holder, span->start, span->end });
-	queue->open.end = span->end;
-	return 0;
+	for (const struct span *span = spans; queue && queue->count && !err && count--; span++) {
+		const struct identity **holder = listener_memo(listener, span->who);
+
+		*holder = *holder ?: waits->get_holder(waits, span->who);
+		if (!*holder)
+			return -ENOMEM;
+		err = take_part(waits, queue, &(struct part){ *holder, span->start, span->end });
+	}
+	return err;
 }
 
 static int limit_waits(struct queue_waits *waits, struct run_queue *queue, uint64_t now)
@@ -229,8 +230,9 @@ int queue_waits_flush(struct queue_waits *waits)
 void queue_waits_init(struct queue_waits *waits, struct analysis *analysis)
 {
 	memset(waits, 0, sizeof(*waits));
-	waits->listener =
-		(struct listener){ take_span, .memo_bytes = sizeof(void *), .sums = true };
+	waits->listener = (struct listener){ .spans = take_spans,
+					     .memo_bytes = sizeof(void *),
+					     .sums = true };
 	waits->analysis = analysis;
 	analysis_listen(analysis, &waits->listener);
 }

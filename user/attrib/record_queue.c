@@ -16,20 +16,37 @@ struct record_block {
 	_Alignas(8) char room[];
 };
 
+static struct record_block *add_block(struct record_queue *queue, size_t size)
+{
+	struct record_block *block = queue->spare;
+
+	if (block && size == BLOCK_BYTES)
+		queue->spare = block->older;
+	else
+		block = malloc(sizeof(*block) + size);
+	if (!block)
+		return NULL;
+	*block = (struct record_block){ .older = queue->blocks, .size = size };
+	return queue->blocks = block;
+}
+
+static void free_blocks(struct record_block *block)
+{
+	for (struct record_block *older; block; block = older) {
+		older = block->older;
+		free(block);
+	}
+}
+
 static struct held_record *allocate(struct record_queue *queue, size_t size)
 {
 	struct record_block *block = queue->blocks;
 	struct held_record *held;
 
-	if (!block || block->size - block->used < size) {
-		size_t room = max_u64(size, BLOCK_BYTES);
-
-		block = malloc(sizeof(*block) + room);
-		if (!block)
-			return NULL;
-		*block = (struct record_block){ .older = queue->blocks, .size = room };
-		queue->blocks = block;
-	}
+	if (!block || block->size - block->used < size)
+		block = add_block(queue, max_u64(size, BLOCK_BYTES));
+	if (!block)
+		return NULL;
 	held = (struct held_record *)(block->room + block->used);
 	held->block = block;
 	block->used += size;
@@ -82,6 +99,9 @@ void record_queue_release(struct record_queue *queue)
 {
 	struct record_block **link = &queue->blocks;
 
+	/* Blocks that a whole epoch did not need go back. Freeing all would cost page faults. */
+	free_blocks(queue->spare);
+	queue->spare = NULL;
 	while (*link) {
 		struct record_block *block = *link;
 
@@ -91,14 +111,14 @@ void record_queue_release(struct record_queue *queue)
 		}
 		*link = block->older;
 		queue->bytes -= block->used;
-		free(block);
+		block->older = queue->spare;
+		queue->spare = block;
 	}
 }
 
 void record_queue_done(struct record_queue *queue)
 {
-	for (struct record_block *block = queue->blocks; block; block = block->older)
-		block->untaken = 0;
-	record_queue_release(queue);
+	free_blocks(queue->blocks);
+	free_blocks(queue->spare);
 	heap_done(&queue->runs);
 }

@@ -26,7 +26,7 @@ struct record_queue {
 	/* One CPU's records come in order, so the heap holds only the first of each such run. */
 	struct heap runs;
 	struct held_record *last; /* the one added last, until it is taken */
-	struct record_block *blocks;
+	struct record_block *blocks, *spare;
 	uint64_t added; /* records, ever */
 	size_t bytes;	/* of memory in use */
 };

@@ -69,7 +69,6 @@ struct analysis {
 	bool is_ringing;
 
 	/* Fixed at the first record. */
-	bool by_epochs;
 	bool counts_exits; /* a listener has .exits */
 	struct cpu_group *groups;
 	unsigned int group_count;

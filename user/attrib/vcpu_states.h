@@ -14,7 +14,7 @@
 
 struct vcpu_interval {
 	const struct identity *vcpu; /* only lent; it has no address space */
-	void *sums; /* from .get_sums, or NULL */
+	void *sums;		     /* from .get_sums, or NULL */
 	uint64_t start, end;
 	int32_t tid;  /* of its thread on the host */
 	uint32_t cpu; /* in whose queue it waits, or where it last ran */

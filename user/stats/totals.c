@@ -64,24 +64,31 @@ static __attribute__((noinline)) void note_first(const struct totals *totals, st
 	}
 }
 
-static int add_span(struct listener *listener, const struct span *span)
+static int add_spans(struct listener *listener, const struct span *spans, size_t count)
 {
 	struct totals *totals = container_of(listener, struct totals, listener);
-	struct cpu_totals *cpu = totals->cpus[span->cpu] ?: add_cpu(totals, span->cpu);
-	struct memo *memo = listener_memo(listener, span->who);
+	struct cpu_totals *cpu = totals->cpus[spans->cpu] ?: add_cpu(totals, spans->cpu);
+	uint64_t row_id;
 
-	if (unlikely(!cpu))
+	if (!cpu)
 		return -ENOMEM;
-	if (unlikely(span->who->where == WHERE_UNKNOWN))
-		return 0;
-	if (unlikely(!memo->row_id || span->end <= memo->first.end))
-		note_first(totals, memo, span);
-	memo->time += span->end - span->start;
-	memo->user_time += span->user_time;
-	memo->bytes += span->bytes;
-	memo->switches += memo->row_id != cpu->row_id;
-	memo->last_end = max_u64(memo->last_end, span->end);
-	cpu->row_id = memo->row_id;
+	row_id = cpu->row_id;
+	for (const struct span *span = spans; span < spans + count; span++) {
+		struct memo *memo = listener_memo(listener, span->who);
+
+		if (unlikely(!memo->row_id || span->end <= memo->first.end)) {
+			if (span->who->where == WHERE_UNKNOWN)
+				continue;
+			note_first(totals, memo, span);
+		}
+		memo->time += span->end - span->start;
+		memo->user_time += span->user_time;
+		memo->bytes += span->bytes;
+		memo->switches += memo->row_id != row_id;
+		memo->last_end = max_u64(memo->last_end, span->end);
+		row_id = memo->row_id;
+	}
+	cpu->row_id = row_id;
 	return 0;
 }
 
@@ -201,21 +208,16 @@ const struct row *totals_get_row(struct totals *totals, const struct identity *w
 	return add_part(totals, &key, &part);
 }
 
-static int add_span_by_cpu(struct listener *listener, const struct span *span)
+static inline void add_to_cpu(struct cpu_totals *cpu, const struct span *span)
 {
-	struct totals *totals = container_of(listener, struct totals, listener);
-	struct cpu_totals *cpu = totals->cpus[span->cpu] ?: add_cpu(totals, span->cpu);
 	const struct identity *who = span->who;
 	struct context context = { who->cr3, who->vmcs, who->tid, who->where };
 	uint64_t time = span->end - span->start;
-	struct row *row;
+	struct row *row = &cpu->row;
 
-	if (unlikely(!cpu))
-		return -ENOMEM;
-	row = &cpu->row;
-	if (who->where == WHERE_UNKNOWN) {
+	if (unlikely(who->where == WHERE_UNKNOWN)) {
 		row->unattributed += time;
-		return 0;
+		return;
 	}
 	row->time += time;
 	row->user_time += span->user_time;
@@ -226,8 +228,20 @@ static int add_span_by_cpu(struct listener *listener, const struct span *span)
 		row->idle_time += time;
 	else
 		row->host_time += time;
-	row->switches += memcmp(&cpu->context, &context, sizeof(context)) != 0;
+	row->switches += context.cr3 != cpu->context.cr3 || context.vmcs != cpu->context.vmcs ||
+			 context.tid != cpu->context.tid || context.where != cpu->context.where;
 	cpu->context = context;
+}
+
+static int add_spans_by_cpu(struct listener *listener, const struct span *spans, size_t count)
+{
+	struct totals *totals = container_of(listener, struct totals, listener);
+	struct cpu_totals *cpu = totals->cpus[spans->cpu] ?: add_cpu(totals, spans->cpu);
+
+	if (!cpu)
+		return -ENOMEM;
+	for (size_t i = 0; i < count; i++)
+		add_to_cpu(cpu, &spans[i]);
 	return 0;
 }
 
@@ -266,9 +280,11 @@ void totals_init(struct totals *totals, enum grouping by)
 {
 	memset(totals, 0, sizeof(*totals));
 	if (by == BY_CPU)
-		totals->listener = (struct listener){ add_span_by_cpu, .gather = gather_cpus };
+		totals->listener =
+			(struct listener){ .spans = add_spans_by_cpu, .gather = gather_cpus };
 	else
-		totals->listener = (struct listener){ add_span, .collect = collect,
+		totals->listener = (struct listener){ .spans = add_spans,
+						      .collect = collect,
 						      .memo_bytes = sizeof(struct memo) };
 	totals->listener.sums = true;
 	totals->by = by;
