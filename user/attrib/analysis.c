@@ -6,7 +6,9 @@
 
 /* Beyond this, the one thread that reads the input keeps the others waiting. */
 #define MAX_DEFAULT_THREADS 16
-#define MAX_LIVE_THREADS    4
+
+/* These follow 256 busy CPUs, and leave the host's other cores to its VMs. */
+#define LIVE_THREADS 5
 
 /* With more groups than threads, a thread that finishes early finds more to do. */
 #define GROUPS_PER_THREAD 4
@@ -220,7 +222,7 @@ static void move_to_now(const struct analysis *analysis, struct cpu *cpu)
 
 int analysis_cut(struct analysis *analysis)
 {
-	int err = analysis_catch_up(analysis);
+	int err = intake_decode(analysis) ?: analysis_catch_up(analysis);
 
 	for (struct cpu *cpu = analysis->first_cpu; cpu && !err; cpu = cpu->next) {
 		move_to_now(analysis, cpu);
@@ -317,9 +319,10 @@ int analysis_use_threads(struct analysis *analysis, unsigned int threads)
 	return 0;
 }
 
-unsigned int live_threads(void)
+int analysis_follow_live(struct analysis *analysis)
 {
-	return min_u64(available_cores(), MAX_LIVE_THREADS);
+	analysis->is_live = true;
+	return analysis_use_threads(analysis, LIVE_THREADS);
 }
 
 struct record_sink *analysis_sink(struct analysis *analysis)
@@ -348,6 +351,7 @@ void analysis_free(struct analysis *analysis)
 	for (struct cpu *cpu = analysis->first_cpu, *next; cpu; cpu = next) {
 		next = cpu->next;
 		stream_done(&cpu->stream);
+		free(cpu->undecoded);
 		free(cpu->calls);
 		free(cpu->exits);
 		free(cpu);

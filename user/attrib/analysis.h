@@ -35,8 +35,8 @@ void analysis_select(struct analysis *analysis, struct selection *selection);
  */
 int analysis_use_threads(struct analysis *analysis, unsigned int threads);
 
-/* The threads for following this host live, which leave its other cores to its VMs. */
-unsigned int live_threads(void);
+/* In place of that, for a source that traces this host. Returns 0 or -ENOMEM. */
+int analysis_follow_live(struct analysis *analysis);
 
 struct record_sink *analysis_sink(struct analysis *analysis);
 

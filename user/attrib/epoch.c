@@ -6,11 +6,12 @@
  */
 #include "attrib/state.h"
 
-static int take_cpu(struct cpu *cpu, uint64_t limit)
+static int take_cpu(struct analysis *analysis, struct cpu *cpu)
 {
 	struct step_queue *steps = &cpu->stream.queue;
 	int err = 0;
 
+	note_late_steps(cpu, analysis->epoch_start);
 	for (size_t i = 0; i < cpu->call_count && !err; i++) {
 		const struct deferred_call *deferred = &cpu->calls[i];
 
@@ -20,31 +21,30 @@ static int take_cpu(struct cpu *cpu, uint64_t limit)
 		cpu_context_move_to(&cpu->context, deferred->at);
 		err = err ?: deferred->call.run(&deferred->call);
 	}
-	return err ?: cpu_context_take_steps(&cpu->context, steps, limit);
+	err = err ?: cpu_context_take_steps(&cpu->context, steps, analysis->epoch_end);
+	return err ?: count_exits(analysis, cpu, analysis->epoch_end);
 }
 
-static void take_group(struct pool_task *task)
+static void run_group(struct pool_task *task)
 {
 	struct cpu_group *group = container_of(task, struct cpu_group, task);
 	struct analysis *analysis = group->analysis;
 	int err = 0;
 
-	for (struct cpu *cpu = group->first_cpu; cpu && !err; cpu = cpu->next_in_group) {
-		note_late_steps(cpu, analysis->epoch_start);
-		err = take_cpu(cpu, analysis->epoch_end);
-		err = err ?: count_exits(analysis, cpu, analysis->epoch_end);
-	}
+	for (struct cpu *cpu = group->first_cpu; cpu && !err; cpu = cpu->next_in_group)
+		err = analysis->work(analysis, cpu);
 	group->err = err;
 }
 
-static int take_groups(struct analysis *analysis)
+int for_all_cpus(struct analysis *analysis, int (*work)(struct analysis *analysis, struct cpu *cpu))
 {
 	struct cpu_group *groups = analysis->groups, *end = groups + analysis->group_count;
 	bool parallel = analysis->group_count > 1 && analysis->cpu_count > 1;
 	int err = 0;
 
+	analysis->work = work;
 	for (struct cpu_group *group = groups; parallel && group < end; group++) {
-		group->task.run = take_group;
+		group->task.run = run_group;
 		if (group->first_cpu)
 			pool_submit(analysis->ahead.pool, &group->task, true);
 	}
@@ -54,7 +54,7 @@ static int take_groups(struct analysis *analysis)
 		if (parallel)
 			pool_wait(analysis->ahead.pool, &group->task);
 		else
-			take_group(&group->task);
+			run_group(&group->task);
 		err = err ?: group->err;
 	}
 	return err;
@@ -72,7 +72,7 @@ int take_epoch(struct analysis *analysis, uint64_t limit)
 		err = take_next_record(analysis);
 	analysis->defers = false;
 
-	err = err ?: take_groups(analysis);
+	err = err ?: for_all_cpus(analysis, take_cpu);
 	for (struct cpu *cpu = analysis->first_cpu; cpu; cpu = cpu->next)
 		cpu->call_count = 0;
 	owners_end_epoch(owners);

@@ -5,9 +5,6 @@
 #include "clock/guest_tsc.h"
 #include "util/array.h"
 
-/* When one CPU starts, others may have too. Their first records are awaited for this long. */
-#define START_GRACE_NS (250 * NSEC_PER_MSEC)
-
 /* Past this much held back for a CPU that lags, we go on, and its host time becomes unknown. */
 #define MAX_HELD_BYTES (512u << 20)
 
@@ -21,6 +18,10 @@
 /* An epoch is large enough to be worth waking the workers for, and small enough for the cache. */
 #define EPOCH_BYTES_PER_CPU (128u << 10)
 #define MAX_EPOCH_NS	    (100 * NSEC_PER_MSEC)
+
+/* A live source's records are decoded when this much of them has come, or this much time. */
+#define UNDECODED_BYTES_PER_CPU (32u << 10)
+#define MAX_UNDECODED_NS	(50 * NSEC_PER_MSEC)
 
 /* Long trace records are taken in slices, so that their steps are still in the cache. */
 #define SLICE_BYTES  (16u << 10)
@@ -144,6 +145,8 @@ static int note_progress(struct analysis *analysis, struct cpu *cpu)
 {
 	intake_recount(analysis, cpu);
 	analysis->newest = max_u64(analysis->newest, cpu->stream.reached);
+	analysis->grace_until = cpu->grace_until ?: analysis->grace_until;
+	cpu->grace_until = 0;
 	if (!cpu->stream.active || cpu->watched)
 		return 0;
 	cpu->watched = !heap_push(&analysis->active_cpus, cpu->stream.reached, 0, cpu);
@@ -166,19 +169,32 @@ static int follow_slice(struct analysis *analysis, struct cpu *cpu)
 	return analysis->cpu_count == 1 ? follow_stream(analysis, cpu) : 0;
 }
 
-static int put_to_stream(struct analysis *analysis, struct cpu *cpu,
-			 const struct ptwho_record *record, const void *payload)
+int intake_decode(struct analysis *analysis)
 {
-	struct stream *stream = &cpu->stream;
-	bool was_active = stream->active;
-	int err = stream_put(stream, record, payload);
+	uint64_t reached = 0;
+	int err;
 
-	if (err)
-		return err;
-	cpu->began = cpu->began ?: stream->reached;
-	if (!was_active && stream->active && analysis->machine.host.flags & PTWHO_HOST_HAS_CLOCK)
-		analysis->grace_until = max_u64(stream->reached, record->time) + START_GRACE_NS;
-	return 0;
+	if (!analysis->undecoded_bytes || analysis->is_ringing)
+		return 0;
+	err = decode_all(analysis);
+	for (struct cpu *cpu = analysis->first_cpu; cpu && !err; cpu = cpu->next) {
+		err = note_progress(analysis, cpu);
+		reached = max_u64(reached, cpu->stream.reached);
+	}
+	err = err ?: resolve_selection(analysis);
+	return err ?: take_what_is_due(analysis, reached);
+}
+
+static int put_aside(struct analysis *analysis, struct cpu *cpu, const struct ptwho_record *record,
+		     const void *payload)
+{
+	if (decode_later(analysis, cpu, record, payload))
+		return -ENOMEM;
+	if (analysis->undecoded_bytes < (size_t)UNDECODED_BYTES_PER_CPU * analysis->cpu_count &&
+	    record->time < analysis->decoded_at + MAX_UNDECODED_NS)
+		return 0;
+	analysis->decoded_at = record->time;
+	return intake_decode(analysis);
 }
 
 static int put_bytes(struct analysis *analysis, struct cpu *cpu, const struct ptwho_record *record,
@@ -190,7 +206,7 @@ static int put_bytes(struct analysis *analysis, struct cpu *cpu, const struct pt
 	for (; !err && from < to; from += slice.size) {
 		slice.offset = record->offset + from;
 		slice.size = min_u64(to - from, SLICE_BYTES);
-		err = put_to_stream(analysis, cpu, &slice, bytes + from);
+		err = decode_record(cpu, &slice, bytes + from);
 		err = err ?: follow_slice(analysis, cpu);
 	}
 	return err;
@@ -230,15 +246,18 @@ static int put_stream_record(struct analysis *analysis, const struct ptwho_recor
 		return -ENOMEM;
 	if (record->type == PTWHO_RECORD_CPU) {
 		/* What is due was traced with the earlier settings. */
-		err = analysis_catch_up(analysis);
+		err = cpu->undecoded_bytes ? intake_decode(analysis) : 0;
+		err = err ?: analysis_catch_up(analysis);
 		record_read(&setup, sizeof(setup), record, payload);
 		cpu_context_configure(&cpu->context, &setup);
 		return err ?: stream_put(&cpu->stream, record, payload);
 	}
+	if (analysis->is_live && analysis->machine.by_epochs)
+		return put_aside(analysis, cpu, record, payload);
 	if (record->type == PTWHO_RECORD_TRACE)
 		err = put_trace(analysis, cpu, record, payload);
 	else
-		err = put_to_stream(analysis, cpu, record, payload);
+		err = decode_record(cpu, record, payload);
 	return err ?: follow_stream(analysis, cpu);
 }
 
@@ -300,17 +319,25 @@ static int put_exit(struct analysis *analysis, const struct ptwho_record *record
 static int note_guest_tsc(struct analysis *analysis, const struct ptwho_record *record,
 			  const void *payload)
 {
-	struct guest_tsc *guest;
+	struct guest_tsc *guest, news = {};
 	struct ptwho_vcpu vcpu;
+	int err;
 
 	record_read(&vcpu, sizeof(vcpu), record, payload);
-	guest = map_get(&analysis->guest_tscs, &vcpu.vmcs);
+	if (record->type == PTWHO_RECORD_VCPU)
+		news = (struct guest_tsc){ vcpu.tsc_offset, vcpu.tsc_ratio };
+	guest = map_find(&analysis->guest_tscs, &vcpu.vmcs);
+	if (guest ? !memcmp(guest, &news, sizeof(news)) : !news.ratio)
+		return 0;
+
+	/* The trace that has come so far was written under the old offset. */
+	err = guest ? intake_decode(analysis) : 0;
+	guest = err ? NULL : map_get(&analysis->guest_tscs, &vcpu.vmcs);
 	if (!guest)
-		return -ENOMEM;
-	if (record->type == PTWHO_RECORD_VCPU_END || !vcpu.tsc_ratio)
+		return err ?: -ENOMEM;
+	*guest = news;
+	if (!news.ratio)
 		map_remove(&analysis->guest_tscs, guest);
-	else
-		*guest = (struct guest_tsc){ vcpu.tsc_offset, vcpu.tsc_ratio };
 	return 0;
 }
 
@@ -340,9 +367,12 @@ static int end_recording(struct analysis *analysis)
 static int put_host(struct analysis *analysis, const struct ptwho_record *record,
 		    const void *payload)
 {
-	bool is_new = analysis->first_cpu && record->time > analysis->newest;
-	int err = is_new ? end_recording(analysis) : analysis_catch_up(analysis);
+	int err = intake_decode(analysis);
 
+	if (!err && analysis->first_cpu && record->time > analysis->newest)
+		err = end_recording(analysis);
+	else if (!err)
+		err = analysis_catch_up(analysis);
 	/* Its settings may have changed, so that it has no agents any more. */
 	if (analysis->watermark && !analysis->watermark_ends)
 		analysis->watermark_ends = record->time + FIRST_WATERMARK_NS;
@@ -381,7 +411,7 @@ int intake_put(struct record_sink *sink, const struct ptwho_record *record, cons
 
 int intake_finish(struct analysis *analysis)
 {
-	int err = 0;
+	int err = intake_decode(analysis);
 
 	for (struct cpu *cpu = analysis->first_cpu; cpu && !err; cpu = cpu->next)
 		err = stream_finish(&cpu->stream) ?: note_progress(analysis, cpu);

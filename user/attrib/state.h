@@ -3,6 +3,7 @@
  * What the parts of an analysis share. Nothing outside this folder includes it.
  *
  *	intake.c	holds what comes in, and decides up to which time it can be taken
+ *	decoding.c	turns a CPU's records into steps
  *	effects.c	what a sideband record does when it is taken
  *	ordered.c	takes records and steps one by one, in the order of time
  *	epoch.c		takes the records first, and then the steps of all CPUs in parallel
@@ -34,15 +35,18 @@ struct counted_exit {
 struct cpu {
 	struct stream stream;
 	struct cpu_context context;
-	uint64_t began;	   /* the time of its first clock record, or 0 */
-	size_t held_bytes; /* its part of the analysis's */
-	bool watched;	   /* it is in .active_cpus */
+	uint64_t began;	      /* the time of its first clock record, or 0 */
+	uint64_t grace_until; /* from its latest start, until the analysis has heard of it; or 0 */
+	size_t held_bytes;    /* its part of the analysis's */
+	bool watched;	      /* it is in .active_cpus */
 
 	/* The last VM exit that came in, if .exit_tid is set. */
 	int32_t exit_tid;
 	uint32_t exit_sequence;
 	bool exit_halts;
 
+	char *undecoded; /* a row of trace, gap and clock records */
+	size_t undecoded_bytes, undecoded_capacity;
 	struct deferred_call *calls; /* of the present epoch */
 	size_t call_count, call_capacity;
 	struct counted_exit *exits;
@@ -67,11 +71,13 @@ struct analysis {
 	struct selection *selection;
 	struct analysis_alarm *alarm;
 	bool is_ringing;
+	bool is_live;
 
 	/* Fixed at the first record. */
 	bool counts_exits; /* a listener has .exits */
 	struct cpu_group *groups;
 	unsigned int group_count;
+	int (*work)(struct analysis *analysis, struct cpu *cpu); /* what they are doing */
 
 	struct cpu *first_cpu;
 	unsigned int cpu_count;
@@ -79,7 +85,9 @@ struct analysis {
 	struct record_queue sideband;
 	struct map guest_tscs; /* the latest news, for the clocks, which run ahead of .now */
 	size_t cpu_bytes;      /* held in the CPUs' queues */
-	size_t left_bytes;     /* all that was still held when we last took something */
+	size_t undecoded_bytes;
+	uint64_t decoded_at; /* the time of the record that last caused a decode_all() */
+	size_t left_bytes;   /* all that was still held when we last took something */
 
 	uint64_t newest;	 /* the latest time in any stream or sideband */
 	uint64_t grace_until;	 /* nothing is due until every CPU has reached this */
@@ -128,6 +136,15 @@ int intake_finish(struct analysis *analysis);
 /* Brings the count of held bytes up to date. */
 void intake_recount(struct analysis *analysis, struct cpu *cpu);
 
+/* Decodes the records that were put aside, and takes what that makes due. */
+int intake_decode(struct analysis *analysis);
+
+/* decoding.c */
+int decode_record(struct cpu *cpu, const struct ptwho_record *record, const void *payload);
+int decode_later(struct analysis *analysis, struct cpu *cpu, const struct ptwho_record *record,
+		 const void *payload);
+int decode_all(struct analysis *analysis);
+
 /* effects.c */
 int take_next_record(struct analysis *analysis);
 /* Tells the listeners how many VM exits each vCPU made on @cpu, up to @limit. */
@@ -136,6 +153,9 @@ int count_exits(struct analysis *analysis, struct cpu *cpu, uint64_t limit);
 /* ordered.c and epoch.c. Each takes everything up to and including @limit. */
 int take_in_order(struct analysis *analysis, uint64_t limit);
 int take_epoch(struct analysis *analysis, uint64_t limit);
+/* Calls @work for each CPU, with the groups in parallel. */
+int for_all_cpus(struct analysis *analysis,
+		 int (*work)(struct analysis *analysis, struct cpu *cpu));
 
 /* NULL if memory ran out. */
 static inline struct cpu *analysis_get_cpu(struct analysis *analysis, uint32_t number)

@@ -173,7 +173,7 @@ int monitor_new(const struct metrics_config *config, struct monitor **ret)
 	monitor_configure(monitor, config);
 
 	err = analysis_new(&monitor->analysis);
-	err = err ?: analysis_use_threads(monitor->analysis, live_threads());
+	err = err ?: analysis_follow_live(monitor->analysis);
 	err = err ?: viewer_new(monitor->analysis, &monitor->viewer);
 	if (!err)
 		monitor->splice = splice_new(analysis_sink(monitor->analysis));

@@ -6,6 +6,12 @@
 
 #include "util/pool.h"
 
+/*
+ * With this many, the thread that submits no longer works too. What only it can do then sets the
+ * pace, and it should be free for that as soon as its task is done.
+ */
+#define ENOUGH_WORKERS 3
+
 struct pool {
 	unsigned int threads;
 	bool started;
@@ -83,7 +89,7 @@ void pool_wait(struct pool *pool, struct pool_task *task)
 {
 	pthread_mutex_lock(&pool->lock);
 	while (!task->done) {
-		if (pool->first)
+		if (pool->first && pool->worker_count < ENOUGH_WORKERS)
 			run_first(pool);
 		else
 			pthread_cond_wait(&pool->completed, &pool->lock);

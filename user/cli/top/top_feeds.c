@@ -105,11 +105,13 @@ struct watch {
 	struct viewer *viewer;
 };
 
-static struct watch watch_new(void)
+static struct watch watch_new(bool is_live)
 {
 	struct watch watch;
 
-	if (analysis_new(&watch.analysis) || analysis_use_threads(watch.analysis, live_threads()) ||
+	if (analysis_new(&watch.analysis) ||
+	    (is_live ? analysis_follow_live(watch.analysis) :
+		       analysis_use_threads(watch.analysis, 0)) ||
 	    viewer_new(watch.analysis, &watch.viewer))
 		exit(cli_error("out of memory"));
 	return watch;
@@ -146,7 +148,7 @@ static int drain_until(struct top *top, struct live *live, struct record_sink *s
 
 int top_feed_live(struct top *top, struct live *live)
 {
-	struct watch watch = watch_new();
+	struct watch watch = watch_new(true);
 	uint64_t deadline = 0;
 	int err = 0;
 
@@ -288,7 +290,7 @@ static int play_rest(struct player *player)
 
 int top_feed_file(struct top *top, struct input *input)
 {
-	struct player player = { { .ring = begin_playing }, top, watch_new(), input };
+	struct player player = { { .ring = begin_playing }, top, watch_new(false), input };
 	int status;
 
 	analysis_select(player.watch.analysis, &input->selection);
