@@ -6,6 +6,8 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cmocka.h>
@@ -29,8 +31,21 @@ static struct {
 	struct owners owners;
 	uint64_t now, last_time, jump;
 	unsigned int troubles, images;
+	uint64_t watermark;   /* of the last record that gave one */
+	unsigned int lagging; /* its list, with a bit for each VM's id */
 	int agent;
 } host;
+
+static void take_watermark(const struct ptwho_record *record, const uint64_t *vm_ids)
+{
+	host.watermark = record->time;
+	host.lagging = 0;
+	for (size_t i = 0; i < record->size / sizeof(*vm_ids); i++) {
+		assert_in_range(vm_ids[i], VM_ID, VM_ID + 2);
+		assert_false(host.lagging & 1u << vm_ids[i]);
+		host.lagging |= 1u << vm_ids[i];
+	}
+}
 
 static int take(struct record_sink *sink, const struct ptwho_record *record, const void *payload)
 {
@@ -40,7 +55,9 @@ static int take(struct record_sink *sink, const struct ptwho_record *record, con
 		assert_int_equal(((const char *)payload)[record->size - 1], '\0');
 		host.images++;
 	}
-	if (record->type != PTWHO_RECORD_GUEST_HORIZON)
+	if (record->type == PTWHO_RECORD_GUEST_HORIZON)
+		take_watermark(record, payload);
+	else
 		host.last_time = record->time;
 	return owners_put(&host.owners, record, payload);
 }
@@ -248,6 +265,70 @@ static void a_silent_agent_holds_the_watermark_only_so_long(void **state)
 	assert_int_equal(host.troubles, 1u << GUEST_SILENT);
 }
 
+/* The server tells VMMs apart by the pid that connected, so a child connects for us. */
+static int connect_second_vm(void)
+{
+	struct sockaddr_un address = { AF_UNIX };
+	int fd = socket(AF_UNIX, SOCK_STREAM, 0), status;
+	pid_t child;
+
+	memcpy(address.sun_path, host.spec.path, sizeof(address.sun_path));
+	child = fork();
+	if (!child)
+		_exit(connect(fd, (struct sockaddr *)&address, sizeof(address)) != 0);
+	assert_true(child > 0);
+	assert_int_equal(waitpid(child, &status, 0), child);
+	assert_int_equal(status, 0);
+	tell_vcpu(PTWHO_RECORD_VCPU, VM_ID + 1, child);
+	return fd;
+}
+
+static void speak(int agent, uint16_t type)
+{
+	struct guest_message message = { host.now + OFFSET, type };
+
+	assert_int_equal(uplink_send(agent, &(struct message_list){ &message, 1 }), 0);
+}
+
+static void the_watermark_lists_exactly_the_vms_that_lag(void **state)
+{
+	const unsigned int first = 1u << VM_ID, second = first << 1;
+	int other = connect_second_vm();
+	uint64_t silence;
+
+	tell_vcpu(PTWHO_RECORD_VCPU, VM_ID + 2, getppid()); /* it has no agent */
+	speak(other, WIRE_HELLO);
+	greet();
+	silence = host.now += 1100 * NSEC_PER_MSEC;
+	speak(other, WIRE_CLOCK);
+	for (int ms = 10; ms <= 500; ms += 10) {
+		speak(host.agent, WIRE_CLOCK);
+		drain(10);
+		assert_int_equal(host.watermark, silence);
+		assert_int_equal(host.lagging, ms > 250 ? second : 0);
+	}
+
+	/* The list changes though the watermark stands still. */
+	drain(240);
+	assert_int_equal(host.lagging, second);
+	drain(1);
+	assert_int_equal(host.lagging, first | second);
+	assert_int_equal(host.watermark, silence);
+
+	speak(other, WIRE_CLOCK);
+	drain(1);
+	assert_int_equal(host.lagging, first);
+	host.lagging = 0;
+	assert_int_equal(agent_server_dump(host.agent_server, &host.sink), 0);
+	assert_int_equal(host.lagging, first);
+
+	speak(host.agent, WIRE_CLOCK);
+	drain(1);
+	assert_int_equal(host.lagging, 0);
+	assert_int_equal(host.troubles, 0);
+	close(other);
+}
+
 static void the_table_is_bounded(void **state)
 {
 	greet();
@@ -385,6 +466,7 @@ int main(void)
 		AGENT_SERVER_TEST(times_stay_in_the_recording_whatever_the_guest_says),
 		AGENT_SERVER_TEST(messages_that_a_new_tsc_offset_overtakes_keep_their_times),
 		AGENT_SERVER_TEST(a_silent_agent_holds_the_watermark_only_so_long),
+		AGENT_SERVER_TEST(the_watermark_lists_exactly_the_vms_that_lag),
 		AGENT_SERVER_TEST(the_table_is_bounded),
 		AGENT_SERVER_TEST(connecting_again_does_not_renew_the_allowance),
 		AGENT_SERVER_TEST(a_dump_stands_alone),
