@@ -111,7 +111,7 @@ static void write_mixed(size_t size)
 	dice = (struct dice){ 1 };
 	stream_generate(&stream, &dice, size);
 	write_out(&stream.out);
-	stream_done(&stream);
+	stream_discard(&stream);
 }
 
 int main(int argc, char **argv)

@@ -381,7 +381,7 @@ bool stream_load(struct stream *stream, const char *name)
 	return true;
 }
 
-void stream_done(struct stream *stream)
+void stream_discard(struct stream *stream)
 {
 	encoder_done(&stream->out);
 	free(stream->known.packets);

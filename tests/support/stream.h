@@ -66,7 +66,7 @@ extern const char *const stream_recordings[];
 /* Returns false if the recording is not on this machine. */
 bool stream_load(struct stream *stream, const char *name);
 
-void stream_done(struct stream *stream);
+void stream_discard(struct stream *stream);
 
 /* Returns an exact copy on the heap, so that a sanitizer sees a read past a piece's end. */
 uint8_t *stream_piece(const uint8_t *bytes, size_t size);

@@ -43,7 +43,7 @@ static void every_kind_round_trips(void **state)
 		for (size_t i = 0; i < decoding.seen.count; i++)
 			kinds |= 1ull << decoding.seen.packets[i].packet.kind;
 		decoding_done(&decoding);
-		stream_done(&stream);
+		stream_discard(&stream);
 	}
 	assert_int_equal(kinds, EVERY_KIND);
 }
@@ -60,7 +60,7 @@ static void ignored_kinds_change_nothing_else(void **state)
 		assert_int_equal(decoding_run(&decoding, &stream.out, &dice), 0);
 		assert_same_packets(&decoding.seen, &stream.known, decoding.ignored);
 		decoding_done(&decoding);
-		stream_done(&stream);
+		stream_discard(&stream);
 	}
 }
 
@@ -120,7 +120,7 @@ static void fast_paths_agree_on_damage(void **state)
 		stream_generate(&stream, &dice, 12000);
 		stream_damage(&stream, &dice);
 		errors += assert_fast_paths_agree(&stream.out, &dice);
-		stream_done(&stream);
+		stream_discard(&stream);
 	}
 	assert_true(errors > 100);
 }
@@ -133,7 +133,7 @@ static void fast_paths_agree_on_noise(void **state)
 
 		stream_noise(&stream, &dice, 12000);
 		assert_true(assert_fast_paths_agree(&stream.out, &dice) > 0);
-		stream_done(&stream);
+		stream_discard(&stream);
 	}
 }
 
@@ -147,7 +147,7 @@ static void fast_paths_agree_on_recordings(void **state)
 		if (!stream_load(&stream, *name))
 			skip();
 		assert_int_equal(assert_fast_paths_agree(&stream.out, &dice), 0);
-		stream_done(&stream);
+		stream_discard(&stream);
 	}
 }
 

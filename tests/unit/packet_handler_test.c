@@ -224,7 +224,7 @@ static void a_handlers_error_stops_the_decode_and_comes_back(void **state)
 
 		assert_int_equal(ptwho_decoder_finish(decoder), 0);
 		ptwho_decoder_free(decoder);
-		stream_done(&stream);
+		stream_discard(&stream);
 	}
 }
 

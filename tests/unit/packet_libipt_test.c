@@ -162,7 +162,7 @@ static void random_streams_agree(void **state)
 		assert_int_equal(decoding_run(&decoding, &stream.out, &dice), 0);
 		assert_libipt_agrees(&stream.out, &decoding.seen);
 		decoding_done(&decoding);
-		stream_done(&stream);
+		stream_discard(&stream);
 	}
 }
 
@@ -184,7 +184,7 @@ static void recordings_agree_however_they_are_split(void **state)
 			assert_libipt_agrees(&stream.out, &decoding.seen);
 		}
 		decoding_done(&decoding);
-		stream_done(&stream);
+		stream_discard(&stream);
 	}
 }
 

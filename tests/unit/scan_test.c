@@ -199,7 +199,7 @@ static void check_against_encoder(enum scan_engine engine)
 		assert_same_tokens(&got, &expected);
 		free(got.tokens);
 		free(expected.tokens);
-		stream_done(&stream);
+		stream_discard(&stream);
 	}
 }
 
@@ -254,7 +254,7 @@ static void engines_agree_on_any_input(void **state)
 
 		make_any_stream(&stream, &dice);
 		assert_engines_agree(&stream.out, &dice);
-		stream_done(&stream);
+		stream_discard(&stream);
 	}
 }
 
@@ -299,7 +299,7 @@ static void engines_agree_on_recordings(void **state)
 		if (!lanes_available() || !stream_load(&stream, *name))
 			skip();
 		assert_engines_agree(&stream.out, &dice);
-		stream_done(&stream);
+		stream_discard(&stream);
 	}
 }
 
@@ -340,7 +340,7 @@ static void splits_change_no_token(void **state)
 
 		make_any_stream(&stream, &dice);
 		parts += assert_splits_change_nothing(&stream.out, signatures[seed % 3]);
-		stream_done(&stream);
+		stream_discard(&stream);
 	}
 	assert_true(parts > 3000);
 }
@@ -368,7 +368,7 @@ static void the_kvm_recording_has_its_tokens_and_splits_at_each_psb(void **state
 	assert_int_equal(counts[TOKEN_ERROR], 0);
 	assert_true(assert_splits_change_nothing(&stream.out, 0) > 1000);
 	free(got.tokens);
-	stream_done(&stream);
+	stream_discard(&stream);
 }
 
 int main(void)
