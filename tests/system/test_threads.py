@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: MIT
 """Reading with several threads gives the very output of reading with one."""
+import json
 import os
 import random
 import subprocess
@@ -7,7 +8,7 @@ import subprocess
 import pytest
 
 import made
-from harness import BUILD, ptwho, real_trace
+from harness import BUILD, ptwho, ptwho_json, ptwho_lines, real_trace
 
 
 def synthetic(kind, size):
@@ -66,6 +67,72 @@ def test_threads_change_nothing(tmp_path, name):
         assert all((other.stdout, other.stderr) == (one.stdout, one.stderr) for other in others)
 
 
+HOSTS = {
+    "few-cpus": "cpus=3 vms=2 vcpus=2 ticks=60 part_ticks=25 vm_starts=3",
+    # More CPUs than five threads have groups, so that each group has several.
+    "many-cpus": "cpus=23 vms=6 vcpus=4 ticks=45 part_ticks=40 vm_starts=5 jobs=3 roots=2",
+}
+
+
+@pytest.fixture(scope="module", params=HOSTS)
+def host(request, tmp_path_factory):
+    """A simulated host's capture, and the simulator's own totals."""
+    path = tmp_path_factory.mktemp("host") / "host.ptwho"
+    truth = subprocess.check_output(
+        [BUILD / "tests/bench/simulate", path, *HOSTS[request.param].split()])
+    return path, json.loads(truth)
+
+
+def same_on_any_threads(*command):
+    one, *others = (ptwho(*command, "--threads", count) for count in (1, 2, 5))
+    for other in others:
+        assert (other.stdout, other.stderr) == (one.stdout, one.stderr)
+    return one.stdout
+
+
+@pytest.mark.parametrize("by", ["space", "process", "thread", "vm", "vcpu", "cpu", "task", "exit",
+                                "exit,process"])
+def test_each_report_of_a_host_is_the_same(host, by):
+    report = json.loads(same_on_any_threads("report", "--json", "--by", by, host[0]))
+    assert len(report["rows"]) > 1
+
+
+def test_the_tree_of_a_host_is_the_same(host):
+    assert len(same_on_any_threads("report", host[0]).splitlines()) > 10
+
+
+@pytest.mark.parametrize("selection", [
+    "--cpus 1-2", "--from 123ms --to 377ms", "--vm *1*", "--comm job* --cpus 0,2 --from 50ms"])
+def test_a_selection_of_a_host_is_the_same(host, selection):
+    path, truth = host
+    for by in "process", "vcpu":
+        rows = json.loads(same_on_any_threads("report", "--json", "--by", by, *selection.split(),
+                                              path))["rows"]
+        assert 0 < sum(row["time"] for row in rows) < truth["total"]
+
+
+def test_top_of_a_host_is_the_same(host):
+    """It has no --threads, and takes a thread for each core that it may use."""
+    path, truth = host
+    command, cores = ("top", "--interval", "170ms", path), sorted(os.sched_getaffinity(0))
+    views = []
+    try:
+        for count in 1, 2, 5:
+            os.sched_setaffinity(0, cores[:count])
+            views.append(ptwho_lines(*command))
+    finally:
+        os.sched_setaffinity(0, cores)
+    assert views[0] == views[1] == views[2]
+    assert sum(view["total"] for view in views[0]) == truth["total"]
+
+    # In a file, --from skips earlier parts, and so learns a slightly different cycle rate.
+    for view in views[0]:
+        rows = ptwho_json("report", "--by", "cpu", "--threads", 5, "--from", view["start"],
+                          "--to", view["end"], "-", stdin=path.read_bytes())["rows"]
+        assert [(cpu["guest"], cpu["host"], cpu["idle"]) for cpu in view["cpus"]] == \
+            [(row["guest_time"], row["host_time"], row["idle_time"]) for row in rows]
+
+
 def threads_of(*arguments):
     """How many the command has when it is well into its input, and waits for its reader."""
     with subprocess.Popen([BUILD / "ptwho", *arguments], stdout=subprocess.PIPE) as command:
@@ -82,5 +149,6 @@ def test_the_threads_that_are_asked_for_are_there(tmp_path, name, whole_folder):
     data = made.psb() + bytes(8 << 20) + synthetic("context", 8 << 20)
     (path := tmp_path / "input.ptwho").write_bytes(as_capture(data) if name == "capture" else data)
     command = "timeline", "--json", tmp_path if whole_folder else path
-    one, three = (threads_of(*command, "--threads", count) for count in ("1", "3"))
-    assert three >= one + 2
+    one, three, twelve = (threads_of(*command, "--threads", count) for count in ("1", "3", "12"))
+    # A sanitizer adds a thread of its own when the first one starts.
+    assert three >= one + 2 and twelve == three + 9

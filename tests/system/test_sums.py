@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""`report` sums spans in bulk. The timeline gets them one by one, and must add up to the same."""
+"""`report` sums spans by epochs. The timeline gets them in order, and must add up to the same."""
 import collections
 import json
 import random
@@ -40,7 +40,7 @@ def busy_host(seed, guest_roots):
 
 
 @pytest.mark.parametrize("seed, guest_roots", [(1, 3), (2, 40), (3, 5000)])
-def test_bulk_sums_equal_the_timeline(tmp_path, seed, guest_roots):
+def test_sums_by_epochs_equal_the_timeline(tmp_path, seed, guest_roots):
     (path := tmp_path / "trace.ptwho").write_bytes(busy_host(seed, guest_roots))
     spans = collections.Counter()
     for span in map(json.loads, ptwho("timeline", "--json", path).stdout.splitlines()):
@@ -50,7 +50,7 @@ def test_bulk_sums_equal_the_timeline(tmp_path, seed, guest_roots):
     assert {(row["where"], row["vmcs"], row["cr3"]): row["time"] for row in rows} == \
         {key: time for key, time in spans.items() if key[0] != "unknown"}
 
-    # With a selection, report too gets its spans one by one.
+    # A selection takes another path to the sums. One that leaves nothing out changes nothing.
     for by in "space", "thread", "vm", "vcpu":
         assert ptwho_json("report", "--by", by, path) == \
             ptwho_json("report", "--by", by, "--cpus", "0-1", path)
