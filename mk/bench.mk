@@ -11,5 +11,5 @@ test-programs: $(BENCH_PROGRAMS)
 
 .PHONY: bench
 bench: user $(BENCH_PROGRAMS)
-	@set -f; PTWHO_BUILD=$(abspath $(O)) PYTHONPATH=tests $(PYTHON) -B -m bench.run \
+	@set -f; PTWHO_BUILD=$(abspath $(O)) PYTHONPATH=tests:tests/support $(PYTHON) -B -m bench.run \
 		$(if $(MIB),--mib $(MIB)) $(if $(ROUNDS),--rounds $(ROUNDS)) $(CASES)

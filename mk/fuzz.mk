@@ -20,5 +20,5 @@ tsan:
 		$(addprefix $(O)/tsan/tests/bench/,synthesize simulate long_capture)
 
 fuzz: test-programs fuzzers
-	@PTWHO_BUILD=$(abspath $(O)) PYTHONPATH=tests $(PYTHON) -B -m fuzz.run \
+	@PTWHO_BUILD=$(abspath $(O)) PYTHONPATH=tests:tests/support $(PYTHON) -B -m fuzz.run \
 		$(if $(SECONDS),--seconds $(SECONDS)) $(TARGETS)

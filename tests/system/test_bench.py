@@ -9,7 +9,8 @@ from harness import BUILD, ROOT, TRACES
 
 
 def bench(*patterns, traces=TRACES):
-    env = dict(os.environ, PYTHONPATH="tests", PTWHO_BUILD=str(BUILD), PTWHO_TRACES=str(traces))
+    env = dict(os.environ, PYTHONPATH="tests:tests/support",
+               PTWHO_BUILD=str(BUILD), PTWHO_TRACES=str(traces))
     return subprocess.run([sys.executable, "-B", "-m", "bench.run", "--mib", "1", "--rounds", "1",
                            *patterns], cwd=ROOT, env=env, capture_output=True, text=True)
 

@@ -28,7 +28,7 @@ def bash(script, folder):
 
 @pytest.mark.parametrize("command", ["help", *COMMANDS])
 def test_examples_are_accepted_and_those_on_a_capture_run(command, tmp_path):
-    """tests/rig/test_examples.py runs the others."""
+    """tests/live/test_examples.py runs the others."""
     (tmp_path / "trace.ptwho").symlink_to(ROOT / "tests/data/format-1.ptwho")
     for line in examples_of() if command == "help" else examples_of(command):
         done = bash(line if needs_only_a_capture(line) else ONLY_PARSE + line, tmp_path)

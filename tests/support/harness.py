@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("PTWHO_BUILD", ROOT / "build"))
 TRACES = Path(os.environ.get("PTWHO_TRACES", ROOT.parent / "shared" / "traces"))
 
