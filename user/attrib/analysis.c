@@ -4,9 +4,6 @@
 #include "attrib/state.h"
 #include "clock/guest_tsc.h"
 
-/* Beyond this, the one thread that reads the input keeps the others waiting. */
-#define MAX_DEFAULT_THREADS 16
-
 /* These follow 256 busy CPUs, and leave the host's other cores to its VMs. */
 #define LIVE_THREADS 5
 
@@ -312,7 +309,7 @@ void analysis_select(struct analysis *analysis, struct selection *selection)
 
 int analysis_use_threads(struct analysis *analysis, unsigned int threads)
 {
-	analysis->ahead.pool = pool_new(threads ?: min_u64(available_cores(), MAX_DEFAULT_THREADS));
+	analysis->ahead.pool = pool_new(threads ?: default_threads());
 	if (!analysis->ahead.pool)
 		return -ENOMEM;
 	analysis->sink.ahead = &analysis->ahead;

@@ -12,6 +12,9 @@
  */
 #define ENOUGH_WORKERS 3
 
+/* Beyond this, the one thread that reads the input keeps the others waiting. */
+#define MAX_DEFAULT_THREADS 16
+
 struct pool {
 	unsigned int threads;
 	bool started;
@@ -135,4 +138,11 @@ unsigned int available_cores(void)
 
 	/* That fails only where there are more CPUs than the set holds. */
 	return sched_getaffinity(0, sizeof(allowed), &allowed) ? CPU_SETSIZE : CPU_COUNT(&allowed);
+}
+
+unsigned int default_threads(void)
+{
+	unsigned int cores = available_cores();
+
+	return cores < MAX_DEFAULT_THREADS ? cores : MAX_DEFAULT_THREADS;
 }

@@ -30,5 +30,7 @@ void pool_wait(struct pool *pool, struct pool_task *task);
 
 /* How many threads this process may run at once. */
 unsigned int available_cores(void);
+/* One a core, up to 16. */
+unsigned int default_threads(void);
 
 #endif /* UTIL_POOL_H */

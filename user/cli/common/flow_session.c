@@ -125,7 +125,7 @@ static void warn(struct flow_session *flow)
 int flow_session_decode(struct flow_session *flow, const struct walk_options *walk,
 			struct stay_observer *observer)
 {
-	const struct flow_options options = { flow->session->threads ?: available_cores(),
+	const struct flow_options options = { flow->session->threads ?: default_threads(),
 					      walk ? *walk : (struct walk_options){}, observer };
 	const char *name = input_name(&flow->session->input);
 	int err = flow_decode(flow->flow, &options);
