@@ -206,7 +206,10 @@ struct ptwho_read_options {
 	const char *cpus;	     /* such as "0-3,8" */
 	uint32_t from_base, to_base; /* enum ptwho_time_base */
 	uint64_t totals_period;	     /* on the events' clock: see ptwho_reader_on_totals() */
-	/* The most to use. 0 means one a core if only span.h's callbacks are set, and else one. */
+	/*
+	 * The most to use. 0 means one a core, up to 16, if only span.h's callbacks are set, and
+	 * else one.
+	 */
 	uint32_t threads;
 	uint32_t reserved2;
 };

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Worker threads that several kinds of work can share, so that together they use no more threads
- * than were asked for. One thread submits tasks and waits for them, and works too while it waits.
+ * than were asked for. One thread submits tasks and waits for them, and in a small pool it
+ * works too while it waits.
  */
 #ifndef UTIL_POOL_H
 #define UTIL_POOL_H
