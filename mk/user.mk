@@ -42,3 +42,6 @@ $(O)/internal.a: $(LIB_OBJECTS) $(SERVICE_OBJECTS)
 
 $(O)/ptwho: $(CLI_OBJECTS) $(O)/internal.a
 	$(call step,LD)$(CC) $(ALL_CFLAGS) $(LDFLAGS) $^ $(CLI_LIBS) $(LIB_LIBS) -o $@
+
+# These state the version, which the Makefile has.
+$(addprefix $(O)/user/cli/,check/check.o main.o report/page.o standalone/describe.o): Makefile

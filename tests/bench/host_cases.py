@@ -26,6 +26,11 @@ def released_build():
     return folder / "build"
 
 
+def ticks(bench):
+    """One second at the usual size."""
+    return max(1, 100 * bench.size >> 28)
+
+
 def one_thread(program, path):
     return cpu_seconds(program, *REPORT, "--threads", 1, path)
 
@@ -37,26 +42,27 @@ def in_turns(bench, first, second):
 def beside_release(bench):
     """Both read one file: that release's own, with a part every 8 MiB as its recorder cut them."""
     old, path = released_build(), bench.folder / "released.ptwho"
-    plan = dict(BUSY, cpus=256, vms=500, ticks=100, part_ticks=2)
+    plan = dict(BUSY, cpus=256, vms=500, ticks=ticks(bench), part_ticks=2)
     subprocess.run([old / "tests/bench/simulate", path, *(f"{k}={v}" for k, v in plan.items())],
                    check=True, capture_output=True, text=True)
     theirs, ours = in_turns(bench, lambda: one_thread(old / "ptwho", path),
                             lambda: one_thread(PTWHO, path))
-    return Result(theirs / ours, f"{ours:.2f} s for one second, {RELEASED} {theirs:.2f} s")
+    return Result(theirs / ours, f"{ours:.2f} s for {ticks(bench)} ticks, {RELEASED} {theirs:.2f} s")
 
 
 def capture(bench, cpus, vms):
-    """256 seconds of CPU time, with the five parts a second that the larger host's service cuts."""
+    """The same CPU time for any size, in the five parts a second that the service cuts at 256."""
     path = bench.folder / f"{cpus}.ptwho"
     if not path.exists():
-        simulate(path, exact=0, cpus=cpus, vms=vms, ticks=25600 // cpus, part_ticks=20, **BUSY)
+        simulate(path, exact=0, cpus=cpus, vms=vms, ticks=ticks(bench) * 256 // cpus,
+                 part_ticks=20, **BUSY)
     return path
 
 
 def per_cpu(bench):
     large, small = in_turns(bench, lambda: one_thread(PTWHO, capture(bench, 256, 500)),
                             lambda: one_thread(PTWHO, capture(bench, 16, 30)))
-    return Result(large / small, f"{large:.2f} s for 1 s of 256, {small:.2f} s for 16 s of 16")
+    return Result(large / small, f"{large:.2f} s for 256 CPUs, {small:.2f} s for 16 in 16 times as long")
 
 
 CASES = [

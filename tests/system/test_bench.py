@@ -18,7 +18,7 @@ def bench(*patterns, traces=TRACES):
 def test_every_case_runs():
     done = bench()
     assert done.returncode == 0, done.stdout + done.stderr
-    assert re.search(r"^report/context +[\d.]+ x libipt +>= 2 +(met|MISSED)", done.stdout, re.M)
+    assert re.search(r"^report/context +[\d.]+ x libipt +>= 3 +(met|MISSED)", done.stdout, re.M)
 
 
 def test_a_missing_recording_is_a_skip(tmp_path):

@@ -85,32 +85,66 @@ int analysis_start(struct analysis *analysis)
 	return 0;
 }
 
-static int collect_identity(struct analysis *analysis, const struct identity *who)
+static bool is_zero(const uint64_t *memo, size_t bytes)
 {
-	for (struct listener *to = analysis->machine.listeners; to; to = to->next) {
-		int err;
+	uint64_t bits = 0;
 
-		if (!to->collect)
-			continue;
-		err = to->collect(to, who, listener_memo(to, who));
-		memset(listener_memo(to, who), 0, to->memo_bytes);
-		if (err)
-			return err;
-	}
-	return 0;
+	for (size_t i = 0; i < bytes / sizeof(*memo); i++)
+		bits |= memo[i];
+	return !bits;
 }
 
+/* Returns 1 if a listener had summed anything for it, else 0, or a negative errno. */
+static int collect_identity(struct analysis *analysis, const struct identity *who)
+{
+	int used = 0;
+
+	for (struct listener *to = analysis->machine.listeners; to; to = to->next) {
+		void *memo = listener_memo(to, who);
+		int err;
+
+		if (!to->collect || is_zero(memo, to->memo_bytes))
+			continue;
+		err = to->collect(to, who, memo);
+		memset(memo, 0, to->memo_bytes);
+		if (err)
+			return err;
+		used = 1;
+	}
+	return used;
+}
+
+static bool is_overfull(const struct analysis *analysis, const struct identity_index *index)
+{
+	unsigned int shares = min_u64(analysis->group_count, analysis->cpu_count);
+	/* A guest chooses its CR3s, and any number of them may stand for one identity. */
+	size_t count = max_u64(map_count(&index->identities), index->shortcut_count);
+
+	return count >= MIN_GROUP_IDENTITIES &&
+	       (index->host_count >= MAX_HOST_IDENTITIES / shares ||
+		count >= MAX_IDENTITIES / shares);
+}
+
+/* Also empties the index if it is too large, or if most of it has gone unused since last time. */
 static int collect_group(struct analysis *analysis, struct cpu_group *group)
 {
-	const struct map *identities = &group->index.identities;
+	struct map *identities = &group->index.identities;
+	size_t used = 0, count = map_count(identities);
 	void *value;
 
 	map_for_each(identities, value) {
-		int err = collect_identity(analysis, map_key(identities, value));
+		int result = collect_identity(analysis, map_key(identities, value));
 
-		if (err)
-			return err;
+		if (result < 0)
+			return result;
+		used += result;
 	}
+	if (!is_overfull(analysis, &group->index) &&
+	    (count < MIN_GROUP_IDENTITIES || 2 * used >= count))
+		return 0;
+	for (struct cpu *cpu = group->first_cpu; cpu; cpu = cpu->next_in_group)
+		cpu_context_forget_identities(&cpu->context);
+	identity_index_clear(&group->index);
 	return 0;
 }
 
@@ -125,31 +159,6 @@ static int collect_all(struct analysis *analysis)
 	return err;
 }
 
-static bool is_overfull(const struct analysis *analysis, const struct identity_index *index)
-{
-	unsigned int shares = min_u64(analysis->group_count, analysis->cpu_count);
-	/* A guest chooses its CR3s, and any number of them may stand for one identity. */
-	size_t count = max_u64(map_count(&index->identities), index->shortcut_count);
-
-	return count >= MIN_GROUP_IDENTITIES &&
-	       (index->host_count >= MAX_HOST_IDENTITIES / shares ||
-		count >= MAX_IDENTITIES / shares);
-}
-
-static int sweep_group(struct analysis *analysis, struct cpu_group *group)
-{
-	struct identity_index *index = &group->index;
-	int err;
-
-	if (!is_overfull(analysis, index))
-		return 0;
-	err = collect_group(analysis, group);
-	for (struct cpu *cpu = group->first_cpu; cpu; cpu = cpu->next_in_group)
-		cpu_context_forget_identities(&cpu->context);
-	identity_index_clear(index);
-	return err;
-}
-
 static int take_through(struct analysis *analysis, uint64_t limit)
 {
 	int err = analysis->machine.by_epochs ? take_epoch(analysis, limit) :
@@ -160,8 +169,10 @@ static int take_through(struct analysis *analysis, uint64_t limit)
 	for (struct cpu *cpu = analysis->first_cpu; cpu; cpu = cpu->next)
 		intake_recount(analysis, cpu);
 	analysis->left_bytes = analysis->cpu_bytes + analysis->sideband.bytes;
-	for (unsigned int i = 0; i < analysis->group_count && !err; i++)
-		err = sweep_group(analysis, &analysis->groups[i]);
+	for (unsigned int i = 0; i < analysis->group_count && !err; i++) {
+		if (is_overfull(analysis, &analysis->groups[i].index))
+			err = collect_group(analysis, &analysis->groups[i]);
+	}
 	return err;
 }
 

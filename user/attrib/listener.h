@@ -48,8 +48,8 @@ struct listener {
 
 	/*
 	 * These two add up what the groups have summed. They are called on the caller's thread, now
-	 * and then, and always by analysis_cut() and analysis_finish(). .collect gets each memo,
-	 * used or not, in no order, and the memo is zeroed afterwards. Then .gather runs.
+	 * and then, and always by analysis_cut() and analysis_finish(). .collect gets each memo
+	 * that is not all zeros, in no order, and the memo is zeroed afterwards. Then .gather runs.
 	 */
 	int (*collect)(struct listener *listener, const struct identity *who, void *memo);
 	int (*gather)(struct listener *listener);

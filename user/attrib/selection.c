@@ -45,8 +45,9 @@ int selection_resolve(struct selection *selection, const struct ptwho_host *host
 	selection->origin = origin;
 	selection->start = 0;
 	selection->end = UINT64_MAX;
-	selection->problem = resolve(&selection->from, host, origin, last, &selection->start) ?:
-				     resolve(&selection->to, host, origin, last, &selection->end);
+	selection->problem = resolve(&selection->from, host, origin, last, &selection->start);
+	if (!selection->problem)
+		selection->problem = resolve(&selection->to, host, origin, last, &selection->end);
 	if (!selection->problem && selection->from.kind && selection->end <= selection->start)
 		selection->problem = "the range ends before it begins; swap the two";
 	return selection->problem ? -EDOM : 0;

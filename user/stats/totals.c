@@ -176,8 +176,6 @@ static int collect(struct listener *listener, const struct identity *who, void *
 	struct row_key key;
 	struct row part;
 
-	if (!memo->row_id)
-		return 0;
 	part = (struct row){
 		.who = *who,
 		.cpu = NO_ID,

@@ -60,11 +60,9 @@ static void add_exits(struct listener *listener, const struct identity *vcpu, ui
 static int collect_exits(struct listener *listener, const struct identity *vcpu, void *memo)
 {
 	const uint64_t *exits = memo;
-	struct view_row *row;
+	struct view_row *row =
+		get_interruptions(container_of(listener, struct viewer, exits), vcpu);
 
-	if (!*exits)
-		return 0;
-	row = get_interruptions(container_of(listener, struct viewer, exits), vcpu);
 	if (!row)
 		return -ENOMEM;
 	row->exits += *exits;

@@ -409,9 +409,10 @@ struct top_display *top_screen_open(const char *origin, enum top_sort sort)
 		.sort = sort,
 		.toggled = MAP_OF(uint64_t, bool),
 		/* Read keys from the terminal itself, since standard input may be the capture. */
-		.keyboard = fopen(ttyname(STDOUT_FILENO) ?: "/dev/tty", "re") ?:
-				    fopen("/dev/tty", "re"),
+		.keyboard = fopen(ttyname(STDOUT_FILENO) ?: "/dev/tty", "re"),
 	};
+	if (!screen->keyboard)
+		screen->keyboard = fopen("/dev/tty", "re");
 	if (!screen->keyboard) {
 		cli_error("cannot read the terminal: %s; use --batch", strerror(errno));
 		return NULL;

@@ -128,10 +128,13 @@ static int compare_lines(const void *left, const void *right, void *order)
 {
 	const struct top_line *a = left, *b = right;
 
-	return compare_numbers(a->branch, b->branch)		 ?:
-		       compare_numbers(a->is_child, b->is_child) ?:
-		       compare_numbers(a->row.kind, b->row.kind) ?:
-								   compare_siblings(a, b, order);
+	if (a->branch != b->branch)
+		return compare_numbers(a->branch, b->branch);
+	if (a->is_child != b->is_child)
+		return compare_numbers(a->is_child, b->is_child);
+	if (a->row.kind != b->row.kind)
+		return compare_numbers(a->row.kind, b->row.kind);
+	return compare_siblings(a, b, order);
 }
 
 static uint64_t rank_of(const struct top_line *branch)
