@@ -105,6 +105,8 @@ int sideband_open(const struct sideband_config *config, struct sideband **ret)
 		sideband_close(sideband);
 		return err;
 	}
+	/* The first hooks may have filled a queue while the others loaded. A dump replaces that. */
+	sideband_queue_discard(sideband->queue);
 	*ret = sideband;
 	return 0;
 }

@@ -63,8 +63,9 @@ struct sideband_config {
 struct sideband;
 
 /*
- * Attaches the hooks. Returns -EPERM without the capabilities, -ENODATA on a kernel without BTF,
- * -EADDRNOTAVAIL if page_offset_base was not given and cannot be found, or libbpf's error.
+ * Attaches the hooks. What they send or drop meanwhile is discarded, so follow it with a dump.
+ * Returns -EPERM without the capabilities, -ENODATA on a kernel without BTF, -EADDRNOTAVAIL if
+ * page_offset_base was not given and cannot be found, or libbpf's error.
  */
 int sideband_open(const struct sideband_config *config, struct sideband **ret);
 /* Accepts NULL. */

@@ -289,3 +289,18 @@ void sideband_queue_end_loss(struct sideband_queue *queue)
 {
 	queue->ring_lost_until = 0;
 }
+
+static int discard(struct record_sink *sink, const struct ptwho_record *record, const void *payload)
+{
+	return 0;
+}
+
+void sideband_queue_discard(struct sideband_queue *queue)
+{
+	struct record_sink nowhere = { discard };
+
+	/* This sink cannot fail, and records behind an unfinished one may as well stay. */
+	(void)sideband_queue_drain(queue, &nowhere);
+	(void)sideband_queue_report_drops(queue, &nowhere);
+	sideband_queue_end_loss(queue);
+}

@@ -29,4 +29,7 @@ int sideband_queue_report_drops(struct sideband_queue *queue, struct record_sink
 /* A dump has followed the last report. */
 void sideband_queue_end_loss(struct sideband_queue *queue);
 
+/* Empties the queues and forgets their drops. A dump has to follow. */
+void sideband_queue_discard(struct sideband_queue *queue);
+
 #endif /* LIVE_SIDEBAND_QUEUE_H */
