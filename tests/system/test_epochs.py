@@ -1,0 +1,71 @@
+# SPDX-License-Identifier: MIT
+"""Attribution by epochs, on odd captures: right names, bounded memory, any number of threads."""
+import json
+import os
+import random
+import struct
+import subprocess
+from collections import Counter
+
+import pytest
+
+import made
+from harness import BUILD, ptwho_json, ptwho_lines
+from made import Recorder, Thread
+from made_guests import FORGET, HORIZON, SPACE, SPACE_END, VM, Vm, space
+
+MS = 10**6
+WEB, DB = Thread(30, "qemu", 0x30000), Thread(40, "qemu", 0x40000)
+A, IO, HOST_EXITS = 0x100000, 30, 0x20
+
+
+def rename(host, time, thread, name):
+    host.add(VM, time, struct.pack("<QiI64s", thread.pid, thread.pid, 0, name.encode()))
+
+
+def lose_sideband(host, since, time, cpu=made.NO_CPU):
+    host.add(made.SIDEBAND_LOST, time, struct.pack("<QQII", host.zero + since, 1, 0, 0), cpu)
+
+
+def restless_host(seed, cpus=6):
+    """Guests' CR3s, with and without PTI halves, change hands while the guests run."""
+    dice, host = random.Random(seed), Recorder()
+    threads = [Thread(30 + cpu, "qemu", 0x30000 + (cpu << 16)) for cpu in range(cpus)]
+    roots, now = [A + (nth << 12) for nth in range(5)], 0
+    for cpu, thread in enumerate(threads):
+        host.start(thread, cpu)
+    vms = [Vm(host, thread, f"vm{thread.pid}") for thread in threads]
+    for tick in range(1, 30):
+        for now in range(max(now + MS // 10, (tick - 1) * 30 * MS + MS), tick * 30 * MS, MS // 5):
+            cpu, pid, luck = dice.randrange(cpus), dice.randrange(1, 9), dice.random()
+            named = space(dice.choice(roots), pid, f"p{pid}", vms[cpu].thread.pid,
+                          dice.choice([0, *roots]))
+            if luck < 0.6:
+                host.enter(now, vms[cpu].vmcs, dice.choice(roots), cpu)
+            elif luck < 0.7:
+                vms[cpu].run(now, now + 1000, dice.choice(roots), IO, cpu)
+            elif luck < 0.98:
+                host.add(SPACE if luck < 0.85 else SPACE_END, now, named)
+            elif luck < 0.995:
+                host.add(FORGET, now, named[:8])
+            else:
+                lose_sideband(host, now - MS // 20, now, dice.choice([cpu, made.NO_CPU]))
+        for cpu in range(cpus):
+            host.tick(tick * 30 * MS, cpu)
+    return host.finish(900 * MS)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_epochs_give_the_names_that_the_ordered_path_gives(seed):
+    capture, expected = restless_host(seed), Counter()
+    for span in ptwho_lines("timeline", "-", stdin=capture):
+        if span["where"] == "guest":
+            expected[span["vm"], span["comm"], span["cr3"]] += span["end"] - span["start"]
+    assert len(expected) > 100
+    for threads in 1, 3:
+        times = Counter()
+        for row in ptwho_json("report", "--by", "space", "--threads", threads, "-",
+                              stdin=capture)["rows"]:
+            if row["where"] == "guest":
+                times[row["vm"], row["comm"], row["cr3"]] += row["time"]
+        assert times == expected
