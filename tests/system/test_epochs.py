@@ -69,3 +69,23 @@ def test_epochs_give_the_names_that_the_ordered_path_gives(seed):
             if row["where"] == "guest":
                 times[row["vm"], row["comm"], row["cr3"]] += row["time"]
         assert times == expected
+
+
+def test_a_late_guest_does_not_get_the_names_of_a_later_time():
+    host = Recorder()
+    host.start(DB)
+    vm = Vm(host, WEB, "web01")
+    host.add(SPACE, 1, space(A, 7, "early", vm=WEB.pid))
+    host.add(SPACE, 100 * MS, space(A, 8, "later", vm=WEB.pid))
+    for time in range(100 * MS, 1000 * MS, 100 * MS):
+        host.tick(time)
+    # CPU 1 is first heard of when the names of its time are gone.
+    host.start(WEB, cpu=1)
+    vm.run(10 * MS, 20 * MS, A, IO, cpu=1)
+    vm.run(950 * MS, 951 * MS, A, IO, cpu=1)
+    capture = host.finish(1000 * MS)
+    rows = ptwho_json("report", "--by", "process", "-", stdin=capture)["rows"]
+    assert [(row["comm"], row["time"]) for row in rows if row["where"] == "guest"] == [
+        ("later", MS)]
+    assert [span["start"] - host.zero for span in ptwho_lines("timeline", "-", stdin=capture)
+            if span["comm"] == "later"] == [950 * MS]

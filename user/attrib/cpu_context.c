@@ -22,12 +22,17 @@ static bool lacks_pips(const struct cpu_context *cpu)
 	return cpu->hides_cr3s && cpu->loss == PTWHO_GAP_UNSTATED;
 }
 
+static inline bool is_late(const struct cpu_context *cpu)
+{
+	return cpu->open.start < cpu->late_until;
+}
+
 static inline bool lacks_sideband(const struct cpu_context *cpu)
 {
 	if (!(cpu->machine->host.flags & PTWHO_HOST_SIDEBAND))
 		return false;
 	/* Without its thread, a CR3 may be one that a kernel thread kept, unless user mode ran. */
-	return cpu->sideband_gaps || cpu->open.start < cpu->late_until ||
+	return cpu->sideband_gaps || is_late(cpu) ||
 	       (!cpu->has_thread && !cpu->in_user_half && !cpu->open.user_time);
 }
 
@@ -84,6 +89,8 @@ const struct identity *cpu_context_identity(struct cpu_context *cpu)
 {
 	uint64_t cr3 = cpu->loss ? cpu->thread.space.root : cpu->cr3;
 
+	if (in_guest(cpu) && is_late(cpu) && cpu->machine->host.flags & PTWHO_HOST_SIDEBAND)
+		return intern_unknown(cpu, PTWHO_GAP_SIDEBAND);
 	if (in_guest(cpu))
 		return cpu->who = cpu->who ?: intern_guest(cpu, cpu->cr3);
 	if (cpu->loss && !(lacks_pips(cpu) && cpu->has_thread))
@@ -329,7 +336,7 @@ static ALWAYS_INLINE int take_pip(struct cpu_context *cpu, const struct step *st
 	cpu->loss = PTWHO_GAP_NONE;
 	cpu->cr3 = cr3;
 	cpu->in_user_half = user_half;
-	cpu->who = who;
+	cpu->who = is_late(cpu) ? NULL : who;
 	if (unlikely(cpu->has_incoming) && !(cr3 & CR3_GUEST) &&
 	    thread_runs_on(&cpu->incoming, cr3))
 		admit_incoming(cpu);

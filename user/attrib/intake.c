@@ -5,7 +5,7 @@
 #include "clock/guest_tsc.h"
 #include "util/array.h"
 
-/* Past this much held back for a CPU that lags, we go on, and its host time becomes unknown. */
+/* Past this much held back for a CPU that lags, we go on, and its time becomes unknown. */
 #define MAX_HELD_BYTES (512u << 20)
 
 /* A silent agent is awaited for this long, or until this much is held. */

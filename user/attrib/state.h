@@ -114,8 +114,10 @@ static inline uint64_t first_step_time(const struct cpu *cpu)
 /* Steps that came after the sideband of their time was taken cannot be given its names. */
 static inline void note_late_steps(struct cpu *cpu, uint64_t now)
 {
-	if (first_step_time(cpu) < now)
-		cpu->context.late_until = max_u64(cpu->context.late_until, now);
+	if (first_step_time(cpu) >= now)
+		return;
+	cpu->context.late_until = max_u64(cpu->context.late_until, now);
+	cpu->context.who = NULL;
 }
 
 /* Those that return int give 0, -ENOMEM or a listener's error. */
