@@ -89,3 +89,17 @@ def test_a_late_guest_does_not_get_the_names_of_a_later_time():
         ("later", MS)]
     assert [span["start"] - host.zero for span in ptwho_lines("timeline", "-", stdin=capture)
             if span["comm"] == "later"] == [950 * MS]
+
+
+def test_an_event_after_an_agent_fell_silent_has_no_name():
+    host = Recorder()
+    host.start(WEB)
+    vm = Vm(host, WEB, "web01")
+    host.add(SPACE, 1, space(A, 7, "nginx", vm=WEB.pid))
+    host.add(HORIZON, 5 * MS, struct.pack("<Q", WEB.pid))
+    host.enter(MS, vm.vmcs, A)
+    for time in 2 * MS, 8 * MS:
+        host.put(time, b"\x02\x12\x78\x56\x34\x12")
+    events = ptwho_lines("events", "--context", "-", stdin=host.finish(10 * MS))
+    assert ["nginx" in str(event) for event in events if event["name"] == "ptwrite"] == [
+        True, False]

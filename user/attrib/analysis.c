@@ -225,7 +225,10 @@ int analysis_finish(struct analysis *analysis)
 /* Between epochs, the owners have only their latest values. */
 static void move_to_now(const struct analysis *analysis, struct cpu *cpu)
 {
-	cpu_context_move_to(&cpu->context, (struct instant){ analysis->now, STEP_RANK });
+	/* While a listener hears a step, that step is ahead of .now. */
+	uint64_t time = max_u64(analysis->now, cpu->context.view.at.time);
+
+	cpu_context_move_to(&cpu->context, (struct instant){ time, STEP_RANK });
 }
 
 int analysis_cut(struct analysis *analysis)
