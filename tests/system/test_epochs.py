@@ -103,3 +103,20 @@ def test_an_event_after_an_agent_fell_silent_has_no_name():
     events = ptwho_lines("events", "--context", "-", stdin=host.finish(10 * MS))
     assert ["nginx" in str(event) for event in events if event["name"] == "ptwrite"] == [
         True, False]
+
+
+def test_the_name_of_a_renamed_vm_in_top_does_not_depend_on_the_threads(tmp_path):
+    host = Recorder()
+    host.start(WEB)
+    host.start(WEB, cpu=1)
+    vm = Vm(host, WEB, "old")
+    vm.run(MS, 2 * MS, A, IO, cpu=1)
+    rename(host, 3 * MS, WEB, "new")
+    vm.run(4 * MS, 5 * MS, A, IO)
+    (path := tmp_path / "capture").write_bytes(host.finish(10 * MS))
+    # top takes a thread for each core that it may use.
+    cores = [str(core) for core in os.sched_getaffinity(0)]
+    for allowed in cores[0], ",".join(cores):
+        frame = json.loads(subprocess.check_output(
+            ["taskset", "-c", allowed, BUILD / "ptwho", "top", "--json", "-d", "1s", path]))
+        assert {row["vm"] for row in frame["rows"] if row["where"] == "guest"} == {"new"}

@@ -141,9 +141,13 @@ static int add_vm_rows(struct view *view)
 	return err;
 }
 
+/* Of one identity's rows, the last gives the name. One with spans has the latest of those. */
 static int compare_rows(const void *left, const void *right)
 {
-	return view_row_compare(left, right);
+	const struct view_row *a = left, *b = right;
+	int order = view_row_compare(a, b) ?: (a->time > 0) - (b->time > 0);
+
+	return order ?: strcmp(a->who.vm, b->who.vm);
 }
 
 /* Sorts the rows, and joins those of one identity. */
