@@ -120,3 +120,24 @@ def test_the_name_of_a_renamed_vm_in_top_does_not_depend_on_the_threads(tmp_path
         frame = json.loads(subprocess.check_output(
             ["taskset", "-c", allowed, BUILD / "ptwho", "top", "--json", "-d", "1s", path]))
         assert {row["vm"] for row in frame["rows"] if row["where"] == "guest"} == {"new"}
+
+
+def test_an_exit_is_not_named_for_another_vm_of_its_thread():
+    host = Recorder()
+    host.start(WEB)
+    web, db = Vm(host, WEB, "web01"), Vm(host, DB, "db")
+    # The thread's latest vCPU record is now of db.
+    host.add(made.VCPU, 1, struct.pack("<QQqQiiII16s", db.vmcs, DB.pid, 0, 2**48, WEB.pid, WEB.pid,
+                                       0, 2, b"qemu"))
+    web.run(MS, 2 * MS, A, IO)
+    # An overflow hides the entry, so that only the exit's record tells of web01.
+    host.streams[0]["bytes"] = made.OVF
+    first = host.records[0]
+    host.records[0] = first._replace(
+        payload=bytes([first.payload[0] | HOST_EXITS]) + first.payload[1:])
+    capture = host.finish(10 * MS)
+    frame, = ptwho_lines("top", "-d", "1s", "-", stdin=capture)
+    assert [(row["vm"], row["exits"]) for row in frame["rows"]
+            if row["kind"] == "vm" and row["exits"]] == [(None, 1)]
+    assert [row["vm"] for row in ptwho_json("report", "--by", "exit", "-", stdin=capture)["rows"]
+            ] == [None]

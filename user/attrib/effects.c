@@ -99,6 +99,9 @@ static int tell_exits(struct analysis *analysis, struct cpu *cpu, const struct c
 	struct identity who = NOBODY;
 
 	identify_vcpu(&analysis->machine.owners, &view, exit->tid, &who);
+	/* A thread may run the vCPUs of several VMs in turn. */
+	if (who.vm_id != exit->vm_id)
+		who = NOBODY;
 	who.where = WHERE_GUEST;
 	who.vm_id = exit->vm_id;
 	who.vcpu = (int32_t)exit->vcpu;

@@ -82,6 +82,9 @@ static void find_cause(struct vm_exits *exits, const struct ptwho_record *record
 	} else {
 		*who = NOBODY;
 		identify_vcpu(analysis_owners(exits->analysis), NULL, record->tid, who);
+		/* A thread may run the vCPUs of several VMs in turn. */
+		if (who->vm_id != exit->vm_id)
+			*who = NOBODY;
 		who->where = WHERE_GUEST;
 		who->vm_id = exit->vm_id;
 		who->vcpu = (int32_t)exit->vcpu;
