@@ -141,3 +141,17 @@ def test_an_exit_is_not_named_for_another_vm_of_its_thread():
             if row["kind"] == "vm" and row["exits"]] == [(None, 1)]
     assert [row["vm"] for row in ptwho_json("report", "--by", "exit", "-", stdin=capture)["rows"]
             ] == [None]
+
+
+def test_many_losses_on_many_cpus_take_little_memory(tmp_path):
+    host = Recorder()
+    for cpu in range(256):
+        host.start(WEB, cpu)
+    for _ in range(20_000):
+        lose_sideband(host, MS, 2 * MS)
+    (path := tmp_path / "capture").write_bytes(host.finish(10 * MS))
+    # GNU time starts the command, since a child of this process would inherit our peak size.
+    done = subprocess.run(["time", "-f", "%M", BUILD / "ptwho", "report", "--json", path],
+                          capture_output=True, text=True, check=True)
+    assert json.loads(done.stdout)["total"] == 256 * 10 * MS
+    assert int(done.stderr.split()[-1]) < 128 << 10

@@ -14,6 +14,7 @@ static int call_on(struct analysis *analysis, struct cpu *cpu, const struct cpu_
 	if (array_reserve(&cpu->calls, &cpu->call_capacity, cpu->call_count + 1))
 		return -ENOMEM;
 	cpu->calls[cpu->call_count++] = (struct deferred_call){ now, *call };
+	analysis->deferred_calls++;
 	return 0;
 }
 

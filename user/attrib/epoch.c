@@ -6,6 +6,9 @@
  */
 #include "attrib/state.h"
 
+/* An epoch ends early at this many deferred calls. One loss of sideband makes two for each CPU. */
+#define MAX_DEFERRED_CALLS (256u << 10)
+
 static int take_cpu(struct analysis *analysis, struct cpu *cpu)
 {
 	struct step_queue *steps = &cpu->stream.queue;
@@ -60,21 +63,36 @@ int for_all_cpus(struct analysis *analysis, int (*work)(struct analysis *analysi
 	return err;
 }
 
-int take_epoch(struct analysis *analysis, uint64_t limit)
+static int take_one_epoch(struct analysis *analysis, uint64_t limit)
 {
+	struct record_queue *sideband = &analysis->sideband;
 	struct owners *owners = &analysis->machine.owners;
 	int err = 0;
 
 	analysis->epoch_start = analysis->now;
-	analysis->epoch_end = limit;
+	analysis->deferred_calls = 0;
 	owners->keeps_past = analysis->defers = true;
-	while (!err && record_queue_has(&analysis->sideband, limit))
+	while (!err && record_queue_has(sideband, limit) &&
+	       analysis->deferred_calls < MAX_DEFERRED_CALLS)
 		err = take_next_record(analysis);
 	analysis->defers = false;
+	analysis->epoch_end = limit;
+	if (record_queue_has(sideband, limit))
+		analysis->epoch_end = max_u64(record_queue_time(sideband), 1) - 1;
 
 	err = err ?: for_all_cpus(analysis, take_cpu);
 	for (struct cpu *cpu = analysis->first_cpu; cpu; cpu = cpu->next)
 		cpu->call_count = 0;
 	owners_end_epoch(owners);
+	return err;
+}
+
+int take_epoch(struct analysis *analysis, uint64_t limit)
+{
+	int err;
+
+	do
+		err = take_one_epoch(analysis, limit);
+	while (!err && record_queue_has(&analysis->sideband, limit));
 	return err;
 }
