@@ -233,8 +233,9 @@ static void move_to_now(const struct analysis *analysis, struct cpu *cpu)
 
 int analysis_cut(struct analysis *analysis)
 {
-	int err = intake_decode(analysis) ?: analysis_catch_up(analysis);
+	int err = analysis->epoch_error ?: intake_decode(analysis);
 
+	err = err ?: analysis_catch_up(analysis);
 	for (struct cpu *cpu = analysis->first_cpu; cpu && !err; cpu = cpu->next) {
 		move_to_now(analysis, cpu);
 		err = cpu_context_cut(&cpu->context, min_u64(analysis->now, cpu->stream.reached));

@@ -89,10 +89,10 @@ static int take_one_epoch(struct analysis *analysis, uint64_t limit)
 
 int take_epoch(struct analysis *analysis, uint64_t limit)
 {
-	int err;
-
-	do
-		err = take_one_epoch(analysis, limit);
-	while (!err && record_queue_has(&analysis->sideband, limit));
-	return err;
+	while (!analysis->epoch_error) {
+		analysis->epoch_error = take_one_epoch(analysis, limit);
+		if (!record_queue_has(&analysis->sideband, limit))
+			break;
+	}
+	return analysis->epoch_error;
 }

@@ -99,6 +99,7 @@ struct analysis {
 	unsigned int host_gaps; /* losses of sideband that are in force for every CPU */
 	bool defers;		/* an epoch's records are being taken */
 	size_t deferred_calls;	/* of the present epoch, on all CPUs */
+	int epoch_error;	/* it lasts, since the CPUs have missed that epoch's calls */
 	uint64_t epoch_start, epoch_end;
 	struct heap turns; /* the CPUs that have steps to take in order, by the time of the first */
 
