@@ -16,7 +16,8 @@ from made_guests import FORGET, HORIZON, SPACE, SPACE_END, VM, Vm, space
 
 MS = 10**6
 WEB, DB = Thread(30, "qemu", 0x30000), Thread(40, "qemu", 0x40000)
-A, IO, HOST_EXITS = 0x100000, 30, 0x20
+A, IO = 0x100000, 30
+HOST_SIDEBAND, HOST_EXITS = 0x2, 0x20
 
 
 def rename(host, time, thread, name):
@@ -155,3 +156,16 @@ def test_many_losses_on_many_cpus_take_little_memory(tmp_path):
                           capture_output=True, text=True, check=True)
     assert json.loads(done.stdout)["total"] == 256 * 10 * MS
     assert int(done.stderr.split()[-1]) < 128 << 10
+
+
+def test_cr3s_are_folded_anew_after_a_reboot_without_pti(tmp_path):
+    for boot, pti in (1, True), (2, False):
+        host = Recorder(zero=boot * 10**9, boot=boot, pti=pti, date=(1_772_000_000 + boot) * 10**9)
+        host.start(WEB, root=0x31000)
+        first = host.records[0]
+        host.records = [
+            first._replace(payload=bytes([first.payload[0] & ~HOST_SIDEBAND]) + first.payload[1:]),
+            *(record for record in host.records[1:] if record.type != made.THREAD)]
+        (tmp_path / f"{boot}.ptwho").write_bytes(host.finish(boot * MS))
+    rows = ptwho_json("report", "--by", "space", tmp_path)["rows"]
+    assert {row["cr3"]: row["time"] for row in rows} == {"0x30000": MS, "0x31000": 2 * MS}

@@ -368,6 +368,7 @@ static int put_host(struct analysis *analysis, const struct ptwho_record *record
 		    const void *payload)
 {
 	int err = intake_decode(analysis);
+	uint32_t old_flags = analysis->machine.host.flags;
 
 	if (!err && analysis->first_cpu && record->time > analysis->newest)
 		err = end_recording(analysis);
@@ -377,6 +378,9 @@ static int put_host(struct analysis *analysis, const struct ptwho_record *record
 	if (analysis->watermark && !analysis->watermark_ends)
 		analysis->watermark_ends = record->time + FIRST_WATERMARK_NS;
 	record_read(&analysis->machine.host, sizeof(analysis->machine.host), record, payload);
+	/* The answers that the CPUs have cached depend on these, as on whether the host has PTI. */
+	if (analysis->first_cpu && analysis->machine.host.flags != old_flags)
+		analysis->machine.owners.changes++;
 	return err;
 }
 
