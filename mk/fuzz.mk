@@ -17,7 +17,8 @@ fuzzers:
 
 tsan:
 	+@$(call SANITIZED,tsan,-fsanitize=thread) $(O)/tsan/ptwho \
-		$(addprefix $(O)/tsan/tests/bench/,synthesize simulate long_capture)
+		$(addprefix $(O)/tsan/tests/bench/,synthesize simulate long_capture ring) \
+		$(addprefix $(O)/tsan/tests/unit/,capture_test collect_test)
 
 fuzz: test-programs fuzzers
 	@PTWHO_BUILD=$(abspath $(O)) PYTHONPATH=tests:tests/support $(PYTHON) -B -m fuzz.run \

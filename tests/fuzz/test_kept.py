@@ -1,16 +1,10 @@
 # SPDX-License-Identifier: MIT
 """Replays each target's seeds, and every input that once found a fault, under ASan and UBSan."""
-import os
 import subprocess
-import sys
 
 import pytest
 
 from fuzz import run
-from harness import BUILD, ROOT
-
-# The day's churn measures memory, which the sanitizer uses too.
-THREADED = ["tests/system/test_threads.py", "tests/system/test_collect.py", "-k", "not churn"]
 
 
 @pytest.mark.parametrize("target", run.TARGETS)
@@ -24,12 +18,3 @@ def test_kept_inputs_and_seeds(tmp_path, target):
                           capture_output=True, text=True, errors="replace")
     assert done.returncode == 0, done.stderr[-4000:]
     assert done.stderr.count("Executed ") == len(inputs)
-
-
-@pytest.mark.slow
-def test_the_threaded_paths_under_tsan():
-    if not (BUILD / "tsan/ptwho").exists():
-        pytest.skip("`make tsan` has not been run")
-    environment = dict(os.environ, PTWHO_BUILD=str(BUILD / "tsan"), TSAN_OPTIONS="halt_on_error=1")
-    subprocess.run([sys.executable, "-m", "pytest", "-m", "not slow", *THREADED], cwd=ROOT,
-                   env=environment, check=True)
