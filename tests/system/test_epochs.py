@@ -12,12 +12,18 @@ import pytest
 import made
 from harness import BUILD, ptwho_json, ptwho_lines
 from made import Recorder, Thread
-from made_guests import FORGET, HORIZON, SPACE, SPACE_END, VM, Vm, space
+from made_guests import FORGET, HORIZON, MIGRATE, SPACE, SPACE_END, VM, Vm, space
 
 MS = 10**6
 WEB, DB = Thread(30, "qemu", 0x30000), Thread(40, "qemu", 0x40000)
 A, IO = 0x100000, 30
 HOST_SIDEBAND, HOST_EXITS = 0x2, 0x20
+
+
+def set_flags(host, on=0, off=0):
+    payload = host.records[0].payload
+    host.records[0] = host.records[0]._replace(
+        payload=bytes([payload[0] & ~off | on]) + payload[1:])
 
 
 def rename(host, time, thread, name):
@@ -133,9 +139,7 @@ def test_an_exit_is_not_named_for_another_vm_of_its_thread():
     web.run(MS, 2 * MS, A, IO)
     # An overflow hides the entry, so that only the exit's record tells of web01.
     host.streams[0]["bytes"] = made.OVF
-    first = host.records[0]
-    host.records[0] = first._replace(
-        payload=bytes([first.payload[0] | HOST_EXITS]) + first.payload[1:])
+    set_flags(host, on=HOST_EXITS)
     capture = host.finish(10 * MS)
     frame, = ptwho_lines("top", "-d", "1s", "-", stdin=capture)
     assert [(row["vm"], row["exits"]) for row in frame["rows"]
@@ -162,10 +166,32 @@ def test_cr3s_are_folded_anew_after_a_reboot_without_pti(tmp_path):
     for boot, pti in (1, True), (2, False):
         host = Recorder(zero=boot * 10**9, boot=boot, pti=pti, date=(1_772_000_000 + boot) * 10**9)
         host.start(WEB, root=0x31000)
-        first = host.records[0]
-        host.records = [
-            first._replace(payload=bytes([first.payload[0] & ~HOST_SIDEBAND]) + first.payload[1:]),
-            *(record for record in host.records[1:] if record.type != made.THREAD)]
+        set_flags(host, off=HOST_SIDEBAND)
+        host.records = [record for record in host.records if record.type != made.THREAD]
         (tmp_path / f"{boot}.ptwho").write_bytes(host.finish(boot * MS))
     rows = ptwho_json("report", "--by", "space", tmp_path)["rows"]
     assert {row["cr3"]: row["time"] for row in rows} == {"0x30000": MS, "0x31000": 2 * MS}
+
+
+def test_a_vcpu_that_waits_on_every_cpu_in_turn_has_all_its_holders(tmp_path):
+    """Several threads then add to one vCPU's sums, which matters most under TSan."""
+    host, cpus, moves = Recorder(), 8, 8000
+    set_flags(host, on=HOST_EXITS)
+    pairs = [[Thread(100 + 2 * cpu + nth, "job", 0x1000000 + (2 * cpu + nth << 13))
+              for nth in (0, 1)] for cpu in range(cpus)]
+    for cpu in range(cpus):
+        host.start(pairs[cpu][0], cpu)
+    vm = Vm(host, WEB, "web01")
+    for nth in range(moves):
+        time, cpu = MS + nth * 1000, nth % cpus
+        vm.queue(time, cpu, MIGRATE)
+        host.run(time + 500, pairs[cpu][(nth // cpus + 1) % 2], cpu)
+    host.run(MS + moves * 1000, WEB, cpu)
+    vm.run(10 * MS, 11 * MS, A, IO, cpu)
+    for cpu in range(cpus - 1):
+        host.run(12 * MS, made.IDLE, cpu)
+    (path := tmp_path / "capture").write_bytes(host.finish(20 * MS))
+    one, four = (ptwho_json("report", "--by", "vcpu", "--threads", count, path) for count in (1, 4))
+    row, = (row for row in one["rows"] if row["vm"] == "web01")
+    assert [holder["time"] for holder in row["held_by"]] == [moves * 1000 // (2 * cpus)] * 2 * cpus
+    assert one == four
