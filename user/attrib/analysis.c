@@ -159,7 +159,7 @@ static int collect_all(struct analysis *analysis)
 	return err;
 }
 
-static int take_through(struct analysis *analysis, uint64_t limit)
+static int take_at_once(struct analysis *analysis, uint64_t limit)
 {
 	int err = analysis->machine.by_epochs ? take_epoch(analysis, limit) :
 						take_in_order(analysis, limit);
@@ -185,10 +185,30 @@ uint64_t analysis_first_step(const struct analysis *analysis)
 	return first;
 }
 
+static uint64_t first_held_time(const struct analysis *analysis)
+{
+	return min_u64(record_queue_time(&analysis->sideband), analysis_first_step(analysis));
+}
+
+/* After a long wait, seconds are due at once. Indexes can be emptied only between the pieces. */
+static int take_through(struct analysis *analysis, uint64_t limit)
+{
+	for (;;) {
+		uint64_t first = first_held_time(analysis);
+		int err;
+
+		if (first >= limit || limit - first <= 2 * MAX_EPOCH_NS)
+			return take_at_once(analysis, limit);
+		err = take_at_once(analysis,
+				   max_u64(first + MAX_EPOCH_NS, min_u64(analysis->now, limit)));
+		if (err)
+			return err;
+	}
+}
+
 static int ring(struct analysis *analysis)
 {
-	uint64_t next =
-		min_u64(record_queue_time(&analysis->sideband), analysis_first_step(analysis));
+	uint64_t next = first_held_time(analysis);
 	int err;
 
 	analysis->is_ringing = true;

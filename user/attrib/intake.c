@@ -17,7 +17,6 @@
 
 /* An epoch is large enough to be worth waking the workers for, and small enough for the cache. */
 #define EPOCH_BYTES_PER_CPU (128u << 10)
-#define MAX_EPOCH_NS	    (100 * NSEC_PER_MSEC)
 
 /* A live source's records are decoded when this much of them has come, or this much time. */
 #define UNDECODED_BYTES_PER_CPU (32u << 10)

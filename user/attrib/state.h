@@ -18,6 +18,9 @@
 #include "clock/stream.h"
 #include "util/pool.h"
 
+/* Live totals lag by up to this much more than they must. */
+#define MAX_EPOCH_NS (100 * NSEC_PER_MSEC)
+
 struct deferred_call {
 	struct instant at;
 	struct cpu_call call;

@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: MIT
+/* Follows the scheduler's word on which thread runs on a CPU, and squares it with the trace. */
+#include "attrib/cpu_thread.h"
+#include "record/sink.h"
+
+/* The first switch on a CPU tells who had been running, if only by its ids. */
+static void infer_thread(struct cpu_context *cpu, const struct ptwho_record *leaving)
+{
+	struct ptwho_thread thread = { leaving->pid, leaving->tid, .flags = PTWHO_THREAD_KERNEL };
+	struct identity owner = NOBODY;
+
+	if (leaving->tid) {
+		identify_host(&cpu->machine->owners, &cpu->view, NULL, cpu->cr3, &owner);
+		if (cpu->loss || owner.pid != leaving->pid || leaving->tid != leaving->pid)
+			return;
+		thread.flags = 0;
+		thread.born = thread.process_born = owner.process_born;
+		thread.space = (struct ptwho_space){ cpu->cr3, owner.space_id };
+		memcpy(thread.comm, owner.comm, sizeof(thread.comm));
+	}
+	set_thread(cpu, &thread);
+}
+
+/*
+ * The two clocks may disagree by more than the time from sched_switch to the CR3 write, so the
+ * switch may be seen on either side of its PIP. The span ends at the PIP wherever there is one.
+ */
+static int take_switch(struct cpu_context *cpu, const struct ptwho_record *record,
+		       const struct ptwho_thread *next)
+{
+	bool pip_came_first;
+	int err = 0;
+
+	if (cpu->has_incoming && !in_guest(cpu))
+		err = cpu_context_cut(cpu, cpu->incoming_time);
+	admit_incoming(cpu);
+	if (!cpu->has_thread)
+		infer_thread(cpu, record);
+
+	if (!cpu->loss && (in_guest(cpu) || !thread_runs_on(next, cpu->cr3))) {
+		cpu->incoming = *next;
+		cpu->incoming_time = record->time;
+		cpu->has_incoming = true;
+		return err;
+	}
+
+	pip_came_first = !cpu->loss && cpu->has_thread && next->space.root == cpu->cr3 &&
+			 !thread_runs_on(&cpu->thread, cpu->cr3) && cpu->thread.pid != next->pid;
+	if (!err && (!cpu->loss || lacks_pips(cpu)) && !pip_came_first)
+		err = cpu_context_cut(cpu, record->time);
+	set_thread(cpu, next);
+	return err;
+}
+
+/* No PIP is to come, so the scheduler's word is all there is, for the CR3 too. */
+static int take_unseen_switch(struct cpu_context *cpu, uint64_t time,
+			      const struct ptwho_thread *next)
+{
+	int err = !cpu->loss || lacks_pips(cpu) ? cpu_context_cut(cpu, time) : 0;
+
+	cpu->untraced = next->tid == NO_ID;
+	cpu->who = NULL;
+	if (cpu->untraced)
+		return err;
+	if (!cpu->loss &&
+	    (cpu->thread.tid != next->tid || cpu->thread.space.id != next->space.id)) {
+		cpu->cr3 = next->space.root;
+		cpu->in_user_half = false;
+	}
+	set_thread(cpu, next);
+	return err;
+}
+
+static void update_thread(struct cpu_context *cpu, const struct ptwho_thread *thread,
+			  int32_t old_tid)
+{
+	if (cpu->has_incoming && cpu->incoming.tid == old_tid)
+		cpu->incoming = *thread;
+	else if (cpu->has_thread && cpu->thread.tid == old_tid)
+		set_thread(cpu, thread);
+}
+
+bool cpu_context_wants(const struct ptwho_record *record)
+{
+	return record->type == PTWHO_RECORD_SWITCH || record->type == PTWHO_RECORD_THREAD ||
+	       record->type == PTWHO_RECORD_EXEC || record->type == PTWHO_RECORD_RENAME;
+}
+
+int cpu_context_take_record(struct cpu_context *cpu, const struct ptwho_record *record,
+			    const void *payload)
+{
+	struct ptwho_switch change;
+	struct ptwho_exec exec;
+	const struct ptwho_thread *thread = &exec.thread; /* with which each of these begins */
+
+	record_read(&exec, sizeof(exec), record, payload);
+	switch (record->type) {
+	case PTWHO_RECORD_SWITCH:
+		record_read(&change, sizeof(change), record, payload);
+		if (change.flags & PTWHO_SWITCH_UNSEEN)
+			return take_unseen_switch(cpu, record->time, thread);
+		return take_switch(cpu, record, thread);
+	case PTWHO_RECORD_THREAD:
+		if (thread->flags & PTWHO_THREAD_RUNNING && !cpu->has_thread && !cpu->has_incoming)
+			set_thread(cpu, thread);
+		return 0;
+	case PTWHO_RECORD_EXEC:
+		update_thread(cpu, thread, exec.old_tid ?: thread->tid);
+		return 0;
+	case PTWHO_RECORD_RENAME:
+		update_thread(cpu, thread, thread->tid);
+		return 0;
+	default:
+		return 0;
+	}
+}
+
+void cpu_context_forget_thread(struct cpu_context *cpu)
+{
+	cpu->has_thread = false;
+	forget_host_answers(cpu);
+	cpu->has_incoming = false;
+}

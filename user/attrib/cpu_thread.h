@@ -1,0 +1,39 @@
+/* SPDX-License-Identifier: MIT */
+/* What the two halves of cpu_context.h share: cpu_context.c for steps, cpu_thread.c for sideband.
+ */
+#ifndef ATTRIB_CPU_THREAD_H
+#define ATTRIB_CPU_THREAD_H
+
+#include "attrib/cpu_context.h"
+
+static inline bool in_guest(const struct cpu_context *cpu)
+{
+	return !cpu->loss && cpu->cr3 & CR3_GUEST;
+}
+
+/* With user-only or CR3-filtered tracing there are no PIPs, so the CR3 comes from sched_switch. */
+static inline bool lacks_pips(const struct cpu_context *cpu)
+{
+	return cpu->hides_cr3s && cpu->loss == PTWHO_GAP_UNSTATED;
+}
+
+static inline void forget_host_answers(struct cpu_context *cpu)
+{
+	cpu->who = cpu->thread_who = NULL;
+}
+
+static inline void set_thread(struct cpu_context *cpu, const struct ptwho_thread *thread)
+{
+	cpu->thread = *thread;
+	cpu->has_thread = true;
+	forget_host_answers(cpu);
+}
+
+static inline void admit_incoming(struct cpu_context *cpu)
+{
+	if (cpu->has_incoming)
+		set_thread(cpu, &cpu->incoming);
+	cpu->has_incoming = false;
+}
+
+#endif /* ATTRIB_CPU_THREAD_H */
