@@ -9,6 +9,7 @@
 #include "live/guests.h"
 #include "record/dump_pace.h"
 #include "record/history.h"
+#include "record/late_start.h"
 #include "record/schemas.h"
 #include "util/host.h"
 #include "util/util.h"
@@ -58,19 +59,6 @@ struct overlap {
 	struct record_sink sink;
 	struct record_sink *next;
 	struct record_sink *keeper;
-};
-
-/*
- * A sink that joins a flight recorder's parts into one recording. It drops each CPU's trace from
- * before .since, where there is no sideband to explain it, and the CPU and clock records that each
- * later part repeats.
- */
-struct late_start {
-	struct record_sink sink;
-	struct record_sink *next;
-	uint64_t since;
-	bool described[PTWHO_MAX_CPUS];
-	uint64_t last_clock[PTWHO_MAX_CPUS]; /* or 0 before the start */
 };
 
 static int keep_batch(struct batcher *batcher, struct batch *batch)
@@ -534,36 +522,6 @@ int live_restart(struct live *live)
 	return live->overwrite ? -EINVAL : drain_to_cut(live, &nowhere);
 }
 
-static int put_once_started(struct record_sink *sink, const struct ptwho_record *record,
-			    const void *payload)
-{
-	struct late_start *late = (struct late_start *)sink;
-	uint32_t cpu = record->cpu;
-	struct ptwho_clock clock;
-
-	if (!record_is_of_stream(record) || cpu >= PTWHO_MAX_CPUS)
-		return record_put(late->next, record, payload);
-	if (record->type == PTWHO_RECORD_CPU) {
-		if (late->described[cpu])
-			return 0;
-		late->described[cpu] = true;
-		return record_put(late->next, record, payload);
-	}
-	if (record->type != PTWHO_RECORD_CLOCK)
-		return late->last_clock[cpu] ? record_put(late->next, record, payload) : 0;
-
-	record_read(&clock, sizeof(clock), record, payload);
-	if (!late->last_clock[cpu]) {
-		if (record->time < late->since || clock.kind == PTWHO_CLOCK_STOP)
-			return 0;
-		clock.kind = PTWHO_CLOCK_START;
-	} else if (record->time == late->last_clock[cpu] && clock.kind == PTWHO_CLOCK_START) {
-		return 0;
-	}
-	late->last_clock[cpu] = record->time;
-	return record_put(late->next, record, &clock);
-}
-
 static int refuse(struct record_sink *sink, const struct ptwho_record *record, const void *payload)
 {
 	return -ECANCELED;
@@ -593,12 +551,12 @@ static int send_history(struct live *live, struct late_start *late)
 
 int live_snapshot(struct live *live, struct record_sink *sink)
 {
-	struct late_start late = { .sink = { put_once_started }, .next = sink };
+	struct late_start late;
 	int err;
 
 	if (!live->overwrite)
 		return -EINVAL;
-	late.since = history_since(live);
+	late_start_init(&late, history_since(live), sink);
 	err = live->trace_stays_in_rings ? send_with_rings(live, &late) : send_history(live, &late);
 	if (!err)
 		err = end_guests(live, sink);
