@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Plays a host straight into a sink, as tests/support/made.py does into a file. Its TSC, its cycles and
- * CLOCK_MONOTONIC all count ns. Each call acts at .now, and fails the test if the sink fails.
+ * Plays a host straight into a sink, as tests/support/made.py does into a file. Its TSC, its cycles
+ * and CLOCK_MONOTONIC all count ns. Each call acts at .now, and fails the test if the sink fails.
  */
 #ifndef SUPPORT_MADE_HOST_H
 #define SUPPORT_MADE_HOST_H
