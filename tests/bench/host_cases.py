@@ -47,7 +47,8 @@ def beside_release(bench):
                    check=True, capture_output=True, text=True)
     theirs, ours = in_turns(bench, lambda: one_thread(old / "ptwho", path),
                             lambda: one_thread(PTWHO, path))
-    return Result(theirs / ours, f"{ours:.2f} s for {ticks(bench)} ticks, {RELEASED} {theirs:.2f} s")
+    return Result(theirs / ours,
+                  f"{ours:.2f} s for {ticks(bench)} ticks, {RELEASED} {theirs:.2f} s")
 
 
 def capture(bench, cpus, vms):
@@ -62,7 +63,7 @@ def capture(bench, cpus, vms):
 def per_cpu(bench):
     large, small = in_turns(bench, lambda: one_thread(PTWHO, capture(bench, 256, 500)),
                             lambda: one_thread(PTWHO, capture(bench, 16, 30)))
-    return Result(large / small, f"{large:.2f} s for 256 CPUs, {small:.2f} s for 16 in 16 times as long")
+    return Result(large / small, f"{large:.2f} s for 256 CPUs, {small:.2f} s for 16")
 
 
 CASES = [

@@ -246,7 +246,8 @@ def test_wraps_take_no_room_in_the_flight_recorder(tmp_path):
     """Two CPUs that switch seldom write 2 MB of trace a second, four times its size."""
     simulate(tmp_path / "host", exact=0, ticks=1500, part_ticks=20, slices=3, exits=1, jobs=0)
     assert ptwho_json("info", tmp_path / "host")["trace_bytes"] > 15 * 2 * 10**6
-    with Collector(tmp_path, tmp_path / "host", "--speed", 1, recorder={"size": "512K"}) as collector:
+    with Collector(tmp_path, tmp_path / "host", "--speed", 1,
+                   recorder={"size": "512K"}) as collector:
         traced_for(collector, 2)
         path = snapshot(collector)
         collector.stop()

@@ -92,7 +92,8 @@ def test_time_goes_on_across_a_step_back():
     assert "wrapped ring dump" in ptwho("report", "--strict", "-", stdin=2 * part, status=1).stderr
 
 
-@pytest.mark.parametrize("damage, cause", [(cyc(9) + OVF, "overflow"), (b"\x02\xff", "undecodable")])
+@pytest.mark.parametrize("damage, cause", [(cyc(9) + OVF, "overflow"),
+                                           (b"\x02\xff", "undecodable")])
 def test_the_context_is_unknown_after_a_loss(damage, cause):
     assert spans(psb(tsc(0), pip(A), cbr(8)), cyc(100), damage, psb(tsc(900), pip(A)), cyc(100),
                  psb(tsc(1000), pip(A)), options=["--nonturbo", 8]) == [
@@ -202,7 +203,8 @@ def test_corrupt_tmas_point_to_the_option_that_mends_them():
 
 
 def guest_period(time, root=A):
-    return psb(tsc(time), cbr(20), pip(root, True), vmcs(VMCS)) + cyc(1000) + pip(B, True) + cyc(2000)
+    return (psb(tsc(time), cbr(20), pip(root, True), vmcs(VMCS))
+            + cyc(1000) + pip(B, True) + cyc(2000))
 
 
 def test_one_guests_tscs_calibrate_its_cycles():
