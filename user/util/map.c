@@ -163,8 +163,10 @@ void map_remove(struct map *map, void *value)
 
 	*(entry->older ? &entry->older->newer : &map->oldest) = entry->newer;
 	*(entry->newer ? &entry->newer->older : &map->newest) = entry->older;
-	map->count--;
 	free(entry);
+	/* An empty map holds no memory, so removing every value is as good as clearing it. */
+	if (!--map->count)
+		map_clear(map);
 }
 
 void map_clear(struct map *map)
