@@ -6,6 +6,7 @@ from rig import rig
 from rig.oracle import EXACT_NS, Recording
 from rig.truth import parse
 
+RATE_ERROR, TICK_NS = 0.001, 10**7  # of the model's nominal cycle rate; the default tick
 OVERFLOW_TICKS = [20_000, 200_000, 700_000] * 3
 SHORT_OVERFLOW_TICKS = [20_000] * 9
 
@@ -61,7 +62,12 @@ def overflows(run):
 
 @pytest.mark.parametrize("cpu", [0, 1], ids=["sleeping", "busy"])
 def test_each_change_is_dated_within_3_us(dates, cpu):
-    changes = dates.changes(cpu)
+    """Until the cycle rate is learnt, dates are marked, and off by the nominal rate's error."""
+    every = dates.changes(cpu)
+    assert all(abs(change.time - change.true_time) <= EXACT_NS + RATE_ERROR * TICK_NS
+               for change in every)
+    changes = [change for change in every if not change.estimated]
+    assert len(changes) > len(every) / 2
     worst = max(abs(change.time - change.true_time) for change in changes)
     print(f"{len(changes)} changes, the worst {worst:.0f} ns off")
     assert worst <= EXACT_NS

@@ -13,6 +13,7 @@ from rig import rig, truth
 
 MS = 10**6
 
+# The loops have CPU 1 and the recorder CPU 0, or it would now and then make a poll slow.
 EVERYTHING = """
 modprobe ptwho
 mkdir -p /mnt && mount -t tmpfs none /mnt && mkdir /mnt/lib
@@ -20,12 +21,13 @@ cp $(which spin) '/mnt/lib/a b.so'
 cat >work <<'END'
 cat /proc/$PPID/maps | sed "s/^/$PPID /" >out/old-maps
 map-code '/mnt/lib/a b.so' >out/maps || test $? = 7
-event-loop >out/loop
+taskset 2 event-loop >out/loop
 vmm --guest loop --duration 0 --pin 1 >out/vmm
-marked_loop >out/example
+taskset 2 marked_loop >out/example
 contend >out/contend
 END
-ptwho record --providers image,task --stacks --command-lines --ptwrite -o out/all -- sh -e work
+taskset 1 ptwho record --providers image,task --stacks --command-lines --ptwrite -o out/all \\
+    -- taskset 3 sh -e work
 """
 
 LIVE = """

@@ -35,7 +35,8 @@ SCENARIOS = {
     "read": f"{SMALL} start stall:20 read:256",
     "tail": f"{SMALL} start work:3 drain tail:0xffffffffffffffff stall:8 tail:0 stall:8 "
             "tail:100000 stall:8 drain work:5 stop report",
-    "recorder": f"{SMALL} flags:{ABI.OVERWRITE} start stall:30 snapshot:0 to:@.slow stall:5 "
+    # Any snapshot may cost the trace a gap, so the ring is overwritten before the next one.
+    "recorder": f"{SMALL} flags:{ABI.OVERWRITE} start stall:30 snapshot:0 to:@.slow stall:30 "
                 "snapshot:20 to:@.after stall:30 snapshot:0",
     "idle-recorder": f"{FEW_MARKS} tick:{MS} flags:{ABI.OVERWRITE} start sleep:300 snapshot:0",
     "overflow": f"{MEDIUM} start 'sh:ptmodel overflow 0 20000' work:5 stop report",
