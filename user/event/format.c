@@ -188,6 +188,23 @@ static void add_id(struct line *line, int width, int32_t id)
 		add(line, " %*d", width, id);
 }
 
+static void add_all_but_time(struct line *line, const struct ptwho_event *event)
+{
+	add_id(line, 3, (int32_t)event->cpu);
+	add_id(line, 7, event->pid);
+	add_id(line, 7, event->tid);
+	add(line, "  %-8s %-17s ", event->provider_name, event->name);
+	add_details(line, event);
+}
+
+size_t event_format_after_time(const struct ptwho_event *event, char *buffer, size_t size)
+{
+	struct line line = begin_line(buffer, size);
+
+	add_all_but_time(&line, event);
+	return line.length;
+}
+
 size_t ptwho_event_format(const struct ptwho_event *event, char *buffer, size_t size)
 {
 	struct line line = begin_line(buffer, size);
@@ -196,11 +213,7 @@ size_t ptwho_event_format(const struct ptwho_event *event, char *buffer, size_t 
 		add(&line, "%17" PRIu64, event->time);
 	else
 		add(&line, "%7llu.%09llu", event->time / NSEC_PER_SEC, event->time % NSEC_PER_SEC);
-	add_id(&line, 3, (int32_t)event->cpu);
-	add_id(&line, 7, event->pid);
-	add_id(&line, 7, event->tid);
-	add(&line, "  %-8s %-17s ", event->provider_name, event->name);
-	add_details(&line, event);
+	add_all_but_time(&line, event);
 	return line.length;
 }
 

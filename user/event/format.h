@@ -7,6 +7,7 @@
 
 /* Each of these writes and returns as snprintf() does. */
 
+size_t event_format_after_time(const struct ptwho_event *event, char *buffer, size_t size);
 /* What follows the event's name: its fields or its payload, and its additions. */
 size_t event_format_details(const struct ptwho_event *event, char *buffer, size_t size);
 size_t format_hex_bytes(const void *bytes, size_t count, char *buffer, size_t size);

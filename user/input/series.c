@@ -170,22 +170,43 @@ static int select_dates(const struct series *series, uint64_t *ret_from, uint64_
 						     to_date(first, first->extent.first), last });
 }
 
+static uint64_t first_offset_of_boot(const struct series *series, const struct member *member)
+{
+	const struct member *first = series->members;
+
+	while (!same_boot(first, member))
+		first++;
+	return to_date(first, 0);
+}
+
+/* If @moment is a date: how far the wall clock had been set, within its boot, by that @date. */
+static uint64_t clock_step(const struct series *series, const struct moment *moment, uint64_t date)
+{
+	const struct member *member = series->members, *last = &member[series->count - 1];
+
+	if (moment->kind != MOMENT_DATE)
+		return 0;
+	while (member < last && to_date(member, member->extent.last) < date)
+		member++;
+	return to_date(member, 0) - first_offset_of_boot(series, member);
+}
+
 /*
  * The selection was resolved on the oldest file's clock. Output uses the clock of the first file
- * that is read, which may be from a later boot, so the selection is converted to that clock.
+ * that is read, which may be from a later boot, so the selection is converted to that clock. Its
+ * offset from the wall clock is @offset.
  */
-static void move_selection(struct selection *selection, const struct member *oldest,
-			   const struct member *first_read)
+static void move_selection(const struct series *series, uint64_t offset, uint64_t from, uint64_t to)
 {
-	uint64_t shift = to_date(oldest, 0) - to_date(first_read, 0);
+	struct selection *selection = series->selection;
+	uint64_t shift = to_date(&series->members[0], 0) - offset;
 
-	if (same_boot(oldest, first_read) && selection->from.kind != MOMENT_DATE)
-		return;
 	selection->origin += shift;
 	if (selection->to.kind)
-		selection->end += shift;
+		selection->end += shift - clock_step(series, &selection->to, to);
+	selection->start += shift - clock_step(series, &selection->from, from);
 	/* The range may begin before that boot, where its clock would be negative. */
-	if ((int64_t)(selection->start += shift) < 0)
+	if ((int64_t)selection->start < 0)
 		selection->start = 0;
 }
 
@@ -203,7 +224,7 @@ static int read_member(struct series *series, const struct member *member, uint6
 		return fail_file(series, member->path, -errno);
 
 	if (observer->opened)
-		observer->opened(observer, window.fd);
+		observer->opened(observer, window.fd, &member->extent.host);
 	if (from > to_date(member, member->extent.first))
 		window.offset = capture_find(window.fd, from - member->extent.host.realtime_offset);
 	if (lseek(window.fd, (off_t)window.offset, SEEK_SET) < 0)
@@ -257,8 +278,10 @@ static int read_members(struct series *series, struct record_sink *sink)
 
 		if (!overlaps(member, from, to))
 			continue;
-		if (!begun)
-			move_selection(series->selection, &series->members[0], member);
+		if (!begun) {
+			splice->first_offset = (int64_t)first_offset_of_boot(series, member);
+			move_selection(series, splice->first_offset, from, to);
+		}
 		begun = true;
 		err = read_member(series, member, from, &splice->sink, &enough);
 	}

@@ -31,7 +31,7 @@ struct series_observer {
 	void (*skipped)(struct series_observer *observer, const char *path, bool deleted);
 	/* Called once before the first read, with the size of all files that will be read. */
 	void (*planned)(struct series_observer *observer, uint64_t bytes);
-	void (*opened)(struct series_observer *observer, int fd);
+	void (*opened)(struct series_observer *observer, int fd, const struct ptwho_host *head);
 	void (*finished)(struct series_observer *observer, const char *path,
 			 const struct capture_state *state);
 	/* Explains the error that series_read() is about to return, unless memory ran out. */

@@ -16,7 +16,7 @@ static int put_host(struct splice *splice, struct ptwho_record *record, const vo
 
 	record_read(&host, sizeof(host), record, payload);
 	if (!splice->begun) {
-		splice->first_offset = host.realtime_offset;
+		splice->first_offset = splice->first_offset ?: host.realtime_offset;
 	} else if (memcmp(host.name, splice->host.name, sizeof(host.name)) != 0) {
 		return -EXDEV;
 	} else if (memcmp(host.boot_id, splice->host.boot_id, sizeof(host.boot_id)) != 0) {

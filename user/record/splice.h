@@ -26,7 +26,7 @@ struct splice {
 	struct record_sink sink;
 	struct record_sink *next;
 	struct ptwho_host host; /* the latest, as it was recorded */
-	int64_t first_offset;	/* the first one's .realtime_offset */
+	int64_t first_offset;	/* the first one's .realtime_offset, unless set beforehand */
 	uint64_t shift;
 	uint64_t newest;
 	uint64_t repeated_bytes; /* of trace */

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <ctype.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <time.h>
@@ -136,5 +137,23 @@ struct short_text format_date(int64_t ns)
 
 	if (localtime_r(&seconds, &local))
 		strftime(out.text, sizeof(out.text), "%F %T", &local);
+	return out;
+}
+
+struct date_text format_exact_date(int64_t ns)
+{
+	struct date_text out = { "" };
+	time_t seconds = ns / SECOND;
+	struct tm local;
+	size_t length;
+	long minutes;
+
+	if (ns < 0 || !localtime_r(&seconds, &local))
+		return out;
+	minutes = labs(local.tm_gmtoff) / 60;
+	length = strftime(out.text, sizeof(out.text), "%FT%T", &local);
+	snprintf(out.text + length, sizeof(out.text) - length, ".%09d%c%02d:%02d",
+		 (int)(ns % SECOND), local.tm_gmtoff < 0 ? '-' : '+', (int)(minutes / 60),
+		 (int)(minutes % 60));
 	return out;
 }

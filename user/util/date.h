@@ -18,4 +18,11 @@ bool parse_date(const char *text, int64_t now, int64_t *ret);
 /* "2026-03-01 14:05:30", in local time. */
 struct short_text format_date(int64_t ns);
 
+struct date_text {
+	char text[40];
+};
+
+/* "2026-03-01T14:05:30.123456789+01:00". Without the zone, an hour of each year is ambiguous. */
+struct date_text format_exact_date(int64_t ns);
+
 #endif /* UTIL_DATE_H */

@@ -98,6 +98,8 @@ static const char *set_nonturbo(void *field, const char *value)
 
 const struct option_spec input_options[] = {
 	{ "strict", NULL, "Exit with 1 if part of the input was lost", option_flag, FIELD(strict) },
+	{ "dates", NULL, "Print times as dates; JSON and CSV gain a field 'date'", option_flag,
+	  FIELD(dates) },
 	{ "guest-table", "VM=FILE", GUEST_TABLE_HELP, option_guest_table, FIELD(guest_tables) },
 	{ "pti", NULL, "Raw PT: the host had page-table isolation on, so fold its pairs of CR3s",
 	  set_pti, FIELD(raw.host) },
@@ -173,6 +175,7 @@ int input_run(struct input *input, struct record_sink *sink)
 	struct lead_in lead_in;
 	int status;
 
+	sink = wall_clock_begin(&input->wall_clock, sink);
 	lead_in_init(&lead_in, progress_begin(&input->progress, &input->state, sink));
 	guest_replay_init(&guests, &input->guest_tables, &lead_in.sink);
 	if (input->path_count > 1 ||

@@ -5,6 +5,7 @@
 
 #include "cli/common/progress.h"
 #include "cli/common/select_options.h"
+#include "cli/common/wall_clock.h"
 #include "guest/table.h"
 #include "input/input.h"
 
@@ -16,11 +17,13 @@ struct input {
 	char **paths;
 	int path_count;
 	bool strict;
+	bool dates;		    /* print moments as dates */
 	struct selection selection; /* for select_options */
 	struct guest_tables guest_tables;
 	struct raw_options raw;
 	struct input_state state;
 	struct progress progress;
+	struct wall_clock wall_clock;
 	bool quiet;		   /* another pass will give the warnings */
 	uint64_t bytes_before_psb; /* over all CPUs */
 	bool lossy;		   /* part of the input was lost, and a warning has said so */

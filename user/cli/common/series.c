@@ -29,8 +29,9 @@ static void set_total(struct series_observer *observer, uint64_t bytes)
 	input_of(observer)->progress.total += bytes;
 }
 
-static void follow_file(struct series_observer *observer, int fd)
+static void follow_file(struct series_observer *observer, int fd, const struct ptwho_host *head)
 {
+	wall_clock_next_file(&input_of(observer)->wall_clock, head);
 	progress_follow(&input_of(observer)->progress, fd);
 }
 
@@ -53,8 +54,8 @@ static int explain(const struct input *input, const struct series_failure *failu
 			input_name(input));
 	case SERIES_RANGE_OUTSIDE:
 		return cli_error("%s covers %s to %s, and --from and --to select none of that",
-				 input_name(input), format_date((int64_t)failure->first).text,
-				 format_date((int64_t)failure->last).text);
+				 input_name(input), format_exact_date((int64_t)failure->first).text,
+				 format_exact_date((int64_t)failure->last).text);
 	case SERIES_RANGE_UNRECORDED:
 		return cli_error("nothing was recorded between --from and --to; widen the range");
 	default:

@@ -201,7 +201,7 @@ static int run(int argc, char **argv)
 	session_begin_or_live(&session, &events_command,
 			      &(struct option_group){ options, &settings }, argc, argv);
 	complete_settings(&settings, &session);
-	event_output_init(&output, session.format);
+	event_output_init(&output, &session);
 	if (event_stream_new(session.analysis, &settings.filter, event_output_put, &output,
 			     &stream))
 		cli_need(NULL);

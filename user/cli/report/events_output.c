@@ -5,8 +5,11 @@
 #include <stdio.h>
 
 #include "cli/common/json.h"
+#include "cli/common/moment.h"
 #include "event/format.h"
 #include "util/array.h"
+
+#define TIME_WIDTH 18 /* of "start-0.000000001s" */
 
 typedef size_t event_formatter(const struct ptwho_event *event, char *buffer, size_t size);
 
@@ -45,6 +48,18 @@ static const char *terminated(struct event_output *output, const void *text, siz
 static const char *clock_name(const struct ptwho_event *event)
 {
 	return event->flags & PTWHO_EVENT_TSC ? "tsc" : "monotonic";
+}
+
+static const struct ptwho_host *host_of(const struct event_output *output)
+{
+	return analysis_host(output->session->analysis);
+}
+
+static void json_date(const struct event_output *output, uint64_t time)
+{
+	struct date_text date = format_moment_date(&output->session->input, host_of(output), time);
+
+	json_text("date", *date.text ? date.text : NULL);
 }
 
 static void json_id(const char *key, int32_t id)
@@ -164,6 +179,8 @@ static void print_json(struct event_output *output, const struct ptwho_event *ev
 		json_signed("wall_time", event->wall_time);
 	else
 		json_null("wall_time");
+	if (output->session->input.dates)
+		json_date(output, event->time);
 	json_bool("estimated", event->flags & PTWHO_EVENT_ESTIMATED);
 	json_id("cpu", (int32_t)event->cpu);
 	json_id("pid", event->pid);
@@ -194,31 +211,44 @@ static void csv_cells(struct event_output *output, const struct ptwho_event *eve
 	table_text(table, "name", event->name);
 	table_text(table, "level", level_name(event->level));
 	table_text(table, "details", as_text(output, event_format_details, event));
+	if (output->session->input.dates)
+		date_cell(table, &output->session->input, host_of(output), event->time);
+}
+
+static void print_line(struct event_output *output, const struct ptwho_event *event)
+{
+	const struct input *input = &output->session->input;
+	struct date_text time = format_moment(input, host_of(output), event->time);
+	bool in_ticks = event->flags & PTWHO_EVENT_TSC;
+	int width = input->dates && !in_ticks ? (int)strlen(time.text) : TIME_WIDTH;
+
+	if (!output->has_heading)
+		printf("%*s CPU     PID     TID  PROVIDER EVENT             DETAILS\n", width,
+		       in_ticks ? "TIME (ticks)" : "TIME");
+	output->has_heading = true;
+	printf("%*s%s\n", width, time.text, as_text(output, event_format_after_time, event));
 }
 
 int event_output_put(void *user, const struct ptwho_event *event)
 {
 	struct event_output *output = user;
 
-	if (output->format == OUTPUT_CSV) {
+	if (output->csv) {
 		csv_cells(output, event);
 		return table_end_row(output->csv);
 	}
-	if (output->format == OUTPUT_JSON) {
+	if (output->session->format == OUTPUT_JSON)
 		print_json(output, event);
-	} else {
-		if (!output->has_heading)
-			printf("%17s CPU     PID     TID  PROVIDER EVENT             DETAILS\n",
-			       event->flags & PTWHO_EVENT_TSC ? "TIME (ticks)" : "TIME (s)");
-		output->has_heading = true;
-		puts(as_text(output, ptwho_event_format, event));
-	}
+	else
+		print_line(output, event);
 	return ferror(stdout) ? -EIO : 0;
 }
 
-void event_output_init(struct event_output *output, enum output_format format)
+void event_output_init(struct event_output *output, const struct session *session)
 {
-	*output = (struct event_output){ format, format == OUTPUT_CSV ? table_new(format) : NULL };
+	*output = (struct event_output){ session };
+	if (session->format == OUTPUT_CSV)
+		output->csv = table_new(OUTPUT_CSV);
 }
 
 void event_output_finish(struct event_output *output, bool succeeded)

@@ -8,14 +8,14 @@
 #include "cli/common/session.h"
 
 struct event_output {
-	enum output_format format;
+	const struct session *session;
 	struct table *csv;
 	char *text;
 	size_t capacity;
 	bool has_heading;
 };
 
-void event_output_init(struct event_output *output, enum output_format format);
+void event_output_init(struct event_output *output, const struct session *session);
 /* A ptwho_event_callback. Returns -EIO once standard output has failed. */
 int event_output_put(void *user, const struct ptwho_event *event);
 void event_output_finish(struct event_output *output, bool succeeded);

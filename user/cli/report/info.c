@@ -4,6 +4,7 @@
 
 #include "cli/common/commands.h"
 #include "cli/common/json.h"
+#include "cli/common/moment.h"
 #include "cli/common/prepass.h"
 #include "cli/common/table.h"
 #include "record/names.h"
@@ -52,18 +53,19 @@ static void fact_field(struct table *table, const char *key, const char *field, 
 	fact_text(table, key, *text ? text : NULL);
 }
 
-static void print_period(struct table *table, const struct inventory *inventory)
+/* Scripts have always had the date to the second, and get all of it only with --dates. */
+static void print_period(struct table *table, const struct input *input,
+			 const struct inventory *inventory)
 {
-	uint64_t duration = inventory->last_time - inventory->first_time;
-	time_t start =
-		(time_t)((inventory->first_time + inventory->host.realtime_offset) / NSEC_PER_SEC);
-	char date[64] = "";
+	uint64_t start = inventory->first_time, duration = inventory->last_time - start;
+	struct date_text date = format_moment_date(input, &inventory->host, start);
+	time_t seconds = moment_wall_time(input, &inventory->host, start) / (int64_t)NSEC_PER_SEC;
 	struct tm local;
 
-	if (localtime_r(&start, &local))
-		strftime(date, sizeof(date), "%FT%T%z", &local);
-	fact_text(table, "date", date);
-	fact_number(table, "start", inventory->first_time, NULL);
+	if (table_format(table) != OUTPUT_TABLE && !input->dates && localtime_r(&seconds, &local))
+		strftime(date.text, sizeof(date.text), "%FT%T%z", &local);
+	fact_text(table, "date", date.text);
+	fact_number(table, "start", start, format_moment(input, &inventory->host, start).text);
 	fact_number(table, "duration", duration, format_duration(duration).text);
 }
 
@@ -120,7 +122,7 @@ static void print_facts(enum output_format format, const struct input *input,
 	fact_text(table, "clock", has_clock ? "monotonic" : "tsc");
 	fact_bool(table, "sideband", inventory->host.flags & PTWHO_HOST_SIDEBAND);
 	if (has_clock && inventory->first_time)
-		print_period(table, inventory);
+		print_period(table, input, inventory);
 	if (state->format != INPUT_RAW)
 		print_host(table, inventory);
 	if (state->format == INPUT_CAPTURE) {

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: MIT
-#include <inttypes.h>
-#include <stdio.h>
-
 #include "cli/common/commands.h"
+#include "cli/common/moment.h"
 #include "cli/common/session.h"
 #include "record/names.h"
 #include "util/util.h"
@@ -13,32 +11,16 @@ struct timeline {
 	struct table *table;
 };
 
-static void start_cell(const struct timeline *timeline, uint64_t time)
-{
-	uint64_t origin = timeline->session.input.selection.origin;
-	uint64_t distance = time < origin ? origin - time : time - origin;
-	char seconds[32];
-
-	if (timeline->session.format != OUTPUT_TABLE ||
-	    !(analysis_host(timeline->session.analysis)->flags & PTWHO_HOST_HAS_CLOCK)) {
-		table_number(timeline->table, "start", time);
-		return;
-	}
-	/* Print the time in the form that --from and --to accept. */
-	snprintf(seconds, sizeof(seconds), "%s%llu.%09llu s", time < origin ? "-" : "",
-		 distance / NSEC_PER_SEC, distance % NSEC_PER_SEC);
-	table_quantity(timeline->table, "start", time, seconds);
-}
-
 static int print_span(struct listener *listener, const struct span *span)
 {
 	struct timeline *timeline = container_of(listener, struct timeline, listener);
 	const struct session *session = &timeline->session;
+	const struct ptwho_host *host = analysis_host(session->analysis);
 	const struct identity *who = span->who;
 	struct table *table = timeline->table;
 
 	table_number(table, "cpu", span->cpu);
-	start_cell(timeline, span->start);
+	moment_cell(table, "start", &session->input, host, span->start);
 	if (session->format == OUTPUT_TABLE) {
 		session_time_cell(session, table, "time", span->end - span->start);
 	} else {
@@ -52,6 +34,8 @@ static int print_span(struct listener *listener, const struct span *span)
 	if (session->format != OUTPUT_TABLE) {
 		table_number(table, "offset", span->offset);
 		table_number(table, "bytes", span->bytes);
+		if (session->input.dates)
+			date_cell(table, &session->input, host, span->start);
 	}
 	return table_end_row(table);
 }

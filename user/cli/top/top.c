@@ -100,7 +100,7 @@ static void parse(struct settings *settings, int argc, char **argv)
 {
 	struct borrowed tracing = { { "cpus", "ring-size", "tick", "agent" } };
 	struct borrowed choice = { { "vm", "pid", "comm", "from", "to" } };
-	struct borrowed files = { { "strict", "guest-table", "pti", "tsc-khz" } };
+	struct borrowed files = { { "strict", "dates", "guest-table", "pti", "tsc-khz" } };
 	struct input *input = &settings->input;
 	const struct option_group groups[] = {
 		{ options, settings },
@@ -131,7 +131,8 @@ static bool open_display(struct settings *settings, const char *origin)
 	struct top *top = &settings->top;
 
 	if (settings->batch || settings->format != OUTPUT_TABLE || !isatty(STDOUT_FILENO)) {
-		top->display = top_batch_open(origin, settings->sort, settings->format);
+		top->display =
+			top_batch_open(&settings->input, origin, settings->sort, settings->format);
 	} else {
 		control_catch_signals();
 		top->display = top_screen_open(origin, settings->sort);

@@ -24,8 +24,8 @@ struct top_display {
 
 /* @origin says where the views come from. NULL after saying why there can be no screen. */
 struct top_display *top_screen_open(const char *origin, enum top_sort sort);
-struct top_display *top_batch_open(const char *origin, enum top_sort sort,
-				   enum output_format format);
+struct top_display *top_batch_open(const struct input *input, const char *origin,
+				   enum top_sort sort, enum output_format format);
 
 struct top {
 	uint64_t interval; /* ns */

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "cli/common/json.h"
+#include "cli/common/moment.h"
 #include "cli/common/session.h"
 #include "cli/top/top.h"
 #include "record/names.h"
@@ -14,6 +15,7 @@
 
 struct batch {
 	struct top_display display;
+	const struct input *input;
 	const char *origin;
 	enum top_sort sort;
 	struct table *table;
@@ -22,7 +24,9 @@ struct batch {
 static void print_text(const struct batch *batch, const struct view *view,
 		       const struct top_tree *tree)
 {
-	puts(top_format_title(view, batch->origin).text);
+	struct date_text end = format_moment_date(batch->input, &view->host, view->sums.end);
+
+	puts(top_format_title(view, end.text, batch->origin).text);
 	puts(top_format_summary(view).text);
 	for (const struct view_cpu *cpu = view->cpus; cpu < view->cpus + view->cpu_count; cpu++)
 		printf("%4" PRIu64 " [%s] %3u%%\n", cpu->cpu, top_format_bar(cpu, BAR_WIDTH).text,
@@ -55,7 +59,6 @@ static void row_cells(struct table *table, const struct view *view, const char *
 	number_cell(table, "host_time", row->host_time, has_threads);
 	number_cell(table, "exits", row->exits, has_exits);
 	number_cell(table, "steal", row->steal, has_exits);
-	table_end_row(table);
 }
 
 static void interval_cells(struct table *table, const struct view *view)
@@ -69,19 +72,25 @@ static void interval_cells(struct table *table, const struct view *view)
 	table_number(table, "end", view->sums.end);
 }
 
-static void print_row(struct table *table, const struct view *view, const char *kind,
+static void print_row(const struct batch *batch, const struct view *view, const char *kind,
 		      const struct view_row *row)
 {
+	struct table *table = batch->table;
+
 	if (table_format(table) == OUTPUT_CSV)
 		interval_cells(table, view);
 	row_cells(table, view, kind, row);
+	if (table_format(table) == OUTPUT_CSV && batch->input->dates)
+		date_cell(table, batch->input, &view->host, view->sums.start);
+	table_end_row(table);
 }
 
 /*
  * Prints rows in the tree's order. Lines that only sum others are left out, but for idle, which has
  * no rows below it.
  */
-static void print_rows(struct table *table, const struct view *view, const struct top_tree *tree)
+static void print_rows(const struct batch *batch, const struct view *view,
+		       const struct top_tree *tree)
 {
 	static const char *const kinds[] = {
 		[VIEW_VM] = "vm",
@@ -94,20 +103,23 @@ static void print_rows(struct table *table, const struct view *view, const struc
 		struct view_row row = line->row;
 
 		if (line->branch < BRANCH_HOST || (line->branch == BRANCH_HOST && line->is_child)) {
-			print_row(table, view, kinds[row.kind], &row);
+			print_row(batch, view, kinds[row.kind], &row);
 		} else if (line->branch != BRANCH_HOST && !line->is_child) {
 			row.who = NOBODY;
-			print_row(table, view, line->label.text, &row);
+			print_row(batch, view, line->label.text, &row);
 		}
 	}
 }
 
-static void print_json(struct table *rows, const struct view *view, const struct top_tree *tree)
+static void print_json(const struct batch *batch, const struct view *view,
+		       const struct top_tree *tree)
 {
 	struct table *head = table_new(OUTPUT_JSON);
 	uint64_t unattributed = 0;
 
 	interval_cells(head, view);
+	if (batch->input->dates)
+		date_cell(head, batch->input, &view->host, view->sums.start);
 	json_number("total", view->sums.total);
 	json_number("bytes", view->sums.bytes);
 	json_open("lost", '{');
@@ -133,7 +145,7 @@ static void print_json(struct table *rows, const struct view *view, const struct
 	json_close(']');
 
 	json_open("rows", '[');
-	print_rows(rows, view, tree);
+	print_rows(batch, view, tree);
 	json_close(']');
 	table_end_row(head);
 	table_finish(head);
@@ -145,9 +157,9 @@ static void batch_show(struct top_display *display, struct view *view, bool is_l
 	struct top_tree tree = top_tree_make(view, batch->sort, false);
 
 	if (table_format(batch->table) == OUTPUT_JSON)
-		print_json(batch->table, view, &tree);
+		print_json(batch, view, &tree);
 	else if (table_format(batch->table) == OUTPUT_CSV)
-		print_rows(batch->table, view, &tree);
+		print_rows(batch, view, &tree);
 	else
 		print_text(batch, view, &tree);
 	free(tree.lines);
@@ -168,16 +180,13 @@ static void batch_close(struct top_display *display)
 	free(batch);
 }
 
-struct top_display *top_batch_open(const char *origin, enum top_sort sort,
-				   enum output_format format)
+struct top_display *top_batch_open(const struct input *input, const char *origin,
+				   enum top_sort sort, enum output_format format)
 {
 	struct batch *batch = cli_need(malloc(sizeof(*batch)));
 
 	*batch = (struct batch){
-		{ batch_show, batch_wait, batch_close },
-		origin,
-		sort,
-		table_new(format),
+		{ batch_show, batch_wait, batch_close }, input, origin, sort, table_new(format),
 	};
 	return &batch->display;
 }

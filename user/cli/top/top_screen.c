@@ -10,6 +10,7 @@
 #include <wchar.h>
 
 #include "cli/top/top.h"
+#include "util/date.h"
 #include "util/io.h"
 #include "util/map.h"
 #include "util/util.h"
@@ -213,11 +214,20 @@ static void draw_keys(const struct screen *screen)
 	draw_line(LINES - 1, A_REVERSE, text);
 }
 
+static void draw_title(const struct view *view, const char *origin)
+{
+	struct short_text date = { "" };
+
+	if (view->host.flags & PTWHO_HOST_HAS_CLOCK)
+		date = format_date((int64_t)view->sums.end + view->host.realtime_offset);
+	draw_line(0, A_BOLD, top_format_title(view, date.text, origin).text);
+}
+
 static void draw(struct screen *screen)
 {
 	erase();
 	if (screen->has_view) {
-		draw_line(0, A_BOLD, top_format_title(&screen->view, screen->origin).text);
+		draw_title(&screen->view, screen->origin);
 		draw_summary(&screen->view);
 		draw_tree(screen, HEADING_LINES + draw_cpus(&screen->view));
 		draw_keys(screen);

@@ -5,7 +5,6 @@
 #include "cli/common/cli.h"
 #include "cli/top/top_tree.h"
 #include "record/names.h"
-#include "util/date.h"
 #include "util/util.h"
 
 enum column {
@@ -219,15 +218,12 @@ static struct top_text clean(const char *text)
 	return out;
 }
 
-struct top_text top_format_title(const struct view *view, const char *origin)
+struct top_text top_format_title(const struct view *view, const char *date, const char *origin)
 {
 	const struct ptwho_host *host = &view->host;
-	struct short_text date = { "no date" };
 	struct top_text out;
 
-	if (host->flags & PTWHO_HOST_HAS_CLOCK)
-		date = format_date((int64_t)view->sums.end + host->realtime_offset);
-	snprintf(out.text, sizeof(out.text), "%s  %s  %.*s%s(%s)", date.text,
+	snprintf(out.text, sizeof(out.text), "%s  %s  %.*s%s(%s)", *date ? date : "no date",
 		 format_duration((uint64_t)length_in_ns(view)).text, (int)sizeof(host->name),
 		 host->name, *host->name ? " " : "", origin);
 	return clean(out.text);
