@@ -19,7 +19,7 @@ static void check(const struct service_config *config)
 	const struct archive_config *archive = &collector->archive;
 	struct sockaddr_un address;
 
-	require(is_path(archive->directory) && is_path(collector->recorder.directory));
+	require(is_path(archive->directory) && is_path(collector->recorder.place.directory));
 	require(is_path(collector->metrics.file) && is_path(config->socket));
 	require(!protocol_address(config->socket, &address));
 	require(archive->file_bytes && archive->file_bytes <= archive->budget_bytes / 2);

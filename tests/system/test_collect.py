@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """The collector on a replay: files, budgets, faults of the disk, snapshots and churn."""
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -10,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from collecting import Collector, simulate
-from harness import ptwho, ptwho_json
+from harness import ptwho, ptwho_json, ptwho_lines
 
 SECOND, KIB, MIB = 10**9, 1 << 10, 1 << 20
 CPUS = 2
@@ -190,8 +191,10 @@ def test_a_stalled_disk_holds_up_neither_analysis_nor_the_socket(endless, faulty
         assert "vm1" in ptwho("top", "--socket", collector.socket, "--batch", "--count", 1).stdout
         (tmp_path / "stall").unlink()
         collector.says("the disk has caught up")
+        recorded = ptwho_json("report", "--strict", snapshot(collector))
         report = check_recovery(collector)
     assert report["total"] == collector.metrics()["traced_seconds_total"]
+    assert recorded["start"] == report["start"] and not recorded["unattributed"]
 
 
 def test_analysis_that_falls_behind_counts_its_gap(minute, tmp_path):
@@ -231,15 +234,40 @@ def test_the_flight_recorder_alone_keeps_its_time(endless, tmp_path):
         assert path.stat().st_mode & 0o777 == 0o600
 
 
-def test_the_flight_recorder_keeps_its_size_beside_captures(endless, tmp_path):
-    with Collector(tmp_path, endless, "--speed", 10, recorder={"size": "512K"}) as collector:
+@pytest.mark.parametrize("enabled", ["yes", "no"])
+def test_the_flight_recorder_fills_its_size_with_compressed_parts(minute, tmp_path, enabled):
+    """Uncompressed, its 2 MiB would hold what takes a fifth of that in a file."""
+    collector = collect(tmp_path, minute.path, capture={"enabled": enabled, "backlog": "64K"},
+                        recorder={"size": "2M"})
+    metrics = collector.metrics()
+    stored = metrics["recorder_reach_seconds"] / (60 * SECOND) * minute.path.stat().st_size
+    assert MIB < stored < metrics["recorder_bytes"] <= metrics["recorder_limit_bytes"] == 2 * MIB
+
+
+def test_a_snapshot_is_a_piece_of_the_captures_and_its_reach_is_shown(endless, tmp_path):
+    with Collector(tmp_path, endless, "--speed", 10, recorder={"time": "4s"}) as collector:
         traced_for(collector, 10)
-        path = snapshot(collector)
-        collector.stop()
-    part = ptwho_json("report", "--by", "vm", path)
-    assert SECOND < part["end"] - part["start"] < 6 * SECOND
-    whole = ptwho_json("report", "--by", "vm", collector.captures)
-    assert whole["start"] < part["start"] < part["end"] <= whole["end"]
+        done = ptwho("snapshot", "--socket", collector.socket)
+        frame = ptwho_json("top", "--socket", collector.socket, "--count", 1, "-d", "100ms")
+        reach = collector.stop().metrics()["recorder_reach_seconds"]
+    part = ptwho_json("report", "--by", "vcpu", "--strict", done.stdout.strip())
+    said = float(re.search(r"holds the last ([\d.]+) s", done.stderr)[1]) * SECOND
+    assert said == pytest.approx(part["end"] - part["start"], abs=SECOND // 100)
+    for time in said, reach, frame["recorder_reach"]:
+        assert 4 * SECOND <= time <= 4.5 * SECOND + 1  # it forgets a part at a time
+    spans = [ptwho_lines("timeline", "--from", part["start"] + SECOND, "--to", part["end"] - SECOND,
+                         path) for path in (done.stdout.strip(), collector.captures)]
+    assert spans[0] and spans[0] == spans[1]
+
+
+def test_the_default_size_follows_the_cpus_within_a_share_of_memory(tmp_path):
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
+    limits = []
+    for cpus in 2, 12, 1024:
+        simulate(tmp_path / "host", cpus=cpus, vms=cpus, vcpus=1, ticks=2, slices=2, jobs=0)
+        limits.append(collect(tmp_path, tmp_path / "host").metrics()["recorder_limit_bytes"])
+    assert limits[2] <= max(memory // 32, 64 * MIB)
+    assert limits[:2] == [64 * MIB, min(12 * 8 * MIB, limits[2])]
 
 
 def test_wraps_take_no_room_in_the_flight_recorder(tmp_path):

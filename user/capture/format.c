@@ -3,6 +3,15 @@
 
 #include "capture/format.h"
 
+struct capture_header capture_file_header(void)
+{
+	struct capture_header header = { .version = CAPTURE_VERSION };
+
+	memcpy(header.magic, CAPTURE_MAGIC, sizeof(header.magic));
+	header.crc = header_crc(&header);
+	return header;
+}
+
 bool chunk_parse(const uint8_t *bytes, size_t size, struct chunk_header *ret)
 {
 	if (size < sizeof(*ret) || memcmp(bytes, CHUNK_MAGIC, sizeof(ret->magic)) != 0)

@@ -35,6 +35,8 @@ enum chunk_kind {
 
 /* The chunk begins with a new host record, so a reader may start here. */
 #define CHUNK_STANDS_ALONE (1u << 0)
+/* A trigger wrote this file, so the triggers' disk budget may delete it. */
+#define CHUNK_TRIGGERED (1u << 1)
 
 struct chunk_header {
 	char magic[4];
@@ -54,6 +56,8 @@ static_assert(sizeof(struct ptwho_record) == 32, "part of the file format");
 
 /* The CRC of a file or chunk header: of all its bytes but the last four, which hold it. */
 #define header_crc(header) ((uint32_t)crc32(0, (const Bytef *)(header), sizeof(*(header)) - 4))
+
+struct capture_header capture_file_header(void);
 
 /* Whether a chunk header with a right CRC, and sizes within the limit, starts at @bytes. */
 bool chunk_parse(const uint8_t *bytes, size_t size, struct chunk_header *ret);

@@ -36,7 +36,7 @@ struct capture_writer {
 
 static int write_out(struct capture_writer *writer, const void *bytes, size_t size)
 {
-	if (!writer->error)
+	if (!writer->error && writer->fd != CAPTURE_NO_FILE)
 		writer->error = write_all(writer->fd, bytes, size);
 	if (!writer->error)
 		writer->written += size;
@@ -45,10 +45,8 @@ static int write_out(struct capture_writer *writer, const void *bytes, size_t si
 
 static void write_file_header(struct capture_writer *writer)
 {
-	struct capture_header header = { .version = CAPTURE_VERSION };
+	struct capture_header header = capture_file_header();
 
-	memcpy(header.magic, CAPTURE_MAGIC, sizeof(header.magic));
-	header.crc = header_crc(&header);
 	write_out(writer, &header, sizeof(header));
 }
 
@@ -58,12 +56,13 @@ static void write_pending_chunks(struct capture_writer *writer)
 
 	while (writer->pending && !writer->error) {
 		const struct packing *packing = pipeline_take(writer->pipeline);
+		size_t size = sizeof(packing->header) + packing->header.stored_bytes;
 
 		writer->error = packing->result;
 		if (!writer->written)
 			write_file_header(writer);
-		write_out(writer, packing->stored,
-			  sizeof(packing->header) + packing->header.stored_bytes);
+		if (!write_out(writer, packing->stored, size) && workers->copy)
+			workers->copy(workers->context, packing->stored, size);
 		if (--writer->pending && !writer->error && workers->between_chunks)
 			writer->error = workers->between_chunks(workers->context);
 	}

@@ -28,8 +28,13 @@ struct capture_workers {
 	 * them, to make room on the disk. An error that it returns counts as a failed write.
 	 */
 	int (*between_chunks)(void *context);
+	/* If set, it is lent each chunk that was written, with its header. */
+	void (*copy)(void *context, const void *chunk, size_t size);
 	void *context;
 };
+
+/* In place of a descriptor, for a caller that wants only the copies. */
+#define CAPTURE_NO_FILE (-1)
 
 /* As above. Only the caller's thread writes, and the file's bytes do not depend on the workers. */
 int capture_writer_new_threaded(int fd, const struct capture_workers *workers,

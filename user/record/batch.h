@@ -24,7 +24,9 @@ struct batch {
 	atomic_uint holders;
 	bool begins_part;
 	bool ends_part;
+	bool packed; /* .records holds a whole part's chunks instead: see service/packed.h */
 	uint64_t sequence;
+	uint64_t began;	 /* the time of its part's host record */
 	uint64_t time;	 /* of the latest record so far, in this batch or before it */
 	uint64_t traced; /* the CPU time that its clock records cover */
 	size_t size, capacity;
@@ -63,6 +65,7 @@ static inline size_t batch_bytes(const struct batch *batch)
 	return sizeof(*batch) + batch->size;
 }
 
+/* Not for a packed batch. */
 int batch_replay(const struct batch *batch, struct record_sink *sink);
 
 #endif /* RECORD_BATCH_H */

@@ -17,15 +17,45 @@ void history_keep(struct history *history, struct batch *batch)
 		history->second_part = batch;
 }
 
+static void count_out(struct history *history, const struct batch *batch)
+{
+	history->bytes -= batch_bytes(batch);
+	history->trace_bytes -= batch->trace_size;
+	history->count--;
+}
+
+struct batch *history_replace(struct history *history, struct batch *packed)
+{
+	struct batch **link = &history->first, *first, *last;
+
+	while (*link && (*link)->sequence != packed->sequence)
+		link = &(*link)->newer;
+	first = last = *link;
+	while (last && last->newer && !last->newer->begins_part)
+		last = last->newer;
+	if (!last || !last->newer)
+		return NULL;
+
+	packed->time = last->time;
+	packed->newer = last->newer;
+	last->newer = NULL;
+	*link = batch_hold(packed);
+	if (history->second_part == first)
+		history->second_part = packed;
+	history->bytes += batch_bytes(packed);
+	history->count++;
+	for (const struct batch *batch = first; batch; batch = batch->newer)
+		count_out(history, batch);
+	return first;
+}
+
 void history_forget_oldest(struct history *history)
 {
 	struct batch *batch;
 
 	while ((batch = history->first) != history->second_part) {
 		history->first = batch->newer;
-		history->bytes -= batch_bytes(batch);
-		history->trace_bytes -= batch->trace_size;
-		history->count--;
+		count_out(history, batch);
 		batch_release(batch);
 	}
 	while (batch && (batch = batch->newer) && !batch->begins_part)

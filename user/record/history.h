@@ -31,6 +31,12 @@ static inline bool history_can_shrink(const struct history *history)
 	return history->parts > 2;
 }
 
+/*
+ * Takes a reference to @packed, and puts it in the place of the finished part that has its sequence
+ * number. Returns that part's batches, linked by .newer, for the caller to release; or NULL.
+ */
+struct batch *history_replace(struct history *history, struct batch *packed);
+
 void history_forget_oldest(struct history *history);
 void history_clear(struct history *history);
 int history_replay(const struct history *history, struct record_sink *sink);

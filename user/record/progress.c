@@ -50,6 +50,15 @@ int progress_copy(struct progress *to, const struct progress *from)
 	return 0;
 }
 
+uint64_t progress_traced_cpus(const struct progress *progress)
+{
+	uint64_t count = 0;
+
+	for (size_t i = 0; i < progress->count; i++)
+		count += progress->cpus[i].setup.rtit_ctl != 0;
+	return count;
+}
+
 static int put(struct record_sink *sink, uint16_t type, uint32_t cpu, uint64_t time,
 	       const void *payload, size_t size)
 {

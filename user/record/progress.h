@@ -27,6 +27,9 @@ int progress_note(struct progress *progress, const struct ptwho_record *record,
 		  const void *payload);
 int progress_copy(struct progress *to, const struct progress *from);
 
+/* How many CPUs have been traced at some time. */
+uint64_t progress_traced_cpus(const struct progress *progress);
+
 /*
  * Sends a part that holds only a PTWHO_GAP_SLOW_WRITER on each CPU, from its last clock record
  * until just before the host record @next.

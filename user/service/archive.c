@@ -5,6 +5,7 @@
 #include "record/progress.h"
 #include "service/archive.h"
 #include "service/capture_dir.h"
+#include "service/packed.h"
 #include "util/host.h"
 #include "util/pipeline.h"
 #include "util/util.h"
@@ -32,6 +33,11 @@ struct archive {
 	bool gap_due;		 /* records after .stored were dropped, and no gap says so yet */
 	struct archive_figures figures;
 
+	struct recorder *recorder;
+	const struct batch *batch;     /* the one being written */
+	struct batch *packed;	       /* this part's chunks so far; NULL if any is missing */
+	struct capture_writer *packer; /* makes them while there is no file */
+
 	pthread_mutex_t lock; /* never held across I/O */
 	struct archive_config wanted;
 	struct archive_figures shown;
@@ -50,8 +56,15 @@ static void count_as_dropped(struct archive *archive)
 	archive->settled = archive->seen.traced;
 }
 
+static void forget_packed(struct archive *archive)
+{
+	batch_release(archive->packed);
+	archive->packed = NULL;
+}
+
 static void fail(struct archive *archive, int error)
 {
+	forget_packed(archive);
 	(void)close_file(archive);
 	if (!archive->figures.error)
 		archive->dropped_before = archive->figures.dropped;
@@ -126,14 +139,63 @@ static void end_file(struct archive *archive)
 		fail(archive, err);
 }
 
-static int begin_file(struct archive *archive, const struct ptwho_record *record,
-		      const void *payload)
+static void copy_chunk(void *context, const void *chunk, size_t size)
+{
+	packed_add(&((struct archive *)context)->packed, chunk, size);
+}
+
+static int new_writer(struct archive *archive, int fd, struct capture_writer **ret)
 {
 	const struct capture_workers workers = {
 		.threads = min_u64(available_cores(), MAX_COMPRESSING_THREADS),
-		.between_chunks = make_room,
+		.between_chunks = fd == CAPTURE_NO_FILE ? NULL : make_room,
+		.copy = copy_chunk,
 		.context = archive,
 	};
+
+	return capture_writer_new_threaded(fd, &workers, ret);
+}
+
+static void stop_packer(struct archive *archive)
+{
+	capture_writer_free(archive->packer);
+	archive->packer = NULL;
+}
+
+/* If memory runs out, the recorder just keeps the part as it has it. */
+static void begin_packed(struct archive *archive)
+{
+	bool wanted = recorder_figures(archive->recorder).limit;
+
+	if (archive->writer || !wanted)
+		stop_packer(archive);
+	else if (!archive->packer && new_writer(archive, CAPTURE_NO_FILE, &archive->packer))
+		return;
+	if (wanted)
+		archive->packed = packed_new(archive->batch);
+}
+
+static void check_packer(struct archive *archive, int err)
+{
+	if (err) {
+		forget_packed(archive);
+		stop_packer(archive);
+	}
+}
+
+/* Call it once the file is flushed. */
+static void end_packed(struct archive *archive)
+{
+	if (archive->packer)
+		check_packer(archive, capture_writer_flush(archive->packer));
+	if (archive->packed)
+		recorder_replace(archive->recorder, archive->packed);
+	archive->packed = NULL;
+}
+
+static int begin_file(struct archive *archive, const struct ptwho_record *record,
+		      const void *payload)
+{
 	struct ptwho_host host;
 	int err;
 
@@ -144,7 +206,7 @@ static int begin_file(struct archive *archive, const struct ptwho_record *record
 				(int64_t)(record->time + host.realtime_offset));
 	if (err)
 		return err;
-	return capture_writer_new_threaded(archive->capture_dir.file, &workers, &archive->writer);
+	return new_writer(archive, archive->capture_dir.file, &archive->writer);
 }
 
 static void adopt_settings(struct archive *archive)
@@ -186,6 +248,7 @@ static void begin_part(struct archive *archive, const struct ptwho_record *recor
 	int err = 0;
 
 	flush(archive);
+	end_packed(archive);
 	adopt_settings(archive);
 	if (archive->file_bytes >= config->file_bytes ||
 	    record->time - archive->file_began >= config->file_ns)
@@ -196,6 +259,7 @@ static void begin_part(struct archive *archive, const struct ptwho_record *recor
 		fail(archive, err);
 	if (archive->writer && archive->gap_due)
 		state_gap(archive, record, payload);
+	begin_packed(archive);
 }
 
 static int put(struct record_sink *sink, const struct ptwho_record *record, const void *payload)
@@ -206,6 +270,9 @@ static int put(struct record_sink *sink, const struct ptwho_record *record, cons
 	if (record->type == PTWHO_RECORD_HOST)
 		begin_part(archive, record, payload);
 	err = progress_note(&archive->seen, record, payload);
+	if (archive->packer)
+		check_packer(archive,
+			     record_put(capture_writer_sink(archive->packer), record, payload));
 	if (archive->writer)
 		check(archive, record_put(capture_writer_sink(archive->writer), record, payload));
 	else if (archive->config.enabled)
@@ -228,6 +295,9 @@ int archive_work(void *context, const struct batch *batch, bool after_drop)
 	int err = 0;
 
 	archive->gap_due |= after_drop;
+	if (after_drop)
+		forget_packed(archive);
+	archive->batch = batch;
 	if (batch)
 		err = batch_replay(batch, &archive->sink);
 	if (host_now() - archive->flushed >= FLUSH_PERIOD_NS)
@@ -238,6 +308,8 @@ int archive_work(void *context, const struct batch *batch, bool after_drop)
 
 void archive_finish(void *context)
 {
+	forget_packed(context);
+	stop_packer(context);
 	end_file(context);
 	show_figures(context);
 }
@@ -259,13 +331,15 @@ struct archive_figures archive_figures(struct archive *archive)
 	return figures;
 }
 
-int archive_new(const struct archive_config *config, notice_handler *notify, struct archive **ret)
+int archive_new(const struct archive_config *config, struct recorder *recorder,
+		notice_handler *notify, struct archive **ret)
 {
 	struct archive *archive = calloc(1, sizeof(*archive));
 
 	if (!archive)
 		return -ENOMEM;
 	archive->sink.put = put;
+	archive->recorder = recorder;
 	archive->notify = notify;
 	archive->config = archive->wanted = *config;
 	archive->capture_dir = CAPTURE_DIR_CLOSED;

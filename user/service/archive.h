@@ -3,10 +3,14 @@
  * The capture stage, which writes batches to rotated files. Files change only where a part begins.
  * After any failure it drops the rest of the part and tries again with the next, in a new file that
  * begins with a gap for all that was lost.
+ *
+ * It also gives each part's chunks to the flight recorder, so that no record is compressed twice.
+ * While no file is open, it compresses for the recorder alone.
  */
 #ifndef SERVICE_ARCHIVE_H
 #define SERVICE_ARCHIVE_H
 
+#include "service/recorder.h"
 #include "service/stage.h"
 
 struct archive_figures {
@@ -18,7 +22,8 @@ struct archive_figures {
 
 struct archive;
 
-int archive_new(const struct archive_config *config, notice_handler *notify, struct archive **ret);
+int archive_new(const struct archive_config *config, struct recorder *recorder,
+		notice_handler *notify, struct archive **ret);
 /* Accepts NULL. */
 void archive_free(struct archive *archive);
 

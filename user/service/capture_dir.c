@@ -29,6 +29,7 @@ struct old_file {
 };
 
 struct listing {
+	const struct capture_dir *capture_dir;
 	struct old_file *files; /* oldest first */
 	size_t count, capacity;
 	uint64_t bytes;
@@ -63,9 +64,34 @@ int open_own_directory(const char *path)
 	return fd >= 0 ? fd : -errno;
 }
 
-static int consider(const struct capture_dir *capture_dir, const char *name,
-		    struct listing *listing)
+int for_each_name(int directory, int (*visit)(void *context, const char *name), void *context)
 {
+	int fd = openat(directory, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC), err = 0;
+	DIR *stream = fd < 0 ? NULL : fdopendir(fd);
+	const struct dirent *entry;
+
+	if (!stream) {
+		err = -errno;
+		if (fd >= 0)
+			close(fd);
+		return err;
+	}
+	while (!err && (entry = readdir(stream)))
+		err = visit(context, entry->d_name);
+	closedir(stream);
+	return err;
+}
+
+bool is_own_file(int directory, const char *name, struct stat *ret_status)
+{
+	return !fstatat(directory, name, ret_status, AT_SYMLINK_NOFOLLOW) &&
+	       S_ISREG(ret_status->st_mode) && ret_status->st_uid == geteuid();
+}
+
+static int consider(void *context, const char *name)
+{
+	struct listing *listing = context;
+	const struct capture_dir *capture_dir = listing->capture_dir;
 	size_t length = strlen(name);
 	struct old_file file = {};
 	struct stat status;
@@ -74,9 +100,7 @@ static int consider(const struct capture_dir *capture_dir, const char *name,
 		return 0;
 	file.number = strtoull(name + strlen(PREFIX), NULL, 10);
 	listing->last_number = max_u64(listing->last_number, file.number);
-	if (!strcmp(name, capture_dir->name) ||
-	    fstatat(capture_dir->directory, name, &status, AT_SYMLINK_NOFOLLOW) ||
-	    !S_ISREG(status.st_mode) || status.st_uid != geteuid())
+	if (!strcmp(name, capture_dir->name) || !is_own_file(capture_dir->directory, name, &status))
 		return 0;
 
 	if (array_reserve(&listing->files, &listing->capacity, listing->count + 1))
@@ -95,21 +119,10 @@ static int compare_files(const void *left, const void *right)
 	return a->number < b->number ? -1 : a->number > b->number;
 }
 
-static int list_old_files(const struct capture_dir *capture_dir, struct listing *listing)
+static int list_old_files(struct listing *listing)
 {
-	int fd = openat(capture_dir->directory, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC), err = 0;
-	DIR *directory = fd < 0 ? NULL : fdopendir(fd);
-	const struct dirent *entry;
+	int err = for_each_name(listing->capture_dir->directory, consider, listing);
 
-	if (!directory) {
-		err = -errno;
-		if (fd >= 0)
-			close(fd);
-		return err;
-	}
-	while (!err && (entry = readdir(directory)))
-		err = consider(capture_dir, entry->d_name, listing);
-	closedir(directory);
 	if (listing->count)
 		qsort(listing->files, listing->count, sizeof(*listing->files), compare_files);
 	return err;
@@ -152,8 +165,8 @@ static int delete_oldest(struct capture_dir *capture_dir, const struct archive_c
 static int tidy(struct capture_dir *capture_dir, const struct archive_config *config,
 		uint64_t file_bytes, uint64_t *ret_last_number)
 {
-	struct listing listing = {};
-	int err = list_old_files(capture_dir, &listing);
+	struct listing listing = { capture_dir };
+	int err = list_old_files(&listing);
 
 	if (!err)
 		err = delete_oldest(capture_dir, config, file_bytes, &listing);

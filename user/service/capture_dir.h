@@ -10,6 +10,7 @@
 
 #include <errno.h>
 #include <stddef.h>
+#include <sys/stat.h>
 
 #include "service/config.h"
 
@@ -46,6 +47,12 @@ int capture_dir_end(struct capture_dir *capture_dir, uint64_t sound_bytes);
 
 /* As mkdir -p, for our user only. Returns its descriptor or a negative errno. */
 int open_own_directory(const char *path);
+
+/* Calls @visit with each name in @directory until it fails. Returns 0 or a negative errno. */
+int for_each_name(int directory, int (*visit)(void *context, const char *name), void *context);
+
+/* Whether it is a regular file of our user, and so may be deleted for a budget. */
+bool is_own_file(int directory, const char *name, struct stat *ret_status);
 
 /* "20260301T140530Z" */
 struct file_date {

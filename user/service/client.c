@@ -51,7 +51,7 @@ static int ask(int fd, enum request_kind kind, time_t patience)
 	return message.version == PROTOCOL_VERSION ? -message.error : -EPROTO;
 }
 
-int client_view(int fd, struct view *ret)
+int client_view(int fd, struct view *ret, uint64_t *ret_reach)
 {
 	struct view_head head = {};
 	struct view view;
@@ -63,6 +63,7 @@ int client_view(int fd, struct view *ret)
 		return err;
 	if (head.cpu_count > PTWHO_MAX_CPUS || head.row_count > PROTOCOL_MAX_ROWS)
 		return -EPROTO;
+	*ret_reach = head.reach;
 	view = (struct view){
 		.host = head.host,
 		.sums = head.sums,
@@ -83,13 +84,13 @@ int client_view(int fd, struct view *ret)
 	return err;
 }
 
-int client_snapshot(int fd, char ret_path[PATH_MAX])
+int client_snapshot(int fd, struct snapshot_file *ret)
 {
 	int err = ask(fd, REQUEST_SNAPSHOT, SNAPSHOT_PATIENCE_SECONDS), received = err;
 
 	/* No path follows if the request was not taken. */
 	if (err != -ETIMEDOUT)
-		received = protocol_receive(fd, ret_path, PATH_MAX);
-	ret_path[received ? 0 : PATH_MAX - 1] = '\0';
+		received = protocol_receive(fd, ret, sizeof(*ret));
+	ret->path[received ? 0 : PATH_MAX - 1] = '\0';
 	return err ?: received;
 }

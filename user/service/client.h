@@ -8,8 +8,7 @@
 #ifndef SERVICE_CLIENT_H
 #define SERVICE_CLIENT_H
 
-#include <limits.h>
-
+#include "service/config.h"
 #include "stats/view.h"
 
 #define COLLECTOR_SOCKET "/run/ptwho/socket"
@@ -20,13 +19,16 @@
  */
 int client_connect(const char *path);
 
-/* The interval since this connection's last call. The first call only begins one, and is empty. */
-int client_view(int fd, struct view *ret);
+/*
+ * The interval since this connection's last call. The first call only begins one, and is empty.
+ * @ret_reach is how far back the flight recorder reaches, in ns.
+ */
+int client_view(int fd, struct view *ret, uint64_t *ret_reach);
 
 /*
  * Has the flight recorder written to a file, and gives its path. Returns -EOPNOTSUPP if the
  * recorder is off and -ENODATA while it is empty. If writing fails, the path is the directory's.
  */
-int client_snapshot(int fd, char ret_path[PATH_MAX]);
+int client_snapshot(int fd, struct snapshot_file *ret);
 
 #endif /* SERVICE_CLIENT_H */

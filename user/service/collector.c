@@ -7,6 +7,7 @@
 #include "service/collector.h"
 #include "service/exporter.h"
 #include "service/recorder.h"
+#include "service/snapshot_dir.h"
 #include "util/host.h"
 #include "util/util.h"
 
@@ -53,11 +54,12 @@ static int publish(struct batcher *batcher, struct batch *batch)
 	int err = 0;
 
 	batch->sequence = collector->sequence++;
+	batch->began = collector->part.began;
 	batch->time = collector->time;
 	batch->traced = collector->progress.traced - collector->published;
 	collector->published = collector->progress.traced;
 
-	recorder_keep(&collector->recorder, batch);
+	recorder_keep(&collector->recorder, batch, progress_traced_cpus(&collector->progress));
 	for (int i = 0; i < STAGES && !err; i++)
 		err = stage_offer(&collector->stages[i], batch,
 				  collector->flags & COLLECTOR_PATIENT);
@@ -114,8 +116,13 @@ bool collector_wants_cut(struct collector *collector, double share)
 	const struct part *part = &collector->part;
 	uint64_t bytes = collector->batcher.bytes - part->bytes_before;
 	uint64_t age = collector->time - part->began;
+	uint64_t max_bytes = collector->part_bytes;
+	uint64_t recorder_bytes = recorder_figures(&collector->recorder).limit;
+
+	if (recorder_bytes)
+		max_bytes = min_u64(max_bytes, recorder_bytes / HISTORY_PARTS);
 	/* However small the limit, dumps take no more than half of the bytes. */
-	uint64_t max_bytes = max_u64(collector->part_bytes, 2 * part->opening_bytes);
+	max_bytes = max_u64(max_bytes, 2 * part->opening_bytes);
 
 	if (atomic_exchange(&collector->cut_asked, false))
 		return true;
@@ -135,21 +142,26 @@ static void limit_parts(struct collector *collector, const struct collector_conf
 		bytes = min_u64(bytes, config->archive.file_bytes / PARTS_PER_FILE);
 		ns = min_u64(ns, config->archive.file_ns / PARTS_PER_FILE);
 	}
-	if (config->recorder.bytes) {
-		bytes = min_u64(bytes, config->recorder.bytes / HISTORY_PARTS);
+	if (config->recorder.bytes)
 		ns = min_u64(ns, config->recorder.ns / HISTORY_PARTS);
-	}
 	collector->part_bytes = bytes;
 	collector->part_ns = ns;
 }
 
-void collector_configure(struct collector *collector, const struct collector_config *config)
+static void set_limits(struct collector *collector, const struct collector_config *config)
 {
 	limit_parts(collector, config);
-	for (int i = 0; i < STAGES; i++)
-		stage_set_limit(&collector->stages[i], config->backlog_bytes);
+	/* Without files, the capture stage only packs what the recorder already has. */
+	stage_configure(&collector->stages[STAGE_CAPTURE], config->backlog_bytes,
+			!config->archive.enabled);
+	stage_configure(&collector->stages[STAGE_ANALYSIS], config->backlog_bytes, false);
+	recorder_configure(&collector->recorder, config);
+}
+
+void collector_configure(struct collector *collector, const struct collector_config *config)
+{
+	set_limits(collector, config);
 	archive_configure(collector->archive, &config->archive);
-	recorder_configure(&collector->recorder, &config->recorder);
 	monitor_configure(collector->monitor, &config->metrics);
 	exporter_configure(&collector->exporter, &config->metrics);
 	collector->cut_asked = true;
@@ -159,6 +171,7 @@ struct health collector_health(struct collector *collector)
 {
 	struct health health = {
 		.archive = archive_figures(collector->archive),
+		.recorder = recorder_figures(&collector->recorder),
 		.trace_bytes = collector->trace_bytes,
 	};
 
@@ -174,15 +187,26 @@ struct monitor *collector_monitor(struct collector *collector)
 }
 
 /* The cut makes every CPU tick, so the snapshot reaches up to the request. */
-int collector_snapshot(struct collector *collector, char ret_path[PATH_MAX])
+int collector_snapshot(struct collector *collector, struct snapshot_file *ret)
 {
+	struct snapshot_place place = recorder_place(&collector->recorder);
+	struct snapshot snapshot;
+	int err;
+
 	if (collector->flags & COLLECTOR_CAN_CUT) {
 		uint64_t ends = recorder_ends(&collector->recorder);
 
 		collector->cut_asked = true;
 		recorder_await_end(&collector->recorder, ends, host_now() + SNAPSHOT_PATIENCE_NS);
 	}
-	return recorder_dump(&collector->recorder, ret_path);
+	snprintf(ret->path, sizeof(ret->path), "%s", place.directory);
+	err = recorder_hold(&collector->recorder, 0, UINT64_MAX, &snapshot);
+	if (!err)
+		err = snapshot_pack(&snapshot);
+	if (!err)
+		err = snapshot_dir_save(&place, &snapshot, 0, ret);
+	snapshot_done(&snapshot);
+	return err;
 }
 
 static int print_metrics(void *collector, FILE *to)
@@ -195,7 +219,7 @@ static int print_metrics(void *collector, FILE *to)
 static int start(struct collector *collector, const struct collector_config *config,
 		 notice_handler *notify)
 {
-	int err = archive_new(&config->archive, notify, &collector->archive);
+	int err = archive_new(&config->archive, &collector->recorder, notify, &collector->archive);
 
 	if (!err)
 		err = monitor_new(&config->metrics, &collector->monitor);
@@ -207,8 +231,11 @@ static int start(struct collector *collector, const struct collector_config *con
 				notify };
 	collector->exporter = (struct exporter){ print_metrics, collector, notify };
 	for (int i = 0; i < STAGES && !err; i++)
-		err = stage_start(&collector->stages[i], config->backlog_bytes);
-	return err ?: exporter_start(&collector->exporter, &config->metrics);
+		err = stage_start(&collector->stages[i]);
+	if (err)
+		return err;
+	set_limits(collector, config);
+	return exporter_start(&collector->exporter, &config->metrics);
 }
 
 int collector_new(const struct collector_config *config, unsigned int flags, notice_handler *notify,
@@ -222,8 +249,7 @@ int collector_new(const struct collector_config *config, unsigned int flags, not
 	collector->flags = flags;
 	collector->sink.put = put;
 	collector->batcher.publish = publish;
-	limit_parts(collector, config);
-	recorder_init(&collector->recorder, &config->recorder);
+	recorder_init(&collector->recorder);
 	err = start(collector, config, notify);
 	if (err) {
 		(void)collector_finish(collector, INT64_MAX);

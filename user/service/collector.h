@@ -2,7 +2,7 @@
 /*
  * The collector: one source's records to the disk, to live analysis and to a flight recorder.
  *
- *	source -> batches -+-> capture stage  -> rotated files
+ *	source -> batches -+-> capture stage  -> rotated files, and packed parts for the recorder
  *	                   +-> analysis stage -> views -> metrics, watchers
  *	                   +-> recorder       -> snapshots
  *
@@ -46,6 +46,6 @@ void collector_configure(struct collector *collector, const struct collector_con
 struct health collector_health(struct collector *collector);
 struct monitor *collector_monitor(struct collector *collector);
 /* As client_snapshot(). */
-int collector_snapshot(struct collector *collector, char ret_path[PATH_MAX]);
+int collector_snapshot(struct collector *collector, struct snapshot_file *ret);
 
 #endif /* SERVICE_COLLECTOR_H */

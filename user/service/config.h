@@ -17,10 +17,23 @@ struct archive_config {
 	uint64_t budget_bytes, free_bytes;
 };
 
+struct snapshot_place {
+	char directory[CONFIG_PATH_BYTES];
+	char stem[NAME_MAX + 1]; /* files are named STEM.N, or without one, snapshot-DATE.ptwho */
+};
+
 struct recorder_config {
 	uint64_t bytes; /* 0 turns it off */
 	uint64_t ns;
-	char directory[CONFIG_PATH_BYTES];
+	struct snapshot_place place;
+	bool by_cpus; /* .bytes is only a ceiling on a size that follows the number of CPUs */
+};
+
+/* A snapshot that was written. After an error, only .path is set, to the directory. */
+struct snapshot_file {
+	char path[PATH_MAX];
+	uint64_t start, end; /* on the trace's clock */
+	uint64_t bytes;
 };
 
 struct metrics_config {

@@ -194,6 +194,12 @@ static void print_health(FILE *to, const struct health *health)
 	print_single(to, "trace_bytes_total", "Trace drained from the CPUs.", health->trace_bytes);
 	print_single(to, "written_bytes_total", "Captures written.", health->archive.written);
 	print_single(to, "stored_bytes", "Captures on the disk.", health->archive.stored);
+	print_single(to, "recorder_reach_seconds", "How far back a snapshot would reach.",
+		     health->recorder.reach);
+	print_single(to, "recorder_bytes", "Memory that the flight recorder holds.",
+		     health->recorder.bytes);
+	print_single(to, "recorder_limit_bytes", "The flight recorder's size.",
+		     health->recorder.limit);
 	print_stages(to, "backlog_bytes", "Records that wait for a stage.", capture->backlog,
 		     analysis->backlog);
 	print_stages(to, "backlog_limit_bytes", "The backlog at which a stage drops.",

@@ -13,6 +13,7 @@
 struct health {
 	struct stage_figures stages[STAGES]; /* .dropped includes the archive's */
 	struct archive_figures archive;
+	struct recorder_figures recorder;
 	uint64_t trace_bytes;
 };
 

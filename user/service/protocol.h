@@ -11,13 +11,14 @@
  * The version includes the size of a struct, in case someone changes that and forgets the number.
  */
 #define PROTOCOL_VERSION \
-	((uint32_t)(1 << 24 | sizeof(struct view_row) << 12 | sizeof(struct view_head)))
+	((uint32_t)(2 << 24 | sizeof(struct view_row) << 12 | sizeof(struct view_head)))
 
 #define PROTOCOL_MAX_ROWS (1u << 22)
 
 enum request_kind {
 	REQUEST_VIEW,	  /* answered by a struct view_head, the CPUs and the rows */
-	REQUEST_SNAPSHOT, /* by a path in PATH_MAX bytes, after an error too */
+	REQUEST_SNAPSHOT, /* by a struct snapshot_file, after an error too */
+	REQUEST_TRIGGER,  /* likewise */
 };
 
 /* A request, and the start of its answer. */
@@ -31,6 +32,7 @@ struct view_head {
 	struct ptwho_host host;
 	struct view_sums sums;
 	uint32_t cpu_count, row_count;
+	uint64_t reach; /* of the flight recorder */
 };
 
 /* These return 0 or a negative errno, -ECONNRESET if the other end has gone. */

@@ -1,35 +1,55 @@
 // SPDX-License-Identifier: MIT
-#include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
-#include "capture/writer.h"
-#include "service/capture_dir.h"
 #include "service/recorder.h"
 #include "service/thread.h"
+#include "util/host.h"
+#include "util/util.h"
 
-/* The batches of a snapshot. They are held, so the recorder may forget them during the write. */
-struct excerpt {
-	struct batch **batches;
-	size_t count;
-};
+/* A minute of a CPU of the busy hosts in docs/performance.md, once it is packed. */
+#define BYTES_PER_CPU	  (8ull << 20)
+#define MIN_DEFAULT_BYTES (64ull << 20)
+#define MEMORY_SHARES	  32
+
+void recorder_size_by_host(struct recorder_config *config)
+{
+	config->bytes = max_u64(host_memory() / MEMORY_SHARES, MIN_DEFAULT_BYTES);
+	config->by_cpus = true;
+}
+
+static uint64_t size_limit(const struct recorder *recorder)
+{
+	const struct recorder_config *config = &recorder->config;
+
+	if (!config->by_cpus)
+		return config->bytes;
+	return min_u64(config->bytes, max_u64(recorder->cpus * BYTES_PER_CPU, MIN_DEFAULT_BYTES));
+}
 
 static bool holds_too_much(const struct recorder *recorder)
 {
-	const struct recorder_config *config = &recorder->config;
 	const struct history *history = &recorder->history;
+	uint64_t limit = size_limit(recorder), next_start;
 
-	if (!config->bytes)
+	if (!limit)
 		return history->parts;
-	return history_can_shrink(history) &&
-	       (history->bytes > config->bytes ||
-		history->last->time - history->second_part->time >= config->ns);
+	if (!history_can_shrink(history))
+		return false;
+	next_start = history->second_part->began;
+	if (next_start > recorder->needed)
+		return history->bytes > limit + recorder->spare_bytes;
+	return history->bytes > limit ||
+	       min_u64(history->last->time, recorder->needed) - next_start >= recorder->config.ns;
 }
 
-void recorder_keep(struct recorder *recorder, struct batch *batch)
+void recorder_keep(struct recorder *recorder, struct batch *batch, uint64_t cpus)
 {
+	const struct ptwho_record *first = (const void *)batch->records;
+
 	pthread_mutex_lock(&recorder->lock);
+	if (batch->begins_part)
+		record_read(&recorder->host, sizeof(recorder->host), first, first + 1);
+	recorder->cpus = cpus;
 	history_keep(&recorder->history, batch);
 	while (holds_too_much(recorder))
 		history_forget_oldest(&recorder->history);
@@ -38,6 +58,53 @@ void recorder_keep(struct recorder *recorder, struct batch *batch)
 		pthread_cond_broadcast(&recorder->part_ended);
 	}
 	pthread_mutex_unlock(&recorder->lock);
+}
+
+void recorder_replace(struct recorder *recorder, struct batch *packed)
+{
+	struct batch *batch, *next;
+
+	pthread_mutex_lock(&recorder->lock);
+	batch = history_replace(&recorder->history, packed);
+	pthread_mutex_unlock(&recorder->lock);
+
+	/* Hundreds of batches are freed here, so the draining thread should not wait for the lock.
+	 */
+	for (; batch; batch = next) {
+		next = batch->newer;
+		batch_release(batch);
+	}
+	batch_release(packed);
+}
+
+void recorder_need(struct recorder *recorder, uint64_t time)
+{
+	pthread_mutex_lock(&recorder->lock);
+	recorder->needed = time;
+	pthread_mutex_unlock(&recorder->lock);
+}
+
+struct recorder_figures recorder_figures(struct recorder *recorder)
+{
+	const struct history *history = &recorder->history;
+	struct recorder_figures figures;
+
+	pthread_mutex_lock(&recorder->lock);
+	figures = (struct recorder_figures){ 0, history->bytes, size_limit(recorder) };
+	if (history->first && history->last->time > history->first->began)
+		figures.reach = history->last->time - history->first->began;
+	pthread_mutex_unlock(&recorder->lock);
+	return figures;
+}
+
+uint64_t recorder_now(struct recorder *recorder)
+{
+	uint64_t time;
+
+	pthread_mutex_lock(&recorder->lock);
+	time = recorder->history.first ? recorder->history.last->time : 0;
+	pthread_mutex_unlock(&recorder->lock);
+	return time;
 }
 
 uint64_t recorder_ends(struct recorder *recorder)
@@ -59,111 +126,60 @@ void recorder_await_end(struct recorder *recorder, uint64_t ends, uint64_t deadl
 	pthread_mutex_unlock(&recorder->lock);
 }
 
-static int hold_all(const struct recorder *recorder, struct excerpt *excerpt)
+static int hold(const struct recorder *recorder, uint64_t since, uint64_t last,
+		struct snapshot *snapshot)
 {
+	struct batch *first = recorder->history.first, *batch;
+
 	if (!recorder->config.bytes)
 		return -EOPNOTSUPP;
-	if (!recorder->history.first)
+	if (!first || first->sequence > last)
 		return -ENODATA;
-	excerpt->batches = calloc(recorder->history.count, sizeof(struct batch *));
-	if (!excerpt->batches)
+	for (batch = first; batch && batch->began <= since && batch->sequence <= last;
+	     batch = batch->newer) {
+		if (batch->begins_part)
+			first = batch;
+	}
+	snapshot->batches = calloc(recorder->history.count, sizeof(struct batch *));
+	if (!snapshot->batches)
 		return -ENOMEM;
-	for (struct batch *batch = recorder->history.first; batch; batch = batch->newer)
-		excerpt->batches[excerpt->count++] = batch_hold(batch);
+	for (batch = first; batch && batch->sequence <= last; batch = batch->newer)
+		snapshot->batches[snapshot->count++] = batch_hold(batch);
 	return 0;
 }
 
-static int write_excerpt(const struct excerpt *excerpt, int fd)
+int recorder_hold(struct recorder *recorder, uint64_t since, uint64_t last, struct snapshot *ret)
 {
-	const struct batch *last = excerpt->batches[excerpt->count - 1];
-	struct ptwho_record end = { .type = PTWHO_RECORD_END,
-				    .cpu = PTWHO_NO_CPU,
-				    .time = last->time };
-	struct capture_writer *writer;
-	int err = capture_writer_new(fd, &writer);
-
-	if (err)
-		return err;
-	for (size_t i = 0; i < excerpt->count && !err; i++)
-		err = batch_replay(excerpt->batches[i], capture_writer_sink(writer));
-	if (!err && !last->ends_part)
-		err = record_put(capture_writer_sink(writer), &end, NULL);
-	if (!err)
-		err = capture_writer_flush(writer);
-	capture_writer_free(writer);
-	return !err && fdatasync(fd) ? -errno : err;
-}
-
-/* Creates a file named for the time of the last batch. Returns a descriptor or a negative errno. */
-static int create_snapshot(const struct excerpt *excerpt, int directory,
-			   char name[CAPTURE_DIR_NAME_BYTES])
-{
-	const struct ptwho_record *first = (const void *)excerpt->batches[0]->records;
-	struct ptwho_host host;
-	struct file_date date;
-
-	record_read(&host, sizeof(host), first, first + 1);
-	date = file_date(
-		(int64_t)(excerpt->batches[excerpt->count - 1]->time + host.realtime_offset));
-	snprintf(name, CAPTURE_DIR_NAME_BYTES, "snapshot-%s.ptwho", date.text);
-	for (unsigned int nth = 2;; nth++) {
-		int fd = openat(directory, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-
-		if (fd >= 0 || errno != EEXIST)
-			return fd >= 0 ? fd : -errno;
-		snprintf(name, CAPTURE_DIR_NAME_BYTES, "snapshot-%s-%u.ptwho", date.text, nth);
-	}
-}
-
-/* @path is the directory on entry, and the new file's path on success. */
-static int save(const struct excerpt *excerpt, char path[PATH_MAX])
-{
-	int directory = open_own_directory(path), fd, err;
-	char name[CAPTURE_DIR_NAME_BYTES];
-	size_t length = strlen(path);
-
-	if (directory < 0)
-		return directory;
-	fd = create_snapshot(excerpt, directory, name);
-	err = fd < 0 ? fd : write_excerpt(excerpt, fd);
-	if (fd >= 0 && err)
-		(void)unlinkat(directory, name, 0);
-	if (fd >= 0)
-		close(fd);
-	close(directory);
-	if (!err)
-		snprintf(path + length, PATH_MAX - length, "/%s", name);
-	return err;
-}
-
-int recorder_dump(struct recorder *recorder, char ret_path[PATH_MAX])
-{
-	struct excerpt excerpt = {};
 	int err;
 
 	pthread_mutex_lock(&recorder->lock);
-	snprintf(ret_path, PATH_MAX, "%s", recorder->config.directory);
-	err = hold_all(recorder, &excerpt);
+	*ret = (struct snapshot){ .host = recorder->host };
+	err = hold(recorder, since, last, ret);
 	pthread_mutex_unlock(&recorder->lock);
-
-	if (!err)
-		err = save(&excerpt, ret_path);
-	for (size_t i = 0; i < excerpt.count; i++)
-		batch_release(excerpt.batches[i]);
-	free(excerpt.batches);
 	return err;
 }
 
-void recorder_configure(struct recorder *recorder, const struct recorder_config *config)
+struct snapshot_place recorder_place(struct recorder *recorder)
+{
+	struct snapshot_place place;
+
+	pthread_mutex_lock(&recorder->lock);
+	place = recorder->config.place;
+	pthread_mutex_unlock(&recorder->lock);
+	return place;
+}
+
+void recorder_configure(struct recorder *recorder, const struct collector_config *config)
 {
 	pthread_mutex_lock(&recorder->lock);
-	recorder->config = *config;
+	recorder->config = config->recorder;
+	recorder->spare_bytes = config->backlog_bytes;
 	pthread_mutex_unlock(&recorder->lock);
 }
 
-void recorder_init(struct recorder *recorder, const struct recorder_config *config)
+void recorder_init(struct recorder *recorder)
 {
-	*recorder = (struct recorder){ .config = *config };
+	*recorder = (struct recorder){ .needed = RECORDER_NEEDS_NOTHING };
 	pthread_mutex_init(&recorder->lock, NULL);
 	pthread_cond_init(&recorder->part_ended, NULL);
 }

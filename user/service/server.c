@@ -42,6 +42,7 @@ static int send_view(struct client *client)
 	if (err)
 		return answer(client->fd, err);
 	head = (struct view_head){ view.host, view.sums, view.cpu_count, view.row_count };
+	head.reach = collector_health(client->collector).recorder.reach;
 	err = answer(client->fd, 0);
 	if (!err)
 		err = protocol_send(client->fd, &head, sizeof(head));
@@ -55,12 +56,12 @@ static int send_view(struct client *client)
 
 static int send_snapshot(struct client *client)
 {
-	char path[PATH_MAX] = "";
-	int err = answer(client->fd, collector_snapshot(client->collector, path));
+	struct snapshot_file file = {};
+	int err = answer(client->fd, collector_snapshot(client->collector, &file));
 
 	if (err)
 		return err;
-	return protocol_send(client->fd, path, sizeof(path));
+	return protocol_send(client->fd, &file, sizeof(file));
 }
 
 static int serve_request(struct client *client)

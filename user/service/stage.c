@@ -53,23 +53,23 @@ static void *run(void *argument)
 	return NULL;
 }
 
-int stage_start(struct stage *stage, uint64_t limit)
+int stage_start(struct stage *stage)
 {
 	int err;
 
 	pthread_mutex_init(&stage->lock, NULL);
 	pthread_cond_init(&stage->filled, NULL);
 	pthread_cond_init(&stage->emptied, NULL);
-	stage->figures.limit = limit;
 	err = pthread_create(&stage->thread, NULL, run, stage);
 	stage->running = !err;
 	return -err;
 }
 
-void stage_set_limit(struct stage *stage, uint64_t limit)
+void stage_configure(struct stage *stage, uint64_t limit, bool quiet)
 {
 	pthread_mutex_lock(&stage->lock);
 	stage->figures.limit = limit;
+	stage->quiet = quiet;
 	pthread_mutex_unlock(&stage->lock);
 }
 
@@ -116,12 +116,12 @@ int stage_offer(struct stage *stage, struct batch *batch, bool patient)
 		figures->dropping = !has_room(figures, batch);
 	if (!was_dropping)
 		stage->dropped_before = figures->dropped;
-	if (figures->dropping)
-		figures->dropped += batch->traced;
-	else
+	if (!figures->dropping)
 		enqueue(stage, batch);
+	else if (!stage->quiet)
+		figures->dropped += batch->traced;
 
-	changed = figures->dropping != was_dropping;
+	changed = figures->dropping != was_dropping && !stage->quiet;
 	notice.kind = figures->dropping ? NOTICE_BEHIND : NOTICE_CAUGHT_UP;
 	notice.lost = figures->dropped - stage->dropped_before;
 	err = figures->error;

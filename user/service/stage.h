@@ -41,11 +41,13 @@ struct stage {
 	struct batch *first, *last;
 	struct stage_figures figures;
 	uint64_t dropped_before; /* .figures.dropped when the present drop began */
+	bool quiet;
 	bool closed, running;
 };
 
-int stage_start(struct stage *stage, uint64_t limit);
-void stage_set_limit(struct stage *stage, uint64_t limit);
+int stage_start(struct stage *stage);
+/* Call it before the first batch. What a @quiet stage drops is no loss, so is not reported. */
+void stage_configure(struct stage *stage, uint64_t limit, bool quiet);
 
 /* Waits for room only if it is @patient. Returns 0 or the worker's error. */
 int stage_offer(struct stage *stage, struct batch *batch, bool patient);

@@ -15,6 +15,9 @@
 
 #include <linux/capability.h>
 
+#include "util/parse.h"
+#include "util/util.h"
+
 #define CPUID_1_ECX_VMX	       (1u << 5)
 #define CPUID_1_ECX_HYPERVISOR (1u << 31)
 #define CPUID_7_EBX_PT	       (1u << 25)
@@ -105,6 +108,40 @@ void host_probe_cpu(struct host_cpu *ret)
 		memcpy(ret->hypervisor_name, words, sizeof(words));
 	}
 	read_brand(ret->name, sizeof(ret->name));
+}
+
+/* The lowest limit of @cgroup, which is a path such as "/system.slice", and of those above it. */
+static uint64_t cgroup_memory(char *cgroup)
+{
+	uint64_t lowest = UINT64_MAX, limit;
+
+	for (;;) {
+		char path[PATH_MAX], line[32], *slash = strrchr(cgroup, '/');
+
+		snprintf(path, sizeof(path), "/sys/fs/cgroup%s/memory.max", cgroup);
+		if (!host_read_line(path, line, sizeof(line)) && parse_number(line, &limit))
+			lowest = min_u64(lowest, limit);
+		if (!slash)
+			return lowest;
+		*slash = '\0';
+	}
+}
+
+uint64_t host_memory(void)
+{
+	uint64_t bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+	FILE *cgroups = fopen("/proc/self/cgroup", "re");
+	char line[PATH_MAX / 2];
+
+	if (!cgroups)
+		return bytes;
+	while (fgets(line, sizeof(line), cgroups)) {
+		line[strcspn(line, "\n")] = '\0';
+		if (!strncmp(line, "0::", 3))
+			bytes = min_u64(bytes, cgroup_memory(line + 3));
+	}
+	fclose(cgroups);
+	return bytes;
 }
 
 bool host_kernel_at_least(unsigned long major, unsigned long minor)

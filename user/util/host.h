@@ -32,6 +32,9 @@ uint64_t host_thread_time(void);
 void host_describe(struct ptwho_host *ret);
 void host_probe_cpu(struct host_cpu *ret);
 
+/* The host's memory in bytes, or the limit of this process's cgroup (version 2) if that is less. */
+uint64_t host_memory(void);
+
 bool host_kernel_at_least(unsigned long major, unsigned long minor);
 /* Built in, or loaded and done with its initialisation. */
 bool host_has_module(const char *name);

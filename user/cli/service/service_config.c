@@ -8,6 +8,7 @@
 #include "cli/service/service_config.h"
 #include "service/client.h"
 #include "service/protocol.h"
+#include "service/recorder.h"
 #include "util/map.h"
 #include "util/parse.h"
 #include "util/text.h"
@@ -22,7 +23,7 @@
 static const struct service_config defaults = {
 	.collector = {
 		.archive = { true, "/var/lib/ptwho/captures", 256 * MIB, 3600 * NSEC_PER_SEC, 10 * GIB, GIB },
-		.recorder = { 64 * MIB, 60 * NSEC_PER_SEC, "/var/lib/ptwho/snapshots" },
+		.recorder = { .ns = 60 * NSEC_PER_SEC, .place = { "/var/lib/ptwho/snapshots" } },
 		.metrics = { "/var/lib/prometheus/node-exporter/ptwho.prom", true, 15 * NSEC_PER_SEC, 1000, 200 },
 		.backlog_bytes = 64 * MIB,
 	},
@@ -84,6 +85,20 @@ static const char *set_bytes_or_none(void *field, const char *value)
 	return NULL;
 }
 
+static const char *set_recorder_size(void *field, const char *value)
+{
+	struct recorder_config *recorder = field;
+
+	if (!strcasecmp(value, "auto")) {
+		recorder_size_by_host(recorder);
+		return NULL;
+	}
+	recorder->by_cpus = false;
+	if (set_bytes_or_none(&recorder->bytes, value))
+		return "auto, 0, or a size of 64K or more, such as 512M or 2GiB";
+	return NULL;
+}
+
 static const char *set_period(void *field, const char *value)
 {
 	if (!parse_duration(value, field) || *(uint64_t *)field < NSEC_PER_SEC ||
@@ -116,9 +131,9 @@ static const struct option_spec capture_settings[] = {
 };
 
 static const struct option_spec recorder_settings[] = {
-	SETTING("size", set_bytes_or_none, collector.recorder.bytes),
+	SETTING("size", set_recorder_size, collector.recorder),
 	SETTING("time", set_period, collector.recorder.ns),
-	SETTING("directory", set_directory, collector.recorder.directory),
+	SETTING("directory", set_directory, collector.recorder.place.directory),
 	{},
 };
 
@@ -327,7 +342,7 @@ static void check_whole(struct loader *loader)
 
 	/* A replay has only the directories that it was given. */
 	archive->enabled &= *archive->directory != '\0';
-	if (!*config->recorder.directory || !*loader->config->socket)
+	if (!*config->recorder.place.directory || !*loader->config->socket)
 		config->recorder.bytes = 0;
 }
 
@@ -337,9 +352,10 @@ static void set_defaults(struct service_config *config, bool replay)
 
 	*config = defaults;
 	trace_options_init(&config->live);
+	recorder_size_by_host(&collector->recorder);
 	collector->archive.file_bytes = 0; /* it depends on the budget */
 	if (replay) {
-		*collector->archive.directory = *collector->recorder.directory = '\0';
+		*collector->archive.directory = *collector->recorder.place.directory = '\0';
 		*collector->metrics.file = *config->socket = '\0';
 	}
 }

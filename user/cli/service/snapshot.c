@@ -5,6 +5,7 @@
 #include "cli/common/commands.h"
 #include "cli/common/options.h"
 #include "service/client.h"
+#include "util/text.h"
 
 static const struct option_spec snapshot_options[] = {
 	{ "socket", "PATH", "The collector's socket (default " COLLECTOR_SOCKET ")", option_text },
@@ -45,7 +46,7 @@ static int run(int argc, char **argv)
 {
 	const char *socket = COLLECTOR_SOCKET;
 	const struct option_group groups[] = { { snapshot_options, &socket }, {} };
-	char path[PATH_MAX] = "";
+	struct snapshot_file file = {};
 	int fd, err;
 
 	if (options_parse(&snapshot_command, groups, argc, argv) < argc)
@@ -53,12 +54,14 @@ static int run(int argc, char **argv)
 				"snapshot takes no operand; it prints the file's path");
 	fd = client_connect(socket);
 	if (fd < 0)
-		return explain(socket, path, fd);
-	err = client_snapshot(fd, path);
+		return explain(socket, file.path, fd);
+	err = client_snapshot(fd, &file);
 	close(fd);
 	if (err)
-		return explain(socket, path, err);
-	puts(path);
+		return explain(socket, file.path, err);
+	cli_note("the snapshot holds the last %s, in %s",
+		 format_duration(file.end - file.start).text, format_size(file.bytes).text);
+	puts(file.path);
 	return EXIT_SUCCESS;
 }
 

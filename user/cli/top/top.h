@@ -17,6 +17,7 @@ struct top_display {
 	/* Handles keys for at most @ms, or until @fd is readable. @fd may be -1. */
 	void (*wait)(struct top_display *display, int fd, int ms);
 	void (*close)(struct top_display *display);
+	uint64_t reach;	 /* of the service's flight recorder, in ns; 0 without one */
 	bool is_watched; /* a person is looking, so a capture is played at its recorded pace */
 	bool paused;
 	bool finished;

@@ -26,7 +26,7 @@ static void print_text(const struct batch *batch, const struct view *view,
 {
 	struct date_text end = format_moment_date(batch->input, &view->host, view->sums.end);
 
-	puts(top_format_title(view, end.text, batch->origin).text);
+	puts(top_format_title(view, end.text, batch->origin, batch->display.reach).text);
 	puts(top_format_summary(view).text);
 	for (const struct view_cpu *cpu = view->cpus; cpu < view->cpus + view->cpu_count; cpu++)
 		printf("%4" PRIu64 " [%s] %3u%%\n", cpu->cpu, top_format_bar(cpu, BAR_WIDTH).text,
@@ -122,6 +122,8 @@ static void print_json(const struct batch *batch, const struct view *view,
 		date_cell(head, batch->input, &view->host, view->sums.start);
 	json_number("total", view->sums.total);
 	json_number("bytes", view->sums.bytes);
+	if (batch->display.reach)
+		json_number("recorder_reach", batch->display.reach);
 	json_open("lost", '{');
 	for (unsigned int cause = 0; cause < PTWHO_GAP_CAUSES; cause++) {
 		if (view->sums.lost[cause])

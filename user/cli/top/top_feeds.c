@@ -85,13 +85,13 @@ int top_feed_service(struct top *top, int socket, const char *path)
 {
 	uint64_t deadline = 0;
 	struct view view = {};
-	int err = client_view(socket, &view);
+	int err = client_view(socket, &view, &top->display->reach);
 
 	view_done(&view);
 	while (!err && !is_over(top)) {
 		deadline = next_deadline(top, deadline);
 		wait_until(top, deadline);
-		if (!is_over(top) && !(err = client_view(socket, &view)))
+		if (!is_over(top) && !(err = client_view(socket, &view, &top->display->reach)))
 			show(top, &view, false);
 	}
 	if (err)

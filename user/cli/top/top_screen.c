@@ -214,20 +214,20 @@ static void draw_keys(const struct screen *screen)
 	draw_line(LINES - 1, A_REVERSE, text);
 }
 
-static void draw_title(const struct view *view, const char *origin)
+static void draw_title(const struct view *view, const char *origin, uint64_t reach)
 {
 	struct short_text date = { "" };
 
 	if (view->host.flags & PTWHO_HOST_HAS_CLOCK)
 		date = format_date((int64_t)view->sums.end + view->host.realtime_offset);
-	draw_line(0, A_BOLD, top_format_title(view, date.text, origin).text);
+	draw_line(0, A_BOLD, top_format_title(view, date.text, origin, reach).text);
 }
 
 static void draw(struct screen *screen)
 {
 	erase();
 	if (screen->has_view) {
-		draw_title(&screen->view, screen->origin);
+		draw_title(&screen->view, screen->origin, screen->display.reach);
 		draw_summary(&screen->view);
 		draw_tree(screen, HEADING_LINES + draw_cpus(&screen->view));
 		draw_keys(screen);

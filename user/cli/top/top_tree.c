@@ -218,14 +218,16 @@ static struct top_text clean(const char *text)
 	return out;
 }
 
-struct top_text top_format_title(const struct view *view, const char *date, const char *origin)
+struct top_text top_format_title(const struct view *view, const char *date, const char *origin,
+				 uint64_t reach)
 {
 	const struct ptwho_host *host = &view->host;
 	struct top_text out;
 
-	snprintf(out.text, sizeof(out.text), "%s  %s  %.*s%s(%s)", *date ? date : "no date",
+	snprintf(out.text, sizeof(out.text), "%s  %s  %.*s%s(%s)%s%s", *date ? date : "no date",
 		 format_duration((uint64_t)length_in_ns(view)).text, (int)sizeof(host->name),
-		 host->name, *host->name ? " " : "", origin);
+		 host->name, *host->name ? " " : "", origin, reach ? "  recorder " : "",
+		 reach ? format_duration(reach).text : "");
 	return clean(out.text);
 }
 

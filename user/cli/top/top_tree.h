@@ -50,7 +50,8 @@ struct top_text {
 };
 
 /* @date is of the interval's end, or "" if there is no wall clock. */
-struct top_text top_format_title(const struct view *view, const char *date, const char *origin);
+struct top_text top_format_title(const struct view *view, const char *date, const char *origin,
+				 uint64_t reach);
 struct top_text top_format_summary(const struct view *view);
 
 /* A narrow screen has @only the share and the column that it is sorted by. */
