@@ -45,6 +45,7 @@ enum ptwho_marker_kind {
 	PTWHO_MARKER_PRIORITY,	/* signed */
 	PTWHO_MARKER_DEADLINE,	/* ns from now: bits 10:0 shifted left by bits 15:11 */
 	PTWHO_MARKER_MORE_NAME, /* the next two bytes; a NUL ends the name */
+	PTWHO_MARKER_TRIGGER,	/* 0; the task's bits hold the program's own code */
 };
 
 #define PTWHO_MARKER_MANTISSA_BITS 11
@@ -267,6 +268,12 @@ static inline void ptwho_mark_task_deadline_set(uint32_t task, uint64_t ns)
 {
 	if (ptwho_markers_on)
 		ptwho_mark(PTWHO_MARKER_DEADLINE, ptwho_marker_pack_time(ns), task);
+}
+
+/* Asks for a snapshot of the time around now, if a marker trigger is set. @code goes in the log. */
+static inline void ptwho_mark_trigger(uint32_t code)
+{
+	ptwho_mark(PTWHO_MARKER_TRIGGER, 0, code);
 }
 
 #ifdef __cplusplus

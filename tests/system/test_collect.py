@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import socket
-import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -30,20 +29,6 @@ def endless(tmp_path_factory):
     path = tmp_path_factory.mktemp("endless") / "endless.ptwho"
     simulate(path, ticks=12000, tick_ms=50, part_ticks=10, slices=5, exits=10)
     return path
-
-
-@pytest.fixture(scope="module")
-def preload(tmp_path_factory):
-    library = tmp_path_factory.mktemp("preload") / "faulty_disk.so"
-    subprocess.run(["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", library,
-                    Path(__file__).with_name("faulty_disk.c")], check=True)
-    return library
-
-
-@pytest.fixture
-def faulty(preload, tmp_path):
-    return dict(os.environ, LD_PRELOAD=str(preload), FAULTS=str(tmp_path),
-                ASAN_OPTIONS="verify_asan_link_order=0")
 
 
 def collect(folder, replay, status=0, **settings):

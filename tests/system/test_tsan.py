@@ -64,7 +64,8 @@ def test_units(name):
 
 
 # Those that are left out measure memory, which the sanitizer uses too.
-@pytest.mark.parametrize("name", ["test_threads.py", "test_epochs.py", "test_collect.py"])
+@pytest.mark.parametrize("name", ["test_threads.py", "test_epochs.py", "test_collect.py",
+                                  "test_triggers.py"])
 def test_other_tests_again(name):
     subprocess.run([sys.executable, "-m", "pytest", "-m", "not slow", f"tests/system/{name}",
                     "-k", "not churn and not little_memory"], cwd=ROOT, env=ENVIRONMENT, check=True)

@@ -84,9 +84,10 @@ int client_view(int fd, struct view *ret, uint64_t *ret_reach)
 	return err;
 }
 
-int client_snapshot(int fd, struct snapshot_file *ret)
+int client_snapshot(int fd, bool trigger, struct snapshot_file *ret)
 {
-	int err = ask(fd, REQUEST_SNAPSHOT, SNAPSHOT_PATIENCE_SECONDS), received = err;
+	enum request_kind kind = trigger ? REQUEST_TRIGGER : REQUEST_SNAPSHOT;
+	int err = ask(fd, kind, SNAPSHOT_PATIENCE_SECONDS), received = err;
 
 	/* No path follows if the request was not taken. */
 	if (err != -ETIMEDOUT)

@@ -28,7 +28,8 @@ int client_view(int fd, struct view *ret, uint64_t *ret_reach);
 /*
  * Has the flight recorder written to a file, and gives its path. Returns -EOPNOTSUPP if the
  * recorder is off and -ENODATA while it is empty. If writing fails, the path is the directory's.
+ * With @trigger, it fires the request trigger instead: see triggers_request().
  */
-int client_snapshot(int fd, struct snapshot_file *ret);
+int client_snapshot(int fd, bool trigger, struct snapshot_file *ret);
 
 #endif /* SERVICE_CLIENT_H */

@@ -32,6 +32,7 @@ struct collector {
 	struct monitor *monitor;
 	struct stage stages[STAGES];
 	struct recorder recorder;
+	struct triggers *triggers;
 	struct exporter exporter;
 
 	/* Only the source's thread uses these, so they need no lock. */
@@ -45,7 +46,7 @@ struct collector {
 
 	_Atomic uint64_t part_bytes, part_ns; /* the limits */
 	_Atomic uint64_t trace_bytes;
-	atomic_bool cut_asked;
+	atomic_bool cut_asked, finished;
 };
 
 static int publish(struct batcher *batcher, struct batch *batch)
@@ -156,13 +157,14 @@ static void set_limits(struct collector *collector, const struct collector_confi
 			!config->archive.enabled);
 	stage_configure(&collector->stages[STAGE_ANALYSIS], config->backlog_bytes, false);
 	recorder_configure(&collector->recorder, config);
+	triggers_configure(collector->triggers, &config->trigger);
 }
 
 void collector_configure(struct collector *collector, const struct collector_config *config)
 {
 	set_limits(collector, config);
 	archive_configure(collector->archive, &config->archive);
-	monitor_configure(collector->monitor, &config->metrics);
+	monitor_configure(collector->monitor, config);
 	exporter_configure(&collector->exporter, &config->metrics);
 	collector->cut_asked = true;
 }
@@ -172,6 +174,7 @@ struct health collector_health(struct collector *collector)
 	struct health health = {
 		.archive = archive_figures(collector->archive),
 		.recorder = recorder_figures(&collector->recorder),
+		.triggers = triggers_figures(collector->triggers),
 		.trace_bytes = collector->trace_bytes,
 	};
 
@@ -186,6 +189,29 @@ struct monitor *collector_monitor(struct collector *collector)
 	return collector->monitor;
 }
 
+struct triggers *collector_triggers(struct collector *collector)
+{
+	return collector->triggers;
+}
+
+static int pack_all(struct collector *collector, struct snapshot *ret)
+{
+	int err = recorder_hold(&collector->recorder, 0, UINT64_MAX, ret);
+
+	return err ?: snapshot_pack(ret);
+}
+
+int collector_write(struct collector *collector, int fd, struct snapshot_file *ret)
+{
+	struct snapshot snapshot;
+	int err = pack_all(collector, &snapshot);
+
+	if (!err)
+		err = snapshot_write(&snapshot, fd, ret);
+	snapshot_done(&snapshot);
+	return err;
+}
+
 /* The cut makes every CPU tick, so the snapshot reaches up to the request. */
 int collector_snapshot(struct collector *collector, struct snapshot_file *ret)
 {
@@ -193,16 +219,14 @@ int collector_snapshot(struct collector *collector, struct snapshot_file *ret)
 	struct snapshot snapshot;
 	int err;
 
-	if (collector->flags & COLLECTOR_CAN_CUT) {
+	if (collector->flags & COLLECTOR_CAN_CUT && !collector->finished) {
 		uint64_t ends = recorder_ends(&collector->recorder);
 
 		collector->cut_asked = true;
 		recorder_await_end(&collector->recorder, ends, host_now() + SNAPSHOT_PATIENCE_NS);
 	}
 	snprintf(ret->path, sizeof(ret->path), "%s", place.directory);
-	err = recorder_hold(&collector->recorder, 0, UINT64_MAX, &snapshot);
-	if (!err)
-		err = snapshot_pack(&snapshot);
+	err = pack_all(collector, &snapshot);
 	if (!err)
 		err = snapshot_dir_save(&place, &snapshot, 0, ret);
 	snapshot_done(&snapshot);
@@ -222,7 +246,10 @@ static int start(struct collector *collector, const struct collector_config *con
 	int err = archive_new(&config->archive, &collector->recorder, notify, &collector->archive);
 
 	if (!err)
-		err = monitor_new(&config->metrics, &collector->monitor);
+		err = triggers_start(&collector->recorder, notify,
+				     collector->flags & COLLECTOR_PATIENT, &collector->triggers);
+	if (!err)
+		err = monitor_new(config, collector->triggers, &collector->monitor);
 	collector->stages[STAGE_CAPTURE] =
 		(struct stage){ STAGE_CAPTURE, archive_work, archive_finish, collector->archive,
 				notify };
@@ -265,11 +292,16 @@ int collector_finish(struct collector *collector, uint64_t deadline)
 {
 	int err = collector_publish(collector), joined;
 
+	collector->finished = true;
 	for (int i = 0; i < STAGES; i++)
 		stage_close(&collector->stages[i]);
 	for (int i = STAGES - 1; i >= 0; i--) {
 		joined = stage_join(&collector->stages[i], deadline);
 		err = err == -ETIMEDOUT ? err : joined ?: err;
+		/* No more events can come, and a stalled capture disk should not delay their files.
+		 */
+		if (i == STAGE_ANALYSIS)
+			err = triggers_stop(collector->triggers, deadline) ?: err;
 	}
 	return exporter_stop(&collector->exporter, deadline + NSEC_PER_SEC) ?: err;
 }
@@ -280,6 +312,7 @@ void collector_free(struct collector *collector)
 		return;
 	recorder_done(&collector->recorder);
 	monitor_free(collector->monitor);
+	triggers_free(collector->triggers);
 	archive_free(collector->archive);
 	progress_done(&collector->progress);
 	free(collector);

@@ -3,7 +3,7 @@
  * The collector: one source's records to the disk, to live analysis and to a flight recorder.
  *
  *	source -> batches -+-> capture stage  -> rotated files, and packed parts for the recorder
- *	                   +-> analysis stage -> views -> metrics, watchers
+ *	                   +-> analysis stage -> views -> metrics, watchers; events -> triggers
  *	                   +-> recorder       -> snapshots
  *
  * The source's thread only copies. A stage that falls behind loses records by itself, and takes up
@@ -45,7 +45,10 @@ bool collector_wants_cut(struct collector *collector, double share);
 void collector_configure(struct collector *collector, const struct collector_config *config);
 struct health collector_health(struct collector *collector);
 struct monitor *collector_monitor(struct collector *collector);
+struct triggers *collector_triggers(struct collector *collector);
 /* As client_snapshot(). */
 int collector_snapshot(struct collector *collector, struct snapshot_file *ret);
+/* Writes all that the recorder holds to @fd instead, and fills in all of @ret but its path. */
+int collector_write(struct collector *collector, int fd, struct snapshot_file *ret);
 
 #endif /* SERVICE_COLLECTOR_H */

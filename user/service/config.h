@@ -43,18 +43,52 @@ struct metrics_config {
 	uint64_t most_vms, most_processes;
 };
 
+#define MAX_TRIGGER_VMS 32
+
+struct trigger_config {
+	uint64_t stall_ns; /* 0 turns that trigger off */
+	bool loss, marker, request;
+	char vms[MAX_TRIGGER_VMS][200]; /* as in struct selection */
+	unsigned int vm_count;
+	uint64_t before_ns, after_ns, cool_down_ns;
+	uint64_t budget_bytes;
+};
+
+/* Whether any trigger is set that fires by itself. */
+static inline bool trigger_config_watches(const struct trigger_config *config)
+{
+	return config->stall_ns || config->loss || config->marker;
+}
+
+#define DEFAULT_BACKLOG_BYTES (64ull << 20)
+
 /* A plain value: each thread works on a copy. */
 struct collector_config {
 	struct archive_config archive;
 	struct recorder_config recorder;
 	struct metrics_config metrics;
 	uint64_t backlog_bytes;
+	struct trigger_config trigger;
 };
 
 enum stage_id {
 	STAGE_CAPTURE,
 	STAGE_ANALYSIS,
 	STAGES
+};
+
+enum trigger_kind {
+	TRIGGER_STALL,
+	TRIGGER_LOSS,
+	TRIGGER_MARKER,
+	TRIGGER_REQUEST,
+	TRIGGER_KINDS
+};
+
+struct trigger_event {
+	enum trigger_kind kind;
+	uint64_t start, end; /* on the trace's clock */
+	char text[1024];     /* what happened and who did it. Names in it may hold any bytes */
 };
 
 enum notice_kind {
@@ -64,6 +98,7 @@ enum notice_kind {
 	NOTICE_STORING,	     /* in .path again, after dropping .lost */
 	NOTICE_CANNOT_EXPORT,
 	NOTICE_EXPORTING,
+	NOTICE_TRIGGERED, /* the snapshot of .event is in .file, unless there is an .error */
 };
 
 /* An event for the log. It is sent once when a problem begins, changes or ends. */
@@ -73,6 +108,9 @@ struct notice {
 	const char *path;
 	int error;     /* a negative errno */
 	uint64_t lost; /* ns of traced time, over all CPUs */
+	const struct trigger_event *event;
+	const struct snapshot_file *file;
+	uint64_t skipped; /* events of that kind since the one before */
 };
 
 /* Called from any of the collector's threads. */

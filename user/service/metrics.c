@@ -186,6 +186,20 @@ static void print_stages(FILE *to, const char *name, const char *help, uint64_t 
 	print_sample(to, &family, LABELS("stage", "analysis"), analysis);
 }
 
+static void print_triggers(FILE *to, const struct trigger_figures *figures)
+{
+	static const struct family family = { "triggers_total", "Events that met a trigger." };
+	static const char *const outcomes[TRIGGER_OUTCOMES] = { "saved", "skipped", "failed" };
+
+	print_head(to, &family);
+	for (int kind = 0; kind < TRIGGER_KINDS; kind++) {
+		for (int i = 0; i < TRIGGER_OUTCOMES; i++)
+			print_sample(to, &family,
+				     LABELS("trigger", trigger_names[kind], "outcome", outcomes[i]),
+				     figures->counts[kind][i]);
+	}
+}
+
 static void print_health(FILE *to, const struct health *health)
 {
 	const struct stage_figures *capture = &health->stages[STAGE_CAPTURE];
@@ -200,6 +214,7 @@ static void print_health(FILE *to, const struct health *health)
 		     health->recorder.bytes);
 	print_single(to, "recorder_limit_bytes", "The flight recorder's size.",
 		     health->recorder.limit);
+	print_triggers(to, &health->triggers);
 	print_stages(to, "backlog_bytes", "Records that wait for a stage.", capture->backlog,
 		     analysis->backlog);
 	print_stages(to, "backlog_limit_bytes", "The backlog at which a stage drops.",

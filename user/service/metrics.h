@@ -7,6 +7,7 @@
 
 #include "service/archive.h"
 #include "service/counters.h"
+#include "service/triggers.h"
 #include "stats/view.h"
 
 /* The collector's own figures, for the metrics and for systemd's status line. */
@@ -14,6 +15,7 @@ struct health {
 	struct stage_figures stages[STAGES]; /* .dropped includes the archive's */
 	struct archive_figures archive;
 	struct recorder_figures recorder;
+	struct trigger_figures triggers;
 	uint64_t trace_bytes;
 };
 

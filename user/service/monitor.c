@@ -3,6 +3,7 @@
 
 #include "record/progress.h"
 #include "record/splice.h"
+#include "service/detector.h"
 #include "service/monitor.h"
 #include "util/util.h"
 
@@ -22,6 +23,7 @@ struct monitor {
 	uint64_t viewed;
 	int error; /* of monitor_finish() */
 
+	struct detector detector;
 	struct metrics metrics;
 	struct watcher *watchers;
 };
@@ -47,6 +49,7 @@ static int share_view(struct monitor *monitor)
 	if (err)
 		return err;
 	monitor->viewed = analysis_now(monitor->analysis);
+	detector_see_view(&monitor->detector, &view);
 	err = metrics_add(&monitor->metrics, &view);
 	for (struct watcher *watcher = monitor->watchers; watcher && !err;
 	     watcher = watcher->next) {
@@ -86,6 +89,7 @@ static int put(struct record_sink *sink, const struct ptwho_record *record, cons
 int monitor_work(void *context, const struct batch *batch, bool after_drop)
 {
 	struct monitor *monitor = context;
+	uint64_t viewed;
 	int err;
 
 	if (!batch)
@@ -95,7 +99,9 @@ int monitor_work(void *context, const struct batch *batch, bool after_drop)
 	err = batch_replay(batch, &monitor->sink);
 	if (!err && analysis_now(monitor->analysis) - monitor->viewed >= VIEW_PERIOD_NS)
 		err = share_view(monitor);
+	viewed = monitor->viewed;
 	unlock(monitor);
+	triggers_advance(monitor->detector.triggers, batch, viewed);
 	return err;
 }
 
@@ -105,6 +111,8 @@ void monitor_finish(void *context)
 
 	lock(monitor);
 	monitor->error = analysis_finish(monitor->analysis);
+	/* The last view may fire a trigger, which has to happen before those are stopped. */
+	monitor->error = share_view(monitor);
 	unlock(monitor);
 }
 
@@ -151,15 +159,17 @@ int monitor_print_metrics(struct monitor *monitor, const struct health *health, 
 	return err;
 }
 
-void monitor_configure(struct monitor *monitor, const struct metrics_config *config)
+void monitor_configure(struct monitor *monitor, const struct collector_config *config)
 {
 	lock(monitor);
-	monitor->metrics.most_vms = config->most_vms;
-	monitor->metrics.most_processes = config->most_processes;
+	monitor->metrics.most_vms = config->metrics.most_vms;
+	monitor->metrics.most_processes = config->metrics.most_processes;
+	detector_configure(&monitor->detector, &config->trigger);
 	unlock(monitor);
 }
 
-int monitor_new(const struct metrics_config *config, struct monitor **ret)
+int monitor_new(const struct collector_config *config, struct triggers *triggers,
+		struct monitor **ret)
 {
 	struct monitor *monitor = calloc(1, sizeof(*monitor));
 	int err;
@@ -170,7 +180,6 @@ int monitor_new(const struct metrics_config *config, struct monitor **ret)
 	pthread_mutex_init(&monitor->turnstile, NULL);
 	pthread_mutex_init(&monitor->lock, NULL);
 	metrics_init(&monitor->metrics);
-	monitor_configure(monitor, config);
 
 	err = analysis_new(&monitor->analysis);
 	err = err ?: analysis_follow_live(monitor->analysis);
@@ -181,6 +190,8 @@ int monitor_new(const struct metrics_config *config, struct monitor **ret)
 		monitor_free(monitor);
 		return -ENOMEM;
 	}
+	detector_init(&monitor->detector, monitor->analysis, triggers);
+	monitor_configure(monitor, config);
 	*ret = monitor;
 	return 0;
 }

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* The analysis stage: batches into views, and those into the metrics and to each watcher. */
+/*
+ * The analysis stage: batches into views, and those into the metrics and to each watcher. It also
+ * fires the triggers.
+ */
 #ifndef SERVICE_MONITOR_H
 #define SERVICE_MONITOR_H
 
@@ -17,7 +20,8 @@ struct watcher {
 
 struct monitor;
 
-int monitor_new(const struct metrics_config *config, struct monitor **ret);
+int monitor_new(const struct collector_config *config, struct triggers *triggers,
+		struct monitor **ret);
 /* Accepts NULL. */
 void monitor_free(struct monitor *monitor);
 
@@ -26,7 +30,7 @@ stage_worker monitor_work;
 void monitor_finish(void *monitor);
 
 /* The rest are for any thread that can wait for the analysis of one batch. */
-void monitor_configure(struct monitor *monitor, const struct metrics_config *config);
+void monitor_configure(struct monitor *monitor, const struct collector_config *config);
 
 /* As client_view(). */
 int monitor_view(struct monitor *monitor, struct watcher *watcher, struct view *ret);

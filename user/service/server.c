@@ -16,7 +16,7 @@ struct client {
 	int fd; /* the server closes it, so that its number is not reused too early */
 	pthread_t thread;
 	struct watcher watcher;
-	atomic_bool gone;
+	atomic_bool in_snapshot, gone;
 };
 
 struct server {
@@ -54,14 +54,21 @@ static int send_view(struct client *client)
 	return err;
 }
 
-static int send_snapshot(struct client *client)
+static int send_snapshot(struct client *client, enum request_kind kind)
 {
 	struct snapshot_file file = {};
-	int err = answer(client->fd, collector_snapshot(client->collector, &file));
+	int err;
 
-	if (err)
-		return err;
-	return protocol_send(client->fd, &file, sizeof(file));
+	client->in_snapshot = true;
+	if (kind == REQUEST_TRIGGER)
+		err = triggers_request(collector_triggers(client->collector), &file);
+	else
+		err = collector_snapshot(client->collector, &file);
+	err = answer(client->fd, err);
+	if (!err)
+		err = protocol_send(client->fd, &file, sizeof(file));
+	client->in_snapshot = false;
+	return err;
 }
 
 static int serve_request(struct client *client)
@@ -73,8 +80,9 @@ static int serve_request(struct client *client)
 		return err;
 	if (request.version == PROTOCOL_VERSION && request.kind == REQUEST_VIEW)
 		return send_view(client);
-	if (request.version == PROTOCOL_VERSION && request.kind == REQUEST_SNAPSHOT)
-		return send_snapshot(client);
+	if (request.version == PROTOCOL_VERSION &&
+	    (request.kind == REQUEST_SNAPSHOT || request.kind == REQUEST_TRIGGER))
+		return send_snapshot(client, request.kind);
 	return answer(client->fd, -EPROTO) ?: -EPROTO;
 }
 
@@ -224,7 +232,9 @@ int server_close(struct server *server, uint64_t deadline)
 	for (int i = 0; i < SERVER_MAX_CLIENTS; i++) {
 		if (!server->clients[i])
 			continue;
-		shutdown(server->clients[i]->fd, SHUT_RDWR);
+		/* A client whose snapshot is being written should still get its path. */
+		shutdown(server->clients[i]->fd,
+			 server->clients[i]->in_snapshot ? SHUT_RD : SHUT_RDWR);
 		err = dismiss(&server->clients[i], deadline) ?: err;
 	}
 	free(server);

@@ -213,6 +213,11 @@ static void take_executor_marker(const struct news *news, unsigned int kind)
 	}
 }
 
+bool marker_is_trigger(uint64_t word)
+{
+	return word >> 48 == ptwho_marker_word(PTWHO_MARKER_TRIGGER, 0, 0) >> 48;
+}
+
 void markers_put(struct markers *markers, const struct identity *who, uint64_t word)
 {
 	struct news news = { markers, NULL, who, (uint32_t)word, (uint16_t)(word >> 32) };

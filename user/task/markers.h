@@ -20,6 +20,9 @@ struct markers {
 	uint64_t dropped; /* markers over MAX_MARKED, or written in unattributed time */
 };
 
+/* Whether a PTWRITE word is from ptwho_mark_trigger(). Its code is then in the low 32 bits. */
+bool marker_is_trigger(uint64_t word);
+
 void markers_init(struct markers *markers, struct tracker *tracker, const struct ptwho_host *host);
 /* Ends every run and every task. */
 void markers_done(struct markers *markers);

@@ -5,11 +5,13 @@
 #include <unistd.h>
 
 #include "cli/common/commands.h"
+#include "cli/common/control.h"
 #include "cli/common/guest_options.h"
 #include "cli/common/trace_failure.h"
 #include "cli/common/trace_options.h"
+#include "cli/common/trigger_options.h"
 #include "cli/record/record_code.h"
-#include "cli/common/control.h"
+#include "cli/record/record_flight.h"
 #include "cli/record/record_output.h"
 #include "cli/record/record_summary.h"
 #include "live/device.h"
@@ -28,6 +30,9 @@ struct settings {
 	char **command; /* or NULL */
 	struct live_config live;
 	struct code_writer_config code;
+	struct trigger_config triggers;
+	bool has_triggers;
+	uint64_t flight_bytes; /* --history, if there are triggers */
 };
 
 struct recording {
@@ -35,6 +40,7 @@ struct recording {
 	struct live *live;
 	struct record_output output;
 	struct code_writer *code_writer;
+	struct flight *flight; /* takes the records in place of the file, if there are triggers */
 	struct tally *tally;
 	struct workload workload;
 	uint64_t flushed;     /* the time of the writer's last flush */
@@ -53,6 +59,14 @@ static const char *set_duration(void *field, const char *value)
 	return NULL;
 }
 
+static const char *add_trigger(void *field, const char *value)
+{
+	struct settings *settings = field;
+
+	settings->has_triggers = true;
+	return option_trigger(&settings->triggers, value);
+}
+
 static const struct option_spec record_options[] = {
 	{ "output", "FILE", "Where to write (default trace.ptwho); - is standard output",
 	  option_text, offsetof(struct settings, path), 'o' },
@@ -60,6 +74,9 @@ static const struct option_spec record_options[] = {
 	  offsetof(struct settings, duration), 'd' },
 	{ "strict", NULL, "Fail if anything was lost", option_flag,
 	  .offset = offsetof(struct settings, strict) },
+	{ "trigger", "WHAT",
+	  "With --overwrite, write a snapshot at stall=TIME, loss, marker or request; may be repeated",
+	  .set = add_trigger },
 	{},
 };
 
@@ -120,6 +137,10 @@ static void take_snapshot(struct recording *recording)
 	char *path = NULL;
 	int err;
 
+	if (recording->flight) {
+		flight_snapshot(recording->flight);
+		return;
+	}
 	if (!is_flight_recorder(settings) || output_is_stdout(settings->path)) {
 		cli_warning("a snapshot needs --overwrite, and a file's name for -o");
 		return;
@@ -142,9 +163,8 @@ static void take_snapshot(struct recording *recording)
 	free(path);
 }
 
-static int after_drain(void *context)
+static int tend_file(struct recording *recording)
 {
-	struct recording *recording = context;
 	struct capture_writer *writer = recording->output.writer;
 	uint64_t part_bytes = capture_writer_bytes(writer) - recording->part_offset;
 	int err = 0;
@@ -158,6 +178,18 @@ static int after_drain(void *context)
 		recording->flushed = host_now();
 		err = capture_writer_flush(writer);
 	}
+	return err;
+}
+
+static int after_drain(void *context)
+{
+	struct recording *recording = context;
+	int err;
+
+	if (recording->flight)
+		err = flight_drained(recording->flight, recording->live, &recording->tally->sink);
+	else
+		err = tend_file(recording);
 	if (err)
 		return err;
 	if (control_wants_snapshot())
@@ -185,10 +217,14 @@ static int stream(struct recording *recording)
 static int conclude(const struct recording *recording)
 {
 	const struct settings *settings = recording->settings;
-	bool lost = record_summary(recording->tally, output_name(settings->path),
-				   capture_writer_bytes(recording->output.writer));
 	struct ptwho_counters counters;
+	bool lost;
 
+	if (recording->flight)
+		lost = record_summary_losses(recording->tally);
+	else
+		lost = record_summary(recording->tally, output_name(settings->path),
+				      capture_writer_bytes(recording->output.writer));
 	record_code_summary(recording->code_writer);
 	if (!recording->tally->trace_bytes)
 		return cli_error(
@@ -221,7 +257,11 @@ static int record_live(struct recording *recording)
 	if (err)
 		return cannot_write(settings->path, err);
 	err = stream(recording);
-	return err ? cannot_go_on(&recording->output, err) : conclude(recording);
+	if (err)
+		return cannot_go_on(&recording->output, err);
+	if (recording->flight)
+		err = flight_finish(recording->flight, recording->output.fd, settings->path);
+	return err ? cannot_write(settings->path, err) : conclude(recording);
 }
 
 static int record(struct settings *settings)
@@ -237,11 +277,19 @@ static int record(struct settings *settings)
 		status = trace_obstacle();
 		return status ?: cannot_write(settings->path, err);
 	}
+	if (settings->has_triggers)
+		err = flight_new(settings->path, settings->flight_bytes, &settings->triggers,
+				 &recording.flight);
+	if (err) {
+		(void)record_output_close(&recording.output);
+		return cli_error("cannot start the triggers: %s", strerror(-err));
+	}
 	control_catch_signals();
 	recording.tally = cli_need(malloc(sizeof(*recording.tally)));
 	recording.code_writer = record_code_writer(settings->code, &settings->live,
 						   capture_writer_sink(recording.output.writer));
-	tally_init(recording.tally, code_writer_sink(recording.code_writer));
+	tally_init(recording.tally, recording.flight ? flight_sink(recording.flight) :
+						       code_writer_sink(recording.code_writer));
 
 	status = trace_start(&settings->live, &recording.live);
 	if (!status) {
@@ -249,6 +297,7 @@ static int record(struct settings *settings)
 		live_close(recording.live);
 		warn_of_unused_tables(&settings->live.guests.tables);
 	}
+	flight_free(recording.flight);
 	code_writer_free(recording.code_writer);
 	free(recording.tally);
 	err = record_output_close(&recording.output);
@@ -260,9 +309,35 @@ static int record(struct settings *settings)
 	return status ?: workload_status;
 }
 
+/* The collector is then the flight recorder, and the live source only drains. */
+static void prepare_triggers(struct settings *settings)
+{
+	const struct trigger_config *triggers = &settings->triggers;
+	const char *obstacle = trigger_obstacle(triggers, &settings->live);
+
+	if (!is_flight_recorder(settings) || output_is_stdout(settings->path))
+		cli_usage_error(&record_command,
+				"--trigger needs --overwrite, and a file's name for -o");
+	if (!trigger_config_watches(triggers) && !triggers->request)
+		cli_usage_error(
+			&record_command,
+			"no trigger is set; add --trigger with stall=TIME, loss, marker or request");
+	if (obstacle)
+		cli_usage_error(&record_command, "%s", obstacle);
+	if (settings->live.trace.flags & PTWHO_BRANCHES &&
+	    (settings->code.kernel || settings->code.user))
+		cli_warning(
+			"with --trigger, captures carry no code; read them on this host, or give copies to 'ptwho report' with --root");
+	settings->flight_bytes = settings->live.history_bytes;
+	settings->live.history_bytes = 0;
+	settings->live.trace.flags &= ~PTWHO_OVERWRITE;
+}
+
 static int run(int argc, char **argv)
 {
-	struct settings settings = { .path = "trace.ptwho", .code = DEFAULT_CODE };
+	struct settings settings = { .path = "trace.ptwho",
+				     .code = DEFAULT_CODE,
+				     .triggers = DEFAULT_TRIGGERS };
 	const struct option_group groups[] = {
 		{ record_options, &settings },
 		{ trace_options, &settings.live },
@@ -277,6 +352,8 @@ static int run(int argc, char **argv)
 		settings.command = argv + first;
 	if (output_is_stdout(settings.path) && isatty(STDOUT_FILENO))
 		cli_usage_error(&record_command, "a capture is binary; redirect it or use -o FILE");
+	if (settings.has_triggers)
+		prepare_triggers(&settings);
 	return record(&settings);
 }
 
@@ -287,10 +364,13 @@ const struct command record_command = {
 	.examples = "  ptwho record --duration 5s\n"
 		    "  ptwho record -o build.ptwho -- make -j8\n"
 		    "  ptwho record --mode branches --cpus 1 --duration 100ms\n"
+		    "  ptwho record --overwrite --trigger stall=10ms --trigger 'vm=web*'\n"
 		    "  ptwho record --duration 1s -o - | ptwho report -\n",
 	.details =
 		"It ends with COMMAND, whose exit status it takes; after --duration, which also\n"
 		"terminates COMMAND; or on SIGINT or SIGTERM. With --overwrite the capture is\n"
-		"written at the end, and SIGUSR1 writes FILE.1, FILE.2 and so on meanwhile.\n",
+		"written at the end, and SIGUSR1 writes FILE.1, FILE.2 and so on meanwhile.\n"
+		"So does each --trigger. It also takes vm=NAME, before=TIME (default 30s),\n"
+		"after=TIME (2s), cool-down=TIME (1m) and budget=SIZE (2G).\n",
 	.run = run,
 };

@@ -23,7 +23,7 @@ static const char *plural(uint64_t count)
 	return count == 1 ? "" : "s";
 }
 
-static bool tell_of_losses(const struct tally *tally)
+bool record_summary_losses(const struct tally *tally)
 {
 	bool any = tally->sideband_dropped;
 
@@ -56,5 +56,5 @@ bool record_summary(const struct tally *tally, const char *name, uint64_t file_b
 	if (offline->count)
 		cli_note("CPUs were offline or suspended %" PRIu64 " time%s, for %s in all",
 			 offline->count, plural(offline->count), format_duration(offline->ns).text);
-	return tell_of_losses(tally);
+	return record_summary_losses(tally);
 }

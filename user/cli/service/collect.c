@@ -294,10 +294,14 @@ static int start(struct service *service)
 static int finish(struct service *service)
 {
 	uint64_t deadline = host_now() + STOP_PATIENCE_NS;
-	int closed = server_close(service->server, deadline - STOP_PATIENCE_NS / 2);
-	int err = collector_finish(service->collector, deadline) ?: closed;
-	struct health health = collector_health(service->collector);
+	struct health health;
 	char text[512];
+	int closed, err;
+
+	triggers_end_requests(collector_triggers(service->collector));
+	closed = server_close(service->server, deadline - STOP_PATIENCE_NS / 2);
+	err = collector_finish(service->collector, deadline) ?: closed;
+	health = collector_health(service->collector);
 
 	/* Exit at once: threads stuck in disk I/O still use what would be freed. */
 	if (err == -ETIMEDOUT)

@@ -5,6 +5,7 @@
 #include "cli/common/guest_options.h"
 #include "cli/common/ini_file.h"
 #include "cli/common/trace_options.h"
+#include "cli/common/trigger_options.h"
 #include "cli/service/service_config.h"
 #include "service/client.h"
 #include "service/protocol.h"
@@ -25,7 +26,7 @@ static const struct service_config defaults = {
 		.archive = { true, "/var/lib/ptwho/captures", 256 * MIB, 3600 * NSEC_PER_SEC, 10 * GIB, GIB },
 		.recorder = { .ns = 60 * NSEC_PER_SEC, .place = { "/var/lib/ptwho/snapshots" } },
 		.metrics = { "/var/lib/prometheus/node-exporter/ptwho.prom", true, 15 * NSEC_PER_SEC, 1000, 200 },
-		.backlog_bytes = 64 * MIB,
+		.backlog_bytes = DEFAULT_BACKLOG_BYTES,
 	},
 	.socket = COLLECTOR_SOCKET,
 };
@@ -158,6 +159,7 @@ static const struct section {
 	{ "trace", trace_options, offsetof(struct service_config, live) },
 	{ "capture", capture_settings },
 	{ "recorder", recorder_settings },
+	{ "trigger", trigger_settings, offsetof(struct service_config, collector.trigger) },
 	{ "metrics", metrics_settings },
 	{ "control", control_settings },
 };
@@ -223,7 +225,7 @@ static void refuse_name(struct loader *loader, const struct ini_setting *setting
 	if (*setting->section && !find_section(setting->section))
 		complain(
 			loader, setting->line,
-			"there is no section [%s]; there are trace, capture, recorder, metrics and control",
+			"there is no section [%s]; there are trace, capture, recorder, trigger, metrics and control",
 			setting->section);
 	else if (home)
 		complain(loader, setting->line, "%s is not known here; put it under [%s]",
@@ -249,7 +251,7 @@ static bool suits_a_file(struct loader *loader, const struct option_spec *spec,
 	unsigned int *line = cli_need(map_get(&loader->lines, &spec)), earlier = *line;
 
 	*line = setting->line;
-	if (earlier && !IS_AMONG(spec, "range", "agent", "guest-table"))
+	if (earlier && !IS_AMONG(spec, "range", "agent", "vm", "guest-table"))
 		complain(loader, setting->line, "%s is set on line %u too; keep one of them",
 			 spec->name, earlier);
 	else if (IS_AMONG(spec, "directory", "file", "socket") && !strchr("/", *setting->value))
@@ -325,6 +327,21 @@ static unsigned int line_of(const struct loader *loader, const char *section, co
 	return line ? *line : 0;
 }
 
+static void check_triggers(struct loader *loader, bool replay)
+{
+	const struct service_config *config = loader->config;
+	const struct trigger_config *trigger = &config->collector.trigger;
+	const char *problem = replay ? NULL : trigger_obstacle(trigger, &config->live);
+
+	if (trigger_config_watches(trigger) && !config->collector.recorder.bytes)
+		problem =
+			"triggers need the flight recorder; set size and directory under [recorder]";
+	if (problem) {
+		cli_error("[trigger]: %s", problem);
+		loader->failed = true;
+	}
+}
+
 static void check_whole(struct loader *loader)
 {
 	struct collector_config *config = &loader->config->collector;
@@ -342,7 +359,8 @@ static void check_whole(struct loader *loader)
 
 	/* A replay has only the directories that it was given. */
 	archive->enabled &= *archive->directory != '\0';
-	if (!*config->recorder.place.directory || !*loader->config->socket)
+	if (!*config->recorder.place.directory ||
+	    (!*loader->config->socket && !trigger_config_watches(&config->trigger)))
 		config->recorder.bytes = 0;
 }
 
@@ -353,6 +371,8 @@ static void set_defaults(struct service_config *config, bool replay)
 	*config = defaults;
 	trace_options_init(&config->live);
 	recorder_size_by_host(&collector->recorder);
+	collector->trigger = DEFAULT_TRIGGERS;
+	collector->trigger.request = true;
 	collector->archive.file_bytes = 0; /* it depends on the budget */
 	if (replay) {
 		*collector->archive.directory = *collector->recorder.place.directory = '\0';
@@ -377,6 +397,8 @@ struct service_config *service_config_load(const struct config_source *source)
 		take_override(&loader, source->overrides[i]);
 	if (!loader.failed)
 		check_whole(&loader);
+	if (!loader.failed)
+		check_triggers(&loader, source->replay);
 
 	map_clear(&loader.lines);
 	if (fclose(loader.trace_text))

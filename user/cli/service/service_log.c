@@ -2,6 +2,7 @@
 #include "cli/service/service_log.h"
 
 #include "cli/common/cli.h"
+#include "cli/common/trigger_options.h"
 #include "service/capture_dir.h"
 
 static const char *storage_cause(int error)
@@ -63,6 +64,9 @@ void log_notice(const struct notice *notice)
 		break;
 	case NOTICE_EXPORTING:
 		cli_note("writing metrics to %s again", notice->path);
+		break;
+	case NOTICE_TRIGGERED:
+		log_trigger(notice);
 		break;
 	}
 }

@@ -4,11 +4,21 @@
 
 #include "cli/common/commands.h"
 #include "cli/common/options.h"
+#include "cli/common/trigger_options.h"
 #include "service/client.h"
 #include "util/text.h"
 
+struct settings {
+	const char *socket;
+	bool trigger;
+};
+
 static const struct option_spec snapshot_options[] = {
-	{ "socket", "PATH", "The collector's socket (default " COLLECTOR_SOCKET ")", option_text },
+	{ "socket", "PATH", "The collector's socket (default " COLLECTOR_SOCKET ")", option_text,
+	  offsetof(struct settings, socket) },
+	{ "trigger", NULL,
+	  "Fire a trigger: wait for the time after now, and keep to the cool-down and the budget",
+	  option_flag, offsetof(struct settings, trigger) },
 	{},
 };
 
@@ -19,9 +29,17 @@ static int explain(const char *socket, const char *directory, int error)
 			"the flight recorder is off; set size and directory under [recorder], and reload");
 	if (error == -ENODATA)
 		return cli_error("the flight recorder holds nothing yet; try again in a moment");
+	if (error == -ENOMSG)
+		return cli_error(
+			"requests are turned off; set request = yes under [trigger], and reload");
+	if (error == -EALREADY) {
+		cli_error(
+			"the last request is still in its cool-down; leave out --trigger to have a snapshot anyway");
+		return EXIT_BUSY;
+	}
 	if (*directory)
 		return cli_error("the collector cannot write a snapshot in %s: %s", directory,
-				 strerror(-error));
+				 snapshot_failure(error));
 	switch (error) {
 	case -ENOENT:
 	case -ECONNREFUSED:
@@ -44,21 +62,21 @@ static int explain(const char *socket, const char *directory, int error)
 
 static int run(int argc, char **argv)
 {
-	const char *socket = COLLECTOR_SOCKET;
-	const struct option_group groups[] = { { snapshot_options, &socket }, {} };
+	struct settings settings = { COLLECTOR_SOCKET };
+	const struct option_group groups[] = { { snapshot_options, &settings }, {} };
 	struct snapshot_file file = {};
 	int fd, err;
 
 	if (options_parse(&snapshot_command, groups, argc, argv) < argc)
 		cli_usage_error(&snapshot_command,
 				"snapshot takes no operand; it prints the file's path");
-	fd = client_connect(socket);
+	fd = client_connect(settings.socket);
 	if (fd < 0)
-		return explain(socket, file.path, fd);
-	err = client_snapshot(fd, &file);
+		return explain(settings.socket, file.path, fd);
+	err = client_snapshot(fd, settings.trigger, &file);
 	close(fd);
 	if (err)
-		return explain(socket, file.path, err);
+		return explain(settings.socket, file.path, err);
 	cli_note("the snapshot holds the last %s, in %s",
 		 format_duration(file.end - file.start).text, format_size(file.bytes).text);
 	puts(file.path);
@@ -70,6 +88,7 @@ const struct command snapshot_command = {
 	.summary = "Have the service write its flight recorder to a file",
 	.examples = "  ptwho snapshot\n"
 		    "  ptwho report --from -5s \"$(ptwho snapshot)\"\n",
-	.details = "It prints the file's path. Tracing goes on, and the file is yours to delete.\n",
+	.details = "It prints the file's path, and on standard error how far back that reaches.\n"
+		   "Tracing goes on. Without --trigger, the file is yours to delete.\n",
 	.run = run,
 };
