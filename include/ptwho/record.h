@@ -38,8 +38,8 @@ enum ptwho_record_type {
 	PTWHO_RECORD_FREQUENCY = 0x0107,    /* struct ptwho_frequency */
 	PTWHO_RECORD_SAMPLE = 0x0108,	    /* struct ptwho_sample */
 
-	PTWHO_RECORD_THREAD = 0x0201,	  /* struct ptwho_thread: it is older than the trace */
-	PTWHO_RECORD_FORK = 0x0202,	  /* struct ptwho_thread: the child */
+	PTWHO_RECORD_THREAD = 0x0201,	  /* struct ptwho_placed_thread: older than the trace */
+	PTWHO_RECORD_FORK = 0x0202,	  /* struct ptwho_placed_thread: the child */
 	PTWHO_RECORD_EXEC_BEGIN = 0x0203, /* struct ptwho_thread, with the space it will load */
 	PTWHO_RECORD_EXEC = 0x0204,	  /* struct ptwho_exec, as part of ptwho_exec_details */
 	PTWHO_RECORD_EXIT = 0x0205,	  /* struct ptwho_exit */
@@ -47,6 +47,8 @@ enum ptwho_record_type {
 	PTWHO_RECORD_SPACE_END = 0x0207,  /* struct ptwho_space: its root page is free */
 
 	PTWHO_RECORD_KERNEL_SPACE = 0x0208, /* struct ptwho_kernel_space */
+	PTWHO_RECORD_CGROUP = 0x0209,	    /* struct ptwho_cgroup */
+	PTWHO_RECORD_CGROUP_MOVE = 0x020a,  /* struct ptwho_cgroup_move */
 
 	PTWHO_RECORD_IMAGE = 0x0301,	    /* struct ptwho_image: it is older than the trace */
 	PTWHO_RECORD_IMAGE_LOAD = 0x0302,   /* struct ptwho_image: it replaces what it overlaps */
@@ -57,6 +59,8 @@ enum ptwho_record_type {
 	PTWHO_RECORD_SWITCH = 0x0401,  /* struct ptwho_switch */
 	PTWHO_RECORD_WAKE = 0x0402,    /* struct ptwho_wake */
 	PTWHO_RECORD_MIGRATE = 0x0403, /* struct ptwho_wake: a vCPU's thread changes its queue */
+
+	PTWHO_RECORD_THROTTLE = 0x0404, /* struct ptwho_throttle */
 
 	PTWHO_RECORD_ATTRIBUTES = 0x0410, /* struct ptwho_attributes: unless they are the default */
 	PTWHO_RECORD_CPU_IDLE = 0x0411,	  /* struct ptwho_cpu_idle */
@@ -119,7 +123,10 @@ struct ptwho_record {
 #define PTWHO_HOST_TSC_UNSTABLE (1u << 3)
 #define PTWHO_HOST_HAS_CLOCK	(1u << 4) /* clock records follow */
 #define PTWHO_HOST_EXITS	(1u << 5) /* VM exits, and the wakes of vCPU threads, were asked for */
-#define PTWHO_HOST_TASKS	(1u << 8) /* all wakes, attributes and CPUs' sleeps follow */
+#define PTWHO_HOST_TASKS	(1u << 8)  /* all wakes, attributes and CPUs' sleeps follow */
+#define PTWHO_HOST_CGROUPS	(1u << 9)  /* threads' cgroups in the v2 hierarchy follow */
+#define PTWHO_HOST_QUOTAS	(1u << 10) /* throttle records follow */
+#define PTWHO_HOST_CGROUP_V1	(1u << 11) /* the cpu controller is in a v1 hierarchy */
 
 /* The first record of every source. Strings are padded with NUL and may fill their field. */
 struct ptwho_host {
@@ -199,7 +206,7 @@ struct ptwho_gap {
  * Sideband was dropped between .since and the record's time. A loss of the ring that all CPUs share
  * (PTWHO_NO_CPU) is stated again at each drain, until a dump of all threads and vCPUs follows it.
  * With a CPU and a count, only that CPU's own records were lost: its switches, wakes, exits, idle
- * states and changes of scheduling attributes.
+ * states, throttling and changes of scheduling attributes.
  */
 struct ptwho_sideband_lost {
 	__u64 since;
@@ -227,6 +234,42 @@ struct ptwho_thread {
 	char comm[PTWHO_COMM_BYTES];
 	__u32 flags;
 	__s32 parent_pid;
+};
+
+struct ptwho_placed_thread {
+	struct ptwho_thread thread;
+	__u64 cgroup; /* the id of a struct ptwho_cgroup, or 0 */
+};
+
+/*
+ * A cgroup of the v2 hierarchy. It comes after its parent, and before or with the first thread that
+ * is in it. Its end is not recorded: each dump states again all that have threads below them.
+ */
+struct ptwho_cgroup {
+	__u64 id;	/* its folder's inode number, which is never reused within a boot */
+	__u64 parent;	/* 0 for the root */
+	__u64 dump;	/* when the latest dump began */
+	char name[256]; /* of its folder */
+};
+
+struct ptwho_cgroup_move {
+	__s32 pid;
+	__s32 tid; /* 0 if all threads of the process have moved */
+	__u64 cgroup;
+};
+
+enum ptwho_throttling {
+	PTWHO_THROTTLE_OFF,
+	PTWHO_THROTTLE_QUEUE, /* none of the cgroup's threads can run */
+	/* Since Linux 6.18 they run until they leave the kernel. See PTWHO_SWITCH_THROTTLED. */
+	PTWHO_THROTTLE_THREADS,
+};
+
+/* A cgroup has used up its quota on one CPU, or has been given more. It may be said twice. */
+struct ptwho_throttle {
+	__u64 cgroup;
+	__u32 cpu;
+	__u32 throttled; /* enum ptwho_throttling */
 };
 
 struct ptwho_exec {
@@ -305,8 +348,11 @@ enum ptwho_leave {
  * Tracing follows tasks, so the trace does not show this switch's root being loaded. If the next
  * thread's tid is -1, it is neither known nor traced.
  */
-#define PTWHO_SWITCH_UNSEEN (1u << 0)
-#define PTWHO_SWITCH_DELAY  (1u << 1) /* .delay is known */
+#define PTWHO_SWITCH_UNSEEN   (1u << 0)
+#define PTWHO_SWITCH_DELAY    (1u << 1)	 /* .delay is known */
+#define PTWHO_SWITCH_REALTIME (1u << 2)	 /* the next thread is of a class that quotas do not bind \
+					  */
+#define PTWHO_SWITCH_THROTTLED (1u << 3) /* the thread that leaves is itself throttled */
 
 /* The record's pid and tid are those of the thread that leaves. */
 struct ptwho_switch {
@@ -318,6 +364,7 @@ struct ptwho_switch {
 	 * from a wake that preempts until its switch, so records' times would not tell.
 	 */
 	__u64 delay;
+	__u64 cgroup; /* of the next thread, or 0 */
 };
 
 #define PTWHO_WAKE_NEW (1u << 0) /* for the first time, after its fork */
@@ -375,11 +422,13 @@ enum ptwho_run_state {
 struct ptwho_vcpu_state {
 	__s32 tid;
 	__u32 state;
-	__u32 cpu; /* where it runs, waits or last ran */
-	__u32 reserved;
+	__u32 cpu;   /* where it runs, waits or last ran */
+	__u32 flags; /* PTWHO_SWITCH_REALTIME and PTWHO_SWITCH_THROTTLED, both of this thread */
+	__u64 cgroup;
 };
 
 #define PTWHO_VM_NAME_BYTES 64
+#define PTWHO_VM_UUID_BYTES 40
 
 #define PTWHO_VM_SHADOW_PAGING (1u << 0) /* ept=0: the trace shows KVM's roots, not the guest's */
 
@@ -388,6 +437,15 @@ struct ptwho_vm {
 	__s32 vm_pid;
 	__u32 flags;
 	char name[PTWHO_VM_NAME_BYTES]; /* empty if the VMM's command line gives none */
+	char uuid[PTWHO_VM_UUID_BYTES]; /* or whatever else its platform knows it by; may be empty
+					 */
+};
+
+/* Where the name of a guest's process is from. */
+enum ptwho_name_source {
+	PTWHO_NAMED_BY_AGENT, /* in a capture of format 1, this may also have been a table */
+	PTWHO_NAMED_BY_TABLE,
+	PTWHO_NAMED_BY_MEMORY,
 };
 
 /* What a guest says of one of its address spaces. Only .vm_id and the time are the host's word. */
@@ -397,7 +455,10 @@ struct ptwho_guest_space {
 	__u64 user_root;    /* the other half of a PTI pair, or 0 */
 	__u64 process_born; /* on any clock: it only tells the users of one pid apart */
 	__s32 pid;
-	__u32 reserved;
+	union {
+		__u32 source;	/* enum ptwho_name_source; this too is the host's word */
+		__u32 reserved; /* its name in release 0.1 */
+	};
 	char comm[PTWHO_COMM_BYTES];
 };
 

@@ -36,6 +36,8 @@ struct ptwho_span {
 	uint32_t cpu;
 	uint32_t flags; /* PTWHO_SPAN_* */
 	uint32_t cause; /* enum ptwho_gap_cause: why .who is in PTWHO_PLACE_UNKNOWN, or 0 */
+	/* The path of its cgroup, which in a guest is the guest's own; its VM's UUID. Or NULL. */
+	const char *cgroup, *vm_id;
 };
 
 typedef int ptwho_span_callback(void *user, const struct ptwho_span *span);
@@ -54,6 +56,7 @@ enum ptwho_grouping {
 	PTWHO_BY_VM,   /* a row for each VM's guest time, and one for all of the host */
 	PTWHO_BY_VCPU, /* likewise for each vCPU */
 	PTWHO_BY_CPU,
+	PTWHO_BY_CGROUP, /* of the host, with guest time and without the cgroups below it */
 };
 
 struct ptwho_row {
@@ -70,6 +73,11 @@ struct ptwho_row {
 	uint64_t host_time;
 	uint64_t guest_time, idle_time; /* by CPU: the other parts of .time */
 	uint64_t unattributed;		/* by CPU; it is not part of .time */
+	uint64_t vmm_time; /* by VM: what its other threads and vhost workers took of the host's row
+			    */
+	/* The part of .time that the reader selects. That decides only which rows there are. */
+	uint64_t selected;
+	const char *cgroup, *vm_id; /* as in a span */
 };
 
 /* The spans that are unknown for one cause. This struct will not grow. */
@@ -82,7 +90,7 @@ struct ptwho_totals {
 	uint32_t by;		       /* enum ptwho_grouping */
 	uint32_t flags;		       /* PTWHO_SPAN_TSC or 0 */
 	uint64_t start, end;
-	uint64_t total;	       /* over all CPUs: the rows' times plus .unattributed */
+	uint64_t total; /* of all CPUs: the times of all rows, selected or not, and .unattributed */
 	uint64_t estimated;    /* the part of .total in spans with PTWHO_SPAN_ESTIMATED */
 	uint64_t unattributed; /* unknown time, which may have been any selected thread's */
 	const struct ptwho_row *const *rows; /* longest first, or in the order of the CPUs */

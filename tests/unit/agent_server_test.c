@@ -133,7 +133,7 @@ static int set_up(void **state)
 	};
 	assert_non_null(mkdtemp(host.folder));
 	snprintf(host.spec.path, sizeof(host.spec.path), "%s/socket", host.folder);
-	owners_init(&host.owners);
+	owners_init(&host.owners, NULL);
 	assert_int_equal(agent_server_open(&config, &failed, &host.agent_server), 0);
 	tell_vcpu(PTWHO_RECORD_VCPU, VM_ID, getpid());
 	return 0;

@@ -202,7 +202,7 @@ static void an_error_between_chunks_ends_the_file_there(void **state)
 {
 	struct row row = make_records(1, (size_t)8 * MIB), back = { { keep } };
 	int fd = memfd_create("capture", 0), calls = 0;
-	struct capture_workers workers = { 3, refuse_the_second, &calls };
+	struct capture_workers workers = { 3, refuse_the_second, .context = &calls };
 
 	assert_int_equal(write_records(fd, &row, &workers), -ENOSPC);
 	assert_int_equal(read_records(fd, &back).chunks, 2);

@@ -9,8 +9,10 @@
 #include "util/util.h"
 
 static const enum grouping groupings[GROUPINGS] = {
-	[PTWHO_BY_SPACE] = BY_SPACE, [PTWHO_BY_PROCESS] = BY_PROCESS, [PTWHO_BY_THREAD] = BY_THREAD,
-	[PTWHO_BY_VM] = BY_VM,	     [PTWHO_BY_VCPU] = BY_VCPU,	      [PTWHO_BY_CPU] = BY_CPU,
+	[PTWHO_BY_SPACE] = BY_SPACE,   [PTWHO_BY_PROCESS] = BY_PROCESS,
+	[PTWHO_BY_THREAD] = BY_THREAD, [PTWHO_BY_VM] = BY_VM,
+	[PTWHO_BY_VCPU] = BY_VCPU,     [PTWHO_BY_CPU] = BY_CPU,
+	[PTWHO_BY_CGROUP] = BY_CGROUP,
 };
 
 struct span_feed {
@@ -61,6 +63,8 @@ static int send_span(struct listener *listener, const struct span *span)
 		.cpu = span->cpu,
 		.flags = identity_flags(span->who) | (span->estimated ? PTWHO_SPAN_ESTIMATED : 0),
 		.cause = span->who->cause,
+		.cgroup = cgroups_path(analysis_cgroups(feed->analysis), span->who->cgroup),
+		.vm_id = *span->who->vm_uuid ? span->who->vm_uuid : NULL,
 	};
 
 	if (host->flags & PTWHO_HOST_HAS_CLOCK)
@@ -71,7 +75,7 @@ static int send_span(struct listener *listener, const struct span *span)
 	return feed->request.on_span(feed->request.user, &out);
 }
 
-static void publish_row(const struct row *row, struct public_row *out)
+static void publish_row(const struct span_feed *feed, const struct row *row, struct public_row *out)
 {
 	context_of(&row->who, &out->who);
 	out->row = (struct ptwho_row){
@@ -86,6 +90,10 @@ static void publish_row(const struct row *row, struct public_row *out)
 		.guest_time = row->guest_time,
 		.idle_time = row->idle_time,
 		.unattributed = row->unattributed,
+		.vmm_time = row->vmm_time,
+		.selected = row->selected,
+		.cgroup = cgroups_path(analysis_cgroups(feed->analysis), row->who.cgroup),
+		.vm_id = *row->who.vm_uuid ? row->who.vm_uuid : NULL,
 	};
 }
 
@@ -93,7 +101,7 @@ static void publish_row(const struct row *row, struct public_row *out)
 static bool is_left_over(const struct span_feed *feed, const struct row *row)
 {
 	return feed->period_start && !row->time && !row->bytes && !row->switches &&
-	       !row->host_time && !row->unattributed;
+	       !row->host_time && !row->vmm_time && !row->unattributed;
 }
 
 /* @out has all but the rows. */
@@ -109,7 +117,7 @@ static int send_rows(struct span_feed *feed, struct ptwho_totals out)
 		for (size_t i = 0; i < count; i++) {
 			if (is_left_over(feed, rows[i]))
 				continue;
-			publish_row(rows[i], &copies[i]);
+			publish_row(feed, rows[i], &copies[i]);
 			pointers[out.row_count++] = &copies[i].row;
 		}
 		out.rows = pointers;
@@ -154,6 +162,7 @@ static int send_totals(struct span_feed *feed)
 		totals_restart(feed->totals[out.by]);
 	}
 	feed->sent = *now;
+	analysis_forget_cgroups(feed->analysis);
 	return err;
 }
 
@@ -236,10 +245,10 @@ struct span_feed *span_feed_new(struct analysis *analysis, const struct selectio
 	if (request->on_span)
 		listen_to(feed, &feed->listener, HEARS_SELECTED);
 	if (request->groupings)
-		listen_to(feed, &feed->losses.listener, HEARS_SELECTED_OR_UNKNOWN);
+		listen_to(feed, &feed->losses.listener, HEARS_SELECTED_TIME);
 	for (unsigned int by = 0; by < GROUPINGS; by++) {
 		if (feed->totals[by])
-			listen_to(feed, &feed->totals[by]->listener, HEARS_SELECTED);
+			listen_to(feed, &feed->totals[by]->listener, HEARS_SELECTED_TIME);
 	}
 	return feed;
 }

@@ -7,7 +7,7 @@
 
 #include "attrib/analysis.h"
 
-#define GROUPINGS (PTWHO_BY_CPU + 1)
+#define GROUPINGS (PTWHO_BY_CGROUP + 1)
 
 struct span_request {
 	ptwho_span_callback *on_span;	  /* or NULL */

@@ -28,6 +28,7 @@ struct cpu *analysis_add_cpu(struct analysis *analysis, uint32_t number)
 	stream_init(&cpu->stream, &analysis->machine.host, &analysis->guest_tscs);
 	cpu_context_init(&cpu->context, &analysis->machine, &group->index, number);
 	cpu->context.sideband_gaps = analysis->host_gaps;
+	cpu->context.switch_gaps = analysis->switch_gaps;
 
 	while (*link && (*link)->context.open.cpu < number)
 		link = &(*link)->next;
@@ -37,6 +38,13 @@ struct cpu *analysis_add_cpu(struct analysis *analysis, uint32_t number)
 	group->first_cpu = cpu;
 	analysis->cpu_count++;
 	return analysis->cpus[number] = cpu;
+}
+
+static bool hears_all(const struct listener *listener, const struct selection *selection)
+{
+	if (!selection || listener->hears == HEARS_ALL)
+		return true;
+	return listener->hears == HEARS_SELECTED_TIME && !selection_cuts_time(selection);
 }
 
 /* Returns the bytes of all their memos. */
@@ -50,7 +58,7 @@ static size_t arrange_listeners(struct analysis *analysis)
 		machine->selection = analysis->selection;
 	analysis->machine.by_epochs = true;
 	for (struct listener *listener = machine->listeners; listener; listener = listener->next) {
-		struct listener ***end = machine->selection && listener->hears ? &some : &all;
+		struct listener ***end = hears_all(listener, machine->selection) ? &all : &some;
 
 		memo_bytes += listener->memo_bytes;
 		listener->memo_offset = memo_bytes + sizeof(struct identity_notes);
@@ -61,8 +69,10 @@ static size_t arrange_listeners(struct analysis *analysis)
 		}
 		analysis->machine.by_epochs &= listener->sums;
 		analysis->counts_exits |= listener->exits != NULL;
+		analysis->times_exits |= listener->times_exits;
 		machine->has_step_listeners |= listener->step != NULL;
 	}
+	machine->owners.places_threads = !machine->by_epochs;
 	return memo_bytes;
 }
 
@@ -168,7 +178,9 @@ static int take_at_once(struct analysis *analysis, uint64_t limit)
 	record_queue_release(&analysis->sideband);
 	for (struct cpu *cpu = analysis->first_cpu; cpu; cpu = cpu->next)
 		intake_recount(analysis, cpu);
-	analysis->left_bytes = analysis->cpu_bytes + analysis->sideband.bytes;
+	analysis->left_bytes = held_bytes(analysis);
+	for (struct listener *to = analysis->machine.listeners; to && !err; to = to->next)
+		err = to->settled ? to->settled(to) : 0;
 	for (unsigned int i = 0; i < analysis->group_count && !err; i++) {
 		if (is_overfull(analysis, &analysis->groups[i].index))
 			err = collect_group(analysis, &analysis->groups[i]);
@@ -309,6 +321,16 @@ const struct owners *analysis_owners(const struct analysis *analysis)
 	return &analysis->machine.owners;
 }
 
+const struct cgroups *analysis_cgroups(const struct analysis *analysis)
+{
+	return &analysis->machine.cgroups;
+}
+
+void analysis_forget_cgroups(struct analysis *analysis)
+{
+	cgroups_forget_unused(&analysis->machine.cgroups);
+}
+
 bool analysis_clip(const struct analysis *analysis, uint32_t number, uint64_t *start, uint64_t *end)
 {
 	const struct cpu *cpu = number < PTWHO_MAX_CPUS ? analysis->cpus[number] : NULL;
@@ -325,6 +347,8 @@ void analysis_identify(const struct analysis *analysis, const struct ptwho_threa
 {
 	*who = NOBODY;
 	identify_host(&analysis->machine.owners, NULL, thread, thread->space.root, who);
+	who->cgroup = owners_cgroup_of_thread(&analysis->machine.owners, thread->tid);
+	who->host_cgroup = who->cgroup;
 }
 
 void analysis_listen(struct analysis *analysis, struct listener *listener)
@@ -340,6 +364,7 @@ void analysis_listen(struct analysis *analysis, struct listener *listener)
 void analysis_select(struct analysis *analysis, struct selection *selection)
 {
 	analysis->selection = selection;
+	selection->paths = &analysis->machine.cgroups;
 }
 
 int analysis_use_threads(struct analysis *analysis, unsigned int threads)
@@ -370,7 +395,8 @@ int analysis_new(struct analysis **ret)
 		return -ENOMEM;
 	analysis->sink.put = intake_put;
 	analysis->guest_tscs = MAP_OF(uint64_t, struct guest_tsc);
-	owners_init(&analysis->machine.owners);
+	cgroups_init(&analysis->machine.cgroups);
+	owners_init(&analysis->machine.owners, &analysis->machine.cgroups);
 	*ret = analysis;
 	return 0;
 }
@@ -396,5 +422,6 @@ void analysis_free(struct analysis *analysis)
 	heap_done(&analysis->active_cpus);
 	map_clear(&analysis->guest_tscs);
 	owners_clear(&analysis->machine.owners);
+	cgroups_done(&analysis->machine.cgroups);
 	free(analysis);
 }

@@ -93,6 +93,14 @@ const struct identity *analysis_running(struct analysis *analysis, uint32_t cpu)
 /* For listeners, as of the record or step that they hear. */
 const struct owners *analysis_owners(const struct analysis *analysis);
 
+/* The paths of the cgroups in identities. */
+const struct cgroups *analysis_cgroups(const struct analysis *analysis);
+/*
+ * For an analysis that runs for months: forgets the paths of the cgroups that were already gone at
+ * the last call. Not from a listener.
+ */
+void analysis_forget_cgroups(struct analysis *analysis);
+
 /* Sideband reaches beyond the trace. Cuts a past interval down to the CPU's traced time, if any. */
 bool analysis_clip(const struct analysis *analysis, uint32_t cpu, uint64_t *start, uint64_t *end);
 

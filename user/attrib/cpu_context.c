@@ -28,8 +28,7 @@ static inline bool lacks_sideband(const struct cpu_context *cpu)
 
 void cpu_context_forget_identities(struct cpu_context *cpu)
 {
-	forget_host_answers(cpu);
-	cpu->shortcuts[CR3_GUEST] = NULL;
+	forget_thread_answers(cpu);
 	cpu->view.until = UINT64_MAX;
 	cpu->owners_changes = cpu->machine->owners.changes;
 }
@@ -49,12 +48,29 @@ static const struct identity *intern_unknown(struct cpu_context *cpu, enum ptwho
 	return identity_intern(cpu->index, &who);
 }
 
+/* The loaded VMCS, or 0 if it must not be named. */
+static uint64_t trusted_vmcs(struct cpu_context *cpu)
+{
+	const struct ptwho_thread *thread = cpu->has_thread_ids ? &cpu->thread : NULL;
+
+	if (!owners_trust_vmcs(&cpu->machine->owners, &cpu->view, cpu->vmcs, thread))
+		return 0;
+	return cpu->vmcs;
+}
+
+static inline uint32_t running_cgroup(const struct cpu_context *cpu)
+{
+	return cpu->has_thread_ids ? cpu->cgroup : 0;
+}
+
 static const struct identity *intern_guest(struct cpu_context *cpu, uint64_t cr3)
 {
 	struct identity who = NOBODY;
 
-	identify_guest(&cpu->machine->owners, &cpu->view, cpu->vmcs,
+	identify_guest(&cpu->machine->owners, &cpu->view, trusted_vmcs(cpu),
 		       cr3 == UNKNOWN_GUEST_CR3 ? NO_ADDRESS : cr3 & ~CR3_GUEST, &who);
+	who.vmcs = cpu->vmcs ?: NO_ADDRESS;
+	who.host_cgroup = running_cgroup(cpu);
 	return identity_intern(cpu->index, &who);
 }
 
@@ -65,8 +81,10 @@ static const struct identity *intern_host(struct cpu_context *cpu, uint64_t cr3)
 	identify_host(&cpu->machine->owners, &cpu->view, cpu->has_thread ? &cpu->thread : NULL, cr3,
 		      &who);
 	/* The time of a vCPU's thread may then be its guest's. */
-	if (cpu->hides_entries && who.vm_id)
+	if (cpu->hides_entries && who.vcpu != NO_ID)
 		return intern_unknown(cpu, PTWHO_GAP_UNSTATED);
+	if (who.tid > 0)
+		who.cgroup = who.host_cgroup = cpu->cgroup;
 	return identity_intern(cpu->index, &who);
 }
 
@@ -122,12 +140,12 @@ static int tell_selected_part(const struct machine *machine, const struct span *
 	struct span part = *span;
 	int err = 0;
 
-	if ((!selected && span->who->where != WHERE_UNKNOWN) ||
-	    !selection_clip_span(machine->selection, &part))
+	if (!selection_clip_span(machine->selection, &part))
 		return 0;
 	for (struct listener *to = machine->hear_selected_spans; to && !err;
 	     to = to->next_for_spans) {
-		if (selected || to->hears == HEARS_SELECTED_OR_UNKNOWN)
+		if (selected || to->hears == HEARS_SELECTED_TIME ||
+		    (to->hears == HEARS_SELECTED_OR_UNKNOWN && span->who->where == WHERE_UNKNOWN))
 			err = tell(to, &part, 1);
 	}
 	return err;
@@ -233,10 +251,11 @@ add_shortcut(struct cpu_context *cpu, uint64_t payload, uint64_t version)
 {
 	struct shortcuts *table = cpu->shortcuts[payload & CR3_GUEST];
 	struct shortcut shortcut = { payload, version };
-	uint64_t vmcs = cpu->vmcs;
 	bool user_half;
 
 	if (payload & CR3_GUEST) {
+		uint64_t vmcs = trusted_vmcs(cpu);
+
 		shortcut.cr3 =
 			CR3_GUEST | owners_fold_guest_cr3(&cpu->machine->owners, &cpu->view, vmcs,
 							  payload & ~CR3_GUEST, &user_half);
@@ -252,7 +271,12 @@ add_shortcut(struct cpu_context *cpu, uint64_t payload, uint64_t version)
 
 static __attribute__((noinline)) bool find_shortcuts(struct cpu_context *cpu)
 {
-	cpu->guest_version = owners_guest_version(&cpu->machine->owners, &cpu->view, cpu->vmcs);
+	uint64_t parts[] = {
+		owners_guest_version(&cpu->machine->owners, &cpu->view, trusted_vmcs(cpu)),
+		running_cgroup(cpu),
+	};
+
+	cpu->guest_version = hash_bytes(parts, sizeof(parts));
 	cpu->shortcuts[0] = shortcuts_of(cpu->index, 0);
 	cpu->shortcuts[CR3_GUEST] = cpu->shortcuts[0] ? shortcuts_of(cpu->index, cpu->vmcs) : NULL;
 	return cpu->shortcuts[CR3_GUEST];

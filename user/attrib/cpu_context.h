@@ -15,6 +15,7 @@
 struct machine {
 	struct ptwho_host host;
 	struct owners owners;
+	struct cgroups cgroups;
 	const struct selection *selection; /* or NULL */
 	struct listener *listeners;
 	struct listener *hear_all_spans, *hear_selected_spans;
@@ -40,6 +41,7 @@ struct cpu_context {
 	/* Tracing follows tasks, and none of them is on this CPU. */
 	bool untraced;
 	unsigned int sideband_gaps; /* that are in force */
+	unsigned int switch_gaps;   /* those of them in which this CPU's switches may be lost */
 	/* This CPU's trace came after the sideband of its time had been taken. */
 	uint64_t late_until;
 
@@ -49,11 +51,14 @@ struct cpu_context {
 	const struct identity *who;	   /* of the open span */
 	const struct identity *thread_who; /* of .thread on .thread_cr3 */
 	uint64_t thread_cr3;
-	uint64_t guest_version;		/* of .vmcs */
+	uint64_t guest_version;		/* of .vmcs, with what .thread adds to its names */
 	struct shortcuts *shortcuts[2]; /* by CR3_GUEST. If the second is set, so are all three */
 
 	bool has_thread, has_incoming;
+	/* No switch can have been missed, though the rest of .thread may be out of date. */
+	bool has_thread_ids;
 	struct ptwho_thread thread;
+	uint32_t cgroup, incoming_cgroup;
 	/* sched_switch fires before the new CR3 is loaded, so its thread waits here for that. */
 	struct ptwho_thread incoming;
 	uint64_t incoming_time;
@@ -68,7 +73,7 @@ void cpu_context_move_to(struct cpu_context *cpu, struct instant at);
 /* The index is about to be cleared. */
 void cpu_context_forget_identities(struct cpu_context *cpu);
 
-/* Whether cpu_context_take_record() has any use for @record. */
+/* Whether cpu_context_take_record() has a use for a @record of its own CPU. It takes moves too. */
 bool cpu_context_wants(const struct ptwho_record *record);
 
 /* These return 0, -ENOMEM or a listener's error. This one takes the steps up to @limit. */
@@ -77,7 +82,8 @@ int cpu_context_take_record(struct cpu_context *cpu, const struct ptwho_record *
 			    const void *payload);
 int cpu_context_cut(struct cpu_context *cpu, uint64_t time);
 
-void cpu_context_forget_thread(struct cpu_context *cpu);
+/* Sideband is lost. With @switches, that may include this CPU's switches. */
+void cpu_context_forget_thread(struct cpu_context *cpu, bool switches);
 
 /* Who runs now, interned. NULL if memory ran out. */
 const struct identity *cpu_context_identity(struct cpu_context *cpu);

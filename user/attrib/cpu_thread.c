@@ -18,7 +18,7 @@ static void infer_thread(struct cpu_context *cpu, const struct ptwho_record *lea
 		thread.space = (struct ptwho_space){ cpu->cr3, owner.space_id };
 		memcpy(thread.comm, owner.comm, sizeof(thread.comm));
 	}
-	set_thread(cpu, &thread);
+	set_thread(cpu, &thread, 0);
 }
 
 /*
@@ -26,7 +26,7 @@ static void infer_thread(struct cpu_context *cpu, const struct ptwho_record *lea
  * switch may be seen on either side of its PIP. The span ends at the PIP wherever there is one.
  */
 static int take_switch(struct cpu_context *cpu, const struct ptwho_record *record,
-		       const struct ptwho_thread *next)
+		       const struct ptwho_thread *next, uint32_t cgroup)
 {
 	bool pip_came_first;
 	int err = 0;
@@ -39,6 +39,7 @@ static int take_switch(struct cpu_context *cpu, const struct ptwho_record *recor
 
 	if (!cpu->loss && (in_guest(cpu) || !thread_runs_on(next, cpu->cr3))) {
 		cpu->incoming = *next;
+		cpu->incoming_cgroup = cgroup;
 		cpu->incoming_time = record->time;
 		cpu->has_incoming = true;
 		return err;
@@ -48,7 +49,7 @@ static int take_switch(struct cpu_context *cpu, const struct ptwho_record *recor
 			 !thread_runs_on(&cpu->thread, cpu->cr3) && cpu->thread.pid != next->pid;
 	if (!err && (!cpu->loss || lacks_pips(cpu)) && !pip_came_first)
 		err = cpu_context_cut(cpu, record->time);
-	set_thread(cpu, next);
+	set_thread(cpu, next, cgroup);
 	return err;
 }
 
@@ -67,7 +68,7 @@ static int take_unseen_switch(struct cpu_context *cpu, uint64_t time,
 		cpu->cr3 = next->space.root;
 		cpu->in_user_half = false;
 	}
-	set_thread(cpu, next);
+	set_thread(cpu, next, 0);
 	return err;
 }
 
@@ -77,7 +78,28 @@ static void update_thread(struct cpu_context *cpu, const struct ptwho_thread *th
 	if (cpu->has_incoming && cpu->incoming.tid == old_tid)
 		cpu->incoming = *thread;
 	else if (cpu->has_thread && cpu->thread.tid == old_tid)
-		set_thread(cpu, thread);
+		set_thread(cpu, thread, cpu->cgroup);
+}
+
+static uint32_t find_cgroup(struct cpu_context *cpu, uint64_t id)
+{
+	return owners_cgroup(&cpu->machine->owners, &cpu->view, id);
+}
+
+static int take_move(struct cpu_context *cpu, uint64_t time, const struct ptwho_cgroup_move *move)
+{
+	uint32_t cgroup = find_cgroup(cpu, move->cgroup);
+	int err;
+
+	if (cpu->has_incoming && move_includes(move, cpu->incoming.pid, cpu->incoming.tid))
+		cpu->incoming_cgroup = cgroup;
+	if (!cpu->has_thread || cpu->cgroup == cgroup ||
+	    !move_includes(move, cpu->thread.pid, cpu->thread.tid))
+		return 0;
+	err = !cpu->loss || lacks_pips(cpu) ? cpu_context_cut(cpu, time) : 0;
+	cpu->cgroup = cgroup;
+	forget_thread_answers(cpu);
+	return err;
 }
 
 bool cpu_context_wants(const struct ptwho_record *record)
@@ -89,35 +111,43 @@ bool cpu_context_wants(const struct ptwho_record *record)
 int cpu_context_take_record(struct cpu_context *cpu, const struct ptwho_record *record,
 			    const void *payload)
 {
-	struct ptwho_switch change;
-	struct ptwho_exec exec;
-	const struct ptwho_thread *thread = &exec.thread; /* with which each of these begins */
+	union {
+		struct ptwho_thread thread; /* with which the next three begin */
+		struct ptwho_placed_thread placed;
+		struct ptwho_switch change;
+		struct ptwho_exec exec;
+		struct ptwho_cgroup_move move;
+	} body;
+	const struct ptwho_thread *thread = &body.thread;
 
-	record_read(&exec, sizeof(exec), record, payload);
+	record_read(&body, sizeof(body), record, payload);
 	switch (record->type) {
 	case PTWHO_RECORD_SWITCH:
-		record_read(&change, sizeof(change), record, payload);
-		if (change.flags & PTWHO_SWITCH_UNSEEN)
+		if (body.change.flags & PTWHO_SWITCH_UNSEEN)
 			return take_unseen_switch(cpu, record->time, thread);
-		return take_switch(cpu, record, thread);
+		return take_switch(cpu, record, thread, find_cgroup(cpu, body.change.cgroup));
 	case PTWHO_RECORD_THREAD:
 		if (thread->flags & PTWHO_THREAD_RUNNING && !cpu->has_thread && !cpu->has_incoming)
-			set_thread(cpu, thread);
+			set_thread(cpu, thread, find_cgroup(cpu, body.placed.cgroup));
 		return 0;
 	case PTWHO_RECORD_EXEC:
-		update_thread(cpu, thread, exec.old_tid ?: thread->tid);
+		update_thread(cpu, thread, body.exec.old_tid ?: thread->tid);
 		return 0;
 	case PTWHO_RECORD_RENAME:
 		update_thread(cpu, thread, thread->tid);
 		return 0;
+	case PTWHO_RECORD_CGROUP_MOVE:
+		return take_move(cpu, record->time, &body.move);
 	default:
 		return 0;
 	}
 }
 
-void cpu_context_forget_thread(struct cpu_context *cpu)
+void cpu_context_forget_thread(struct cpu_context *cpu, bool switches)
 {
+	admit_incoming(cpu);
 	cpu->has_thread = false;
-	forget_host_answers(cpu);
-	cpu->has_incoming = false;
+	cpu->has_thread_ids &= !switches;
+	cpu->cgroup = 0;
+	forget_thread_answers(cpu);
 }

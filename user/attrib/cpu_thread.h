@@ -22,17 +22,27 @@ static inline void forget_host_answers(struct cpu_context *cpu)
 	cpu->who = cpu->thread_who = NULL;
 }
 
-static inline void set_thread(struct cpu_context *cpu, const struct ptwho_thread *thread)
+/* A guest's identity depends on the thread too: on its cgroup, and whether it is the vCPU's. */
+static inline void forget_thread_answers(struct cpu_context *cpu)
+{
+	forget_host_answers(cpu);
+	cpu->shortcuts[CR3_GUEST] = NULL;
+}
+
+static inline void set_thread(struct cpu_context *cpu, const struct ptwho_thread *thread,
+			      uint32_t cgroup)
 {
 	cpu->thread = *thread;
+	cpu->cgroup = cgroup;
 	cpu->has_thread = true;
-	forget_host_answers(cpu);
+	cpu->has_thread_ids = !cpu->switch_gaps;
+	forget_thread_answers(cpu);
 }
 
 static inline void admit_incoming(struct cpu_context *cpu)
 {
 	if (cpu->has_incoming)
-		set_thread(cpu, &cpu->incoming);
+		set_thread(cpu, &cpu->incoming, cpu->incoming_cgroup);
 	cpu->has_incoming = false;
 }
 

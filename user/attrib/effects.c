@@ -33,17 +33,6 @@ static int take_own_record(const struct cpu_call *call)
 	return cpu_context_take_record(&cpu->context, &held->record, held->payload);
 }
 
-static int cross_gap_edge(const struct cpu_call *call)
-{
-	const struct held_record *held = call->subject;
-	struct cpu *cpu = call->context;
-	int err = cpu_context_cut(&cpu->context, min_u64(held->time, cpu->stream.reached));
-
-	cpu->context.sideband_gaps += held->is_early ? 1 : -1;
-	cpu_context_forget_thread(&cpu->context);
-	return err;
-}
-
 /*
  * A CPU's own queue carries only its switches, wakes and exits. Losing those says nothing against
  * the other CPUs' threads, or against what is known of who owns a CR3.
@@ -57,20 +46,53 @@ static bool concerns_one_cpu(const struct held_record *held)
 	       !(lost.flags & PTWHO_LOST_ANY_KIND);
 }
 
+/* The ring that the CPUs share carries none. */
+static bool may_lose_switches(const struct held_record *held)
+{
+	struct ptwho_sideband_lost lost;
+
+	record_read(&lost, sizeof(lost), &held->record, held->payload);
+	return held->record.cpu != PTWHO_NO_CPU || sideband_loss_is_damage(&lost) ||
+	       lost.flags & PTWHO_LOST_ANY_KIND;
+}
+
+static int cross_gap_edge(const struct cpu_call *call)
+{
+	const struct held_record *held = call->subject;
+	struct cpu *cpu = call->context;
+	int err = cpu_context_cut(&cpu->context, min_u64(held->time, cpu->stream.reached));
+	bool switches = may_lose_switches(held);
+
+	cpu->context.sideband_gaps += held->is_early ? 1 : -1;
+	if (switches)
+		cpu->context.switch_gaps += held->is_early ? 1 : -1;
+	cpu_context_forget_thread(&cpu->context, switches);
+	return err;
+}
+
+static int call_on_each_cpu(struct analysis *analysis, struct held_record *held,
+			    int (*run)(const struct cpu_call *call))
+{
+	int err = 0;
+
+	for (struct cpu *cpu = analysis->first_cpu; cpu && !err; cpu = cpu->next)
+		err = call_on(analysis, cpu, &(struct cpu_call){ run, cpu, held });
+	return err;
+}
+
 static int take_host_gap_edge(struct analysis *analysis, struct held_record *held)
 {
 	struct owners *owners = &analysis->machine.owners;
+	int err = call_on_each_cpu(analysis, held, cross_gap_edge);
 
-	for (struct cpu *cpu = analysis->first_cpu; cpu; cpu = cpu->next) {
-		int err = call_on(analysis, cpu, &(struct cpu_call){ cross_gap_edge, cpu, held });
-
-		if (err)
-			return err;
-	}
+	if (err)
+		return err;
 	analysis->host_gaps += held->is_early ? 1 : -1;
+	if (may_lose_switches(held))
+		analysis->switch_gaps += held->is_early ? 1 : -1;
 	/* The spans that were just cut still get their names. */
 	owners->now.rank++;
-	return owners_forget_spaces(owners);
+	return owners_doubt(owners);
 }
 
 static int call_on_own_cpu(struct analysis *analysis, struct held_record *held,
@@ -99,13 +121,7 @@ static int tell_exits(struct analysis *analysis, struct cpu *cpu, const struct c
 	const struct identity *interned;
 	struct identity who = NOBODY;
 
-	identify_vcpu(&analysis->machine.owners, &view, exit->tid, &who);
-	/* A thread may run the vCPUs of several VMs in turn. */
-	if (who.vm_id != exit->vm_id)
-		who = NOBODY;
-	who.where = WHERE_GUEST;
-	who.vm_id = exit->vm_id;
-	who.vcpu = (int32_t)exit->vcpu;
+	identify_exit(&analysis->machine.owners, &view, exit->tid, exit->vm_id, exit->vcpu, &who);
 	interned = identity_intern(cpu->context.index, &who);
 	if (!interned)
 		return -ENOMEM;
@@ -130,9 +146,9 @@ int count_exits(struct analysis *analysis, struct cpu *cpu, uint64_t limit)
 
 	while (!err && taken < cpu->exit_count && exits[taken].time <= limit) {
 		const struct counted_exit *exit = &exits[taken++];
+		uint64_t start = exit->time, end = exit->time;
 
-		/* Sideband reaches beyond the trace. */
-		if (cpu->began && exit->time >= cpu->began && exit->time <= cpu->stream.reached)
+		if (analysis_clip(analysis, cpu->context.open.cpu, &start, &end))
 			count += 1 + (uint64_t)exit->dropped;
 		if (taken < cpu->exit_count && exit[1].time <= limit &&
 		    is_same_vcpu(exit, exit + 1))
@@ -163,6 +179,9 @@ int take_next_record(struct analysis *analysis)
 	err = owners_put(&machine->owners, record, held->payload);
 	if (!err && record->cpu < PTWHO_MAX_CPUS && cpu_context_wants(record))
 		err = call_on_own_cpu(analysis, held, take_own_record);
+	/* The threads that move may be running anywhere. */
+	if (!err && record->type == PTWHO_RECORD_CGROUP_MOVE)
+		err = call_on_each_cpu(analysis, held, take_own_record);
 	for (struct listener *to = machine->listeners; to && !err; to = to->next)
 		err = to->record ? to->record(to, record, held->payload) : 0;
 	return err;

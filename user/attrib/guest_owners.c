@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <errno.h>
 
-#include "attrib/guest_owners.h"
+#include "attrib/owner_tables.h"
 #include "guest/vmm.h"
 #include "record/sink.h"
 #include "util/text.h"
@@ -13,6 +13,13 @@
 struct vcpu_owner {
 	struct ptwho_vcpu vcpu;
 	uint64_t version;
+	uint64_t known_at; /* a time at which it was surely alive */
+	bool in_doubt;	   /* the record of its end may have been lost */
+};
+
+struct vmm_owner {
+	uint64_t vmcs; /* of any of the process's vCPUs */
+	bool has_several_vms;
 };
 
 struct vm_owner {
@@ -147,18 +154,50 @@ static int bind_thread(struct owners *owners, const struct ptwho_vcpu *vcpu)
 	return 0;
 }
 
-static int learn_vcpu(struct owners *owners, const struct ptwho_vcpu *news)
+static int note_vmm(struct owners *owners, const struct ptwho_vcpu *vcpu)
+{
+	struct vmm_owner *vmm = map_find(&owners->vmms.latest, &vcpu->vm_pid);
+	const struct vcpu_owner *other = vmm ? map_find(&owners->vcpus.latest, &vmm->vmcs) : NULL;
+	bool holds = other && other->vcpu.vm_pid == vcpu->vm_pid && !other->in_doubt;
+
+	if (holds && (vmm->has_several_vms || other->vcpu.vm_id == vcpu->vm_id))
+		return 0;
+	vmm = table_edit(owners, &owners->vmms, &vcpu->vm_pid);
+	if (!vmm)
+		return -ENOMEM;
+	*vmm = (struct vmm_owner){ vcpu->vmcs, .has_several_vms = holds };
+	return 0;
+}
+
+/* One of the process's vCPUs has ended. */
+static int recount_vms(struct owners *owners, int32_t pid)
+{
+	struct vmm_owner *vmm = map_find(&owners->vmms.latest, &pid);
+	const struct vcpu_owner *owner;
+
+	if (vmm && table_remove(owners, &owners->vmms, vmm))
+		return -ENOMEM;
+	map_for_each(&owners->vcpus.latest, owner) {
+		if (owner->vcpu.vm_pid == pid && note_vmm(owners, &owner->vcpu))
+			return -ENOMEM;
+	}
+	return 0;
+}
+
+static int learn_vcpu(struct owners *owners, const struct ptwho_vcpu *news, uint64_t time)
 {
 	struct vcpu_owner *owner = map_find(&owners->vcpus.latest, &news->vmcs);
 
-	if (!owner || memcmp(&owner->vcpu, news, sizeof(*news)) != 0) {
+	if (!owner || owner->in_doubt || memcmp(&owner->vcpu, news, sizeof(*news)) != 0) {
 		if (owner && unbind_thread(owners, &owner->vcpu))
 			return -ENOMEM;
 		owner = table_edit(owners, &owners->vcpus, &news->vmcs);
 		if (!owner)
 			return -ENOMEM;
-		*owner = (struct vcpu_owner){ *news, owners->changes };
+		*owner = (struct vcpu_owner){ *news, owners->changes, time };
 	}
+	if (!(news->flags & PTWHO_VCPU_NESTED) && note_vmm(owners, news))
+		return -ENOMEM;
 	return bind_thread(owners, news);
 }
 
@@ -178,9 +217,25 @@ static int end_vcpu(struct owners *owners, const struct ptwho_vcpu *ended)
 			 table_remove(owners, &owners->vcpus, owner))
 			return -ENOMEM;
 	}
+	if (recount_vms(owners, ended->vm_pid))
+		return -ENOMEM;
 	if (vm_lives || !vm)
 		return 0;
 	return forget_names(owners, ended->vm_id) ?: table_remove(owners, &owners->vms, vm);
+}
+
+int doubt_vcpus(struct owners *owners)
+{
+	struct vcpu_owner *owner;
+
+	map_for_each(&owners->vcpus.latest, owner) {
+		if (owner->in_doubt)
+			continue;
+		if (!table_edit(owners, &owners->vcpus, &owner->vcpu.vmcs))
+			return -ENOMEM;
+		owner->in_doubt = true;
+	}
+	return 0;
 }
 
 int guest_owners_put(struct owners *owners, const struct ptwho_record *record, const void *payload)
@@ -198,7 +253,7 @@ int guest_owners_put(struct owners *owners, const struct ptwho_record *record, c
 	record_read(&body, sizeof(body), record, payload);
 	switch (record->type) {
 	case PTWHO_RECORD_VCPU:
-		return learn_vcpu(owners, &body.vcpu);
+		return learn_vcpu(owners, &body.vcpu, record->time);
 	case PTWHO_RECORD_VCPU_END:
 		return end_vcpu(owners, &body.vcpu);
 	case PTWHO_RECORD_VM:
@@ -249,12 +304,42 @@ static const struct ptwho_vcpu *find_vcpu(const struct owners *owners, struct vi
 	return owner ? &owner->vcpu : NULL;
 }
 
-const struct ptwho_vcpu *vcpu_of_thread(const struct owners *owners, struct viewpoint *view,
-					int32_t tid)
+/* While a vCPU is in doubt, its ids may have gone to a process that was born since. */
+static bool is_of_process(const struct vcpu_owner *owner, int32_t pid, uint64_t born)
 {
-	const uint64_t *vmcs = table_find(&owners->vcpu_threads, view, &tid);
+	return owner && owner->vcpu.vm_pid == pid && (!owner->in_doubt || born <= owner->known_at);
+}
 
-	return vmcs ? find_vcpu(owners, view, *vmcs) : NULL;
+const struct ptwho_vcpu *vcpu_of_thread(const struct owners *owners, struct viewpoint *view,
+					const struct ptwho_thread *thread)
+{
+	const uint64_t *vmcs = table_find(&owners->vcpu_threads, view, &thread->tid);
+	const struct vcpu_owner *owner = vmcs ? table_find(&owners->vcpus, view, vmcs) : NULL;
+
+	return is_of_process(owner, thread->pid, thread->born) ? &owner->vcpu : NULL;
+}
+
+const struct ptwho_vcpu *vcpu_of_process(const struct owners *owners, struct viewpoint *view,
+					 int32_t pid, uint64_t born)
+{
+	const struct vmm_owner *vmm = table_find(&owners->vmms, view, &pid);
+	const struct vcpu_owner *owner;
+
+	if (!vmm || vmm->has_several_vms)
+		return NULL;
+	owner = table_find(&owners->vcpus, view, &vmm->vmcs);
+	return is_of_process(owner, pid, born) ? &owner->vcpu : NULL;
+}
+
+bool owners_trust_vmcs(const struct owners *owners, struct viewpoint *view, uint64_t vmcs,
+		       const struct ptwho_thread *thread)
+{
+	const struct vcpu_owner *owner = table_find(&owners->vcpus, view, &vmcs);
+
+	if (!owner || !owner->in_doubt)
+		return true;
+	return thread && thread->tid == owner->vcpu.tid &&
+	       is_of_process(owner, thread->pid, thread->born);
 }
 
 uint64_t owners_guest_version(const struct owners *owners, struct viewpoint *view, uint64_t vmcs)
@@ -272,12 +357,12 @@ uint64_t owners_guest_version(const struct owners *owners, struct viewpoint *vie
 uint64_t owners_vmcs_of_thread(const struct owners *owners, struct viewpoint *view,
 			       const struct ptwho_thread *thread, bool *ret_nests)
 {
-	const struct ptwho_vcpu *vcpu = vcpu_of_thread(owners, view, thread->tid);
+	const struct ptwho_vcpu *vcpu = vcpu_of_thread(owners, view, thread);
 	const struct map *tables[] = { &owners->vcpus.latest, &owners->vcpus.past.keys };
 	const void *entry;
 
 	*ret_nests = false;
-	if (!vcpu || vcpu->vm_pid != thread->pid)
+	if (!vcpu)
 		return 0;
 	for (size_t i = 0; i < ARRAY_SIZE(tables); i++) {
 		map_for_each(tables[i], entry) {
@@ -306,6 +391,8 @@ void name_vcpu(const struct owners *owners, struct viewpoint *view, const struct
 	who->vm_pid = vcpu->vm_pid;
 	who->vcpu = (int32_t)vcpu->vcpu;
 	vmm_label(who->vm, vm ? vm->vm.name : unnamed.name, vcpu);
+	if (vm)
+		text_copy(who->vm_uuid, sizeof(who->vm_uuid), vm->vm.uuid, sizeof(vm->vm.uuid));
 }
 
 /* A guest names its own CR3s. Under an L2 guest or shadow paging, the CPU has other ones. */
@@ -366,6 +453,7 @@ void identify_guest(const struct owners *owners, struct viewpoint *view, uint64_
 		return;
 	who->cr3 = space->space.root;
 	who->space_id = space->space.id;
+	who->named_by = 1 + space->source;
 	who->pid = space->pid;
 	who->process_born = space->process_born;
 	text_copy(who->comm, sizeof(who->comm), space->comm, sizeof(space->comm));
@@ -382,11 +470,24 @@ bool identify_vcpu(const struct owners *owners, struct viewpoint *view, int32_t 
 	return vmcs;
 }
 
+void identify_exit(const struct owners *owners, struct viewpoint *view, int32_t tid, uint64_t vm_id,
+		   uint32_t vcpu, struct identity *who)
+{
+	identify_vcpu(owners, view, tid, who);
+	/* A thread may run the vCPUs of several VMs in turn. */
+	if (who->vm_id != vm_id)
+		*who = NOBODY;
+	who->where = WHERE_GUEST;
+	who->vm_id = vm_id;
+	who->vcpu = (int32_t)vcpu;
+}
+
 void guest_owners_init(struct owners *owners)
 {
 	table_init(&owners->vcpus, sizeof(uint64_t), sizeof(struct vcpu_owner));
 	table_init(&owners->vcpu_threads, sizeof(int32_t), sizeof(uint64_t));
 	table_init(&owners->vms, sizeof(uint64_t), sizeof(struct vm_owner));
+	table_init(&owners->vmms, sizeof(int32_t), sizeof(struct vmm_owner));
 	owners->vms.past.value_size = offsetof(struct vm_owner, names);
 	past_init(&owners->guest_spaces, sizeof(struct guest_space_key),
 		  sizeof(struct ptwho_guest_space));
@@ -400,6 +501,7 @@ void guest_owners_clear(struct owners *owners)
 	map_for_each(&owners->vms.latest, vm)
 		guest_names_clear(&vm->names);
 	map_clear(&owners->vms.latest);
+	map_clear(&owners->vmms.latest);
 	map_clear(&owners->vcpus.latest);
 	map_clear(&owners->vcpu_threads.latest);
 	map_clear(&owners->unheard_vms);

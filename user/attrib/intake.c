@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Takes records in, and decides up to which time the analysis has all that it needs. */
+#include "attrib/stall.h"
 #include "attrib/state.h"
 #include "attrib/vm_exits.h"
 #include "clock/guest_tsc.h"
@@ -25,11 +26,6 @@
 /* Long trace records are taken in slices, so that their steps are still in the cache. */
 #define SLICE_BYTES  (16u << 10)
 #define SLICE_TOKENS 512
-
-static size_t held_bytes(const struct analysis *analysis)
-{
-	return analysis->cpu_bytes + analysis->sideband.bytes;
-}
 
 void intake_recount(struct analysis *analysis, struct cpu *cpu)
 {
@@ -231,6 +227,24 @@ static int put_trace(struct analysis *analysis, struct cpu *cpu, const struct pt
 	return err ?: put_bytes(analysis, cpu, record, bytes, prescan->to, record->size);
 }
 
+/*
+ * Ends a row of VM exits of which only the first was held. A stall may follow its last, so that one
+ * is held too, before its time can become due, and so is the next.
+ */
+static int end_row_of_exits(struct analysis *analysis, struct cpu *cpu)
+{
+	if (!analysis->times_exits || !cpu)
+		return 0;
+	cpu->exit_tid = 0;
+	if (!cpu->exit_is_skipped)
+		return 0;
+	cpu->exit_is_skipped = false;
+	if (!record_queue_add(&analysis->sideband, cpu->exit_record.time, &cpu->exit_record,
+			      &cpu->exit))
+		return -ENOMEM;
+	return 0;
+}
+
 static int put_stream_record(struct analysis *analysis, const struct ptwho_record *record,
 			     const void *payload)
 {
@@ -241,7 +255,7 @@ static int put_stream_record(struct analysis *analysis, const struct ptwho_recor
 	if (record->cpu >= PTWHO_MAX_CPUS)
 		return 0;
 	cpu = analysis_get_cpu(analysis, record->cpu);
-	if (!cpu)
+	if (!cpu || end_row_of_exits(analysis, cpu))
 		return -ENOMEM;
 	if (record->type == PTWHO_RECORD_CPU) {
 		/* What is due was traced with the earlier settings. */
@@ -283,13 +297,22 @@ static int put_loss(struct analysis *analysis, const struct ptwho_record *record
 	return hold(analysis, record, payload);
 }
 
+static bool is_routine(const struct analysis *analysis, const struct cpu *cpu, int32_t tid,
+		       const struct ptwho_vm_exit *exit)
+{
+	if (analysis->times_exits && exit->entered - cpu->exit_record.time >= MIN_STALL_NS)
+		return false;
+	return cpu->exit_tid == tid && cpu->exit.sequence + 1 == exit->sequence &&
+	       !vm_exit_halts(cpu->exit.reason) && !vm_exit_halts(exit->reason);
+}
+
 /* Nine records in ten are exits, and most of them are of no use to a listener that only sums. */
 static int put_exit(struct analysis *analysis, const struct ptwho_record *record,
 		    const void *payload)
 {
 	struct cpu *cpu = analysis_get_cpu(analysis, record->cpu);
 	struct ptwho_vm_exit exit;
-	bool halts, is_routine;
+	bool skips;
 
 	if (!cpu)
 		return -ENOMEM;
@@ -303,13 +326,15 @@ static int put_exit(struct analysis *analysis, const struct ptwho_record *record
 		intake_recount(analysis, cpu);
 	}
 
-	halts = vm_exit_halts(exit.reason);
-	is_routine = cpu->exit_tid == record->tid && cpu->exit_sequence + 1 == exit.sequence &&
-		     !cpu->exit_halts && !halts;
+	skips = analysis->machine.by_epochs && is_routine(analysis, cpu, record->tid, &exit);
+	if (!skips && end_row_of_exits(analysis, cpu))
+		return -ENOMEM;
 	cpu->exit_tid = record->tid;
-	cpu->exit_sequence = exit.sequence;
-	cpu->exit_halts = halts;
-	if (!is_routine || !analysis->machine.by_epochs)
+	cpu->exit_is_skipped = skips;
+	cpu->exit_record = *record;
+	cpu->exit_record.size = sizeof(exit);
+	cpu->exit = exit;
+	if (!skips)
 		return hold(analysis, record, payload);
 	analysis->newest = max_u64(analysis->newest, record->time);
 	return limit_held_bytes(analysis);
@@ -359,7 +384,7 @@ static int end_recording(struct analysis *analysis)
 		err = to->end ? to->end(to) : 0;
 	owners_clear(&machine->owners);
 	for (struct cpu *cpu = analysis->first_cpu; cpu; cpu = cpu->next)
-		cpu_context_forget_thread(&cpu->context);
+		cpu_context_forget_thread(&cpu->context, true);
 	return err;
 }
 
@@ -402,6 +427,11 @@ int intake_put(struct record_sink *sink, const struct ptwho_record *record, cons
 		return 0;
 	case PTWHO_RECORD_GUEST_HORIZON:
 		return put_watermark(analysis, record, payload);
+	case PTWHO_RECORD_SWITCH:
+		if (record->cpu < PTWHO_MAX_CPUS &&
+		    end_row_of_exits(analysis, analysis->cpus[record->cpu]))
+			return -ENOMEM;
+		return hold(analysis, record, payload);
 	case PTWHO_RECORD_SIDEBAND_LOST:
 		return put_loss(analysis, record, payload);
 	case PTWHO_RECORD_VCPU:
@@ -416,7 +446,9 @@ int intake_finish(struct analysis *analysis)
 {
 	int err = intake_decode(analysis);
 
-	for (struct cpu *cpu = analysis->first_cpu; cpu && !err; cpu = cpu->next)
-		err = stream_finish(&cpu->stream) ?: note_progress(analysis, cpu);
+	for (struct cpu *cpu = analysis->first_cpu; cpu && !err; cpu = cpu->next) {
+		err = end_row_of_exits(analysis, cpu) ?: stream_finish(&cpu->stream);
+		err = err ?: note_progress(analysis, cpu);
+	}
 	return err ?: resolve_selection(analysis);
 }

@@ -18,6 +18,7 @@ enum listener_hears {
 	HEARS_ALL,
 	HEARS_SELECTED,		   /* only the spans, or parts of spans, of analysis_select() */
 	HEARS_SELECTED_OR_UNKNOWN, /* also all unknown time that might be part of those */
+	HEARS_SELECTED_TIME,	   /* all within the selected times and CPUs, whoever ran */
 };
 
 /* Each call may be NULL. A negative errno stops the analysis, and the source returns it. */
@@ -33,7 +34,8 @@ struct listener {
 	/*
 	 * Every sideband record, of known type or not, once it has taken effect. A summing listener
 	 * may miss a VM exit that directly follows another of its thread, if neither asks for
-	 * sleep.
+	 * sleep. With .times_exits it still hears the two exits around each switch, and around each
+	 * stay on the host of MIN_STALL_NS or more.
 	 */
 	int (*record)(struct listener *listener, const struct ptwho_record *record,
 		      const void *payload);
@@ -41,6 +43,8 @@ struct listener {
 	int (*step)(struct listener *listener, uint32_t cpu, const struct step *step);
 	/* @vcpu has made @count VM exits, those without a record included. Called as .span is. */
 	void (*exits)(struct listener *listener, const struct identity *vcpu, uint64_t count);
+	/* On the caller's thread: each analysis_call_on_cpu() so far has run. */
+	int (*settled)(struct listener *listener);
 	/* The recording has ended, and the next does not go on from it. */
 	int (*end)(struct listener *listener);
 	/* Sideband is missing from @time on, or with @begins false, no longer. These may nest. */
@@ -56,6 +60,7 @@ struct listener {
 	size_t memo_bytes; /* a multiple of 8 */
 
 	bool sums;
+	bool times_exits;
 	enum listener_hears hears;
 
 	/* The analysis's own. */

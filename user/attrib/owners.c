@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <errno.h>
 
-#include "attrib/guest_owners.h"
+#include "attrib/owner_tables.h"
 #include "record/sink.h"
 #include "util/text.h"
 
@@ -78,6 +78,8 @@ int owners_put(struct owners *owners, const struct ptwho_record *record, const v
 	struct ptwho_thread thread;
 	struct ptwho_space space;
 
+	if (cgroup_owners_put(owners, record, payload))
+		return -ENOMEM;
 	switch (record->type) {
 	case PTWHO_RECORD_THREAD:
 	case PTWHO_RECORD_FORK:
@@ -95,7 +97,7 @@ int owners_put(struct owners *owners, const struct ptwho_record *record, const v
 	}
 }
 
-int owners_forget_spaces(struct owners *owners)
+int owners_doubt(struct owners *owners)
 {
 	struct space_owner *owner;
 
@@ -103,7 +105,33 @@ int owners_forget_spaces(struct owners *owners)
 		if (table_remove(owners, &owners->spaces, owner))
 			return -ENOMEM;
 	}
-	return 0;
+	return doubt_vcpus(owners);
+}
+
+/* Until Linux 6.4, a vhost worker is a kernel thread that borrows its VMM's address space. */
+static bool is_vhost_worker(const struct ptwho_thread *thread, const struct space_owner *owner)
+{
+	return thread->flags & PTWHO_THREAD_KERNEL && owner && owner->id == thread->space.id &&
+	       !strncmp(thread->comm, "vhost-", strlen("vhost-"));
+}
+
+static void name_vm_of(const struct owners *owners, struct viewpoint *view,
+		       const struct ptwho_thread *thread, const struct space_owner *owner,
+		       struct identity *who)
+{
+	const struct ptwho_vcpu *vcpu = vcpu_of_thread(owners, view, thread);
+
+	if (vcpu) {
+		name_vcpu(owners, view, vcpu, who);
+		return;
+	}
+	if (is_vhost_worker(thread, owner))
+		vcpu = vcpu_of_process(owners, view, owner->pid, owner->born);
+	else
+		vcpu = vcpu_of_process(owners, view, thread->pid, thread->process_born);
+	if (vcpu)
+		name_vcpu(owners, view, vcpu, who);
+	who->vcpu = NO_ID;
 }
 
 /* @owner is that of the thread's own address space, or NULL. */
@@ -111,8 +139,6 @@ static void name_thread(const struct owners *owners, struct viewpoint *view,
 			const struct ptwho_thread *thread, const struct space_owner *owner,
 			struct identity *who)
 {
-	const struct ptwho_vcpu *vcpu;
-
 	who->pid = thread->pid;
 	who->tid = thread->tid;
 	if (!thread->tid) {
@@ -131,10 +157,7 @@ static void name_thread(const struct owners *owners, struct viewpoint *view,
 		memcpy(who->process_comm, who->comm, sizeof(who->comm));
 	else if (owner && is_process_of(owner, thread))
 		copy_name(who->process_comm, owner->comm);
-
-	vcpu = vcpu_of_thread(owners, view, thread->tid);
-	if (vcpu && vcpu->vm_pid == thread->pid)
-		name_vcpu(owners, view, vcpu, who);
+	name_vm_of(owners, view, thread, owner, who);
 }
 
 void identify_host(const struct owners *owners, struct viewpoint *view,
@@ -170,11 +193,12 @@ void identify_host(const struct owners *owners, struct viewpoint *view,
 		who->flags |= IDENTITY_LAZY; /* also the kernel's own CR3s, such as for patching */
 }
 
-void owners_init(struct owners *owners)
+void owners_init(struct owners *owners, struct cgroups *cgroups)
 {
 	*owners = (struct owners){};
 	table_init(&owners->spaces, sizeof(uint64_t), sizeof(struct space_owner));
 	guest_owners_init(owners);
+	cgroup_owners_init(owners, cgroups);
 }
 
 void owners_end_epoch(struct owners *owners)
@@ -183,7 +207,9 @@ void owners_end_epoch(struct owners *owners)
 	past_clear(&owners->vcpus.past);
 	past_clear(&owners->vcpu_threads.past);
 	past_clear(&owners->vms.past);
+	past_clear(&owners->vmms.past);
 	past_clear(&owners->guest_spaces);
+	past_clear(&owners->cgroup_ids.past);
 	owners->keeps_past = false;
 }
 
@@ -192,5 +218,6 @@ void owners_clear(struct owners *owners)
 	owners_end_epoch(owners);
 	map_clear(&owners->spaces.latest);
 	guest_owners_clear(owners);
+	cgroup_owners_clear(owners);
 	owners->changes += owners->changes != 0;
 }

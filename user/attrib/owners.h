@@ -9,8 +9,8 @@
 #ifndef ATTRIB_OWNERS_H
 #define ATTRIB_OWNERS_H
 
+#include "attrib/cgroups.h"
 #include "attrib/past.h"
-#include "attrib/span.h"
 #include "guest/names.h"
 
 struct owner_table {
@@ -23,23 +23,49 @@ struct owners {
 	struct owner_table vcpus;	 /* VMCS to struct vcpu_owner */
 	struct owner_table vcpu_threads; /* tid to the VMCS of its vCPU */
 	struct owner_table vms;		 /* id to struct vm_owner */
+	struct owner_table vmms;	 /* pid to struct vmm_owner */
 	struct past guest_spaces;	 /* what the VMs' names were */
 	struct map unheard_vms;		 /* id to the time after which its names are not known */
+
+	struct cgroups *cgroups; /* not ours: rows need the paths after we have been cleared */
+	struct owner_table cgroup_ids; /* the kernel's id to struct cgroup_id */
+	uint64_t cgroup_dump;	       /* when the latest dump that named a cgroup began */
+	struct map placements;	       /* tid to cgroup */
+	bool places_threads;	       /* set it to have those kept; spans do not need them */
 
 	uint64_t changes; /* grows whenever an answer might change */
 	bool keeps_past;  /* set it, and .now, before each record of an epoch */
 	struct instant now;
 };
 
-void owners_init(struct owners *owners);
+void owners_init(struct owners *owners, struct cgroups *cgroups);
 /* Forgets everything. It may be used again afterwards. */
 void owners_clear(struct owners *owners);
 
 /* Steps over records that say nothing of owners. Returns 0 or -ENOMEM. */
 int owners_put(struct owners *owners, const struct ptwho_record *record, const void *payload);
 
-/* After lost sideband, any CR3 of the host may have changed hands. Returns 0 or -ENOMEM. */
-int owners_forget_spaces(struct owners *owners);
+/*
+ * After lost sideband, any CR3 of the host and any VMCS may have changed hands. The former are
+ * forgotten. The latter are in doubt until they are stated again. Returns 0 or -ENOMEM.
+ */
+int owners_doubt(struct owners *owners);
+
+/*
+ * Whether a VMCS may be given its vCPU's name. One that is in doubt may only while that vCPU's own
+ * thread runs it. @thread is the one on the CPU, or NULL if that is not known.
+ */
+bool owners_trust_vmcs(const struct owners *owners, struct viewpoint *view, uint64_t vmcs,
+		       const struct ptwho_thread *thread);
+
+/* The number of the cgroup that the kernel knows by @id, or 0. */
+uint32_t owners_cgroup(const struct owners *owners, struct viewpoint *view, uint64_t id);
+uint32_t owners_cgroup_of_thread(const struct owners *owners, int32_t tid);
+
+static inline bool move_includes(const struct ptwho_cgroup_move *move, int32_t pid, int32_t tid)
+{
+	return move->pid == pid && (!move->tid || move->tid == tid);
+}
 
 /* Nobody will look from before the last record any more. */
 void owners_end_epoch(struct owners *owners);
@@ -56,6 +82,9 @@ void identify_guest(const struct owners *owners, struct viewpoint *view, uint64_
 /* The vCPU that a thread runs, with no address space. False if it runs none. */
 bool identify_vcpu(const struct owners *owners, struct viewpoint *view, int32_t tid,
 		   struct identity *who);
+/* The vCPU that made a VM exit, on thread @tid. */
+void identify_exit(const struct owners *owners, struct viewpoint *view, int32_t tid, uint64_t vm_id,
+		   uint32_t vcpu, struct identity *who);
 /* @thread is the one that the scheduler had on the CPU, or NULL if that is not known. */
 void identify_host(const struct owners *owners, struct viewpoint *view,
 		   const struct ptwho_thread *thread, uint64_t cr3, struct identity *who);

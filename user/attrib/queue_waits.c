@@ -6,13 +6,11 @@
 #include "util/array.h"
 #include "util/util.h"
 
-#define STILL_WAITING UINT64_MAX
-
 /* More than the holders between a wake and its switch. */
-#define HELD_PARTS 2
+#define HELD_PARTS 4
 
-/* Waits that are over pile up while a CPU's trace is lost. Past this many, one span covers them. */
-#define MAX_ENDED_WAITS 64
+/* A thread's span ends at the next one's PIP, which comes up to this long after the switch. */
+#define MAX_SWITCH_NS (100 * NSEC_PER_USEC)
 
 /* A stretch of time for which one holder had the CPU. */
 struct part {
@@ -21,11 +19,12 @@ struct part {
 };
 
 struct wait {
-	void *waiter;
-	uint64_t start, end; /* .start moves on as parts are added */
+	struct waiter *waiter;
+	uint64_t start;	    /* moves on as parts are added */
+	uint64_t own_until; /* the end of the waiter's own span, if that is all since .start */
 	uint64_t lead_start, lead_end;
-	struct part parts[HELD_PARTS]; /* a ring */
 	size_t added, told;
+	struct part parts[HELD_PARTS]; /* a ring */
 };
 
 struct run_queue {
@@ -33,26 +32,60 @@ struct run_queue {
 	_Alignas(64) struct part open;
 	struct wait *waits;
 	size_t count, capacity;
-	size_t ended; /* those that only wait for the CPU's spans to pass their end */
 	uint32_t cpu;
 };
 
-static int tell(struct queue_waits *waits, const struct run_queue *queue, const struct wait *wait,
-		const struct part *part)
-{
-	struct stolen_time stolen = { wait->waiter, part->holder, part->start,
-				      min_u64(part->end, wait->end), queue->cpu };
+struct memo {
+	const struct identity *holder;
+	uint64_t generation;
+};
 
-	return stolen.start < stolen.end ? waits->stolen(waits, &stolen) : 0;
+static const struct identity *intern(struct queue_waits *waits, const struct identity *holder)
+{
+	const void *entry;
+
+	pthread_mutex_lock(&waits->lock);
+	entry = map_get(&waits->holders, holder);
+	pthread_mutex_unlock(&waits->lock);
+	return entry ? map_key(&waits->holders, entry) : NULL;
 }
 
-static int tell_until(struct queue_waits *waits, const struct run_queue *queue, struct wait *wait,
-		      size_t count)
+static inline const struct identity *get_holder(struct queue_waits *waits,
+						const struct identity *who)
+{
+	struct memo *memo = listener_memo(&waits->listener, who);
+
+	if (unlikely(!memo->holder || memo->generation != waits->generation)) {
+		struct identity holder = waits->holder_of(who);
+
+		*memo = (struct memo){ intern(waits, &holder), waits->generation };
+	}
+	return memo->holder;
+}
+
+static bool is_waiter(const struct identity *holder, const struct waiter *waiter)
+{
+	return holder->vm_id == waiter->vm_id && holder->vcpu == waiter->vcpu;
+}
+
+static int tell(struct queue_waits *waits, const struct run_queue *queue, const struct wait *wait,
+		const struct part *part, uint64_t limit)
+{
+	struct stolen_time stolen = { wait->waiter, part->holder, part->start,
+				      min_u64(part->end, limit), queue->cpu };
+
+	if (stolen.start >= stolen.end || wait->waiter->is_ignored)
+		return 0;
+	return waits->stolen(waits, &stolen);
+}
+
+static int tell_held(struct queue_waits *waits, const struct run_queue *queue, struct wait *wait,
+		     size_t count, uint64_t limit)
 {
 	int err = 0;
 
 	while (!err && wait->told < count)
-		err = tell(waits, queue, wait, &wait->parts[wait->told++ % HELD_PARTS]);
+		err = tell(waits, queue, wait, &wait->parts[wait->told++ % HELD_PARTS], limit);
 	return err;
 }
 
@@ -63,47 +96,39 @@ static int add_open_part(struct queue_waits *waits, const struct run_queue *queu
 	struct part part = queue->open, *last = &wait->parts[(wait->added - 1) % HELD_PARTS];
 	int err = 0;
 
-	part.start = max_u64(part.start, wait->start);
-	if (part.start >= part.end)
+	if (part.end <= wait->start)
 		return 0;
+	/* Nobody holds itself: the way out of its CPU goes to the one that it makes room for. */
+	if (is_waiter(part.holder, wait->waiter)) {
+		wait->own_until = part.end;
+		return 0;
+	}
+	if (part.start <= wait->start ||
+	    (part.start == wait->own_until && part.start - wait->start <= MAX_SWITCH_NS))
+		part.start = wait->start;
 	wait->start = part.end;
 	if (wait->told < wait->added && last->holder == part.holder && last->end == part.start) {
 		last->end = part.end;
 		return 0;
 	}
 	if (wait->added - wait->told == HELD_PARTS)
-		err = tell_until(waits, queue, wait, wait->told + 1);
+		err = tell_held(waits, queue, wait, wait->told + 1, UINT64_MAX);
 	wait->parts[wait->added++ % HELD_PARTS] = part;
 	return err;
 }
 
-static int close_wait(struct queue_waits *waits, struct run_queue *queue, struct wait *wait)
-{
-	struct part lead = { queue->open.holder, wait->lead_start, wait->lead_end };
-	int err = add_open_part(waits, queue, wait);
-
-	err = err ?: tell_until(waits, queue, wait, wait->added);
-	err = err ?: tell(waits, queue, wait, &lead);
-	*wait = queue->waits[--queue->count];
-	queue->ended--;
-	return err;
-}
-
-static int take_part(struct queue_waits *waits, struct run_queue *queue, const struct part *part)
+static inline int take_part(struct queue_waits *waits, struct run_queue *queue,
+			    const struct part *part)
 {
 	int err = 0;
 
-	if (part->holder == queue->open.holder && part->start == queue->open.end) {
-		queue->open.end = part->end;
-	} else {
-		for (size_t i = 0; i < queue->count && !err; i++)
-			err = add_open_part(waits, queue, &queue->waits[i]);
-		queue->open = *part;
+	if (part->holder == queue->open.holder && part->start <= queue->open.end) {
+		queue->open.end = max_u64(queue->open.end, part->end);
+		return 0;
 	}
-	for (size_t i = queue->count; i-- && queue->ended && !err;) {
-		if (queue->waits[i].end <= part->end)
-			err = close_wait(waits, queue, &queue->waits[i]);
-	}
+	for (size_t i = 0; i < queue->count && !err; i++)
+		err = add_open_part(waits, queue, &queue->waits[i]);
+	queue->open = *part;
 	return err;
 }
 
@@ -114,26 +139,27 @@ static int take_spans(struct listener *listener, const struct span *spans, size_
 	int err = 0;
 
 	for (const struct span *span = spans; queue && queue->count && !err && count--; span++) {
-		const struct identity **holder = listener_memo(listener, span->who);
+		struct part part = { get_holder(waits, span->who), span->start, span->end };
 
-		*holder = *holder ?: waits->get_holder(waits, span->who);
-		if (!*holder)
-			return -ENOMEM;
-		err = take_part(waits, queue, &(struct part){ *holder, span->start, span->end });
+		err = part.holder ? take_part(waits, queue, &part) : -ENOMEM;
 	}
 	return err;
 }
 
-static int limit_waits(struct queue_waits *waits, struct run_queue *queue, uint64_t now)
+/* The span that is open on the CPU may go on for long after a wait, so it is not waited for. */
+static int take_open_span(struct queue_waits *waits, struct run_queue *queue, uint64_t until)
 {
-	struct part part = { .end = now };
+	struct part part = { .start = queue->open.end, .end = until };
+	const struct identity *running;
 
-	if (queue->ended <= MAX_ENDED_WAITS)
+	if (part.start >= until ||
+	    !analysis_clip(waits->analysis, queue->cpu, &part.start, &part.end))
 		return 0;
-	/* On a CPU that is not traced, an empty part ends them and tells nothing. */
-	if (!analysis_clip(waits->analysis, queue->cpu, &part.start, &part.end) || part.end != now)
-		part.start = part.end = now;
-	part.holder = waits->get_holder(waits, analysis_running(waits->analysis, queue->cpu));
+	running = analysis_running(waits->analysis, queue->cpu);
+	/* Unknown time is left untold, and if memory ran out, this identity has no memo. */
+	if (running->where == WHERE_UNKNOWN)
+		return 0;
+	part.holder = get_holder(waits, running);
 	return part.holder ? take_part(waits, queue, &part) : -ENOMEM;
 }
 
@@ -151,51 +177,77 @@ static struct run_queue *get_queue(struct queue_waits *waits, uint32_t cpu)
 
 static int begin_on_cpu(const struct cpu_call *call)
 {
-	struct run_queue *queue = get_queue(call->context, call->cpu);
+	struct waiter *waiter = call->subject;
+	struct run_queue *queue;
 
+	if (waiter->is_ignored)
+		return 0;
+	queue = get_queue(call->context, call->cpu);
 	if (!queue || array_reserve(&queue->waits, &queue->capacity, queue->count + 1))
 		return -ENOMEM;
-	queue->waits[queue->count++] = (struct wait){ call->subject, call->start, STILL_WAITING };
-	return limit_waits(call->context, queue, call->start);
+	queue->waits[queue->count++] = (struct wait){ waiter, call->start };
+	return 0;
 }
 
-/* Its begin_on_cpu() has come before, so there is one. */
-static struct wait *find_open_wait(const struct cpu_call *call)
+/* NULL if it was ignored from its beginning. */
+static struct wait *find_wait(const struct cpu_call *call)
 {
 	const struct queue_waits *waits = call->context;
-	struct wait *wait = waits->queues[call->cpu]->waits;
+	const struct run_queue *queue = waits->queues[call->cpu];
 
-	while (wait->waiter != call->subject || wait->end != STILL_WAITING)
-		wait++;
-	return wait;
+	for (size_t i = 0; queue && i < queue->count; i++) {
+		if (queue->waits[i].waiter == call->subject)
+			return &queue->waits[i];
+	}
+	return NULL;
 }
 
 static int add_lead_on_cpu(const struct cpu_call *call)
 {
-	struct wait *wait = find_open_wait(call);
+	struct wait *wait = find_wait(call);
 
-	wait->lead_start = call->start;
-	wait->lead_end = call->end;
+	if (wait) {
+		wait->lead_start = call->start;
+		wait->lead_end = call->end;
+	}
 	return 0;
+}
+
+static int tell_rest(struct queue_waits *waits, struct run_queue *queue, struct wait *wait,
+		     uint64_t end)
+{
+	struct part lead = { NULL, wait->lead_start, wait->lead_end };
+	int err = take_open_span(waits, queue, end) ?: add_open_part(waits, queue, wait);
+
+	err = err ?: tell_held(waits, queue, wait, wait->added, end);
+	if (err || !wait->added)
+		return err;
+	lead.holder = wait->parts[(wait->added - 1) % HELD_PARTS].holder;
+	return tell(waits, queue, wait, &lead, UINT64_MAX);
 }
 
 static int end_on_cpu(const struct cpu_call *call)
 {
 	struct queue_waits *waits = call->context;
+	struct run_queue *queue = waits->queues[call->cpu];
+	struct wait *wait = find_wait(call);
+	int err;
 
-	find_open_wait(call)->end = min_u64(call->end, STILL_WAITING - 1);
-	waits->queues[call->cpu]->ended++;
-	return 0;
+	if (!wait)
+		return 0;
+	err = tell_rest(waits, queue, wait, call->end);
+	*wait = queue->waits[--queue->count];
+	return err;
 }
 
-int wait_begin(struct queue_waits *waits, void *waiter, uint32_t cpu, uint64_t time)
+int wait_begin(struct queue_waits *waits, struct waiter *waiter, uint32_t cpu, uint64_t time)
 {
 	struct cpu_call call = { begin_on_cpu, waits, waiter, time, 0, cpu };
 
 	return analysis_call_on_cpu(waits->analysis, &call);
 }
 
-int wait_add_lead(struct queue_waits *waits, void *waiter, uint32_t cpu, uint64_t start,
+int wait_add_lead(struct queue_waits *waits, struct waiter *waiter, uint32_t cpu, uint64_t start,
 		  uint64_t end)
 {
 	struct cpu_call call = { add_lead_on_cpu, waits, waiter, start, end, cpu };
@@ -203,7 +255,7 @@ int wait_add_lead(struct queue_waits *waits, void *waiter, uint32_t cpu, uint64_
 	return analysis_call_on_cpu(waits->analysis, &call);
 }
 
-int wait_end(struct queue_waits *waits, void *waiter, uint32_t cpu, uint64_t time)
+int wait_end(struct queue_waits *waits, struct waiter *waiter, uint32_t cpu, uint64_t time)
 {
 	struct cpu_call call = { end_on_cpu, waits, waiter, 0, time, cpu };
 
@@ -221,9 +273,40 @@ int queue_waits_flush(struct queue_waits *waits)
 			struct wait *wait = &queue->waits[i];
 
 			err = add_open_part(waits, queue, wait);
-			err = err ?: tell_until(waits, queue, wait, wait->added);
+			err = err ?: tell_held(waits, queue, wait, wait->added, UINT64_MAX);
 		}
 	}
+	return err;
+}
+
+int queue_waits_keep(struct queue_waits *waits, const struct identity **holder)
+{
+	if (!*holder)
+		return 0;
+	*holder = intern(waits, *holder);
+	return *holder ? 0 : -ENOMEM;
+}
+
+static int keep_holders(struct queue_waits *waits, struct run_queue *queue)
+{
+	int err = queue_waits_keep(waits, &queue->open.holder);
+
+	for (struct wait *wait = queue->waits; wait < queue->waits + queue->count; wait++) {
+		for (size_t i = 0; i < HELD_PARTS && !err; i++)
+			err = queue_waits_keep(waits, &wait->parts[i].holder);
+	}
+	return err;
+}
+
+int queue_waits_renew(struct queue_waits *waits, struct map *ret_old)
+{
+	int err = 0;
+
+	*ret_old = waits->holders;
+	waits->holders = (struct map){ .key_size = sizeof(struct identity) };
+	waits->generation++;
+	for (uint32_t cpu = 0; cpu < PTWHO_MAX_CPUS && !err; cpu++)
+		err = waits->queues[cpu] ? keep_holders(waits, waits->queues[cpu]) : 0;
 	return err;
 }
 
@@ -231,9 +314,11 @@ void queue_waits_init(struct queue_waits *waits, struct analysis *analysis)
 {
 	memset(waits, 0, sizeof(*waits));
 	waits->listener = (struct listener){ .spans = take_spans,
-					     .memo_bytes = sizeof(void *),
+					     .memo_bytes = sizeof(struct memo),
 					     .sums = true };
 	waits->analysis = analysis;
+	waits->holders.key_size = sizeof(struct identity);
+	waits->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	analysis_listen(analysis, &waits->listener);
 }
 
@@ -244,4 +329,5 @@ void queue_waits_done(struct queue_waits *waits)
 			free(waits->queues[cpu]->waits);
 		free(waits->queues[cpu]);
 	}
+	map_clear(&waits->holders);
 }

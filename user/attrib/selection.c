@@ -4,7 +4,12 @@
 #include <string.h>
 
 #include "attrib/selection.h"
+#include "util/cgroup_label.h"
+#include "util/text.h"
 #include "util/util.h"
+
+/* Fewer hex digits than a pod's short id might as well be a word. */
+#define MIN_ID_DIGITS 8
 
 static uint64_t clamp_time(__int128_t time)
 {
@@ -71,6 +76,7 @@ bool selection_has_vm(const struct name_list *vms, const struct identity *who)
 		uint64_t pid;
 
 		if (matches(vms->names[i], who->vm) ||
+		    (*who->vm_uuid && !strcasecmp(vms->names[i], who->vm_uuid)) ||
 		    (parse_number(vms->names[i], &pid) && who->vm_pid > 0 &&
 		     pid == (uint64_t)who->vm_pid))
 			return true;
@@ -97,10 +103,62 @@ static bool has_pid(const struct pid_list *pids, const struct identity *who)
 	return !pids->count;
 }
 
+/* People paste a path from /sys/fs/cgroup, or type a container's id as far as they care to. */
+static bool matches_cgroup(const char *pattern, const char *path)
+{
+	static const char mount[] = "/sys/fs/cgroup/";
+	const char *folder = strrchr(path, '/') + 1;
+	char typed[CGROUP_PATH_BYTES];
+	size_t length;
+
+	if (!strncmp(pattern, mount, strlen(mount)))
+		pattern += strlen(mount) - 1;
+	text_copy(typed, sizeof(typed), pattern, strlen(pattern));
+	length = strlen(typed);
+	if (length > 1 && typed[length - 1] == '/')
+		typed[length - 1] = '\0';
+	if (length >= MIN_ID_DIGITS && strspn(typed, "0123456789abcdef") == length &&
+	    strstr(folder, typed))
+		return true;
+	return matches(typed, path) || matches(typed, path + 1) || matches(typed, folder) ||
+	       matches(typed, cgroup_label(path).text);
+}
+
+bool selection_has_cgroup(const struct name_list *cgroups, const char *path)
+{
+	char rest[CGROUP_PATH_BYTES];
+
+	if (!cgroups->count || !path || *path != '/')
+		return !cgroups->count;
+	text_copy(rest, sizeof(rest), path, strlen(path));
+	for (;;) {
+		char *last = strrchr(rest, '/');
+
+		for (unsigned int i = 0; i < cgroups->count; i++) {
+			if (matches_cgroup(cgroups->names[i], rest))
+				return true;
+		}
+		if (!rest[1])
+			return false;
+		last[last == rest] = '\0';
+	}
+}
+
+/* A guest's time is in its vCPU's cgroup on the host, and in its own cgroup in the guest. */
+static bool has_cgroup(const struct selection *selection, const struct identity *who)
+{
+	const struct name_list *names = &selection->cgroups;
+
+	return !names->count || !selection->paths ||
+	       selection_has_cgroup(names, cgroups_path(selection->paths, who->host_cgroup)) ||
+	       (who->where == WHERE_GUEST &&
+		selection_has_cgroup(names, cgroups_path(selection->paths, who->cgroup)));
+}
+
 bool selection_has_identity(const struct selection *selection, const struct identity *who)
 {
 	return has_pid(&selection->pids, who) && selection_has_vm(&selection->vms, who) &&
-	       has_comm(&selection->comms, who);
+	       has_comm(&selection->comms, who) && has_cgroup(selection, who);
 }
 
 bool selection_clip(const struct selection *selection, uint64_t *start, uint64_t *end)

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* Which part of a recording is wanted: by VM, process, name, CPU and time. */
+/* Which part of a recording is wanted: by VM, process, name, cgroup, CPU and time. */
 #ifndef ATTRIB_SELECTION_H
 #define ATTRIB_SELECTION_H
 
-#include "attrib/span.h"
+#include "attrib/cgroups.h"
 #include "util/parse.h"
 
 #define MAX_SELECTED 64
@@ -33,11 +33,14 @@ struct pid_list {
 
 /* All zeros selects everything. Within a list any may match, and each list that is set must. */
 struct selection {
-	struct name_list vms;	/* a name, a shell pattern, or the VMM's pid */
-	struct name_list comms; /* of a thread or its process; a name or a shell pattern */
-	struct pid_list pids;	/* of a thread or its process, on the host or in a guest */
+	struct name_list vms;	  /* a name, a vm_id, a shell pattern, or the VMM's pid */
+	struct name_list comms;	  /* of a thread or its process; a name or a shell pattern */
+	struct pid_list pids;	  /* of a thread or its process, on the host or in a guest */
+	struct name_list cgroups; /* see selection_has_cgroup() */
 	struct cpu_list cpus;
 	struct moment from, to;
+	const struct cgroups
+		*paths; /* analysis_select() sets it. Without it, .cgroups is not asked */
 
 	/* selection_resolve() sets these, before any listener is called. */
 	bool resolved;
@@ -55,13 +58,18 @@ int selection_resolve(struct selection *selection, const struct ptwho_host *host
 
 static inline bool selection_names_someone(const struct selection *selection)
 {
-	return selection->vms.count || selection->comms.count || selection->pids.count;
+	return selection->vms.count || selection->comms.count || selection->pids.count ||
+	       selection->cgroups.count;
+}
+
+static inline bool selection_cuts_time(const struct selection *selection)
+{
+	return selection->cpus.count || selection->from.kind || selection->to.kind;
 }
 
 static inline bool selection_is_all(const struct selection *selection)
 {
-	return !selection_names_someone(selection) && !selection->cpus.count &&
-	       !selection->from.kind && !selection->to.kind;
+	return !selection_names_someone(selection) && !selection_cuts_time(selection);
 }
 
 /* What belongs to no CPU is not left out. */
@@ -76,6 +84,11 @@ static inline bool selection_has_time(const struct selection *selection, uint64_
 }
 
 bool selection_has_vm(const struct name_list *vms, const struct identity *who);
+/*
+ * Whether a name or pattern fits the path, the folder's name or the label of this cgroup or of one
+ * above it. @path may be NULL.
+ */
+bool selection_has_cgroup(const struct name_list *cgroups, const char *path);
 bool selection_has_identity(const struct selection *selection, const struct identity *who);
 
 /* Cuts an interval down to the selected time. Returns false if nothing is left of it. */

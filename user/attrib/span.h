@@ -8,9 +8,10 @@
 
 #include <ptwho/record.h>
 
-#define NO_ID	      (-1)
-#define NO_ADDRESS    UINT64_MAX
-#define VM_NAME_BYTES 64
+#define NO_ID		  (-1)
+#define NO_ADDRESS	  UINT64_MAX
+#define VM_NAME_BYTES	  64
+#define CGROUP_PATH_BYTES 512
 
 enum where {
 	WHERE_UNKNOWN,
@@ -25,13 +26,16 @@ enum where {
 
 /*
  * A plain value. What is not known is NO_ID, NO_ADDRESS, 0 or "". On the host, the VM's fields are
- * set for a thread that runs a vCPU. In a guest, .pid, .tid and the comms are the guest's own.
+ * set for each thread that works for a VM, and .vcpu for one that runs a vCPU. In a guest, .pid,
+ * .tid, .cgroup and the comms are the guest's own. Identities are compared as bytes, so there is no
+ * padding.
  */
 struct identity {
 	uint8_t where;
 	uint8_t cause; /* enum ptwho_gap_cause, for WHERE_UNKNOWN */
 	uint8_t flags;
-	uint8_t reserved[5]; /* identities are compared as bytes, so there is no padding */
+	uint8_t named_by; /* in a guest: 1 + an enum ptwho_name_source */
+	uint32_t cgroup;  /* a number of cgroups.h */
 	uint64_t cr3;
 	uint64_t vmcs;
 
@@ -48,7 +52,9 @@ struct identity {
 	char comm[PTWHO_COMM_BYTES + 1];
 	char process_comm[PTWHO_COMM_BYTES + 1];
 	char vm[VM_NAME_BYTES];
-	uint8_t reserved_too[6];
+	char vm_uuid[PTWHO_VM_UUID_BYTES]; /* what users know as its vm_id */
+	uint8_t reserved[2];
+	uint32_t host_cgroup; /* in a guest, that of the vCPU's thread */
 };
 
 #define NOBODY                                  \
@@ -58,6 +64,12 @@ struct identity {
 			    .tid = NO_ID,       \
 			    .vm_pid = NO_ID,    \
 			    .vcpu = NO_ID })
+
+/* A thread of a VMM that runs no vCPU, or a vhost worker. */
+static inline bool is_vmm_thread(const struct identity *who)
+{
+	return who->where == WHERE_HOST && who->vm_id && who->vcpu == NO_ID;
+}
 
 struct span {
 	const struct identity *who; /* only lent; see identity_index.h */

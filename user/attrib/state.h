@@ -45,8 +45,9 @@ struct cpu {
 
 	/* The last VM exit that came in, if .exit_tid is set. */
 	int32_t exit_tid;
-	uint32_t exit_sequence;
-	bool exit_halts;
+	bool exit_is_skipped; /* it is not in the sideband's queue */
+	struct ptwho_record exit_record;
+	struct ptwho_vm_exit exit;
 
 	char *undecoded; /* a row of trace, gap and clock records */
 	size_t undecoded_bytes, undecoded_capacity;
@@ -78,6 +79,7 @@ struct analysis {
 
 	/* Fixed at the first record. */
 	bool counts_exits; /* a listener has .exits */
+	bool times_exits;
 	struct cpu_group *groups;
 	unsigned int group_count;
 	int (*work)(struct analysis *analysis, struct cpu *cpu); /* what they are doing */
@@ -99,10 +101,11 @@ struct analysis {
 	uint64_t due;		 /* all up to this time has come, and may be taken */
 	uint64_t now;		 /* all up to this time has been taken */
 
-	unsigned int host_gaps; /* losses of sideband that are in force for every CPU */
-	bool defers;		/* an epoch's records are being taken */
-	size_t deferred_calls;	/* of the present epoch, on all CPUs */
-	int epoch_error;	/* it lasts, since the CPUs have missed that epoch's calls */
+	unsigned int host_gaps;	  /* losses of sideband that are in force for every CPU */
+	unsigned int switch_gaps; /* those of them in which switches may be lost */
+	bool defers;		  /* an epoch's records are being taken */
+	size_t deferred_calls;	  /* of the present epoch, on all CPUs */
+	int epoch_error;	  /* it lasts, since the CPUs have missed that epoch's calls */
 	uint64_t epoch_start, epoch_end;
 	struct heap turns; /* the CPUs that have steps to take in order, by the time of the first */
 
@@ -140,6 +143,12 @@ uint64_t analysis_first_step(const struct analysis *analysis);
 /* intake.c */
 int intake_put(struct record_sink *sink, const struct ptwho_record *record, const void *payload);
 int intake_finish(struct analysis *analysis);
+
+static inline size_t held_bytes(const struct analysis *analysis)
+{
+	return analysis->cpu_bytes + analysis->sideband.bytes;
+}
+
 /* Brings the count of held bytes up to date. */
 void intake_recount(struct analysis *analysis, struct cpu *cpu);
 

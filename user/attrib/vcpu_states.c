@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: MIT
 #include <errno.h>
+#include <stdlib.h>
+#include <sys/queue.h>
 
 #include "attrib/owners.h"
-#include "attrib/queue_waits.h"
+#include "attrib/throttles.h"
 #include "attrib/vcpu_states.h"
 #include "attrib/vm_exits.h"
 #include "util/util.h"
@@ -12,16 +14,41 @@
 
 struct vcpu_thread {
 	struct vcpu_interval open;
-	void *waiter;		     /* while .queues knows it to be waiting */
-	uint64_t ready_since;	     /* 0 if we did not see it become ready */
-	enum ptwho_run_state before; /* the state before the open one */
-	bool halting;		     /* its last exit asked for sleep */
+	LIST_ENTRY(vcpu_thread) in_queue; /* while .is_queued */
+	uint64_t ready_since;		  /* 0 if we did not see it become ready */
+	uint64_t known_at;		  /* a time at which its tid was surely this vCPU's */
+	enum ptwho_run_state before;	  /* the state before the open one */
+	bool is_queued;
+	bool has_holders; /* .queues knows it to be waiting */
+	bool halting;	  /* its last exit asked for sleep */
+	bool is_realtime;
+	bool is_throttled; /* it left its CPU with PTWHO_SWITCH_THROTTLED */
+	bool in_doubt;	   /* the record of its end may have been lost */
 	struct identity vcpu;
 };
+
+struct scheduled_cpu {
+	LIST_HEAD(, vcpu_thread) ready;
+	struct throttles throttles;
+	bool throttles_threads; /* see PTWHO_THROTTLE_THREADS */
+	/* The thread that runs. It is known as a vCPU's only from its first entry on. */
+	int32_t pid, tid;
+	uint32_t flags;
+	uint64_t cgroup;
+};
+
+static struct scheduled_cpu *get_cpu(struct vcpu_states *states, uint32_t cpu)
+{
+	if (!states->cpus[cpu])
+		states->cpus[cpu] = calloc(1, sizeof(*states->cpus[cpu]));
+	states->cpu_limit = max_u64(states->cpu_limit, cpu + 1);
+	return states->cpus[cpu];
+}
 
 static int tell(struct vcpu_states *states, struct vcpu_interval interval)
 {
 	if (interval.state == PTWHO_RUN_UNKNOWN || interval.state == PTWHO_RUN_RUNNING ||
+	    !states->interval ||
 	    !analysis_clip(states->analysis, interval.cpu, &interval.start, &interval.end) ||
 	    interval.start == interval.end)
 		return 0;
@@ -37,23 +64,78 @@ static int cut(struct vcpu_states *states, struct vcpu_thread *thread, uint64_t 
 	return tell(states, interval);
 }
 
-static int change(struct vcpu_states *states, struct vcpu_thread *thread, uint64_t time,
-		  enum ptwho_run_state state, uint32_t cpu)
+static int end_interval(struct vcpu_states *states, struct vcpu_thread *thread, uint64_t time)
 {
 	int err = cut(states, thread, time);
 
-	if (!err && thread->waiter)
-		err = wait_end(states->queues, thread->waiter, thread->open.cpu, time);
-	thread->waiter = NULL;
-	thread->ready_since = state == PTWHO_RUN_READY ? time : 0;
+	if (!err && thread->has_holders)
+		err = wait_end(states->queues, thread->open.sums, thread->open.cpu, time);
+	thread->has_holders = false;
+	return err;
+}
+
+static uint32_t find_quota(const struct vcpu_states *states, const struct vcpu_thread *thread)
+{
+	const struct scheduled_cpu *cpu = thread->is_queued ? states->cpus[thread->open.cpu] : NULL;
+
+	if (!cpu || thread->is_realtime || (cpu->throttles_threads && !thread->is_throttled))
+		return 0;
+	return throttles_find(&cpu->throttles, analysis_cgroups(states->analysis),
+			      thread->vcpu.host_cgroup);
+}
+
+static int begin_interval(struct vcpu_states *states, struct vcpu_thread *thread,
+			  enum vcpu_news news)
+{
+	struct vcpu_interval *open = &thread->open;
+	int err = 0;
+
+	open->quota = find_quota(states, thread);
+	thread->has_holders = states->queues && thread->is_queued && !open->quota;
+	if (thread->has_holders)
+		err = wait_begin(states->queues, open->sums, open->cpu, open->start);
+	return err || !states->watcher ? err : states->watcher->change(states->watcher, news, open);
+}
+
+static int change_for(struct vcpu_states *states, struct vcpu_thread *thread, uint64_t time,
+		      enum ptwho_run_state state, uint32_t cpu, enum vcpu_news news)
+{
+	int err = end_interval(states, thread, time);
+
+	if (thread->is_queued)
+		LIST_REMOVE(thread, in_queue);
+	thread->is_queued = false;
+	if (state == PTWHO_RUN_READY && cpu < PTWHO_MAX_CPUS) {
+		struct scheduled_cpu *queue = get_cpu(states, cpu);
+
+		if (!queue)
+			return -ENOMEM;
+		LIST_INSERT_HEAD(&queue->ready, thread, in_queue);
+		thread->is_queued = true;
+	}
+	thread->ready_since = state == PTWHO_RUN_READY && news == VCPU_CHANGES ? time : 0;
 	if (state != thread->open.state)
 		thread->before = thread->open.state;
 	thread->open.state = state;
 	thread->open.cpu = cpu;
-	if (err || state != PTWHO_RUN_READY || !states->queues || cpu >= PTWHO_MAX_CPUS)
-		return err;
-	thread->waiter = thread->open.sums;
-	return wait_begin(states->queues, thread->waiter, cpu, thread->open.start);
+	return err ?: begin_interval(states, thread, news);
+}
+
+static int change(struct vcpu_states *states, struct vcpu_thread *thread, uint64_t time,
+		  enum ptwho_run_state state, uint32_t cpu)
+{
+	/* While records are being lost, any state may have ended unseen. */
+	return states->gaps ? 0 : change_for(states, thread, time, state, cpu, VCPU_CHANGES);
+}
+
+/* Begins a new interval of the same wait, if a quota has begun or ceased to hold the thread back.
+ */
+static int check_quota(struct vcpu_states *states, struct vcpu_thread *thread, uint64_t time)
+{
+	if (find_quota(states, thread) == thread->open.quota)
+		return 0;
+	thread->is_throttled &= find_quota(states, thread) != 0;
+	return end_interval(states, thread, time) ?: begin_interval(states, thread, VCPU_CHANGES);
 }
 
 /*
@@ -69,24 +151,34 @@ static int correct_wait(struct vcpu_states *states, struct vcpu_thread *thread, 
 
 	if (!since || time < since || delay == seen || delay > seen + MAX_CORRECTION_NS)
 		return 0;
-	if (delay < seen)
-		return change(states, thread, max_u64(since + delay, thread->open.start),
-			      thread->before, thread->open.cpu);
+	if (delay < seen) {
+		err = end_interval(states, thread, max_u64(since + delay, thread->open.start));
+		thread->open.state = thread->before;
+		thread->open.quota = 0;
+		return err;
+	}
 
 	early.start = since - min_u64(since, delay - seen);
 	early.end = since;
-	if (thread->waiter && analysis_clip(states->analysis, early.cpu, &early.start, &early.end))
-		err = wait_add_lead(states->queues, thread->waiter, early.cpu, early.start,
-				    early.end);
+	if (thread->has_holders &&
+	    analysis_clip(states->analysis, early.cpu, &early.start, &early.end))
+		err = wait_add_lead(states->queues, early.sums, early.cpu, early.start, early.end);
 	return err ?: tell(states, early);
 }
 
 static int drop(struct vcpu_states *states, struct vcpu_thread *thread, uint64_t time)
 {
-	int err = change(states, thread, time, PTWHO_RUN_UNKNOWN, PTWHO_NO_CPU);
+	int err = change_for(states, thread, time, PTWHO_RUN_UNKNOWN, PTWHO_NO_CPU, VCPU_IS_GONE);
 
+	if (states->put_sums && thread->open.sums)
+		states->put_sums(states, thread->open.sums);
 	map_remove(&states->threads, thread);
 	return err;
+}
+
+static bool runs_vcpu(const struct vcpu_thread *thread, const struct ptwho_vcpu *vcpu)
+{
+	return thread->vcpu.vm_id == vcpu->vm_id && thread->vcpu.vcpu == (int32_t)vcpu->vcpu;
 }
 
 /* A VMM may hand a vCPU to another thread. */
@@ -96,56 +188,98 @@ static int drop_threads_of(struct vcpu_states *states, const struct ptwho_vcpu *
 	int err = 0;
 
 	map_for_each(&states->threads, thread) {
-		if (!err && thread->vcpu.vm_id == vcpu->vm_id &&
-		    thread->vcpu.vcpu == (int32_t)vcpu->vcpu)
+		if (!err && runs_vcpu(thread, vcpu))
 			err = drop(states, thread, time);
 	}
 	return err;
 }
 
+static void place(const struct vcpu_states *states, struct vcpu_thread *thread, uint64_t cgroup,
+		  uint32_t flags)
+{
+	thread->vcpu.host_cgroup = owners_cgroup(analysis_owners(states->analysis), NULL, cgroup);
+	thread->is_realtime = flags & PTWHO_SWITCH_REALTIME;
+}
+
 static int take_vcpu(struct vcpu_states *states, const struct ptwho_record *record,
 		     const struct ptwho_vcpu *vcpu)
 {
+	const struct scheduled_cpu *cpu =
+		record->cpu < PTWHO_MAX_CPUS ? states->cpus[record->cpu] : NULL;
 	struct vcpu_thread *thread = map_find(&states->threads, &vcpu->tid);
 	struct identity who = NOBODY;
 
 	if (!identify_vcpu(analysis_owners(states->analysis), NULL, vcpu->tid, &who))
 		return 0;
-	if (!thread) {
-		int err = drop_threads_of(states, vcpu, record->time);
+	if (!thread || !runs_vcpu(thread, vcpu)) {
+		int err = thread ? drop(states, thread, record->time) : 0;
 
+		err = err ?: drop_threads_of(states, vcpu, record->time);
 		thread = err ? NULL : map_get(&states->threads, &vcpu->tid);
 		if (!thread)
 			return err ?: -ENOMEM;
 		thread->open = (struct vcpu_interval){ &thread->vcpu, .tid = vcpu->tid };
+		thread->open.sums = states->get_sums ? states->get_sums(states, &who) : NULL;
+		if (states->get_sums && !thread->open.sums)
+			return -ENOMEM;
 	}
+	who.host_cgroup = thread->vcpu.host_cgroup;
 	thread->vcpu = who;
-	if (!states->get_sums)
-		return 0;
-	thread->open.sums = states->get_sums(states, &who);
-	return thread->open.sums ? 0 : -ENOMEM;
+	thread->known_at = record->time;
+	thread->in_doubt = false;
+	if (cpu && cpu->tid == vcpu->tid)
+		place(states, thread, cpu->cgroup, cpu->flags);
+	return 0;
+}
+
+static int leave(struct vcpu_states *states, struct vcpu_thread *thread,
+		 const struct ptwho_record *record, const struct ptwho_switch *news)
+{
+	thread->is_throttled = news->flags & PTWHO_SWITCH_THROTTLED;
+	if (news->leave == PTWHO_LEAVE_DEAD)
+		return drop(states, thread, record->time);
+	if (news->leave == PTWHO_LEAVE_PREEMPTED)
+		return change(states, thread, record->time, PTWHO_RUN_READY, record->cpu);
+	return change(states, thread, record->time,
+		      thread->halting ? PTWHO_RUN_HALTED : PTWHO_RUN_BLOCKED, record->cpu);
+}
+
+static int arrive(struct vcpu_states *states, struct vcpu_thread *thread,
+		  const struct ptwho_record *record, const struct ptwho_switch *news)
+{
+	int err = 0;
+
+	if (thread->in_doubt && news->next.born > thread->known_at)
+		return drop(states, thread, record->time);
+	if (news->flags & PTWHO_SWITCH_DELAY)
+		err = correct_wait(states, thread, record->time, news->delay);
+	err = err ?: change(states, thread, record->time, PTWHO_RUN_RUNNING, record->cpu);
+	place(states, thread, news->cgroup, news->flags);
+	if (err || states->gaps || !states->scheduled)
+		return err;
+	return states->scheduled(states, &thread->open);
 }
 
 static int take_switch(struct vcpu_states *states, const struct ptwho_record *record,
 		       const struct ptwho_switch *news)
 {
-	struct vcpu_thread *leaving = map_find(&states->threads, &record->tid), *next;
-	int err = 0;
+	struct vcpu_thread *thread = map_find(&states->threads, &record->tid);
+	struct scheduled_cpu *cpu;
+	int err;
 
-	if (leaving && news->leave == PTWHO_LEAVE_DEAD)
-		err = drop(states, leaving, record->time);
-	else if (leaving && news->leave == PTWHO_LEAVE_PREEMPTED)
-		err = change(states, leaving, record->time, PTWHO_RUN_READY, record->cpu);
-	else if (leaving)
-		err = change(states, leaving, record->time,
-			     leaving->halting ? PTWHO_RUN_HALTED : PTWHO_RUN_BLOCKED, record->cpu);
+	if (record->cpu >= PTWHO_MAX_CPUS)
+		return 0;
+	cpu = get_cpu(states, record->cpu);
+	if (!cpu)
+		return -ENOMEM;
+	cpu->pid = news->next.pid;
+	cpu->tid = news->next.tid;
+	cpu->cgroup = news->cgroup;
+	cpu->flags = news->flags;
 
-	next = map_find(&states->threads, &news->next.tid);
-	if (!err && next && news->flags & PTWHO_SWITCH_DELAY)
-		err = correct_wait(states, next, record->time, news->delay);
-	if (!err && next)
-		err = change(states, next, record->time, PTWHO_RUN_RUNNING, record->cpu);
-	return err;
+	err = thread ? leave(states, thread, record, news) : 0;
+	thread = map_find(&states->threads, &news->next.tid);
+	return err || !thread ? err : arrive(states, thread, record, news);
 }
 
 /* A thread may be woken before it has left its CPU, but it is moved only when it is ready. */
@@ -154,7 +288,7 @@ static int take_wake(struct vcpu_states *states, const struct ptwho_record *reco
 {
 	struct vcpu_thread *thread = map_find(&states->threads, &wake->tid);
 
-	if (!thread ||
+	if (!thread || (thread->in_doubt && thread->open.state == PTWHO_RUN_UNKNOWN) ||
 	    (record->type == PTWHO_RECORD_WAKE && thread->open.state != PTWHO_RUN_HALTED &&
 	     thread->open.state != PTWHO_RUN_BLOCKED))
 		return 0;
@@ -165,31 +299,70 @@ static int take_state(struct vcpu_states *states, uint64_t time,
 		      const struct ptwho_vcpu_state *news)
 {
 	struct vcpu_thread *thread = map_find(&states->threads, &news->tid);
-	int err;
 
-	if (!thread || thread->open.state != PTWHO_RUN_UNKNOWN || news->state > PTWHO_RUN_BLOCKED)
+	if (!thread || thread->open.state != PTWHO_RUN_UNKNOWN || news->state > PTWHO_RUN_BLOCKED ||
+	    states->gaps)
 		return 0;
+	place(states, thread, news->cgroup, news->flags);
+	thread->is_throttled = news->flags & PTWHO_SWITCH_THROTTLED;
 	thread->halting = news->state == PTWHO_RUN_HALTED;
-	err = change(states, thread, time, news->state, news->cpu);
-	thread->ready_since = 0;
-	return err;
+	return change_for(states, thread, time, news->state, news->cpu, VCPU_IS_FOUND);
 }
 
-static void take_exit(struct vcpu_states *states, int32_t tid, const struct ptwho_vm_exit *exit)
+static int take_exit(struct vcpu_states *states, const struct ptwho_record *record,
+		     const struct ptwho_vm_exit *exit)
 {
-	struct vcpu_thread *thread = map_find(&states->threads, &tid);
+	struct vcpu_thread *thread = map_find(&states->threads, &record->tid);
 
-	if (thread)
-		thread->halting = vm_exit_halts(exit->reason);
+	if (!thread)
+		return 0;
+	thread->halting = vm_exit_halts(exit->reason);
+	if (!states->watcher || states->gaps || exit->vm_id != thread->vcpu.vm_id ||
+	    record->cpu >= PTWHO_MAX_CPUS)
+		return 0;
+	return states->watcher->exit(states->watcher, &thread->vcpu, record, exit);
 }
 
-static int lose_states(struct vcpu_states *states, uint64_t since)
+static int take_throttle(struct vcpu_states *states, uint64_t time,
+			 const struct ptwho_throttle *news)
 {
+	uint32_t cgroup = owners_cgroup(analysis_owners(states->analysis), NULL, news->cgroup);
+	struct scheduled_cpu *cpu;
 	struct vcpu_thread *thread;
 	int err = 0;
 
-	map_for_each(&states->threads, thread)
-		err = err ?: change(states, thread, since, PTWHO_RUN_UNKNOWN, PTWHO_NO_CPU);
+	/* A dump may state throttling even where no hook would tell of its end. */
+	if (!(analysis_host(states->analysis)->flags & PTWHO_HOST_QUOTAS) || !cgroup ||
+	    news->cpu >= PTWHO_MAX_CPUS || states->gaps)
+		return 0;
+	cpu = get_cpu(states, news->cpu);
+	if (!cpu || throttles_set(&cpu->throttles, cgroup, news->throttled))
+		return -ENOMEM;
+	cpu->throttles_threads |= news->throttled == PTWHO_THROTTLE_THREADS;
+	for (thread = LIST_FIRST(&cpu->ready); thread && !err; thread = LIST_NEXT(thread, in_queue))
+		err = check_quota(states, thread, time);
+	return err;
+}
+
+static int take_move(struct vcpu_states *states, uint64_t time,
+		     const struct ptwho_cgroup_move *move)
+{
+	uint32_t cgroup = owners_cgroup(analysis_owners(states->analysis), NULL, move->cgroup);
+	struct vcpu_thread *thread;
+	int err = 0;
+
+	for (uint32_t i = 0; i < states->cpu_limit; i++) {
+		struct scheduled_cpu *cpu = states->cpus[i];
+
+		if (cpu && move_includes(move, cpu->pid, cpu->tid))
+			cpu->cgroup = move->cgroup;
+	}
+	map_for_each(&states->threads, thread) {
+		if (err || !move_includes(move, thread->vcpu.vm_pid, thread->open.tid))
+			continue;
+		thread->vcpu.host_cgroup = cgroup;
+		err = check_quota(states, thread, time);
+	}
 	return err;
 }
 
@@ -203,7 +376,8 @@ static int take_record(struct listener *listener, const struct ptwho_record *rec
 		struct ptwho_wake wake;
 		struct ptwho_vcpu_state state;
 		struct ptwho_vm_exit exit;
-		struct ptwho_sideband_lost lost;
+		struct ptwho_throttle throttle;
+		struct ptwho_cgroup_move move;
 	} body;
 
 	/* Without wakes, a sleep and the wait after it cannot be told apart. */
@@ -223,24 +397,56 @@ static int take_record(struct listener *listener, const struct ptwho_record *rec
 	case PTWHO_RECORD_VCPU_STATE:
 		return take_state(states, record->time, &body.state);
 	case PTWHO_RECORD_VM_EXIT:
-		take_exit(states, record->tid, &body.exit);
-		return 0;
-	case PTWHO_RECORD_SIDEBAND_LOST:
-		return lose_states(states, min_u64(body.lost.since, record->time));
+		return take_exit(states, record, &body.exit);
+	case PTWHO_RECORD_THROTTLE:
+		return take_throttle(states, record->time, &body.throttle);
+	case PTWHO_RECORD_CGROUP_MOVE:
+		return take_move(states, record->time, &body.move);
 	default:
 		return 0;
 	}
 }
 
-/* What happened between two recordings is not known. */
-static int take_break(struct listener *listener)
+static int lose_states(struct vcpu_states *states, uint64_t time)
 {
-	struct vcpu_states *states = container_of(listener, struct vcpu_states, listener);
 	struct vcpu_thread *thread;
 	int err = 0;
 
+	map_for_each(&states->threads, thread) {
+		thread->in_doubt = true;
+		err = err ?: change(states, thread, time, PTWHO_RUN_UNKNOWN, PTWHO_NO_CPU);
+	}
+	for (uint32_t i = 0; i < states->cpu_limit; i++) {
+		if (states->cpus[i])
+			states->cpus[i]->throttles.count = 0;
+	}
+	return err;
+}
+
+/* Any CPU may wake or move any thread, so a loss on one leaves the state of every vCPU unknown. */
+static int take_gap(struct listener *listener, uint64_t time, bool begins)
+{
+	struct vcpu_states *states = container_of(listener, struct vcpu_states, listener);
+	int err = begins && !states->gaps ? lose_states(states, time) : 0;
+
+	states->gaps += begins ? 1 : -1;
+	return err;
+}
+
+/* What happened between two recordings is not known. */
+static int take_break(struct listener *listener)
+{
+	return vcpu_states_finish(container_of(listener, struct vcpu_states, listener));
+}
+
+int vcpu_states_finish(struct vcpu_states *states)
+{
+	uint64_t now = analysis_now(states->analysis);
+	int err = lose_states(states, now);
+	struct vcpu_thread *thread;
+
 	map_for_each(&states->threads, thread)
-		err = err ?: drop(states, thread, analysis_now(states->analysis));
+		err = err ?: drop(states, thread, now);
 	return err;
 }
 
@@ -257,9 +463,12 @@ int vcpu_states_cut(struct vcpu_states *states)
 void vcpu_states_init(struct vcpu_states *states, struct analysis *analysis)
 {
 	memset(states, 0, sizeof(*states));
-	states->listener.sums = true;
-	states->listener.record = take_record;
-	states->listener.end = take_break;
+	states->listener = (struct listener){
+		.record = take_record,
+		.end = take_break,
+		.sideband_gap = take_gap,
+		.sums = true,
+	};
 	states->analysis = analysis;
 	states->threads = MAP_OF(int32_t, struct vcpu_thread);
 	analysis_listen(analysis, &states->listener);
@@ -267,5 +476,10 @@ void vcpu_states_init(struct vcpu_states *states, struct analysis *analysis)
 
 void vcpu_states_done(struct vcpu_states *states)
 {
+	for (uint32_t i = 0; i < states->cpu_limit; i++) {
+		if (states->cpus[i])
+			free(states->cpus[i]->throttles.cgroups);
+		free(states->cpus[i]);
+	}
 	map_clear(&states->threads);
 }

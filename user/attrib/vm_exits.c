@@ -1,19 +1,10 @@
 // SPDX-License-Identifier: MIT
 #include <errno.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "attrib/owners.h"
 #include "attrib/vm_exits.h"
 #include "util/util.h"
-
-/* The trace's clock and the sideband's may disagree by this much. */
-#define CLOCK_SLACK_NS (20 * NSEC_PER_USEC)
-
-struct last_guest {
-	struct identity who;
-	uint64_t end;
-};
 
 struct last_exit {
 	struct identity who;
@@ -47,49 +38,19 @@ struct short_text vm_exit_name(uint16_t reason)
 	return out;
 }
 
-static int take_span(struct listener *listener, const struct span *span)
-{
-	struct vm_exits *exits = container_of(listener, struct vm_exits, listener);
-	struct last_guest **last = &exits->last_guests[span->cpu];
-
-	if (span->who->where != WHERE_GUEST)
-		return 0;
-	*last = *last ?: malloc(sizeof(**last));
-	if (!*last)
-		return -ENOMEM;
-	**last = (struct last_guest){ *span->who, span->end };
-	return 0;
-}
-
-static bool is_on_vcpu(const struct identity *who, const struct ptwho_vm_exit *exit)
-{
-	return who->where == WHERE_GUEST && who->vm_id == exit->vm_id &&
-	       who->vcpu == (int32_t)exit->vcpu;
-}
-
-/* The hook runs just after the exit, but by the trace's clock the guest may not have left yet. */
 static void find_cause(struct vm_exits *exits, const struct ptwho_record *record,
 		       const struct ptwho_vm_exit *exit, struct identity *who)
 {
-	const struct last_guest *last = exits->last_guests[record->cpu];
-	const struct identity *running = analysis_running(exits->analysis, record->cpu);
+	const struct owners *owners = analysis_owners(exits->analysis);
+	const struct identity *cause = exit_cause(&exits->causes, record->cpu, exit->vm_id,
+						  (int32_t)exit->vcpu, exit->entered);
 
-	if (is_on_vcpu(running, exit)) {
-		*who = *running;
-	} else if (running->where != WHERE_UNKNOWN && last && is_on_vcpu(&last->who, exit) &&
-		   last->end + CLOCK_SLACK_NS >= exit->entered) {
-		*who = last->who;
-	} else {
-		*who = NOBODY;
-		identify_vcpu(analysis_owners(exits->analysis), NULL, record->tid, who);
-		/* A thread may run the vCPUs of several VMs in turn. */
-		if (who->vm_id != exit->vm_id)
-			*who = NOBODY;
-		who->where = WHERE_GUEST;
-		who->vm_id = exit->vm_id;
-		who->vcpu = (int32_t)exit->vcpu;
-		who->flags = exit->flags & PTWHO_VCPU_NESTED ? IDENTITY_NESTED : 0;
-	}
+	*who = cause ? *cause : NOBODY;
+	if (cause)
+		return;
+	identify_exit(owners, NULL, record->tid, exit->vm_id, exit->vcpu, who);
+	who->flags = exit->flags & PTWHO_VCPU_NESTED ? IDENTITY_NESTED : 0;
+	who->host_cgroup = owners_cgroup_of_thread(owners, record->tid);
 }
 
 static int take_exit(struct vm_exits *exits, const struct ptwho_record *record,
@@ -102,7 +63,8 @@ static int take_exit(struct vm_exits *exits, const struct ptwho_record *record,
 	if (!last)
 		return -ENOMEM;
 	if (exits->resumed && last->exit.time && last->exit.time <= news->entered &&
-	    last->sequence + 1 == news->sequence && is_on_vcpu(&last->who, news)) {
+	    last->sequence + 1 == news->sequence &&
+	    is_in_vcpu(&last->who, news->vm_id, (int32_t)news->vcpu)) {
 		last->exit.resumed = news->entered;
 		err = exits->resumed(exits, &last->exit);
 	}
@@ -144,7 +106,7 @@ static int take_record(struct listener *listener, const struct ptwho_record *rec
 void vm_exits_init(struct vm_exits *exits, struct analysis *analysis)
 {
 	memset(exits, 0, sizeof(*exits));
-	exits->listener.span = take_span;
+	exit_causes_init(&exits->causes, analysis);
 	exits->listener.record = take_record;
 	exits->analysis = analysis;
 	exits->last_exits = MAP_OF(int32_t, struct last_exit);
@@ -153,7 +115,6 @@ void vm_exits_init(struct vm_exits *exits, struct analysis *analysis)
 
 void vm_exits_done(struct vm_exits *exits)
 {
-	for (uint32_t cpu = 0; cpu < PTWHO_MAX_CPUS; cpu++)
-		free(exits->last_guests[cpu]);
+	exit_causes_done(&exits->causes);
 	map_clear(&exits->last_exits);
 }

@@ -5,7 +5,7 @@
 
 #include <asm/vmx.h>
 
-#include "attrib/analysis.h"
+#include "attrib/exit_causes.h"
 #include "util/map.h"
 #include "util/text.h"
 
@@ -29,7 +29,7 @@ struct vm_exits {
 
 	struct analysis *analysis;
 	struct map last_exits; /* by thread */
-	struct last_guest *last_guests[PTWHO_MAX_CPUS];
+	struct exit_causes causes;
 };
 
 /* Adds itself to @analysis. Set the callbacks afterwards. */

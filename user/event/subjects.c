@@ -3,7 +3,7 @@
 
 #include <errno.h>
 
-#include "attrib/guest_owners.h"
+#include "attrib/owners.h"
 #include "util/text.h"
 
 union payload {

@@ -41,6 +41,10 @@ static void reduce_identity(struct identity *to, const struct identity *who)
 	to->tid = who->tid;
 	to->vm_pid = who->vm_pid;
 	to->vcpu = who->vcpu;
+	to->named_by = who->named_by;
+	to->cgroup = who->cgroup;
+	to->host_cgroup = who->host_cgroup;
+	memcpy(to->vm_uuid, who->vm_uuid, strlen(who->vm_uuid));
 	memcpy(to->comm, who->comm, strlen(who->comm));
 	memcpy(to->process_comm, who->process_comm, strlen(who->process_comm));
 	memcpy(to->vm, who->vm, strlen(who->vm));

@@ -127,7 +127,7 @@ static int take_space(struct guest_vm *vm, const struct guest_message *message,
 	space.vm_id = vm->id;
 	space.space.root &= GUEST_ROOT_BITS;
 	space.user_root &= GUEST_ROOT_BITS;
-	space.reserved = 0;
+	space.source = vm->table ? PTWHO_NAMED_BY_TABLE : PTWHO_NAMED_BY_AGENT;
 	if (!space.space.root || space.pid < 0)
 		return 0;
 

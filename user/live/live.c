@@ -284,7 +284,10 @@ static int send_beginning(struct live *live, struct record_sink *sink)
 		     ((topics & SIDEBAND_TASKS) == SIDEBAND_TASKS ? PTWHO_HOST_TASKS : 0) |
 		     (topics & SIDEBAND_SWITCHES ? PTWHO_HOST_SIDEBAND : 0) |
 		     (live->topics & SIDEBAND_EXITS ? PTWHO_HOST_EXITS : 0) |
-		     (topics & SIDEBAND_VCPUS ? PTWHO_HOST_KVM : 0);
+		     (topics & SIDEBAND_VCPUS ? PTWHO_HOST_KVM : 0) |
+		     (topics & SIDEBAND_CGROUPS ? PTWHO_HOST_CGROUPS : 0) |
+		     (topics & SIDEBAND_QUOTAS ? PTWHO_HOST_QUOTAS : 0) |
+		     (host_cgroups().has_v1_cpu ? PTWHO_HOST_CGROUP_V1 : 0);
 	err = record_put(sink, &record, &host);
 	if (!err && topics)
 		err = schemas_send(sink);

@@ -190,6 +190,11 @@ int sideband_load(struct sideband *sideband, struct bpf_object_skeleton *skeleto
 	return err ?: bpf_object__load_skeleton(skeleton);
 }
 
+void sideband_add_topics(struct sideband *sideband, unsigned int topics)
+{
+	sideband->attached |= topics;
+}
+
 struct kernel_layout *sideband_layout(struct sideband *sideband)
 {
 	return &sideband->layout;

@@ -30,6 +30,11 @@ enum sideband_topic {
 	SIDEBAND_STACKS = 1 << 9,	  /* call stacks, for the records of the other topics */
 	SIDEBAND_ATTRIBUTES = 1 << 10,	  /* threads' priorities and deadlines */
 	SIDEBAND_COMMAND_LINES = 1 << 11, /* in exec records */
+
+	/* These are not asked for. They come with the switches and the exits, where the host has
+	 * them. */
+	SIDEBAND_CGROUPS = 1 << 16,
+	SIDEBAND_QUOTAS = 1 << 17,
 };
 
 #define SIDEBAND_ATTRIBUTION \

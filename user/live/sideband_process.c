@@ -24,6 +24,8 @@ static void choose_programs(struct process_bpf *bpf, unsigned int topics)
 	bpf_program__set_autoload(bpf->progs.on_switch, topics & SIDEBAND_SWITCHES);
 	bpf_program__set_autoload(bpf->progs.on_wakeup, topics & SIDEBAND_WAKES);
 	bpf_program__set_autoload(bpf->progs.on_wakeup_new, topics & SIDEBAND_WAKES);
+	bpf_program__set_autoload(bpf->progs.on_cgroup_move, topics & SIDEBAND_CGROUPS);
+	bpf->rodata->with_cgroups = topics & SIDEBAND_CGROUPS;
 	bpf->rodata->with_command_lines = topics & SIDEBAND_COMMAND_LINES;
 }
 
@@ -47,6 +49,8 @@ static int attach(struct sideband *sideband, unsigned int topics, void **ret_sta
 
 	if (!bpf)
 		return -errno;
+	if (topics & SIDEBAND_SWITCHES && host_cgroups().has_v2)
+		topics |= SIDEBAND_CGROUPS;
 	choose_programs(bpf, topics);
 	err = sideband_load(sideband, bpf->skeleton);
 	if (!err)
@@ -57,6 +61,7 @@ static int attach(struct sideband *sideband, unsigned int topics, void **ret_sta
 		process_bpf__destroy(bpf);
 		return err;
 	}
+	sideband_add_topics(sideband, topics & SIDEBAND_CGROUPS);
 	*ret_state = bpf;
 	return 0;
 }
@@ -99,7 +104,7 @@ static int dump_running(struct sideband *sideband, const struct process_bpf *bpf
 		if (err == -ENXIO)
 			continue;
 		if (!err)
-			err = record_put(sink, &dumped->record, &dumped->thread);
+			err = record_put(sink, &dumped->record, &dumped->placed);
 		if (err)
 			return err;
 	}
@@ -111,9 +116,11 @@ static int dump(struct sideband *sideband, void *state, struct record_sink *sink
 	const struct process_bpf *bpf = state;
 	int err = dump_kernel_spaces(bpf, sink);
 
+	bpf->bss->dump_began = host_now();
 	if (!err)
-		err = dump_running(sideband, bpf, sink);
-	return err ?: sideband_iterate(bpf->links.dump_threads, sink);
+		err = sideband_iterate(bpf->links.dump_threads, sink);
+	/* Last, when the cgroups of those threads have their names. */
+	return err ?: dump_running(sideband, bpf, sink);
 }
 
 static void detach(void *state)

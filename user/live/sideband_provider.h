@@ -35,6 +35,8 @@ extern const struct sideband_provider sideband_task_provider;
 
 /* Loads an opened object, with the shared maps in place of those of bpf/emit.h. */
 int sideband_load(struct sideband *sideband, struct bpf_object_skeleton *skeleton);
+/* For a provider that has attached topics which cannot be asked for. */
+void sideband_add_topics(struct sideband *sideband, unsigned int topics);
 /* For an object's variable of that name. The process provider completes it. */
 struct kernel_layout *sideband_layout(struct sideband *sideband);
 /* Runs an attached iterator and sends what it writes. */

@@ -2,7 +2,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "attrib/vm_exits.h"
 #include "stats/label.h"
+#include "util/cgroup_label.h"
 
 struct label label_vm(const struct identity *who)
 {
@@ -23,7 +25,9 @@ struct label label_process(const struct identity *who)
 	const char *name = *who->process_comm ? who->process_comm : who->comm;
 	struct label out;
 
-	if (who->where == WHERE_HOST && who->vm_id)
+	if (is_vmm_thread(who) && who->tid != NO_ID)
+		snprintf(out.text, LABEL_BYTES, "%s (tid %d)", who->comm, who->tid);
+	else if (who->where == WHERE_HOST && who->vcpu != NO_ID)
 		snprintf(out.text, LABEL_BYTES, "on the host (tid %d)", who->tid);
 	else if (who->flags & IDENTITY_IDLE)
 		snprintf(out.text, LABEL_BYTES, "idle");
@@ -37,5 +41,96 @@ struct label label_process(const struct identity *who)
 		snprintf(out.text, LABEL_BYTES, "%sCR3 0x%" PRIx64, level, who->cr3);
 	else
 		snprintf(out.text, LABEL_BYTES, "%sunnamed", level);
+	return out;
+}
+
+struct label label_vcpu_of_vm(const struct identity *who)
+{
+	struct label out;
+
+	snprintf(out.text, LABEL_BYTES, "%s vCPU %d", who->vm, who->vcpu);
+	return out;
+}
+
+struct label label_holder(const struct identity *who)
+{
+	bool has_process = who->pid != NO_ID || who->cr3 != NO_ADDRESS;
+	struct label out = { "unknown" };
+
+	if (who->where == WHERE_GUEST && !who->vm_id)
+		return label_vm(who);
+	if (who->where == WHERE_GUEST && !has_process)
+		return label_vcpu_of_vm(who);
+	if (who->where == WHERE_GUEST)
+		snprintf(out.text, LABEL_BYTES, "%.64s in %s", label_process(who).text, who->vm);
+	else if (is_vmm_thread(who))
+		snprintf(out.text, LABEL_BYTES, "%.64s for %s", label_process(who).text, who->vm);
+	else if (who->vm_id)
+		snprintf(out.text, LABEL_BYTES, "%s vCPU %d on the host", who->vm, who->vcpu);
+	else if (who->where == WHERE_HOST)
+		return label_process(who);
+	return out;
+}
+
+struct label label_quota(const char *cgroup)
+{
+	struct label out;
+
+	snprintf(out.text, LABEL_BYTES, "the quota of %s",
+		 cgroup && *cgroup ? cgroup_label(cgroup).text : "a cgroup");
+	return out;
+}
+
+struct label label_culprit(const struct stall *stall)
+{
+	enum stall_kind kind = stall_kind(stall);
+	struct label out;
+
+	if (kind == STALL_STEAL)
+		return label_holder(&stall->holders[0].who);
+	if (kind == STALL_THROTTLED)
+		return label_quota(stall->quota);
+	snprintf(out.text, LABEL_BYTES, "its own thread (tid %d)", stall->tid);
+	return out;
+}
+
+static struct label describe_cause(const struct stall *stall)
+{
+	struct label out;
+
+	switch (stall_kind(stall)) {
+	case STALL_STEAL:
+		snprintf(out.text, LABEL_BYTES, "%s for %s",
+			 stall->holders[0].who.where ? "held its CPU" : "holders had its CPU",
+			 format_duration(stall->holders[0].time).text);
+		break;
+	case STALL_THROTTLED:
+		snprintf(out.text, LABEL_BYTES, "throttled it for %s",
+			 format_duration(stall->throttled).text);
+		break;
+	case STALL_BLOCKED:
+		snprintf(out.text, LABEL_BYTES, "slept on the host for %s",
+			 format_duration(stall->blocked).text);
+		break;
+	default:
+		snprintf(out.text, LABEL_BYTES, "ran on the host for %s",
+			 format_duration(stall->host_time).text);
+	}
+	return out;
+}
+
+struct sentence describe_stall(const struct stall *stall)
+{
+	bool names_exit = stall_kind(stall) >= STALL_BLOCKED && stall->exit_reason != NO_ID;
+	bool names_process = stall->who.pid != NO_ID;
+	struct sentence out;
+
+	snprintf(out.text, sizeof(out.text), "%s stalled for %s%s%s%s: %s %s%s%s",
+		 label_vcpu_of_vm(&stall->who).text,
+		 stall->flags & STALL_PARTIAL ? "at least " : "",
+		 format_duration(stall_length(stall)).text, names_process ? " while running " : "",
+		 names_process ? label_process(&stall->who).text : "", label_culprit(stall).text,
+		 describe_cause(stall).text, names_exit ? " after the exit " : "",
+		 names_exit ? vm_exit_name(stall->exit_reason).text : "");
 	return out;
 }

@@ -6,7 +6,7 @@
 #ifndef STATS_LABEL_H
 #define STATS_LABEL_H
 
-#include "attrib/span.h"
+#include "attrib/stall.h"
 
 #define LABEL_BYTES 160
 
@@ -31,5 +31,24 @@ struct label label_vm(const struct identity *who); /* "VM web01 (pid 812)" */
 
 /* Within its VM or the host: "nginx (pid 412)", "CR3 0x20000", "on the host (tid 815)". */
 struct label label_process(const struct identity *who);
+
+/* "web01 vCPU 0" */
+struct label label_vcpu_of_vm(const struct identity *who);
+
+/* With its VM: "db01 vCPU 1", "gzip (pid 7) in db01", "backup (pid 77)", "idle", "unknown". */
+struct label label_holder(const struct identity *who);
+
+/* "the quota of web.slice". @cgroup is a path, or NULL or empty if that is not known. */
+struct label label_quota(const char *cgroup);
+
+/* What caused most of a stall: its chief holder, a quota, or its own thread. */
+struct label label_culprit(const struct stall *stall);
+
+struct sentence {
+	char text[5 * LABEL_BYTES];
+};
+
+/* "web01 vCPU 0 stalled for 117 ms while running nginx (pid 412): backup (pid 77) held ..." */
+struct sentence describe_stall(const struct stall *stall);
 
 #endif /* STATS_LABEL_H */

@@ -13,6 +13,7 @@ struct process_sums {
 	uint64_t named_at;
 	int32_t pid;
 	uint8_t flags;
+	bool is_left_out;
 	bool has_own_name; /* .comm is the process's, and not that of one of its threads */
 	char comm[PTWHO_COMM_BYTES + 1];
 };
@@ -48,6 +49,7 @@ void process_list_join(struct process_list *list)
 			part.time += all[count].time;
 			part.bytes += all[count].bytes;
 			part.switches += all[count].switches;
+			part.is_left_out &= all[count].is_left_out;
 		}
 		all[count++] = part;
 	}
@@ -66,8 +68,9 @@ int process_list_add(struct process_list *list, const struct row *part)
 		return -ENOMEM;
 	sums = &list->processes[list->count++];
 	*sums = (struct process_sums){
-		who->process_born, part->time, part->bytes, part->switches,
-		part->named_at,	   who->pid,   who->flags,  *who->process_comm != '\0',
+		who->process_born, part->time,	      part->bytes,
+		part->switches,	   part->named_at,    who->pid,
+		who->flags,	   part->is_left_out, *who->process_comm != '\0',
 	};
 	memcpy(sums->comm, who->comm, sizeof(sums->comm));
 	return 0;
@@ -76,8 +79,12 @@ int process_list_add(struct process_list *list, const struct row *part)
 struct row process_list_row(const struct process_list *list, size_t index)
 {
 	const struct process_sums *sums = &list->processes[index];
-	struct row row = { NOBODY, NO_ID, .time = sums->time, .bytes = sums->bytes,
-			   .switches = sums->switches };
+	struct row row = { NOBODY,
+			   NO_ID,
+			   .time = sums->time,
+			   .bytes = sums->bytes,
+			   .switches = sums->switches,
+			   .is_left_out = sums->is_left_out };
 
 	row.who.where = WHERE_HOST;
 	row.who.flags = sums->flags;

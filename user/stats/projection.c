@@ -24,15 +24,24 @@ static void drop_process(struct identity *who)
 	drop_space(who);
 	who->pid = who->tid = NO_ID;
 	who->process_born = who->thread_born = 0;
-	who->comm[0] = who->process_comm[0] = '\0';
-	who->flags = 0;
+	memset(who->comm, 0, sizeof(who->comm));
+	memset(who->process_comm, 0, sizeof(who->process_comm));
+	who->flags = who->named_by = 0;
+	who->cgroup = 0;
+}
+
+void identity_copy_vm(struct identity *to, const struct identity *from)
+{
+	to->vm_id = from->vm_id;
+	to->vm_pid = from->vm_pid;
+	to->vcpu = from->vcpu;
+	memcpy(to->vm, from->vm, sizeof(to->vm));
+	memcpy(to->vm_uuid, from->vm_uuid, sizeof(to->vm_uuid));
 }
 
 static void drop_vm(struct identity *who)
 {
-	who->vm_id = 0;
-	who->vm_pid = who->vcpu = NO_ID;
-	who->vm[0] = '\0';
+	identity_copy_vm(who, &NOBODY);
 }
 
 /* A VMCS stands for a vCPU that the sideband has not named. */
@@ -72,10 +81,23 @@ static void project_guest(enum grouping by, struct identity *who)
 		drop_space(who);
 }
 
+static struct row_key project_cgroup(struct identity *who)
+{
+	struct identity kept = NOBODY;
+
+	kept.where = WHERE_HOST;
+	kept.flags = who->where == WHERE_HOST ? who->flags & IDENTITY_IDLE : 0;
+	kept.cgroup = kept.host_cgroup = who->host_cgroup;
+	*who = kept;
+	return (struct row_key){ .cgroup = kept.cgroup, .flags = kept.flags };
+}
+
 struct row_key identity_project(enum grouping by, struct identity *who)
 {
 	struct identity key;
 
+	if (by == BY_CGROUP)
+		return project_cgroup(who);
 	if (who->where == WHERE_GUEST)
 		project_guest(by, who);
 	else
@@ -99,6 +121,7 @@ struct row_key identity_project(enum grouping by, struct identity *who)
 		key.vm_pid,
 		key.vcpu,
 		NO_ID,
+		0,
 		key.where,
 		key.flags & IDENTITY_NESTED,
 	};

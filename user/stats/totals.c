@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "attrib/identity_index.h"
 #include "stats/totals.h"
 #include "util/util.h"
 
@@ -35,7 +36,8 @@ static __attribute__((noinline)) struct cpu_totals *add_cpu(struct totals *total
 	struct cpu_totals *cpu = aligned_alloc(_Alignof(struct cpu_totals), sizeof(*cpu));
 
 	if (cpu)
-		*cpu = (struct cpu_totals){ .row = { NOBODY, (int32_t)number } };
+		*cpu = (struct cpu_totals){ .row = { NOBODY, (int32_t)number,
+						     .is_left_out = true } };
 	return totals->cpus[number] = cpu;
 }
 
@@ -100,7 +102,8 @@ static int name_grade(const struct row *row)
 {
 	const struct identity *who = &row->who;
 
-	return 4 * row->has_run + 2 * (who->vm_id != 0) + (*who->process_comm || who->tid != NO_ID);
+	return 8 * row->has_run + 4 * (who->vcpu != NO_ID) + 2 * (who->vm_id != 0) +
+	       (*who->process_comm || who->tid != NO_ID);
 }
 
 static bool has_better_name(const struct row *part, const struct row *row)
@@ -109,7 +112,7 @@ static bool has_better_name(const struct row *part, const struct row *row)
 		return name_grade(part) > name_grade(row);
 	if (part->named_at != row->named_at)
 		return part->named_at > row->named_at;
-	return strcmp(part->who.comm, row->who.comm) > 0;
+	return (strcmp(part->who.comm, row->who.comm) ?: (part->who.cgroup > row->who.cgroup)) > 0;
 }
 
 static void add_name(struct row *row, const struct row *part)
@@ -153,16 +156,23 @@ static struct row *add_part(struct totals *totals, const struct row_key *key,
 	row->bytes += part->bytes;
 	row->switches += part->switches;
 	row->host_time += part->host_time;
+	row->guest_time += part->guest_time;
+	row->vmm_time += part->vmm_time;
+	row->selected += part->selected;
+	row->is_left_out &= part->is_left_out;
 	return row;
 }
 
-/* The time of a vCPU's thread on the host also shows in the row of its VM or vCPU. */
+/* The time of a thread that works for a VM also shows in the row of its VM or vCPU. */
 static int add_service(struct totals *totals, const struct identity *who, const struct memo *memo)
 {
-	struct row part = { *who, NO_ID, .host_time = memo->time, .first = memo->first,
-			    .named_at = memo->last_end };
+	struct row part = { *who, NO_ID, .first = memo->first, .named_at = memo->last_end,
+			    .is_left_out = !identity_notes(who)->selected };
 	struct row_key key;
 
+	if (is_vmm_thread(who) && totals->by == BY_VCPU)
+		return 0;
+	*(is_vmm_thread(who) ? &part.vmm_time : &part.host_time) = memo->time;
 	part.who.where = WHERE_GUEST;
 	part.first.is_served = true;
 	key = identity_project(totals->by, &part.who);
@@ -172,6 +182,7 @@ static int add_service(struct totals *totals, const struct identity *who, const 
 static int collect(struct listener *listener, const struct identity *who, void *sums)
 {
 	struct totals *totals = container_of(listener, struct totals, listener);
+	bool is_selected = identity_notes(who)->selected;
 	const struct memo *memo = sums;
 	struct row_key key;
 	struct row part;
@@ -183,9 +194,12 @@ static int collect(struct listener *listener, const struct identity *who, void *
 		.user_time = memo->user_time,
 		.bytes = memo->bytes,
 		.switches = memo->switches,
+		.guest_time = totals->by == BY_CGROUP && who->where == WHERE_GUEST ? memo->time : 0,
+		.selected = is_selected ? memo->time : 0,
 		.first = memo->first,
 		.named_at = memo->last_end,
 		.has_run = true,
+		.is_left_out = !is_selected,
 	};
 	key = identity_project(totals->by, &part.who);
 	if (totals->take_process && who->where == WHERE_HOST && who->pid != NO_ID && !who->vm_id)
@@ -211,13 +225,16 @@ static inline void add_to_cpu(struct cpu_totals *cpu, const struct span *span)
 	const struct identity *who = span->who;
 	struct context context = { who->cr3, who->vmcs, who->tid, who->where };
 	uint64_t time = span->end - span->start;
+	bool is_selected = identity_notes(who)->selected;
 	struct row *row = &cpu->row;
 
+	row->is_left_out &= !is_selected;
 	if (unlikely(who->where == WHERE_UNKNOWN)) {
 		row->unattributed += time;
 		return;
 	}
 	row->time += time;
+	row->selected += is_selected ? time : 0;
 	row->user_time += span->user_time;
 	row->bytes += span->bytes;
 	if (who->where == WHERE_GUEST)
@@ -269,9 +286,22 @@ static int compare_rows(const void *left, const void *right)
 	return memcmp(&a->who, &b->who, sizeof(a->who));
 }
 
-struct row **totals_sorted(const struct totals *totals, size_t *ret_count)
+struct row **totals_sorted_all(const struct totals *totals, size_t *ret_count)
 {
 	return map_sorted(&totals->rows, compare_rows, ret_count);
+}
+
+struct row **totals_sorted(const struct totals *totals, size_t *ret_count)
+{
+	size_t count;
+	struct row **rows = totals_sorted_all(totals, &count);
+
+	*ret_count = 0;
+	for (size_t i = 0; rows && i < count; i++) {
+		if (!rows[i]->is_left_out)
+			rows[(*ret_count)++] = rows[i];
+	}
+	return rows;
 }
 
 void totals_init(struct totals *totals, enum grouping by)
@@ -293,7 +323,7 @@ void totals_restart(struct totals *totals)
 {
 	for (int32_t cpu = 0; cpu < PTWHO_MAX_CPUS && totals->by == BY_CPU; cpu++) {
 		if (totals->cpus[cpu])
-			totals->cpus[cpu]->row = (struct row){ NOBODY, cpu };
+			totals->cpus[cpu]->row = (struct row){ NOBODY, cpu, .is_left_out = true };
 	}
 	map_clear(&totals->rows);
 }

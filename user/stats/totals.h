@@ -25,13 +25,19 @@ struct row {
 	uint64_t user_time;
 	uint64_t bytes;
 	uint64_t switches; /* how often it got a CPU from another row */
-	/* BY_CPU: parts of .time. BY_VM and BY_VCPU: what its threads took of the host's row. */
+	/*
+	 * BY_CPU, and for .guest_time BY_CGROUP: parts of .time. BY_VM and BY_VCPU: what its vCPUs'
+	 * threads took of the host's row.
+	 */
 	uint64_t host_time, guest_time, idle_time;
+	uint64_t vmm_time; /* BY_VM: what its other threads and vhost workers took of that row */
 	uint64_t unattributed; /* BY_CPU */
+	uint64_t selected;     /* the part of .time that the selection names */
 
 	struct span_place first;
 	uint64_t named_at; /* the end of the span that .who is from */
 	bool has_run;	   /* a span has gone to it */
+	bool is_left_out;  /* the selection names none of its spans */
 };
 
 struct totals {
@@ -43,7 +49,10 @@ struct totals {
 	struct cpu_totals *cpus[PTWHO_MAX_CPUS];
 };
 
-/* Then add .listener to an analysis. */
+/*
+ * Then add .listener to an analysis, with HEARS_SELECTED_TIME: a selection of VMs or processes
+ * decides which rows there are, and changes none of their figures.
+ */
 void totals_init(struct totals *totals, enum grouping by);
 void totals_done(struct totals *totals);
 
@@ -53,7 +62,10 @@ void totals_restart(struct totals *totals);
 /* For an ordered listener: the row that spans of @who go to. NULL if memory ran out. */
 const struct row *totals_get_row(struct totals *totals, const struct identity *who);
 
-/* The rows, longest first, or by CPU. The caller frees the array. NULL if memory ran out. */
+/* The selected rows, longest first, or by CPU. The caller frees the array. NULL if memory ran out.
+ */
 struct row **totals_sorted(const struct totals *totals, size_t *ret_count);
+/* Also those that are left out. */
+struct row **totals_sorted_all(const struct totals *totals, size_t *ret_count);
 
 #endif /* STATS_TOTALS_H */

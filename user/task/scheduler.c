@@ -92,7 +92,7 @@ static void describe(struct scheduler *scheduler, struct thread *thread)
 		return;
 	analysis_identify(scheduler->analysis, &thread->latest, &who);
 	/* A vCPU thread outlives its VM. It keeps the VM's name, which says more than its own. */
-	if (who.vm_id || !task->who.vm_id)
+	if (who.vcpu != NO_ID || task->who.vcpu == NO_ID || !task->who.vm_id)
 		task_identify(task, &who);
 	task_set_name(scheduler->tracker, task, who.comm);
 	task_set_priority(scheduler->tracker, task, thread->attributes.priority);

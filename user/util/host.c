@@ -232,6 +232,28 @@ static bool is_switched_on(const char *parameter_path)
 	return value[0] == 'Y';
 }
 
+/* Each line is "NUMBER:CONTROLLERS:PATH". That of the v2 hierarchy has 0 and no controllers. */
+struct host_cgroups host_cgroups(void)
+{
+	FILE *file = fopen("/proc/self/cgroup", "re");
+	struct host_cgroups found = {};
+	char *line = NULL;
+	size_t room;
+
+	if (!file)
+		return found;
+	while (getline(&line, &room, file) > 0) {
+		char *rest = line, *number = strsep(&rest, ":"), *controllers = strsep(&rest, ":");
+
+		found.has_v2 |= !strcmp(number, "0");
+		while (controllers)
+			found.has_v1_cpu |= !strcmp(strsep(&controllers, ","), "cpu");
+	}
+	free(line);
+	fclose(file);
+	return found;
+}
+
 bool host_has_ept(void)
 {
 	return is_switched_on("/sys/module/kvm_intel/parameters/ept");

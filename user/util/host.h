@@ -43,6 +43,13 @@ bool host_has_btf(const char *name);
 /* Whether this process may load tracing programs. */
 bool host_may_trace(void);
 
+struct host_cgroups {
+	bool has_v2;	 /* the v2 hierarchy is mounted, or has been */
+	bool has_v1_cpu; /* a v1 hierarchy has the cpu controller, and so the quotas */
+};
+
+struct host_cgroups host_cgroups(void);
+
 /* Whether kvm_intel uses EPT. */
 bool host_has_ept(void);
 

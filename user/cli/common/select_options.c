@@ -61,10 +61,14 @@ static const char *set_moment(void *field, const char *value)
 #define FIELD(name) .offset = offsetof(struct selection, name)
 
 const struct option_spec select_options[] = {
-	{ "vm", "NAME|PID", "Only this VM; may be a pattern, and repeated", add_name, FIELD(vms) },
+	{ "vm", "NAME|PID", "Only this VM, also by its vm_id; may be a pattern, and repeated",
+	  add_name, FIELD(vms) },
 	{ "pid", "LIST", "Only these processes or threads", add_pids, FIELD(pids) },
 	{ "comm", "NAME", "Only processes or threads of this name; may be a pattern, and repeated",
 	  add_name, FIELD(comms) },
+	{ "cgroup", "PATTERN",
+	  "Only this cgroup and those below it: a path, a unit or a container's id; may be repeated",
+	  add_name, FIELD(cgroups) },
 	{ "cpus", "LIST", "Only these CPUs, such as 0-3,8", option_cpus, FIELD(cpus) },
 	{ "from", "TIME",
 	  "Begin at 1.5s after the start, -5m before the end, a date such as '2026-03-01 14:05' or '1h ago', or a whole number as in --json",

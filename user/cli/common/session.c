@@ -59,7 +59,10 @@ static void begin(struct session *session, const struct command *command,
 	session->sink = analysis_sink(session->analysis);
 	losses_init(&session->losses);
 	analysis_select(session->analysis, &session->input.selection);
-	session_listen_with_gaps(session, &session->losses.listener);
+	session_listen_to_all(session, &session->losses.listener);
+	losses_init(&session->selected);
+	if (selection_names_someone(&session->input.selection))
+		session_listen(session, &session->selected.listener);
 }
 
 void session_begin(struct session *session, const struct command *command,
@@ -84,6 +87,40 @@ void session_listen_with_gaps(struct session *session, struct listener *listener
 {
 	listener->hears = HEARS_SELECTED_OR_UNKNOWN;
 	analysis_listen(session->analysis, listener);
+}
+
+void session_listen_to_all(struct session *session, struct listener *listener)
+{
+	listener->hears = HEARS_SELECTED_TIME;
+	analysis_listen(session->analysis, listener);
+}
+
+uint64_t session_selected_time(const struct session *session)
+{
+	bool is_narrow = selection_names_someone(&session->input.selection);
+	const struct losses *sums = is_narrow ? &session->selected : &session->losses;
+
+	return sums->total - sums->unattributed;
+}
+
+const char *session_cgroup(const struct session *session, uint32_t number)
+{
+	return cgroups_path(analysis_cgroups(session->analysis), number);
+}
+
+bool session_check_cgroups(const struct session *session)
+{
+	uint32_t flags = analysis_host(session->analysis)->flags;
+
+	if (flags & PTWHO_HOST_CGROUPS)
+		return true;
+	if (flags & PTWHO_HOST_CGROUP_V1)
+		cli_warning(
+			"the host has only cgroup v1, which ptwho does not follow; boot it with systemd.unified_cgroup_hierarchy=1");
+	else
+		cli_warning(
+			"the input has no cgroups; record with ptwho 0.2 or later, on a host with cgroup v2");
+	return false;
 }
 
 int session_run(struct session *session)
@@ -121,7 +158,8 @@ static void warn_of_losses(struct session *session)
 		session->input.lossy = true;
 	}
 	if (!selection_is_all(&session->input.selection)) {
-		if (losses->total == losses->unattributed)
+		if (!session_selected_time(session) && !session->has_match &&
+		    (!session->input.selection.cgroups.count || session_check_cgroups(session)))
 			cli_warning(
 				"nothing that ran matches the selection; 'ptwho report' and 'ptwho info' show what the file holds");
 	} else if (unstated->bytes == losses->bytes) {
@@ -182,6 +220,26 @@ void session_time_cell(const struct session *session, struct table *table, const
 		table_number(table, key, time);
 }
 
+void session_time_cell_if(const struct session *session, struct table *table, const char *key,
+			  bool is_known, uint64_t time)
+{
+	if (is_known)
+		session_time_cell(session, table, key, time);
+	else
+		table_null(table, key);
+}
+
+static const char *name_source(const struct identity *who)
+{
+	static const char *const names[] = {
+		[1 + PTWHO_NAMED_BY_AGENT] = "agent",
+		[1 + PTWHO_NAMED_BY_TABLE] = "table",
+		[1 + PTWHO_NAMED_BY_MEMORY] = "memory",
+	};
+
+	return who->named_by < ARRAY_SIZE(names) ? names[who->named_by] : NULL;
+}
+
 static void address_cell(struct table *table, const char *key, uint64_t address)
 {
 	if (address == NO_ADDRESS)
@@ -190,13 +248,14 @@ static void address_cell(struct table *table, const char *key, uint64_t address)
 		table_hex(table, key, address);
 }
 
-void identity_cells(struct table *table, const struct identity *who)
+void identity_cells(struct table *table, const struct identity *who, const char *cgroup)
 {
 	static const char *const places[] = {
 		[WHERE_UNKNOWN] = "unknown",
 		[WHERE_HOST] = "host",
 		[WHERE_GUEST] = "guest",
 	};
+	enum release before;
 
 	/* Unknown time always has a cause. A row for a whole CPU is in no one place. */
 	table_text(table, "where", who->where || who->cause ? places[who->where] : NULL);
@@ -209,4 +268,17 @@ void identity_cells(struct table *table, const struct identity *who)
 	table_id(table, "pid", who->pid);
 	table_id(table, "tid", who->tid);
 	table_text(table, "comm", *who->comm ? who->comm : NULL);
+	if (table_format(table) == OUTPUT_TABLE)
+		return;
+	before = table_since(table, RELEASE_0_2);
+	table_text(table, "cgroup", cgroup);
+	table_text(table, "vm_id", *who->vm_uuid ? who->vm_uuid : NULL);
+	table_text(table, "named_by", name_source(who));
+	table_since(table, before);
+}
+
+void session_identity_cells(const struct session *session, struct table *table,
+			    const struct identity *who)
+{
+	identity_cells(table, who, session_cgroup(session, who->cgroup));
 }

@@ -17,7 +17,9 @@ struct session {
 	struct flow_settings code;
 	struct analysis *analysis;
 	struct record_sink *sink; /* the analysis's, unless the command puts one before it */
-	struct losses losses; /* of the selection, with all unknown time that might be part of it */
+	struct losses losses;	  /* of the selected times and CPUs, whoever ran */
+	struct losses selected;	  /* of those who are selected, if the options name someone */
+	bool has_match;		  /* set it for one who is selected and has a row, but never ran */
 };
 
 /*
@@ -40,6 +42,12 @@ void session_listen(struct session *session, struct listener *listener);
 /* The same, but also of all unknown time that might be part of the selection. */
 void session_listen_with_gaps(struct session *session, struct listener *listener);
 
+/* The same, for sums that a selection must not change: all spans of the selected times and CPUs. */
+void session_listen_to_all(struct session *session, struct listener *listener);
+
+/* The attributed time of those who are selected. */
+uint64_t session_selected_time(const struct session *session);
+
 /* Attributes the whole input. Returns 0, or an exit status after saying what went wrong. */
 int session_run(struct session *session);
 
@@ -56,7 +64,18 @@ struct short_text session_format_time(const struct session *session, uint64_t ti
 void session_time_cell(const struct session *session, struct table *table, const char *key,
 		       uint64_t time);
 
-/* The cells from "where" to "comm". */
-void identity_cells(struct table *table, const struct identity *who);
+/* The same, or null unless it @is_known. */
+void session_time_cell_if(const struct session *session, struct table *table, const char *key,
+			  bool is_known, uint64_t time);
+
+/* The cells from "where" to "comm", and for scripts "cgroup", "vm_id" and "named_by". */
+void identity_cells(struct table *table, const struct identity *who, const char *cgroup);
+void session_identity_cells(const struct session *session, struct table *table,
+			    const struct identity *who);
+
+/* The path of a cgroup's number, or NULL. */
+const char *session_cgroup(const struct session *session, uint32_t number);
+/* Says why, and returns false, if the input has no cgroups. */
+bool session_check_cgroups(const struct session *session);
 
 #endif /* CLI_COMMON_SESSION_H */

@@ -21,6 +21,7 @@
 struct column {
 	const char *key;
 	size_t width;
+	enum release since;
 	bool numeric;
 	bool used; /* a table that fits in HELD_ROWS leaves out the columns that are all null */
 };
@@ -30,7 +31,8 @@ struct table {
 	struct column columns[MAX_COLUMNS];
 	size_t column_count;
 	size_t filled; /* cells of the row being made */
-	char **cells;  /* NULL for null */
+	enum release since;
+	char **cells; /* NULL for null */
 	size_t cell_count, cell_capacity;
 	const char *constant_key; /* or NULL */
 	char *constant;
@@ -75,6 +77,14 @@ enum output_format table_format(const struct table *table)
 	return table->format;
 }
 
+enum release table_since(struct table *table, enum release release)
+{
+	enum release before = table->since;
+
+	table->since = release;
+	return before;
+}
+
 /* Returns true, after opening the row's object if need be, when the cell is for json.h. */
 static bool is_json_cell(struct table *table)
 {
@@ -92,7 +102,8 @@ static void add_cell(struct table *table, const char *key, char *text, bool nume
 
 	assert(table->filled <= MAX_COLUMNS);
 	if (table->filled > table->column_count) {
-		*column = (struct column){ .key = key, .width = strlen(key) };
+		*column =
+			(struct column){ .key = key, .width = strlen(key), .since = table->since };
 		table->column_count++;
 	}
 	if (text) {
@@ -208,19 +219,31 @@ void table_share(struct table *table, const char *key, uint64_t part, uint64_t w
 }
 
 /* RFC 4180, but with Unix line ends. Semicolons are quoted for spreadsheets that split on them. */
+static void print_csv_cell(const char *text)
+{
+	const char *quote = strpbrk(text, "\",;") ? "\"" : "";
+
+	fputs_unlocked(quote, stdout);
+	for (; *text; text++) {
+		if (*text == '"')
+			putchar_unlocked('"');
+		putchar_unlocked(*text);
+	}
+	fputs_unlocked(quote, stdout);
+}
+
 static void print_csv_row(const struct table *table, char *const *cells)
 {
-	for (size_t i = 0; i < table->column_count; i++) {
-		const char *text = cells[i] ?: "";
-		const char *quote = strpbrk(text, "\",;") ? "\"" : "";
+	size_t printed = 0;
 
-		printf("%s%s", i ? "," : "", quote);
-		for (; *text; text++) {
-			if (*text == '"')
-				putchar_unlocked('"');
-			putchar_unlocked(*text);
+	for (enum release release = 0; release < RELEASES; release++) {
+		for (size_t i = 0; i < table->column_count; i++) {
+			if (table->columns[i].since != release)
+				continue;
+			if (printed++)
+				putchar_unlocked(',');
+			print_csv_cell(cells[i] ?: "");
 		}
-		fputs_unlocked(quote, stdout);
 	}
 	putchar_unlocked('\n');
 }
@@ -288,6 +311,7 @@ void table_set_constant(struct table *table, const char *key, const char *text)
 
 static void add_constant(struct table *table)
 {
+	table->since = RELEASE_0_1;
 	if (table->constant_key)
 		table_text(table, table->constant_key, table->constant);
 }

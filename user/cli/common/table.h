@@ -30,6 +30,18 @@ enum output_format table_format(const struct table *table);
 /* Gives every row a last cell with a copy of @text. Call it once, before the first row. */
 void table_set_constant(struct table *table, const char *key, const char *text);
 
+/*
+ * Scripts may count CSV's columns, so those that a release adds go after all older ones. This says
+ * which release has added the next cells of the row, and returns what it replaces.
+ */
+enum release {
+	RELEASE_0_1,
+	RELEASE_0_2,
+	RELEASES
+};
+
+enum release table_since(struct table *table, enum release release);
+
 /* Prints what is held back, and frees the table. */
 void table_finish(struct table *table);
 

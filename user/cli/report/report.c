@@ -1,12 +1,30 @@
 // SPDX-License-Identifier: MIT
 #include <stdio.h>
 
+#include "attrib/stall.h"
 #include "cli/common/commands.h"
 #include "cli/common/json.h"
 #include "cli/report/page.h"
 #include "cli/report/report.h"
 #include "record/names.h"
+#include "util/cgroup_label.h"
 #include "util/util.h"
+
+#define DEFAULT_MIN_STALL_NS NSEC_PER_MSEC
+#define DEFAULT_STALLS	     20
+#define MAX_STALLS	     20000
+
+/* Of the identity's long cells, people get the one that belongs to the rows. */
+static void brief_cells(const struct session *session, struct table *table, enum grouping by,
+			const struct identity *who)
+{
+	const char *cgroup = session_cgroup(session, who->cgroup);
+
+	if (by == BY_VM)
+		table_text(table, "vm_id", *who->vm_uuid ? who->vm_uuid : NULL);
+	else
+		table_text(table, "cgroup", cgroup && cgroup[1] ? cgroup_label(cgroup).text : NULL);
+}
 
 static void row_cells(const struct session *session, struct table *table, enum grouping by,
 		      const struct row *row)
@@ -15,7 +33,9 @@ static void row_cells(const struct session *session, struct table *table, enum g
 
 	if (by == BY_CPU)
 		table_id(table, "cpu", row->cpu);
-	identity_cells(table, &row->who);
+	session_identity_cells(session, table, &row->who);
+	if (session->format == OUTPUT_TABLE)
+		brief_cells(session, table, by, &row->who);
 	report_time_cells(session, table, row->time, row->bytes);
 
 	if (by == BY_CPU) {
@@ -24,10 +44,10 @@ static void row_cells(const struct session *session, struct table *table, enum g
 		session_time_cell(session, table, "idle_time", row->idle_time);
 		session_time_cell(session, table, "unattributed", row->unattributed);
 	} else if (by == BY_VM) {
-		if (row->who.vm_id)
-			session_time_cell(session, table, "host_time", row->host_time);
-		else
-			table_null(table, "host_time");
+		session_time_cell_if(session, table, "host_time", row->who.vm_id, row->host_time);
+		table_since(table, RELEASE_0_2);
+		session_time_cell_if(session, table, "vmm_time", row->who.vm_id, row->vmm_time);
+		table_since(table, RELEASE_0_1);
 	} else if (row->user_time || (pti && row->who.where == WHERE_HOST)) {
 		session_time_cell(session, table, "user_time", row->user_time);
 	} else {
@@ -35,6 +55,7 @@ static void row_cells(const struct session *session, struct table *table, enum g
 	}
 	table_number(table, "switches", row->switches);
 	table_quantity(table, "bytes", row->bytes, format_size(row->bytes).text);
+	report_selected_cell(session, table, row);
 }
 
 static void print_totals(const struct session *session, const struct report_kind *kind,
@@ -58,17 +79,7 @@ static void print_totals(const struct session *session, const struct report_kind
 
 static int run_totals(struct session *session, const struct report_kind *kind)
 {
-	struct totals *totals = cli_need(malloc(sizeof(*totals)));
-	int status;
-
-	totals_init(totals, kind->by);
-	session_listen(session, &totals->listener);
-	status = session_run(session);
-	if (!status)
-		print_totals(session, kind, totals);
-	totals_done(totals);
-	free(totals);
-	return status;
+	return report_totals(session, kind, print_totals);
 }
 
 static const struct report_kind tree = { "tree", report_tree, BY_LEAF };
@@ -79,6 +90,8 @@ static const struct report_kind kinds[] = {
 	{ "thread", run_totals, BY_THREAD },
 	{ "vm", run_totals, BY_VM },
 	{ "vcpu", report_vcpus },
+	{ "stall", report_stalls },
+	{ "cgroup", report_cgroups, BY_CGROUP },
 	{ "cpu", run_totals, BY_CPU },
 	{ "exit", report_exits, BY_VM },
 	{ "exit,process", report_exits, BY_PROCESS },
@@ -86,7 +99,8 @@ static const struct report_kind kinds[] = {
 	{ "function", report_functions },
 };
 
-#define KIND_NAMES "space, process, thread, vm, vcpu, cpu, task, function, exit or exit,process"
+#define KIND_NAMES \
+	"space, process, thread, vm, vcpu, stall, cgroup, cpu, task, function, exit or exit,process"
 
 static const char *set_kind(void *field, const char *value)
 {
@@ -102,18 +116,42 @@ static const char *set_kind(void *field, const char *value)
 struct choices {
 	const struct report_kind *kind;
 	const char *html;
+	uint64_t min_length, limit;
 };
+
+static const char *set_min(void *field, const char *value)
+{
+	const uint64_t *length = field;
+
+	if (option_duration(field, value) || *length < MIN_STALL_NS)
+		return "a time of 100us or more, such as 10ms";
+	return NULL;
+}
+
+static const char *set_limit(void *field, const char *value)
+{
+	const uint64_t *limit = field;
+
+	if (option_number(field, value) || !*limit || *limit > MAX_STALLS)
+		return "a number from 1 to 20000";
+	return NULL;
+}
 
 static int run(int argc, char **argv)
 {
 	static const struct option_spec options[] = {
 		{ "by", "WHAT", "A row for each " KIND_NAMES, .set = set_kind },
+		{ "min", "TIME", "With --by stall, only stalls this long (default: 1ms)", set_min,
+		  offsetof(struct choices, min_length) },
+		{ "limit", "N", "With --by stall, only the N longest (default: 20)", set_limit,
+		  offsetof(struct choices, limit) },
 		{ "html", "FILE", "Write one page with the totals and a timeline", option_text,
 		  offsetof(struct choices, html) },
 		{},
 	};
 	struct choices choices = {};
 	const struct report_kind *kind;
+	struct report_kind chosen;
 	struct session session;
 
 	session_begin(&session, &report_command, &(struct option_group){ options, &choices }, argc,
@@ -121,22 +159,29 @@ static int run(int argc, char **argv)
 	kind = choices.kind;
 	if (choices.html && (kind || session.format != OUTPUT_TABLE))
 		cli_usage_error(&report_command, "--html goes with none of --by, --json and --csv");
+	if ((choices.min_length || choices.limit) && (!kind || kind->run != report_stalls))
+		cli_usage_error(&report_command, "--min and --limit go only with --by stall");
 	if (choices.html)
 		return session_end(&session, report_html(&session, choices.html));
 	if (!kind)
 		kind = session.format == OUTPUT_TABLE ? &tree : &kinds[0];
-	return session_end(&session, kind->run(&session, kind));
+	chosen = *kind;
+	chosen.min_length = choices.min_length ?: DEFAULT_MIN_STALL_NS;
+	chosen.limit = choices.limit ?: DEFAULT_STALLS;
+	return session_end(&session, kind->run(&session, &chosen));
 }
 
 const struct command report_command = {
 	.name = "report",
 	.summary = "Show how long each process, VM, vCPU and address space ran",
 	.operands = "[FILE|DIRECTORY]...",
-	.examples = "  ptwho report trace.ptwho                  # a tree of VMs and the host\n"
-		    "  ptwho report --by vcpu trace.ptwho\n"
-		    "  ptwho report --by process --json trace.ptwho\n"
-		    "  ptwho report --by function branches.ptwho # after record --mode branches\n"
-		    "  ptwho report --html page.html trace.ptwho\n",
+	.examples =
+		"  ptwho report trace.ptwho                  # a tree of VMs and the host\n"
+		"  ptwho report --by stall trace.ptwho       # the longest stalls, and who caused them\n"
+		"  ptwho report --by vcpu trace.ptwho\n"
+		"  ptwho report --by process --json trace.ptwho\n"
+		"  ptwho report --by function branches.ptwho # after record --mode branches\n"
+		"  ptwho report --html page.html trace.ptwho\n",
 	.details = "Without --by, people get a tree, and JSON and CSV get the rows of --by space.\n"
 		   "FILE is trace.ptwho unless named, and - is standard input.\n",
 	.follows_flow = true,

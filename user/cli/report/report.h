@@ -11,7 +11,8 @@ struct report_kind {
 	const char *name;
 	/* Adds its listeners, calls session_run() and prints. Returns 0 or an exit status. */
 	int (*run)(struct session *session, const struct report_kind *kind);
-	enum grouping by; /* for the kinds that are plain totals */
+	enum grouping by;	    /* for the kinds that are plain totals */
+	uint64_t min_length, limit; /* for stalls */
 };
 
 /* Prints the totals, and returns the table for the rows. */
@@ -25,6 +26,23 @@ void report_close(const struct session *session, struct table *table);
 void report_time_cells(const struct session *session, struct table *table, uint64_t time,
 		       uint64_t bytes);
 
+/* Runs a kind that needs only the totals of its grouping. */
+int report_totals(struct session *session, const struct report_kind *kind,
+		  void (*print)(const struct session *session, const struct report_kind *kind,
+				const struct totals *totals));
+
+/* The cell "selected". People get it only where it is not all of the row's time. */
+void report_selected_cell(const struct session *session, struct table *table,
+			  const struct row *row);
+
+/* One member of a "held_by" array in JSON. */
+void report_holder(const struct session *session, struct table *table, const struct identity *who,
+		   uint64_t time);
+/* After naming holders: warns if the recorder could not tell throttling from steal. */
+void report_warn_of_quotas(const struct session *session);
+
+int report_cgroups(struct session *session, const struct report_kind *kind);
+int report_stalls(struct session *session, const struct report_kind *kind);
 int report_vcpus(struct session *session, const struct report_kind *kind);
 /* With BY_PROCESS, by the guest's process too. */
 int report_exits(struct session *session, const struct report_kind *kind);

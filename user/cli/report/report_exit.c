@@ -17,7 +17,7 @@ static void time_cell(const struct session *session, struct table *table, const 
 static void row_cells(const struct session *session, struct table *table,
 		      const struct identity *who, const struct exit_row *row)
 {
-	identity_cells(table, who);
+	session_identity_cells(session, table, who);
 	table_text(table, "reason",
 		   row->reason == REASON_DROPPED ? NULL : vm_exit_name(row->reason).text);
 	table_number(table, "count", row->count);

@@ -16,6 +16,7 @@ static void print_json_summary(const struct session *session, const char *host, 
 	json_number("start", losses->start);
 	json_number("end", losses->end);
 	json_number("total", losses->total);
+	json_number("selected", session_selected_time(session));
 	json_number("estimated", losses->estimated);
 	json_number("unattributed", losses->unattributed);
 	json_number("bytes_before_psb", session->input.bytes_before_psb);
@@ -46,6 +47,9 @@ static void print_summary(const struct session *session, const char *host)
 	printf("%s traced", session_format_time(session, losses->end - losses->start).text);
 	if (losses->total != losses->end - losses->start)
 		printf(", %s of CPU time", session_format_time(session, losses->total).text);
+	if (selection_names_someone(&session->input.selection))
+		printf(", %s of it selected",
+		       session_format_time(session, session_selected_time(session)).text);
 	printf(", %.2f%% unattributed", percent(losses->unattributed, losses->total));
 	if (percent(losses->estimated, losses->total) >= 1)
 		printf(", %.0f%% with estimated times", percent(losses->estimated, losses->total));
@@ -98,4 +102,53 @@ void report_time_cells(const struct session *session, struct table *table, uint6
 
 	session_time_cell(session, table, "time", time);
 	table_share(table, "share", losses->total ? time : bytes, losses->total ?: losses->bytes);
+}
+
+void report_selected_cell(const struct session *session, struct table *table, const struct row *row)
+{
+	enum release before = table_since(table, RELEASE_0_2);
+	bool differs =
+		selection_names_someone(&session->input.selection) && row->selected != row->time;
+
+	session_time_cell_if(session, table, "selected", differs || session->format != OUTPUT_TABLE,
+			     row->selected);
+	table_since(table, before);
+}
+
+void report_holder(const struct session *session, struct table *table, const struct identity *who,
+		   uint64_t time)
+{
+	session_identity_cells(session, table, who);
+	table_number(table, "time", time);
+	table_end_row(table);
+}
+
+void report_warn_of_quotas(const struct session *session)
+{
+	uint32_t flags = analysis_host(session->analysis)->flags;
+
+	if (flags & PTWHO_HOST_CGROUP_V1)
+		cli_warning(
+			"the host's CPU quotas are in cgroup v1, which ptwho does not follow, so a holder may be blamed for a vCPU's own throttling; check cpu.stat");
+	else if (flags & PTWHO_HOST_CGROUPS && flags & PTWHO_HOST_KVM &&
+		 !(flags & PTWHO_HOST_QUOTAS))
+		cli_warning(
+			"the host's kernel did not let ptwho follow CPU quotas, so a holder may be blamed for a vCPU's own throttling; check cpu.stat");
+}
+
+int report_totals(struct session *session, const struct report_kind *kind,
+		  void (*print)(const struct session *session, const struct report_kind *kind,
+				const struct totals *totals))
+{
+	struct totals *totals = cli_need(malloc(sizeof(*totals)));
+	int status;
+
+	totals_init(totals, kind->by);
+	session_listen_to_all(session, &totals->listener);
+	status = session_run(session);
+	if (!status)
+		print(session, kind, totals);
+	totals_done(totals);
+	free(totals);
+	return status;
 }

@@ -38,7 +38,7 @@ static void row_cells(const struct session *session, struct table *table,
 		else
 			table_hex(table, "comm", who->cr3);
 	} else {
-		identity_cells(table, who);
+		session_identity_cells(session, table, who);
 	}
 	session_time_cell(session, table, "self", row->counts.self);
 	table_share(table, "share", row->counts.self, session->losses.total);

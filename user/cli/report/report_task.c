@@ -14,7 +14,7 @@ static bool knows_waits(const struct session *session, const struct task_row *ro
 	uint32_t flags = analysis_host(session->analysis)->flags;
 
 	return row->task.source == PTWHO_SOURCE_MARKERS || flags & PTWHO_HOST_TASKS ||
-	       (row->who.vm_id && flags & PTWHO_HOST_EXITS);
+	       (row->who.vcpu != NO_ID && flags & PTWHO_HOST_EXITS);
 }
 
 static void optional_time(const struct session *session, struct table *table, const char *key,
@@ -36,7 +36,7 @@ static void owner_cells(const struct session *session, struct table *table,
 	const struct identity *who = &row->who;
 
 	if (session->format != OUTPUT_TABLE) {
-		identity_cells(table, who);
+		session_identity_cells(session, table, who);
 		return;
 	}
 	table_text(table, "vm", *who->vm ? who->vm : NULL);

@@ -17,6 +17,7 @@ struct node {
 	uint64_t key;
 	uint64_t time, bytes, switches;
 	bool is_leaf;
+	bool is_left_out; /* the selection names nothing in it */
 	const char *rest; /* what its children are, and the --by that lists them all */
 	struct node *children;
 	size_t count, capacity;
@@ -32,6 +33,8 @@ static int compare_nodes(const void *left, const void *right)
 {
 	const struct node *a = left, *b = right;
 
+	if (a->is_left_out != b->is_left_out)
+		return a->is_left_out - b->is_left_out;
 	if (a->time != b->time)
 		return a->time > b->time ? -1 : 1;
 	return strcmp(a->label, b->label);
@@ -53,7 +56,11 @@ static struct node *get_branch(struct node *parent, uint64_t key, const struct r
 		if (parent->children[i].key == key)
 			node = &parent->children[i];
 	}
-	node = node ?: add_child(parent, key);
+	if (!node) {
+		node = add_child(parent, key);
+		node->is_left_out = true;
+	}
+	node->is_left_out &= row->is_left_out;
 	node->time += row->time;
 	node->bytes += row->bytes;
 	return node;
@@ -74,6 +81,7 @@ static void add_leaf(struct node *parent, const struct row *row)
 	leaf->bytes = row->bytes;
 	leaf->switches = row->switches;
 	leaf->is_leaf = true;
+	leaf->is_left_out = row->is_left_out;
 }
 
 static void add_guest_row(struct node *vms, struct node *unnamed, const struct row *row)
@@ -86,12 +94,15 @@ static void add_guest_row(struct node *vms, struct node *unnamed, const struct r
 		memcpy(vm->label, label_vm(who).text, LABEL_BYTES);
 		vm->rest = "vcpu";
 		vcpu = get_branch(vm, who->vcpu, row);
-		snprintf(vcpu->label, LABEL_BYTES, "vCPU %d", who->vcpu);
+		if (is_vmm_thread(who))
+			snprintf(vcpu->label, LABEL_BYTES, "VMM and vhost");
+		else
+			snprintf(vcpu->label, LABEL_BYTES, "vCPU %d", who->vcpu);
 	} else {
 		vcpu = get_branch(unnamed, who->vmcs, row);
 		memcpy(vcpu->label, label_vm(who).text, LABEL_BYTES);
 	}
-	vcpu->rest = "space";
+	vcpu->rest = is_vmm_thread(who) ? "thread" : "space";
 	add_leaf(vcpu, row);
 }
 
@@ -134,16 +145,20 @@ static void print_node(const struct session *session, struct table *table, struc
 	size_t shown = node->rest && count > MAX_CHILDREN + 1 ? MAX_CHILDREN : count;
 	struct node rest = { .time = node->time, .bytes = node->bytes };
 
+	if (node->is_left_out)
+		return;
 	if (depth >= 0)
 		print_line(session, table, node, depth);
 	if (node->count)
 		qsort(node->children, node->count, sizeof(*node->children), compare_nodes);
+	while (shown && node->children[shown - 1].is_left_out)
+		shown--;
 	for (size_t i = 0; i < shown; i++) {
 		print_node(session, table, &node->children[i], depth + 1);
 		rest.time -= node->children[i].time;
 		rest.bytes -= node->children[i].bytes;
 	}
-	if (shown < count) {
+	if (shown < count && node->rest) {
 		snprintf(rest.label, LABEL_BYTES, "%zu more (see --by %s)", count - shown,
 			 node->rest);
 		print_line(session, table, &rest, depth + 1);
@@ -160,6 +175,7 @@ static void node_done(struct node *node)
 static void add_host_row(struct node *host, const struct row *row)
 {
 	add_leaf(host, row);
+	host->is_left_out &= row->is_left_out;
 	host->time += row->time;
 	host->bytes += row->bytes;
 }
@@ -167,9 +183,11 @@ static void add_host_row(struct node *host, const struct row *row)
 static void print_tree(const struct session *session, struct table *table, struct tree *tree)
 {
 	struct node vms = {}, unnamed = {}, lost = { .label = "unattributed" };
-	struct node host = { .label = "host", .rest = "process" };
+	struct node host = { .label = "host",
+			     .rest = "process",
+			     .is_left_out = selection_names_someone(&session->input.selection) };
 	size_t count;
-	struct row **rows = cli_need(totals_sorted(&tree->totals, &count));
+	struct row **rows = cli_need(totals_sorted_all(&tree->totals, &count));
 
 	for (size_t i = 0; i < count; i++) {
 		if (rows[i]->who.where == WHERE_GUEST || rows[i]->who.vm_id)
@@ -209,7 +227,7 @@ int report_tree(struct session *session, const struct report_kind *kind)
 
 	totals_init(&tree->totals, BY_LEAF);
 	tree->totals.take_process = take_process;
-	session_listen(session, &tree->totals.listener);
+	session_listen_to_all(session, &tree->totals.listener);
 	status = session_run(session);
 	if (!status) {
 		struct table *table = report_open(session, kind->name);

@@ -4,6 +4,7 @@
 
 #include "cli/common/json.h"
 #include "cli/report/report.h"
+#include "stats/label.h"
 #include "stats/vcpu_waits.h"
 #include "util/array.h"
 
@@ -21,33 +22,13 @@ struct lines {
 	size_t count, capacity;
 };
 
-struct label {
-	char text[VM_NAME_BYTES + 32];
-};
-
-static struct label holder_label(const struct identity *who)
-{
-	struct label label = { "unknown" };
-
-	if (who->vm_id)
-		snprintf(label.text, sizeof(label.text), "%s vCPU %d", who->vm, who->vcpu);
-	else if (who->flags & IDENTITY_IDLE)
-		snprintf(label.text, sizeof(label.text), "idle");
-	else if (who->pid != NO_ID)
-		snprintf(label.text, sizeof(label.text), "%s (pid %d)", who->comm, who->pid);
-	return label;
-}
-
-static void print_json_holders(struct holder **holders, size_t count)
+static void print_json_holders(const struct session *session, struct holder **holders, size_t count)
 {
 	struct table *table = table_new(OUTPUT_JSON);
 
 	json_open("held_by", '[');
-	for (size_t i = 0; i < count; i++) {
-		identity_cells(table, holders[i]->who);
-		table_number(table, "time", holders[i]->time);
-		table_end_row(table);
-	}
+	for (size_t i = 0; i < count; i++)
+		report_holder(session, table, holders[i]->who, holders[i]->time);
 	json_close(']');
 	table_finish(table);
 }
@@ -56,14 +37,14 @@ static void holder_cells(const struct session *session, struct table *table,
 			 const struct vcpu_wait *wait)
 {
 	size_t count = 0;
-	struct holder **holders = wait ? cli_need(vcpu_wait_holders(wait, &count)) : NULL;
+	struct holder **holders = wait ? cli_need(holders_sorted(&wait->holders, &count)) : NULL;
 
 	if (session->format == OUTPUT_JSON && wait) {
-		print_json_holders(holders, count);
+		print_json_holders(session, holders, count);
 	} else if (session->format == OUTPUT_JSON) {
 		table_null(table, "held_by");
 	} else if (session->format == OUTPUT_CSV && count) {
-		table_text(table, "held_by", holder_label(holders[0]->who).text);
+		table_text(table, "held_by", label_holder(holders[0]->who).text);
 		table_number(table, "held_time", holders[0]->time);
 	} else if (session->format == OUTPUT_CSV) {
 		table_null(table, "held_by");
@@ -72,17 +53,51 @@ static void holder_cells(const struct session *session, struct table *table,
 	free(holders);
 }
 
-static void time_cell(const struct session *session, struct table *table, const char *key,
-		      bool known, uint64_t time)
+/* @wait is NULL if throttling was not recorded. */
+static void quota_cells(const struct session *session, struct table *table,
+			const struct vcpu_wait *wait)
 {
-	if (known)
-		session_time_cell(session, table, key, time);
-	else
-		table_null(table, key);
+	size_t count = 0;
+	struct quota_time **quotas = wait ? cli_need(vcpu_wait_quotas(wait, &count)) : NULL;
+
+	session_time_cell_if(session, table, "throttled",
+			     wait && (count || session->format != OUTPUT_TABLE),
+			     wait ? wait->throttled : 0);
+	if (session->format == OUTPUT_JSON && wait) {
+		json_open("throttled_by", '[');
+		for (size_t i = 0; i < count; i++) {
+			json_open(NULL, '{');
+			json_text("cgroup", session_cgroup(session, quotas[i]->cgroup));
+			json_number("time", quotas[i]->time);
+			json_close('}');
+		}
+		json_close(']');
+	} else if (session->format != OUTPUT_TABLE) {
+		table_text(table, "throttled_by",
+			   count ? session_cgroup(session, quotas[0]->cgroup) : NULL);
+	}
+	free(quotas);
+}
+
+static void wait_cells(const struct session *session, struct table *table,
+		       const struct vcpu_wait *wait)
+{
+	static const struct histogram none;
+	const struct histogram *waits = wait ? &wait->waits : &none;
+
+	quota_cells(session, table,
+		    analysis_host(session->analysis)->flags & PTWHO_HOST_QUOTAS ? wait : NULL);
+	session_time_cell_if(session, table, "wait_p50", waits->count,
+			     histogram_percentile(waits, 50));
+	session_time_cell_if(session, table, "wait_p99", waits->count,
+			     histogram_percentile(waits, 99));
+	session_time_cell_if(session, table, "wait_max", waits->count, waits->most);
+	table_id(table, "slices", wait ? (int64_t)wait->slices : NO_ID);
 }
 
 static void line_cells(const struct session *session, struct table *table, const struct line *line)
 {
+	bool has_exits = analysis_host(session->analysis)->flags & PTWHO_HOST_EXITS;
 	const struct vcpu_wait *wait = line->wait;
 	const struct row *row = &line->row;
 	struct identity who = row->who;
@@ -90,35 +105,58 @@ static void line_cells(const struct session *session, struct table *table, const
 	/* For people, the VM's name and the number say it better. */
 	if (session->format == OUTPUT_TABLE && who.vm_id)
 		who.vmcs = NO_ADDRESS;
-	identity_cells(table, &who);
+	session_identity_cells(session, table, &who);
 	report_time_cells(session, table, row->time, row->bytes);
-	time_cell(session, table, "host_time", who.vm_id, row->host_time);
-	time_cell(session, table, "halted", wait, wait ? wait->halted : 0);
-	time_cell(session, table, "blocked", wait, wait ? wait->blocked : 0);
-	time_cell(session, table, "steal", wait, wait ? wait->steal : 0);
-	table_number(table, "switches", row->switches);
-	if (session->format != OUTPUT_TABLE ||
-	    !(analysis_host(session->analysis)->flags & PTWHO_HOST_EXITS))
+	session_time_cell_if(session, table, "host_time", who.vm_id, row->host_time);
+	session_time_cell_if(session, table, "halted", wait, wait ? wait->halted : 0);
+	session_time_cell_if(session, table, "blocked", wait, wait ? wait->blocked : 0);
+	session_time_cell_if(session, table, "steal", wait, wait ? wait->steal : 0);
+	table_since(table, RELEASE_0_2);
+	wait_cells(session, table, wait);
+	table_since(table, RELEASE_0_1);
+	/* A guest's switches are its VM entries, which people take for time slices. */
+	if (session->format != OUTPUT_TABLE || !has_exits) {
+		table_number(table, "switches", row->switches);
 		table_quantity(table, "bytes", row->bytes, format_size(row->bytes).text);
+	}
 	holder_cells(session, table, wait);
+	report_selected_cell(session, table, row);
 }
 
+static void add_cause(const struct session *session, struct table *table,
+		      const struct vcpu_wait *wait, const char *cause, uint64_t time, size_t *shown)
+{
+	if (*shown == MAX_HOLDERS || time < wait->steal / LEAST_HOLDER_PARTS)
+		return;
+	table_text(table, "waiting", (*shown)++ ? "" : label_vcpu_of_vm(&wait->vcpu).text);
+	table_text(table, "held_by", cause);
+	session_time_cell(session, table, "steal", time);
+	table_share(table, "share", time, wait->steal);
+	table_end_row(table);
+}
+
+/* Quotas and holders, in one order. */
 static void add_holder_rows(const struct session *session, struct table *table,
 			    const struct vcpu_wait *wait)
 {
-	size_t count;
-	struct holder **holders = cli_need(vcpu_wait_holders(wait, &count));
+	size_t holder_count, quota_count, shown = 0;
+	struct holder **holders = cli_need(holders_sorted(&wait->holders, &holder_count));
+	struct quota_time **quotas = cli_need(vcpu_wait_quotas(wait, &quota_count));
 
-	for (size_t i = 0; i < count && i < MAX_HOLDERS; i++) {
-		if (holders[i]->time < wait->steal / LEAST_HOLDER_PARTS)
-			break;
-		table_text(table, "waiting", i ? "" : holder_label(&wait->vcpu).text);
-		table_text(table, "held_by", holder_label(holders[i]->who).text);
-		session_time_cell(session, table, "steal", holders[i]->time);
-		table_share(table, "share", holders[i]->time, wait->steal);
-		table_end_row(table);
+	for (size_t h = 0, q = 0; h < holder_count || q < quota_count;) {
+		if (h == holder_count || (q < quota_count && quotas[q]->time > holders[h]->time)) {
+			add_cause(session, table, wait,
+				  label_quota(session_cgroup(session, quotas[q]->cgroup)).text,
+				  quotas[q]->time, &shown);
+			q++;
+		} else {
+			add_cause(session, table, wait, label_holder(holders[h]->who).text,
+				  holders[h]->time, &shown);
+			h++;
+		}
 	}
 	free(holders);
+	free(quotas);
 }
 
 static void print_holders(const struct session *session, const struct lines *lines)
@@ -147,36 +185,32 @@ static void add_line(struct lines *lines, const struct row *row, const struct vc
 	lines->lines[lines->count++] = (struct line){ *row, wait };
 }
 
-static bool has_line(const struct lines *lines, const struct vcpu_wait *wait)
+static bool has_waited(const struct vcpu_wait *wait)
 {
-	for (size_t i = 0; i < lines->count; i++) {
-		if (lines->lines[i].wait == wait)
-			return true;
-	}
-	return false;
+	return wait && (wait->steal || wait->halted || wait->blocked);
 }
 
 /* A vCPU that never got to run has a line too. */
-static struct lines make_lines(const struct session *session, const struct totals *totals,
+static struct lines make_lines(const struct session *session, struct totals *totals,
 			       const struct vcpu_waits *waits)
 {
 	static const struct vcpu_wait no_wait;
 	bool recorded = analysis_host(session->analysis)->flags & PTWHO_HOST_EXITS;
+	const struct vcpu_wait *wait;
 	struct lines lines = {};
-	struct vcpu_wait *wait;
+	struct row **rows;
 	size_t count;
-	struct row **rows = cli_need(totals_sorted(totals, &count));
 
+	map_for_each(&waits->vcpus, wait) {
+		if (has_waited(wait) && selection_has_identity(waits->selection, &wait->vcpu))
+			cli_need((void *)totals_get_row(totals, &wait->vcpu));
+	}
+	rows = cli_need(totals_sorted(totals, &count));
 	for (size_t i = 0; i < count; i++) {
 		bool has_waits = recorded && rows[i]->who.vm_id;
 
 		add_line(&lines, rows[i],
 			 has_waits ? vcpu_waits_find(waits, &rows[i]->who) ?: &no_wait : NULL);
-	}
-	map_for_each(&waits->vcpus, wait) {
-		if ((wait->steal || wait->halted || wait->blocked) && !has_line(&lines, wait) &&
-		    selection_has_identity(waits->selection, &wait->vcpu))
-			add_line(&lines, &(struct row){ .who = wait->vcpu }, wait);
 	}
 	free(rows);
 	return lines;
@@ -207,16 +241,19 @@ int report_vcpus(struct session *session, const struct report_kind *kind)
 	int status;
 
 	totals_init(totals, BY_VCPU);
-	session_listen(session, &totals->listener);
+	session_listen_to_all(session, &totals->listener);
 	vcpu_waits_init(waits, session->analysis, &session->input.selection);
 	status = session_run(session);
 	if (!status) {
 		struct lines lines;
 
-		if (vcpu_states_cut(&waits->states))
+		if (vcpu_waits_finish(waits))
 			cli_need(NULL);
 		lines = make_lines(session, totals, waits);
+		session->has_match = lines.count;
 		print_lines(session, kind, &lines);
+		if (map_count(&waits->vcpus))
+			report_warn_of_quotas(session);
 		free(lines.lines);
 	}
 	vcpu_waits_done(waits);

@@ -27,7 +27,7 @@ static int print_span(struct listener *listener, const struct span *span)
 		table_number(table, "end", span->end);
 		table_text(table, "clock", session_clock_name(session));
 	}
-	identity_cells(table, who);
+	session_identity_cells(session, table, who);
 	table_bool(table, "lazy", who->flags & IDENTITY_LAZY);
 	table_text(table, "cause", who->cause ? gap_cause_name(who->cause) : NULL);
 	table_bool(table, "estimated", span->estimated);

@@ -52,7 +52,7 @@ static void row_cells(struct table *table, const struct view *view, const char *
 	bool has_exits = has_threads && view->host.flags & PTWHO_HOST_EXITS;
 
 	table_text(table, "kind", kind);
-	identity_cells(table, &row->who);
+	identity_cells(table, &row->who, NULL);
 	table_number(table, "time", row->time);
 	table_share(table, "share", row->time, view->sums.total);
 	table_number(table, "switches", row->switches);

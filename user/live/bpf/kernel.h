@@ -18,6 +18,7 @@
 #define PF_KTHREAD	 0x00200000
 #define TASK_RUNNING	 0x0000
 #define TASK_DEAD	 0x0080
+#define MAX_RT_PRIO	 100
 #define START_KERNEL_MAP 0xffffffff80000000ull
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
@@ -44,18 +45,49 @@ struct signal_struct {
 	} live;
 };
 
+struct kernfs_node {
+	const char *name;
+	__u64 id;
+};
+
+struct cgroup {
+	int level;
+	struct kernfs_node *kn;
+	struct cgroup *ancestors[]; /* by level, from the root to itself */
+};
+
+struct css_set {
+	struct cgroup *dfl_cgrp; /* in the v2 hierarchy */
+};
+
+struct task_group {
+	struct {
+		struct cgroup *cgroup;
+	} css;
+};
+
 struct rq {
 	__u64 clock;
+	int cpu;
 };
 
 struct cfs_rq {
 	struct rq *rq;
+	struct task_group *tg;
+	int throttled;	    /* with CONFIG_CFS_BANDWIDTH */
+	int throttle_count; /* of itself and its ancestors */
+};
+
+struct sched_entity {
+	struct sched_entity *parent;
+	struct cfs_rq *cfs_rq; /* with CONFIG_FAIR_GROUP_SCHED, for a thread of any class */
 };
 
 struct task_struct {
-	struct {
-		struct cfs_rq *cfs_rq; /* with CONFIG_FAIR_GROUP_SCHED, for a thread of any class */
-	} se;
+	struct sched_entity se;
+	int prio;
+	bool throttled; /* since 6.18 */
+	struct css_set *cgroups;
 	struct {
 		__u64 last_queued;
 	} sched_info;

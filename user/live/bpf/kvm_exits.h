@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* Why each vCPU leaves its guest, and when its thread wakes. A part of kvm.bpf.c. */
+/* Why each vCPU leaves its guest, and what its thread waits for. A part of kvm.bpf.c. */
 #ifndef LIVE_BPF_KVM_EXITS_H
 #define LIVE_BPF_KVM_EXITS_H
 
 #include "live/bpf/kvm.h"
 #include "live/bpf/kvm_threads.h"
-#include "live/bpf/wake.h"
+#include "live/bpf/throttle.h"
 
 const volatile bool wants_exits;
 
@@ -108,7 +108,19 @@ int BPF_PROG(on_vcpu_migrate, struct task_struct *task, int cpu)
 
 	if (!find_thread_index(move.tid))
 		return 0;
-	return send_queued(PTWHO_RECORD_MIGRATE, &move, task->thread_info.cpu);
+	return send_queued(PTWHO_RECORD_MIGRATE, &move, sizeof(move), cpu, task->thread_info.cpu);
+}
+
+SEC("fexit/throttle_cfs_rq")
+int BPF_PROG(on_throttle, struct cfs_rq *cfs_rq)
+{
+	return send_throttle(cfs_rq);
+}
+
+SEC("fexit/unthrottle_cfs_rq")
+int BPF_PROG(on_unthrottle, struct cfs_rq *cfs_rq)
+{
+	return send_throttle(cfs_rq);
 }
 
 static __always_inline enum ptwho_run_state run_state(const struct task_struct *task,
@@ -138,7 +150,10 @@ static __always_inline void dump_vcpu_thread(struct bpf_iter_meta *meta,
 	watch_thread(tid);
 	dump_stamp(&out.record, PTWHO_RECORD_VCPU_STATE, sizeof(out.state));
 	out.state = (struct ptwho_vcpu_state){ tid, run_state(task, vcpu),
-					       BPF_CORE_READ(task, thread_info.cpu), 0 };
+					       BPF_CORE_READ(task, thread_info.cpu),
+					       class_flags_of(task, SELDOM) |
+						       throttle_flag_of(task, SELDOM),
+					       cgroup_id_of(task, SELDOM) };
 	dump_write(meta, &out.record, sizeof(out.state));
 }
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The lives of threads and address spaces, and which thread has each CPU. */
-#include "live/bpf/thread.h"
-#include "live/bpf/wake.h"
+#include "live/bpf/cgroups.h"
+#include "live/bpf/throttle.h"
 
 /* The kernel lends its tracing helpers only to programs that may also be used under the GPL. */
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
@@ -12,21 +12,26 @@ const volatile bool with_command_lines;
 struct ptwho_space kernel_spaces[KERNEL_SPACES];
 struct dumped_thread dumped;
 
-static __always_inline int send_thread(__u16 type, const struct task_struct *task)
+static __always_inline void place_thread(struct ptwho_placed_thread *placed,
+					 const struct task_struct *task)
 {
-	struct ptwho_thread *thread = ring_begin(type, sizeof(*thread));
-
-	if (thread) {
-		describe_thread(thread, task, SELDOM);
-		ring_end(thread);
-	}
-	return 0;
+	describe_thread(&placed->thread, task, SELDOM);
+	placed->cgroup = cgroup_id_of(task, SELDOM);
 }
 
 SEC("tp_btf/sched_process_fork")
 int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
 {
-	return send_thread(PTWHO_RECORD_FORK, child);
+	struct ptwho_placed_thread *placed;
+
+	/* clone3() can start it in a cgroup that had no thread. */
+	name_cgroups(child, NULL, send_level);
+	placed = ring_begin(PTWHO_RECORD_FORK, sizeof(*placed));
+	if (placed) {
+		place_thread(placed, child);
+		ring_end(placed);
+	}
+	return 0;
 }
 
 /* An exec loads its page tables long before sched_process_exec, often into a page just freed. */
@@ -167,6 +172,8 @@ int BPF_PROG(on_switch, bool preempted, struct task_struct *prev, struct task_st
 	describe_thread(&change->next, next, HOT);
 	change->leave = why_it_leaves(preempted, prev->__state);
 	note_delay(change, next);
+	change->flags |= class_flags_of(next, HOT) | throttle_flag_of(prev, HOT);
+	change->cgroup = cgroup_id_of(next, HOT);
 	cpu_queue_end(cpu_queue);
 	return 0;
 }
@@ -191,9 +198,12 @@ int dump_threads(struct bpf_iter__task *ctx)
 	/* Skip zombies: their exit is past, so no record would ever end them. */
 	if (!task || task->exit_state)
 		return 0;
-	dump_stamp(&dumped.record, PTWHO_RECORD_THREAD, sizeof(dumped.thread));
-	describe_thread(&dumped.thread, task, SELDOM);
-	dump_write(ctx->meta, &dumped.record, sizeof(dumped.thread));
+	name_cgroups(task, ctx->meta, dump_level);
+	dump_stamp(&dumped.record, PTWHO_RECORD_THREAD, sizeof(dumped.placed));
+	place_thread(&dumped.placed, task);
+	dump_write(ctx->meta, &dumped.record, sizeof(dumped.placed));
+	if (with_cgroups)
+		dump_throttles(ctx->meta, task);
 	return 0;
 }
 
@@ -201,9 +211,9 @@ int dump_threads(struct bpf_iter__task *ctx)
 SEC("raw_tp")
 int dump_running(void *ctx)
 {
-	stamp(&dumped.record, PTWHO_RECORD_THREAD, sizeof(dumped.thread));
-	describe_thread(&dumped.thread, bpf_get_current_task_btf(), SELDOM);
-	dumped.thread.flags |= PTWHO_THREAD_RUNNING;
+	stamp(&dumped.record, PTWHO_RECORD_THREAD, sizeof(dumped.placed));
+	place_thread(&dumped.placed, bpf_get_current_task_btf());
+	dumped.placed.thread.flags |= PTWHO_THREAD_RUNNING;
 	return 0;
 }
 

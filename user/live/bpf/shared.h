@@ -23,7 +23,7 @@ enum kernel_space {
 
 struct dumped_thread {
 	struct ptwho_record record;
-	struct ptwho_thread thread;
+	struct ptwho_placed_thread placed;
 };
 
 struct slot {

@@ -42,6 +42,20 @@ static __always_inline void describe_space(struct ptwho_space *space, const stru
 	space->id = FIELD(rate, mm, context.ctx_id);
 }
 
+static __always_inline __u64 cgroup_id_of(const struct task_struct *task, enum hook_rate rate)
+{
+	if (!bpf_core_field_exists(task->cgroups))
+		return 0;
+	if (rate == HOT)
+		return task->cgroups->dfl_cgrp->kn->id;
+	return BPF_CORE_READ(task, cgroups, dfl_cgrp, kn, id);
+}
+
+static __always_inline __u32 class_flags_of(const struct task_struct *task, enum hook_rate rate)
+{
+	return FIELD(rate, task, prio) < MAX_RT_PRIO ? PTWHO_SWITCH_REALTIME : 0;
+}
+
 static __always_inline void describe_thread(struct ptwho_thread *thread,
 					    const struct task_struct *task, enum hook_rate rate)
 {

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* What owners.c, which knows the host, shares with guest_owners.c, which knows VMs and vCPUs. */
-#ifndef ATTRIB_GUEST_OWNERS_H
-#define ATTRIB_GUEST_OWNERS_H
+/* What owners.c shares with guest_owners.c, which knows VMs and vCPUs, and cgroup_owners.c. */
+#ifndef ATTRIB_OWNER_TABLES_H
+#define ATTRIB_OWNER_TABLES_H
 
 #include "attrib/owners.h"
 
@@ -26,8 +26,17 @@ void guest_owners_init(struct owners *owners);
 void guest_owners_clear(struct owners *owners);
 int guest_owners_put(struct owners *owners, const struct ptwho_record *record, const void *payload);
 
-/* The vCPU that thread @tid runs, or NULL. */
+/* The vCPU that @thread runs, or NULL. */
 const struct ptwho_vcpu *vcpu_of_thread(const struct owners *owners, struct viewpoint *view,
-					int32_t tid);
+					const struct ptwho_thread *thread);
+/* Any vCPU of a process's VM. NULL if it has no VM, or several. */
+const struct ptwho_vcpu *vcpu_of_process(const struct owners *owners, struct viewpoint *view,
+					 int32_t pid, uint64_t born);
+int doubt_vcpus(struct owners *owners);
 
-#endif /* ATTRIB_GUEST_OWNERS_H */
+void cgroup_owners_init(struct owners *owners, struct cgroups *cgroups);
+void cgroup_owners_clear(struct owners *owners);
+int cgroup_owners_put(struct owners *owners, const struct ptwho_record *record,
+		      const void *payload);
+
+#endif /* ATTRIB_OWNER_TABLES_H */

@@ -1,0 +1,32 @@
+// SPDX-License-Identifier: MIT
+#include "attrib/stall.h"
+#include "util/util.h"
+
+enum stall_kind stall_kind(const struct stall *stall)
+{
+	const uint64_t parts[] = {
+		[STALL_STEAL] = stall->steal - stall->throttled,
+		[STALL_THROTTLED] = stall->throttled,
+		[STALL_BLOCKED] = stall->blocked,
+		[STALL_HOST_TIME] = stall->host_time,
+	};
+	enum stall_kind largest = STALL_STEAL;
+
+	for (enum stall_kind kind = 0; kind < ARRAY_SIZE(parts); kind++) {
+		if (parts[kind] > parts[largest])
+			largest = kind;
+	}
+	return largest;
+}
+
+const char *stall_kind_name(enum stall_kind kind)
+{
+	static const char *const names[] = {
+		[STALL_STEAL] = "steal",
+		[STALL_THROTTLED] = "throttled",
+		[STALL_BLOCKED] = "blocked",
+		[STALL_HOST_TIME] = "host_time",
+	};
+
+	return names[kind];
+}
