@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
 #include <errno.h>
-#include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/time.h>
 #include <unistd.h>
@@ -53,35 +52,9 @@ static int ask(int fd, enum request_kind kind, time_t patience)
 
 int client_view(int fd, struct view *ret, uint64_t *ret_reach)
 {
-	struct view_head head = {};
-	struct view view;
 	int err = ask(fd, REQUEST_VIEW, VIEW_PATIENCE_SECONDS);
 
-	if (!err)
-		err = protocol_receive(fd, &head, sizeof(head));
-	if (err)
-		return err;
-	if (head.cpu_count > PTWHO_MAX_CPUS || head.row_count > PROTOCOL_MAX_ROWS)
-		return -EPROTO;
-	*ret_reach = head.reach;
-	view = (struct view){
-		.host = head.host,
-		.sums = head.sums,
-		.cpus = calloc(head.cpu_count + 1, sizeof(*view.cpus)),
-		.rows = calloc(head.row_count + 1, sizeof(*view.rows)),
-		.cpu_count = head.cpu_count,
-		.row_count = head.row_count,
-	};
-	err = view.cpus && view.rows ? 0 : -ENOMEM;
-	if (!err)
-		err = protocol_receive(fd, view.cpus, view.cpu_count * sizeof(*view.cpus));
-	if (!err)
-		err = protocol_receive(fd, view.rows, view.row_count * sizeof(*view.rows));
-	if (err)
-		view_done(&view);
-	else
-		*ret = view;
-	return err;
+	return err ?: protocol_receive_view(fd, ret, ret_reach);
 }
 
 int client_snapshot(int fd, bool trigger, struct snapshot_file *ret)

@@ -53,7 +53,8 @@ static int share_view(struct monitor *monitor)
 	err = metrics_add(&monitor->metrics, &view);
 	for (struct watcher *watcher = monitor->watchers; watcher && !err;
 	     watcher = watcher->next) {
-		if (watcher->view.row_count > WATCHER_MAX_ROWS)
+		if (watcher->view.row_count > WATCHER_MAX_ROWS ||
+		    watcher->view.hold_count > WATCHER_MAX_HOLDS)
 			view_done(&watcher->view);
 		err = view_add(&watcher->view, &view);
 	}
@@ -110,7 +111,7 @@ void monitor_finish(void *context)
 	struct monitor *monitor = context;
 
 	lock(monitor);
-	monitor->error = analysis_finish(monitor->analysis);
+	monitor->error = analysis_finish(monitor->analysis) ?: viewer_finish(monitor->viewer);
 	/* The last view may fire a trigger, which has to happen before those are stopped. */
 	monitor->error = share_view(monitor);
 	unlock(monitor);

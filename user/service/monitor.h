@@ -8,8 +8,9 @@
 
 #include "service/metrics.h"
 
-/* A watcher that has stopped asking loses its interval once that has this many rows. */
-#define WATCHER_MAX_ROWS 65536
+/* A watcher that has stopped asking loses its interval once that has this many of either. */
+#define WATCHER_MAX_ROWS  65536
+#define WATCHER_MAX_HOLDS 262144
 
 /* Start from all zeros. */
 struct watcher {

@@ -7,16 +7,14 @@
 
 #include "stats/view.h"
 
-/*
- * The version includes the size of a struct, in case someone changes that and forgets the number.
- */
-#define PROTOCOL_VERSION \
-	((uint32_t)(2 << 24 | sizeof(struct view_row) << 12 | sizeof(struct view_head)))
-
-#define PROTOCOL_MAX_ROWS (1u << 22)
+/* The version includes the structs' sizes, in case someone changes one and forgets the number. */
+#define PROTOCOL_VERSION                                                   \
+	((uint32_t)(3 << 24 | sizeof(struct view_row) << 14 |              \
+		    (sizeof(struct view_head) + sizeof(struct view_hold) + \
+		     sizeof(struct view_cgroup) + sizeof(struct stall))))
 
 enum request_kind {
-	REQUEST_VIEW,	  /* answered by a struct view_head, the CPUs and the rows */
+	REQUEST_VIEW,	  /* answered by protocol_send_view() */
 	REQUEST_SNAPSHOT, /* by a struct snapshot_file, after an error too */
 	REQUEST_TRIGGER,  /* likewise */
 };
@@ -31,13 +29,17 @@ struct message {
 struct view_head {
 	struct ptwho_host host;
 	struct view_sums sums;
-	uint32_t cpu_count, row_count;
+	uint64_t cpu_count, row_count, hold_count, cgroup_count, stall_count;
 	uint64_t reach; /* of the flight recorder */
 };
 
 /* These return 0 or a negative errno, -ECONNRESET if the other end has gone. */
 int protocol_send(int fd, const void *bytes, size_t size);
 int protocol_receive(int fd, void *bytes, size_t size);
+
+/* A struct view_head, and then each of the view's arrays. */
+int protocol_send_view(int fd, const struct view *view, uint64_t reach);
+int protocol_receive_view(int fd, struct view *ret, uint64_t *ret_reach);
 
 /* Returns 0 or -ENAMETOOLONG. */
 int protocol_address(const char *path, struct sockaddr_un *ret);

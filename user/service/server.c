@@ -36,20 +36,14 @@ static int answer(int fd, int error)
 static int send_view(struct client *client)
 {
 	struct view view;
-	struct view_head head;
 	int err = monitor_view(collector_monitor(client->collector), &client->watcher, &view);
 
 	if (err)
 		return answer(client->fd, err);
-	head = (struct view_head){ view.host, view.sums, view.cpu_count, view.row_count };
-	head.reach = collector_health(client->collector).recorder.reach;
 	err = answer(client->fd, 0);
 	if (!err)
-		err = protocol_send(client->fd, &head, sizeof(head));
-	if (!err)
-		err = protocol_send(client->fd, view.cpus, view.cpu_count * sizeof(*view.cpus));
-	if (!err)
-		err = protocol_send(client->fd, view.rows, view.row_count * sizeof(*view.rows));
+		err = protocol_send_view(client->fd, &view,
+					 collector_health(client->collector).recorder.reach);
 	view_done(&view);
 	return err;
 }

@@ -78,7 +78,9 @@ static int add_interval(struct vcpu_states *states, const struct vcpu_interval *
 
 	if (!time)
 		return 0;
-	if (unlikely(wait->vcpu.host_cgroup != interval->vcpu->host_cgroup))
+	/* After a restart, the VM may have got its name since. */
+	if (unlikely(wait->vcpu.host_cgroup != interval->vcpu->host_cgroup ||
+		     !(wait->steal | wait->halted | wait->blocked)))
 		wait->vcpu = *interval->vcpu;
 	if (interval->state == PTWHO_RUN_READY)
 		return add_steal(wait, time, interval->quota);

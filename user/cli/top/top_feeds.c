@@ -269,7 +269,8 @@ static int play_rest(struct player *player)
 	int err = 0;
 
 	if (!player->has_enough)
-		err = analysis_finish(player->watch.analysis);
+		err = analysis_finish(player->watch.analysis) ?:
+								viewer_finish(player->watch.viewer);
 	if (!err && !player->has_enough)
 		err = end_interval(player);
 	if (err < 0 && err != SINK_HAS_ENOUGH)

@@ -58,6 +58,8 @@ static void add_row(struct top_tree *tree, const struct view_row *row)
 	struct identity who = row->who;
 	struct label label;
 
+	if (row->kind == VIEW_VMM_THREAD)
+		return;
 	if (row->kind == VIEW_VM) {
 		label = label_vm(&who);
 	} else if (row->kind == VIEW_VCPU && !who.vm_id) {
