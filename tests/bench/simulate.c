@@ -23,6 +23,7 @@
 #define CONTEXT_MODE 0x50f
 #define GUEST_SPACES 16
 #define FIRST_JOB    1000000
+#define HOG_TICKS    5
 #define EXIT_REASON  10 /* CPUID */
 
 static struct plan {
@@ -32,13 +33,15 @@ static struct plan {
 	uint64_t roots;	 /* that a guest loads between an entry and its exit */
 	uint64_t jobs;	 /* of a tick's slices, how many go to processes that end with them */
 	uint64_t vm_starts;
-	uint64_t exact; /* see struct core */
+	uint64_t exact;	   /* see struct core */
+	uint64_t hog_tick; /* from this one on, CPU 0 runs no vCPU for HOG_TICKS */
 } plan = { 2, 2, 2, 100, 10, 100, 10, 4, 1, 1, 0 };
 
 struct cpu {
 	uint32_t number;
 	struct core core;
 	uint64_t turn;
+	bool hogged;
 	struct ptwho_thread running;
 };
 
@@ -199,7 +202,7 @@ static void run_tick(struct cpu *cpu, uint64_t start, uint64_t end, enum ptwho_c
 	if (sleeps)
 		core_sleep(core, time - 1);
 	for (uint64_t i = 0; i + 1 < plan.slices; i++, time += slice)
-		(i < plan.jobs ? run_job : run_vcpu)(cpu, time, time + slice);
+		(i < plan.jobs || cpu->hogged ? run_job : run_vcpu)(cpu, time, time + slice);
 	switch_to(cpu, time, &idle);
 	core_run(core, sleeps ? time : end);
 	if (sleeps)
@@ -256,6 +259,7 @@ static void simulate(struct cpu *cpus)
 			begin_part(cpus, time);
 		if (truth.vm_starts < tick * plan.vm_starts / plan.ticks)
 			replace_vm(time);
+		cpus[0].hogged = plan.hog_tick && tick - plan.hog_tick < HOG_TICKS;
 		for (uint32_t i = 0; i < plan.cpus; i++)
 			run_tick(&cpus[i], time, time + length,
 				 last ? PTWHO_CLOCK_STOP : PTWHO_CLOCK_TICK);
@@ -279,7 +283,8 @@ static void set(const char *word)
 		uint64_t *value;
 	} fields[] = { FIELD(cpus),    FIELD(vms),	  FIELD(vcpus),	    FIELD(ticks),
 		       FIELD(tick_ms), FIELD(part_ticks), FIELD(slices),    FIELD(exits),
-		       FIELD(roots),   FIELD(jobs),	  FIELD(vm_starts), FIELD(exact) };
+		       FIELD(roots),   FIELD(jobs),	  FIELD(vm_starts), FIELD(exact),
+		       FIELD(hog_tick) };
 
 	for (size_t i = 0; i < ARRAY_SIZE(fields); i++) {
 		size_t length = strlen(fields[i].prefix);

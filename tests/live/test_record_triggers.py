@@ -32,12 +32,25 @@ kill -CONT $PPID
 END
 step loss ptwho record --overwrite --sideband-size 4K --trigger loss --trigger request \\
     --trigger after=0 --strict -o out/loss -- sh -e work
+
+cat >work <<'END'
+mkfifo ready
+vmm -name guest=web01 --pin 1 --duration 0 --ready ready &
+read -r _ <ready
+sleep 0.05
+taskset 2 chrt -f 50 spin --name hog --duration 80
+sleep 0.05
+kill $!
+wait $!
+END
+step stall ptwho record --overwrite --trigger stall=60ms -o out/stall -- sh -e work
 """
 
 
 @pytest.fixture(scope="module")
 def steps(tmp_path_factory):
-    return Steps(SCRIPT, tmp_path_factory.mktemp("triggers"), cpu="sapphire-rapids")
+    return Steps(SCRIPT, tmp_path_factory.mktemp("triggers"), cpu="sapphire-rapids",
+                 programs=["chrt"])
 
 
 def names(path):
@@ -64,3 +77,9 @@ def test_a_request_and_dropped_sideband_each_get_a_snapshot(steps):
     path = re.search("loss trigger: .* with the cause sideband; .*: out/(.*)", said)[1]
     assert ptwho_json("report", steps.out / path)["losses"]["sideband"]["time"]
     assert sorted(file.name for file in steps.out.glob("loss.[0-9]")) == ["loss.1", "loss.2"]
+
+
+def test_a_stall_is_saved_even_if_the_recording_ends_just_after_it(steps):
+    steps.expect("stall", 0, "stall trigger: web01 vCPU 0 stalled for", "hog (pid", ": out/stall.1")
+    stall = ptwho_json("report", "--by", "stall", steps.out / "stall.1")["rows"][0]
+    assert stall["time"] > 60e6 and stall["held_by"][0]["comm"] == "hog"

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """The service under real systemd, from the files that `make install` gives, tracing live."""
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import made
 from collecting import read_metrics
 from harness import BUILD, ROOT, ptwho_json, ptwho_lines
 from rig import rig
+from rig.oracle import Recording
 
 SYSTEMD = Path("/lib/systemd")
 # Enough to reach multi-user.target with a journal. The rest would only fail slowly.
@@ -48,12 +50,26 @@ vmm -name guest=web01 --duration 30 --cpuid 1 >/dev/null
 echo 'budget = plenty' >>$conf
 systemctl reload ptwho || echo refused >out/bad-reload
 printf '[capture]\\nfile-age = 1s\\nkeep-free = 0\\n' >$conf
+printf '[trigger]\\nstall = 100ms\\nafter = 300ms\\nvm = app*\\n' >>$conf
 systemctl reload ptwho
 logged 'new settings'
 snapshot=$(ptwho snapshot)
 echo $snapshot >out/snapshot-path
 cp $snapshot out/snapshot.ptwho
-sleep 1.5
+
+mkfifo ready
+ptmodel mark 1
+vmm -name guest=app01 --pin 1 --duration 0 --ready ready >/dev/null &
+read -r _ <ready
+sleep 0.05
+taskset 2 chrt -f 50 spin --name hog --duration 150 >/dev/null
+sleep 0.05
+kill $!
+wait $!
+ptmodel mark 2
+logged 'stall trigger'
+sleep 1
+cp $home/snapshots/* out
 state reloaded
 
 mount -o remount,size=1M $home
@@ -152,7 +168,8 @@ def run(tmp_path_factory):
     def in_rig(script, **options):
         return rig.run(script, tmp_path_factory.mktemp("service"), root=root,
                        copy=[SYSTEMD / "systemd", SYSTEMD / "systemd-journald"],
-                       programs=["systemctl", "journalctl"], init=SYSTEMD / "systemd", **options)
+                       programs=["systemctl", "journalctl", "chrt"], init=SYSTEMD / "systemd",
+                       **options)
     return in_rig
 
 
@@ -192,6 +209,25 @@ def test_a_snapshot_holds_the_guest_that_ran(life):
     assert life.text("snapshot-path").startswith("/var/lib/ptwho/snapshots/snapshot-")
     report = ptwho_json("report", "--by", "vm", "--strict", life.out / "snapshot.ptwho")
     assert [row["vm"] for row in report["rows"] if row["where"] == "guest"] == ["web01"]
+
+
+def test_it_catches_a_stall_by_itself_and_the_snapshot_holds_it_whole(life):
+    said, = re.findall(r'"(stall trigger[^"]*)"', life.text("journal"))
+    assert re.search(r"app01 vCPU 0 stalled for .*: hog \(pid \d+\) held its CPU", said)
+    assert priorities(life, "stall trigger") == [4]
+    name = said.split(": /var/lib/ptwho/snapshots/")[1]
+    stall = ptwho_json("report", "--by", "stall", "--strict", life.out / name)["rows"][0]
+    assert stall["vm"] == "app01" and stall["held_by"][0]["comm"] == "hog"
+
+    true = life.truth
+    runs = [span for span in true.spans(1, true.mark(1), true.mark(2)) if span.nr]
+    left, entered = max(((a.end, b.start) for a, b in zip(runs, runs[1:])),
+                        key=lambda gap: gap[1] - gap[0])
+    recording = Recording(life, name)
+    start, end = map(recording.monotonic(1), (left, entered))
+    assert [stall["start"], stall["end"]] == pytest.approx([start, end], abs=(end - start) / 200)
+    spans = recording.spans_of(1)
+    assert spans[0]["start"] < start - 1e8 and end + 2.5e8 < spans[-1]["end"]
 
 
 def test_a_full_disk_is_logged_counted_and_outlived(life):

@@ -2,6 +2,7 @@
 """Triggers, on made-up captures in which each event has a known time and cause."""
 import os
 import re
+import signal
 import struct
 import subprocess
 from pathlib import Path
@@ -9,7 +10,8 @@ from pathlib import Path
 import pytest
 
 import made
-from collecting import Collector
+from bench.collect_cases import LOADS
+from collecting import Collector, eventually, simulate
 from harness import BUILD, ptwho, ptwho_json
 from made import Thread
 from made_guests import SPACE, Vm, space
@@ -49,13 +51,17 @@ class Host(made.Recorder):
     def begin_part(self):
         self.add(made.END, self.now)
         self.records += [record._replace(time=record.time + self.now) for record in self.opening
-                         if record.type != made.CLOCK]
+                         if record.type not in (made.CLOCK, made.THREAD)]
+        self.add(made.THREAD, self.now - 1, self.threads[0].pack(running=True), 0)
         self.tick(self.now, kind=made.START)
 
     def hog(self, start, length):
         """The host's backup preempts the guest. The stall is 20 ns longer."""
         self.guest(start).run(start, BACKUP)
-        self.now += length
+        for self.now in range(start // SECOND * SECOND + SECOND, start + length, SECOND):
+            self.tick(self.now)
+            self.begin_part()
+        self.now = start + length
         self.run(self.now, WEB)
         return self
 
@@ -117,6 +123,92 @@ def counts(collector, kind):
 
 def snapshots(folder):
     return sorted((folder / "snapshots").glob("*"))
+
+
+def stalls_in(path, least="10ms"):
+    return [(row["start"] - SECOND, row["time"]) for row in
+            ptwho_json("report", "--by", "stall", "--min", least, "--limit", 1000, "--strict",
+                       path)["rows"]]
+
+
+def test_a_stall_at_the_limit_fires_and_its_line_names_the_culprit(tmp_path):
+    host = Host().hog(1010 * MS, 10 * MS - 21).hog(50_010 * MS, 10 * MS - 20)
+    collector = replay(tmp_path, host.save(tmp_path, 60), stall="10ms")
+    line, = logged(collector)
+    assert "web01 vCPU 0 stalled for 10.00 ms" in line and "nginx (pid 7)" in line
+    assert "backup (pid 50) held its CPU" in line
+    assert stalls_in(path_in(line)) == [(50_010 * MS - 9, 10 * MS)]
+    assert counts(collector, "stall") == [1, 0, 0]
+
+
+@pytest.mark.parametrize("vm, fires", [("db01", False), ("w?b*", True)])
+def test_only_the_named_vms_stalls_fire(tmp_path, vm, fires):
+    capture = Host().hog(1010 * MS, 20 * MS).save(tmp_path, 5)
+    assert counts(replay(tmp_path, capture, stall="10ms", vm=vm), "stall") == [fires, 0, 0]
+
+
+def test_a_stall_that_outlasts_before_is_held_whole(tmp_path):
+    capture = Host().hog(20_500 * MS, 7 * SECOND).save(tmp_path, 40)
+    line, = logged(replay(tmp_path, capture, stall="1s", before="1s"))
+    assert stalls_in(path_in(line)) == stalls_in(capture) == [(20_500 * MS - 9, 7 * SECOND + 20)]
+    assert extent(path_in(line))[0] == 19 * SECOND
+
+
+def test_the_line_says_if_the_recorder_has_lost_a_stalls_start(tmp_path):
+    capture = Host().hog(20_500 * MS, 7 * SECOND).save(tmp_path, 40)
+    line, = logged(replay(tmp_path, capture, {"time": "2s"}, stall="1s"))
+    assert "stalled for 7.000 s" in line and "the snapshot lacks its start" in line
+
+
+@pytest.fixture(scope="module")
+def thousand(tmp_path_factory):
+    host = Host()
+    for second in range(1000):
+        host.hog(second * SECOND + 10 * MS, 20 * MS)
+    return host.save(tmp_path_factory.mktemp("thousand"), 1000)
+
+
+def test_a_thousand_stalls_stay_within_the_budget_at_every_moment(thousand, tmp_path):
+    most = 0
+
+    def ended():
+        """Stopped, so that the sizes are all of one moment."""
+        nonlocal most
+        os.kill(pid, signal.SIGSTOP)
+        state = os.waitid(os.P_PID, pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        most = max(most, sum(path.stat().st_size for path in snapshots(tmp_path)))
+        os.kill(pid, signal.SIGCONT)
+        return state.si_code != os.CLD_STOPPED
+
+    with Collector(tmp_path, thousand, capture={"enabled": "no"},
+                   trigger=dict(stall="10ms", cool_down=0, after=0, budget="256K")) as collector:
+        pid = collector.process.pid
+        eventually(ended, 300)
+        collector.wait()
+    saved, skipped, failed = counts(collector, "stall")
+    lines = logged(collector)
+    assert (saved + skipped, failed) == (1000, 0) and len(lines) == saved > 900
+    assert 128 * KIB < most <= 256 * KIB
+    assert snapshots(tmp_path) == sorted(map(path_in, lines[-len(snapshots(tmp_path)):]))
+    assert (999_010 * MS - 9, 20 * MS + 20) in stalls_in(path_in(lines[-1]))
+
+
+def test_a_thousand_stalls_get_a_snapshot_a_minute_by_default(thousand, tmp_path):
+    assert counts(replay(tmp_path, thousand, stall="10ms"), "stall") == [17, 983, 0]
+
+
+@pytest.mark.slow
+def test_a_snapshot_of_the_busy_64_cpu_host_reaches_ten_seconds_back(tmp_path):
+    """The host of docs/performance.md, in the parts that the service would cut."""
+    simulate(tmp_path / "host", exact=0, cpus=64, vms=125, vcpus=4, ticks=1400, part_ticks=19,
+             hog_tick=1150, **LOADS["busy"])
+    with Collector(tmp_path, tmp_path / "host", trigger={"stall": "30ms"}) as collector:
+        collector.process.wait(900)
+        line, = logged(collector.wait())
+    (start, length), *_ = stalls_in(path_in(line), "30ms")
+    first, last = extent(path_in(line))
+    assert start == pytest.approx(11_490 * MS, abs=10 * MS) and length > 50 * MS
+    assert first <= start - 10 * SECOND and start + length + 2 * SECOND <= last
 
 
 def test_a_marker_gets_the_time_around_it_and_one_line(tmp_path):
@@ -212,6 +304,15 @@ def test_a_snapshot_is_shortened_to_fit_the_budget(tmp_path):
     assert 60 * KIB < path_in(line).stat().st_size <= 64 * KIB
     start, end = extent(path_in(line))
     assert 0 < start < 500 * SECOND < end
+
+
+def test_a_snapshot_that_cannot_fit_deletes_nothing(tmp_path):
+    replay(tmp_path, Host().mark(1050 * MS, 5).save(tmp_path, 5), marker="yes")
+    before = snapshots(tmp_path)
+    simulate(tmp_path / "host", cpus=8, vms=8, hog_tick=50)
+    line, = logged(replay(tmp_path, tmp_path / "host", stall="30ms", budget="64K"))
+    assert "stalled for" in line and "raise the triggers' budget" in line
+    assert snapshots(tmp_path) == before != []
 
 
 def test_a_failed_snapshot_is_logged_with_its_event_and_counted(tmp_path):

@@ -37,6 +37,26 @@ void detector_see_view(struct detector *detector, const struct view *view)
 	triggers_fire(detector->triggers, &event);
 }
 
+static bool wants_stall(struct stall_hook *hook, const struct identity *vcpu, uint64_t start,
+			uint64_t end)
+{
+	struct detector *detector = container_of(hook, struct detector, hook);
+
+	return detector->config.stall_ns && end - start >= detector->config.stall_ns &&
+	       selection_has_vm(&detector->vms, vcpu) &&
+	       triggers_admit(detector->triggers, TRIGGER_STALL, end);
+}
+
+static int take_stall(struct stall_hook *hook, const struct stall *stall)
+{
+	struct detector *detector = container_of(hook, struct detector, hook);
+	struct trigger_event event = { TRIGGER_STALL, stall->start, stall->end };
+
+	snprintf(event.text, sizeof(event.text), "%s", describe_stall(stall).text);
+	triggers_fire(detector->triggers, &event);
+	return 0;
+}
+
 /* A guest is not trusted, so its markers count only if the settings name its VM. */
 static bool may_mark(const struct detector *detector, const struct identity *who)
 {
@@ -76,8 +96,11 @@ void detector_configure(struct detector *detector, const struct trigger_config *
 		detector->vms.names[i] = detector->config.vms[i];
 }
 
-void detector_init(struct detector *detector, struct analysis *analysis, struct triggers *triggers)
+void detector_init(struct detector *detector, struct analysis *analysis, struct viewer *viewer,
+		   struct triggers *triggers)
 {
 	*detector = (struct detector){ { .step = hear_step, .sums = true }, analysis, triggers };
 	analysis_listen(analysis, &detector->listener);
+	detector->hook = (struct stall_hook){ wants_stall, take_stall };
+	viewer_hook_stalls(viewer, &detector->hook);
 }

@@ -11,11 +11,13 @@ struct detector {
 	struct analysis *analysis;
 	struct triggers *triggers;
 	struct trigger_config config;
+	struct stall_hook hook;
 	struct name_list vms; /* points into .config */
 };
 
 /* Call it before the analysis gets its first record. */
-void detector_init(struct detector *detector, struct analysis *analysis, struct triggers *triggers);
+void detector_init(struct detector *detector, struct analysis *analysis, struct viewer *viewer,
+		   struct triggers *triggers);
 /* Not while the analysis takes a record. */
 void detector_configure(struct detector *detector, const struct trigger_config *config);
 

@@ -191,7 +191,7 @@ int monitor_new(const struct collector_config *config, struct triggers *triggers
 		monitor_free(monitor);
 		return -ENOMEM;
 	}
-	detector_init(&monitor->detector, monitor->analysis, triggers);
+	detector_init(&monitor->detector, monitor->analysis, monitor->viewer, triggers);
 	monitor_configure(monitor, config);
 	*ret = monitor;
 	return 0;

@@ -42,6 +42,12 @@ static bool holds_too_much(const struct recorder *recorder)
 	       min_u64(history->last->time, recorder->needed) - next_start >= recorder->config.ns;
 }
 
+static void shrink(struct recorder *recorder)
+{
+	while (holds_too_much(recorder))
+		history_forget_oldest(&recorder->history);
+}
+
 void recorder_keep(struct recorder *recorder, struct batch *batch, uint64_t cpus)
 {
 	const struct ptwho_record *first = (const void *)batch->records;
@@ -51,8 +57,7 @@ void recorder_keep(struct recorder *recorder, struct batch *batch, uint64_t cpus
 		record_read(&recorder->host, sizeof(recorder->host), first, first + 1);
 	recorder->cpus = cpus;
 	history_keep(&recorder->history, batch);
-	while (holds_too_much(recorder))
-		history_forget_oldest(&recorder->history);
+	shrink(recorder);
 	if (batch->ends_part) {
 		recorder->ends++;
 		pthread_cond_broadcast(&recorder->part_ended);
@@ -81,6 +86,7 @@ void recorder_need(struct recorder *recorder, uint64_t time)
 {
 	pthread_mutex_lock(&recorder->lock);
 	recorder->needed = time;
+	shrink(recorder);
 	pthread_mutex_unlock(&recorder->lock);
 }
 

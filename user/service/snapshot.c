@@ -51,7 +51,7 @@ int snapshot_shorten(struct snapshot *snapshot, uint64_t bytes, uint64_t time)
 {
 	while (snapshot_bytes(snapshot) > bytes) {
 		if (snapshot->count == 1 || snapshot->batches[1]->began > time)
-			return -EFBIG;
+			return -E2BIG;
 		replace(snapshot, 0, 1, NULL);
 	}
 	return 0;

@@ -21,7 +21,7 @@ int snapshot_pack(struct snapshot *snapshot);
 uint64_t snapshot_bytes(const struct snapshot *snapshot);
 
 /*
- * Drops the oldest parts until the file is no larger than @bytes. Returns -EFBIG if that would take
+ * Drops the oldest parts until the file is no larger than @bytes. Returns -E2BIG if that would take
  * the part that holds @time.
  */
 int snapshot_shorten(struct snapshot *snapshot, uint64_t bytes, uint64_t time);

@@ -4,12 +4,12 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "attrib/stall.h"
 #include "service/triggers.h"
 #include "util/parse.h"
 #include "util/text.h"
 #include "util/util.h"
 
-#define MIN_STALL_NS	 100000ull
 #define MAX_DURATION_NS	 (86400 * NSEC_PER_SEC)
 #define MIN_BUDGET_BYTES (64u << 10)
 
@@ -113,7 +113,7 @@ const char *trigger_obstacle(const struct trigger_config *config, const struct l
 const char *snapshot_failure(int error)
 {
 	switch (error) {
-	case -EFBIG:
+	case -E2BIG:
 		return "it is too large; raise the triggers' budget";
 	case -ENODATA:
 	case -EOPNOTSUPP:
