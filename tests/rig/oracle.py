@@ -14,6 +14,8 @@ NS_PER_TICK = 1e9 / TSC_HZ
 PTI_USER_HALF = 0x1000
 # What docs/reports.md promises of a time that is not marked as estimated.
 EXACT_NS = 3000
+# And of one by the nominal cycle rate, which is 0.1% off in a tick of 10 ms.
+ESTIMATED_NS = EXACT_NS + 10_000
 
 Change = collections.namedtuple("Change", "true_time time estimated")
 
@@ -134,16 +136,23 @@ class Recording:
                 latest = stamps[bisect.bisect_right(stamps, change.true_time)]
                 assert earliest - NS_PER_TICK <= change.time <= latest + NS_PER_TICK, change
 
-    def check_times(self, share=0.01, ns=2 * EXACT_NS):
-        """Each context's time is right within `share` of it, or within `ns`."""
-        expected, found = collections.Counter(), collections.Counter()
+    def check_times(self, share=0.01):
+        """Each context's time is right within `share` of it, or within what its dates promise.
+
+        The errors of many short stretches need not cancel, so each of their edges counts.
+        """
+        expected, found, slack = (collections.Counter() for _ in range(3))
         for cpu in self.cpus:
             for sums, stretches in (expected, self.expected(cpu)), (found, self.found(cpu)):
                 for context, time in stretches:
                     sums[context] += time
+        for span in self.spans:
+            if span["where"] != "unknown":
+                slack[context_of(span)] += 2 * (ESTIMATED_NS if span["estimated"] else EXACT_NS)
         wrong = {context: (time, found[context]) for context, time in expected.items()
-                 if abs(found[context] - time) > max(share * time, ns)}
-        assert expected and not wrong
+                 if abs(found[context] - time) > max(share * time, slack[context], 2 * EXACT_NS)}
+        assert expected
+        assert wrong == {}
 
     def check_no_false_context(self, slack_ns):
         """Away from its edges, each attributed span lies within one true span of its context."""

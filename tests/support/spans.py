@@ -35,10 +35,10 @@ def as_in_json(item):
             "lazy": bool(flags & LAZY), "estimated": bool(flags & ESTIMATED)}
 
 
-def check_periods(periods):
+def check_periods(periods, has_all_rows=True):
     """Each period's rows add up, and the periods follow each other."""
     for totals in periods:
-        assert sum(row["time"] for row in totals["rows"]) + totals["unattributed"] == (
-            totals["total"])
+        rest = totals["total"] - totals["unattributed"] - sum(row["time"] for row in totals["rows"])
+        assert rest == 0 if has_all_rows else rest >= 0
         assert sum(loss["time"] for loss in totals["losses"].values()) == totals["unattributed"]
     assert all(one["end"] <= other["start"] for one, other in zip(periods, periods[1:]))

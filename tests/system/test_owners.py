@@ -144,7 +144,7 @@ def test_csv_rows_carry_the_hosts_name():
         host = Recorder(name=name)
         host.start(SH)
         header, row = ptwho("report", "--csv", "-", stdin=host.finish(5)).stdout.splitlines()
-        assert header.endswith(",host") and row.endswith("," + cell)
+        assert header.split(",").index("host") == 15 and f",{cell}," in row
 
 
 def test_names_stay_text_in_every_output():

@@ -15,7 +15,7 @@ def capture():
     host.start(QEMU, cpu=0)
     host.start(LONG, cpu=1)
     host.run(100, VCPU)
-    host.vcpu(101, 0x77000, VCPU)
+    host.vcpu(0, 0x77000, VCPU)
     host.enter(120, 0x77000, 0x1000)
     host.load(420, QEMU.root)
     host.run(424, LONG._replace(tid=21, comm="worker"))
@@ -25,19 +25,19 @@ def capture():
 
 
 @pytest.mark.parametrize("options, time, unattributed", [
-    (["--vm", "30"], 324, 50),
-    (["--vm", "qe*", "--vm", "none"], 324, 50),
+    (["--vm", "30"], 424, 50),
+    (["--vm", "qe*", "--vm", "none"], 424, 50),
     (["--pid", "30"], 124, 50),
     (["--pid", "21,31"], 600, 50),
     (["--comm", "systemd-journald"], 1526, 50),
     (["--comm", "work?r", "--cpus", "0"], 576, 0),
     (["--cpus", "1", "--from", "800ns"], 150, 50),
-    (["--vm", "30", "--to", "200ns"], 100, 0),
+    (["--vm", "30", "--to", "200ns"], 200, 0),
 ])
 def test_only_the_selected_time_is_counted(capture, options, time, unattributed):
     report = ptwho_json("report", *options, "-", stdin=capture)
-    assert sum(row["time"] for row in report["rows"]) == time
-    assert (report["unattributed"], report["total"]) == (unattributed, time + unattributed)
+    assert sum(row["selected"] for row in report["rows"]) == report["selected"] == time
+    assert report["unattributed"] == unattributed
     spans = ptwho_lines("timeline", *options, "-", stdin=capture)
     assert sum(span["end"] - span["start"] for span in spans if not span["cause"]) == time
 

@@ -190,7 +190,7 @@ def test_periods_add_up_to_the_whole(library, busy, by, selection):
 
     periods = only("totals", library(f"by={by}", f"totals_period={100 * MS}", *selection, busy))
     assert len(periods) >= 3
-    spans.check_periods(periods)
+    spans.check_periods(periods, has_all_rows=not selection)
     assert all(row["time"] or row["bytes"] or row["switches"] or row["host_time"]
                for totals in periods for row in totals["rows"])
     whole = only("totals", library(f"by={by}", *selection, busy))
@@ -230,7 +230,7 @@ def test_what_cannot_be_read_has_its_errno(library, folder, tmp_path_factory):
             (errno.ERANGE, f"from={SECOND + 250 * MS}", f"to={SECOND + 300 * MS}", folder),
             (errno.EDOM, f"from={2 * SECOND}", f"to={SECOND}", folder),
             (errno.EINVAL, "cpus=x", folder), (errno.EINVAL, "to_base=4", folder),
-            (errno.EINVAL, "by=6", folder), (errno.EINVAL, "threads=1025", folder)]:
+            (errno.EINVAL, "by=7", folder), (errno.EINVAL, "threads=1025", folder)]:
         assert len(library("by=0", *words, result=-error)) == 1
     library("by=0", f"from_base={BEFORE_END}", "from=1", "-", stdin=part(0), result=-errno.EDOM)
     (folder / "d.ptwho").write_bytes(part(600 * MS, name="other"))

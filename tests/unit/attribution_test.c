@@ -187,7 +187,7 @@ static void switch_thread(uint32_t cpu)
 			return;
 	}
 	end_span(cpu);
-	world.host.cpus[cpu].drops_switches = world.cpus[cpu].lost_since && pick(2);
+	world.host.cpus[cpu].drops_switches = world.cpus[cpu].lost_since && !world.all_lost && pick(2);
 	made_switch(&world.host, cpu, next);
 	world.cpus[cpu].process = process;
 }
@@ -251,6 +251,11 @@ static void end_losses(void)
 		end_span(cpu);
 		world.cpus[cpu].lost_since = 0;
 		made_tell_running(&world.host, cpu);
+	}
+	for (int i = 0; i < 2 * VMS && world.all_lost; i++) {
+		struct ptwho_vcpu vcpu = vcpu_of(&world.processes[i / 2], i % 2);
+
+		MADE_PUT(&world.host, VCPU, PTWHO_NO_CPU, &vcpu);
 	}
 	world.all_lost = false;
 }

@@ -13,6 +13,7 @@
 /* Lies between the memos and the identity. */
 struct identity_notes {
 	_Alignas(8) bool selected;
+	bool is_named; /* it is selected, and not just because everyone is */
 };
 
 /* What a PIP's payload has been found to mean. It spares a guest's span all other look-ups. */

@@ -12,6 +12,9 @@
 /* The scheduler's account of a wait and ours differ by one way through schedule(), at most. */
 #define MAX_CORRECTION_NS NSEC_PER_MSEC
 
+/* No quota has a longer period, so a throttle whose record was lost is over by then. */
+#define MAX_QUOTA_PERIOD_NS NSEC_PER_SEC
+
 struct vcpu_thread {
 	struct vcpu_interval open;
 	LIST_ENTRY(vcpu_thread) in_queue; /* while .is_queued */
@@ -21,6 +24,7 @@ struct vcpu_thread {
 	bool is_queued;
 	bool has_holders; /* .queues knows it to be waiting */
 	bool halting;	  /* its last exit asked for sleep */
+	bool was_preempted; /* in the queue where it still waits */
 	bool is_realtime;
 	bool is_throttled; /* it left its CPU with PTWHO_SWITCH_THROTTLED */
 	bool in_doubt;	   /* the record of its end may have been lost */
@@ -84,6 +88,13 @@ static uint32_t find_quota(const struct vcpu_states *states, const struct vcpu_t
 			      thread->vcpu.host_cgroup);
 }
 
+/* A thread that has just been preempted shows that its cgroup was not throttled on that CPU. */
+static bool may_be_throttled_unseen(const struct vcpu_states *states,
+				    const struct vcpu_thread *thread)
+{
+	return thread->open.start < states->throttles_unknown_until && !thread->was_preempted;
+}
+
 static int begin_interval(struct vcpu_states *states, struct vcpu_thread *thread,
 			  enum vcpu_news news)
 {
@@ -91,7 +102,8 @@ static int begin_interval(struct vcpu_states *states, struct vcpu_thread *thread
 	int err = 0;
 
 	open->quota = find_quota(states, thread);
-	thread->has_holders = states->queues && thread->is_queued && !open->quota;
+	open->is_held = thread->is_queued && !open->quota && !may_be_throttled_unseen(states, thread);
+	thread->has_holders = states->queues && open->is_held;
 	if (thread->has_holders)
 		err = wait_begin(states->queues, open->sums, open->cpu, open->start);
 	return err || !states->watcher ? err : states->watcher->change(states->watcher, news, open);
@@ -114,6 +126,7 @@ static int change_for(struct vcpu_states *states, struct vcpu_thread *thread, ui
 		thread->is_queued = true;
 	}
 	thread->ready_since = state == PTWHO_RUN_READY && news == VCPU_CHANGES ? time : 0;
+	thread->was_preempted = thread->open.state == PTWHO_RUN_RUNNING;
 	if (state != thread->open.state)
 		thread->before = thread->open.state;
 	thread->open.state = state;
@@ -300,6 +313,8 @@ static int take_state(struct vcpu_states *states, uint64_t time,
 {
 	struct vcpu_thread *thread = map_find(&states->threads, &news->tid);
 
+	/* A dump states the throttles before the vCPUs. */
+	states->throttles_unknown_until = 0;
 	if (!thread || thread->open.state != PTWHO_RUN_UNKNOWN || news->state > PTWHO_RUN_BLOCKED ||
 	    states->gaps)
 		return 0;
@@ -430,6 +445,8 @@ static int take_gap(struct listener *listener, uint64_t time, bool begins)
 	int err = begins && !states->gaps ? lose_states(states, time) : 0;
 
 	states->gaps += begins ? 1 : -1;
+	if (analysis_host(states->analysis)->flags & PTWHO_HOST_QUOTAS)
+		states->throttles_unknown_until = time + MAX_QUOTA_PERIOD_NS;
 	return err;
 }
 

@@ -260,8 +260,7 @@ static int take_change(struct vcpu_watcher *watcher, enum vcpu_news news,
 
 	track->now = *next;
 	track->halting &= next->state != PTWHO_RUN_UNKNOWN;
-	track->has_holders = track->open && next->state == PTWHO_RUN_READY && !next->quota &&
-			     next->cpu < PTWHO_MAX_CPUS;
+	track->has_holders = track->open && next->is_held;
 	if (!err && track->has_holders)
 		err = wait_begin(&stalls->queues, &track->open->waiter, next->cpu, next->start);
 	if (news == VCPU_IS_GONE)

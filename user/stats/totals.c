@@ -101,8 +101,9 @@ static int add_spans(struct listener *listener, const struct span *spans, size_t
 static int name_grade(const struct row *row)
 {
 	const struct identity *who = &row->who;
+	bool is_vcpu_thread = who->where == WHERE_HOST && who->vcpu != NO_ID;
 
-	return 8 * row->has_run + 4 * (who->vcpu != NO_ID) + 2 * (who->vm_id != 0) +
+	return 8 * row->has_run + 4 * is_vcpu_thread + 2 * (who->vm_id != 0) +
 	       (*who->process_comm || who->tid != NO_ID);
 }
 
@@ -182,6 +183,8 @@ static int add_service(struct totals *totals, const struct identity *who, const 
 static int collect(struct listener *listener, const struct identity *who, void *sums)
 {
 	struct totals *totals = container_of(listener, struct totals, listener);
+	bool serves_vm = who->where == WHERE_HOST && who->vm_id &&
+			 (totals->by == BY_VM || totals->by == BY_VCPU);
 	bool is_selected = identity_notes(who)->selected;
 	const struct memo *memo = sums;
 	struct row_key key;
@@ -204,12 +207,11 @@ static int collect(struct listener *listener, const struct identity *who, void *
 	key = identity_project(totals->by, &part.who);
 	if (totals->take_process && who->where == WHERE_HOST && who->pid != NO_ID && !who->vm_id)
 		return totals->take_process(totals, &part);
+	/* Whoever asks for a VM wants its row, and not that of the whole host. */
+	part.is_left_out |= serves_vm && identity_notes(who)->is_named;
 	if (!add_part(totals, &key, &part))
 		return -ENOMEM;
-	if (who->where == WHERE_HOST && who->vm_id &&
-	    (totals->by == BY_VM || totals->by == BY_VCPU))
-		return add_service(totals, who, memo);
-	return 0;
+	return serves_vm ? add_service(totals, who, memo) : 0;
 }
 
 const struct row *totals_get_row(struct totals *totals, const struct identity *who)

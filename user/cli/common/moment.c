@@ -52,6 +52,8 @@ void date_cell(struct table *table, const struct input *input, const struct ptwh
 	       uint64_t time)
 {
 	struct date_text date = format_moment_date(input, host, time);
+	enum release before = table_since(table, RELEASE_0_2);
 
 	table_text(table, "date", *date.text ? date.text : NULL);
+	table_since(table, before);
 }

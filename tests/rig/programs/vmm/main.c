@@ -129,6 +129,8 @@ int main(int argc, char **argv)
 	sigprocmask(SIG_BLOCK, &stop_signals, NULL);
 
 	create_vm();
+	if (settings.vhost)
+		vhost_start();
 	start_vcpus();
 	announce();
 	supervise(&stop_signals);

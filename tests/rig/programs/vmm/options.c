@@ -19,6 +19,8 @@ static const char usage[] =
 	"  --tsc-offset TICKS  the guest's TSC minus the host's (KVM starts it near zero)\n"
 	"  --tsc-jump TICKS    add this to the offset half way through --duration\n"
 	"  --tsc-khz KHZ       scale the guest's TSC; the host's runs at 200000\n"
+	"  --io-sleep MS, --io-spin MS   how long it takes over the guest's first I/O exit\n"
+	"  --vhost             send packets through vhost-net from a thread of its own\n"
 	"For the guest:\n"
 	"  --weights W,...     an address space for each, with that share of a round (1)\n"
 	"  --slice US          the work for a weight of 1 (250)\n"
@@ -39,6 +41,9 @@ static const struct option options[] = {
 	{ "tsc-offset", required_argument, NULL, 'o' },
 	{ "tsc-jump", required_argument, NULL, 'j' },
 	{ "tsc-khz", required_argument, NULL, 'k' },
+	{ "io-sleep", required_argument, NULL, 'S' },
+	{ "io-spin", required_argument, NULL, 'B' },
+	{ "vhost", no_argument, NULL, 'V' },
 	{ "weights", required_argument, NULL, 'w' },
 	{ "slice", required_argument, NULL, 's' },
 	{ "rounds", required_argument, NULL, 'r' },
@@ -91,6 +96,15 @@ static void apply(struct settings *settings, int option, const char *value)
 		break;
 	case 'k':
 		settings->tsc_khz = parse_number(value, 1, INT_MAX);
+		break;
+	case 'S':
+		settings->io_sleep_ms = parse_number(value, 1, INT_MAX);
+		break;
+	case 'B':
+		settings->io_spin_ms = parse_number(value, 1, INT_MAX);
+		break;
+	case 'V':
+		settings->vhost = true;
 		break;
 	case 'w':
 		set_weights(&settings->config, value);

@@ -5,6 +5,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "../burn.h"
 #include "vmm.h"
 
 #define CR0_PAGING	0x80000031 /* PG, NE, ET, PE */
@@ -109,6 +110,17 @@ static void apply_tsc_jump(struct vcpu *vcpu)
 	access_tsc_offset(vcpu, KVM_SET_DEVICE_ATTR, &offset);
 }
 
+static void do_io(struct vm *vm)
+{
+	const struct timespec sleep = milliseconds(vm->settings->io_sleep_ms);
+
+	if (atomic_exchange(&vm->has_done_io, true))
+		return;
+	if (vm->settings->io_sleep_ms)
+		nanosleep(&sleep, NULL);
+	burn(vm->settings->io_spin_ms * 1000ul);
+}
+
 /* False once the guest is done. */
 static bool handle_exit(const struct vcpu *vcpu)
 {
@@ -119,6 +131,7 @@ static bool handle_exit(const struct vcpu *vcpu)
 		errx(EXIT_FAILURE, "vCPU %u: unexpected KVM exit %u", vcpu->index,
 		     run->exit_reason);
 	value = ((const uint8_t *)run)[run->io.data_offset];
+	do_io(vcpu->vm);
 	if (run->io.port == GUEST_PORT_CONSOLE)
 		putchar(value);
 	if (run->io.port == GUEST_PORT_DONE && value)

@@ -24,7 +24,9 @@
 struct settings {
 	const char *guest, *ready_file;
 	unsigned int vcpus, duration_ms, migrate_ms, tsc_khz;
+	unsigned int io_sleep_ms, io_spin_ms;
 	struct list cpus;
+	bool vhost;
 	bool sets_tsc_offset;
 	int64_t tsc_offset, tsc_jump;
 	struct guest_config config;
@@ -39,7 +41,7 @@ struct vm {
 	bool long_mode;
 	sem_t started;
 	atomic_uint running;
-	atomic_bool stopping;
+	atomic_bool stopping, has_done_io;
 };
 
 struct vcpu {
@@ -57,6 +59,9 @@ void parse_arguments(int argc, char **argv, struct settings *settings);
 
 /* memory.c */
 void memory_create(struct vm *vm);
+
+/* vhost.c */
+void vhost_start(void);
 
 /* vcpu.c */
 void vcpu_create(struct vcpu *vcpu, struct vm *vm, unsigned int index);
