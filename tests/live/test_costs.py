@@ -43,7 +43,8 @@ cp $C/system.slice/cpu.stat out/slice.stat
 
 vmm -name guest=net01 --vhost --io 1 --pin 1 --duration 0 --ready ready >/dev/null &
 read -r vm <ready
-threads() {{ cat /proc/$vm/task/*/schedstat $(pgrep ^vhost- | sed 's,.*,/proc/&/schedstat,'); }}
+kernel_worker=$(grep -l ^vhost- /proc/[0-9]*/comm | sed s/comm/schedstat/)
+threads() {{ cat /proc/$vm/task/*/schedstat $kernel_worker; }}
 kill -STOP $vm; sleep 0.05; threads >out/threads.before
 step vhost ptwho record -o out/vhost.ptwho -- sh -c "
     kill -CONT $vm; sleep 0.25; kill -STOP $vm; sleep 0.05"
