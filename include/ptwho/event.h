@@ -194,7 +194,7 @@ enum ptwho_time_base {
 struct ptwho_read_options {
 	size_t size;
 	const char *providers; /* such as "process,image" */
-	const char *vm;	       /* a name, a shell pattern, or the VMM's pid */
+	const char *vm;	       /* a name, a vm_id, a shell pattern, or the VMM's pid */
 	uint64_t from, to;     /* see .from_base and .to_base; .to itself is left out */
 	int32_t pid;	       /* of a process or a thread */
 	uint32_t level;	       /* the most verbose one that is wanted */
@@ -212,6 +212,8 @@ struct ptwho_read_options {
 	 */
 	uint32_t threads;
 	uint32_t reserved2;
+	const char
+		*cgroup; /* with those below it: a path, a unit, a container or a shell pattern */
 };
 
 /* If only span.h's callbacks are set, no events are made: .dropped and .gaps are PTWHO_UNKNOWN. */

@@ -348,9 +348,10 @@ enum ptwho_leave {
  * Tracing follows tasks, so the trace does not show this switch's root being loaded. If the next
  * thread's tid is -1, it is neither known nor traced.
  */
-#define PTWHO_SWITCH_UNSEEN   (1u << 0)
-#define PTWHO_SWITCH_DELAY    (1u << 1)	 /* .delay is known */
-#define PTWHO_SWITCH_REALTIME (1u << 2)	 /* the next thread is of a class that quotas do not bind \
+#define PTWHO_SWITCH_UNSEEN (1u << 0)
+#define PTWHO_SWITCH_DELAY  (1u << 1) /* .delay is known */
+#define PTWHO_SWITCH_REALTIME                                                                     \
+	(1u << 2)			 /* the next thread is of a class that quotas do not bind \
 					  */
 #define PTWHO_SWITCH_THROTTLED (1u << 3) /* the thread that leaves is itself throttled */
 

@@ -9,7 +9,7 @@ CONTAINER = "0123456789ab" * 5 + "cdef"
 DOCKER = f"system.slice/docker-{CONTAINER}.scope"
 
 # Each quota is set and lifted inside its recording, so that cpu.stat and the capture cover the same.
-SCRIPT = f"""
+SCRIPT = rf"""
 modprobe -a ptwho tun vhost_net
 mkfifo ready
 cd /sys/fs/cgroup

@@ -36,7 +36,7 @@ start_agent
 record serial --agent connect:/run/batch01.sock
 record again --agent connect:/run/batch01.sock --overwrite
 
-# The story of docs/noisy-neighbour.md.
+# A noisy neighbour that is a real Linux guest.
 for thread in /proc/$qemu/task/*; do taskset -p 2 ${thread##*/} >/dev/null; done
 vmm -name web01 --pin 1 --slice 3000 --halt 1000 --duration 0 >/dev/null & web=$!
 vmm -name db01 --pin 0 --slice 1000 --io 2 --halt 3000 --duration 0 >/dev/null & db=$!

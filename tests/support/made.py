@@ -180,12 +180,13 @@ IDLE = Thread(0, "swapper/0")
 class Recorder:
     """Plays a host whose TSC and CLOCK_MONOTONIC both count ns. Times are given from `zero`."""
 
-    def __init__(self, zero=10**9, name="lab", pti=False, boot=1, date=1_772_000_000 * 10**9):
+    def __init__(self, zero=10**9, name="lab", pti=False, boot=1, date=1_772_000_000 * 10**9,
+                 flags=0):
         self.zero, self.offset = zero, date - zero
         self.streams, self.threads = {}, {}
         self.records = [Record(HOST, time=zero - 1, payload=struct.pack(
-            "<IIq64s64s48s32s16s", 0x16 | pti, 10**6, self.offset, name.encode(), b"6.1", b"",
-            b"made", bytes([boot])))]
+            "<IIq64s64s48s32s16s", 0x16 | pti | flags, 10**6, self.offset, name.encode(), b"6.1",
+            b"", b"made", bytes([boot])))]
 
     def add(self, kind, time, payload=b"", cpu=NO_CPU, ids=0):
         self.records.append(Record(kind, cpu, self.zero + time, payload, ids))

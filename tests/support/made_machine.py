@@ -70,11 +70,7 @@ class Machine:
     """Its `data` is a capture. Its other fields are the truth, with times from `zero`."""
 
     def __init__(self, seed, losses=(), ticks=6):
-        self.dice, self.host, self.now, self.losses = random.Random(seed), Recorder(), 0, losses
-        first = self.host.records[0]
-        flags, = struct.unpack_from("<I", first.payload)
-        self.host.records[0] = first._replace(
-            payload=struct.pack("<I", flags | HOST_FLAGS) + first.payload[4:])
+        self.dice, self.host, self.losses = random.Random(seed), Recorder(flags=HOST_FLAGS), losses
         self.zero, self.loss, self.throttles, self.vm_count = self.host.zero, None, set(), 0
         self.runs = [[] for _ in range(CPUS)]  # (start, end, VM's name, pid on the host)
         self.times, self.cgroup_times, self.held, self.stalls = Counter(), Counter(), Counter(), []

@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from harness import ptwho, ptwho_json, ptwho_lines
+from made import IDLE, Recorder
 from made_machine import LOSSES, PATHS, Machine, is_below
 
 SEEDS = range(4)
@@ -179,6 +180,14 @@ def test_a_cgroup_is_selected_with_those_below_it(pattern, paths):
     host = machine(0)
     assert report(host, "process", "--cgroup", pattern)["selected"] == sum(
         host.cgroup_times[PATHS[nth]] for nth in paths)
+
+
+@pytest.mark.parametrize("flags, words", [(0x800, "only cgroup v1"), (0, "has no cgroups")])
+@pytest.mark.parametrize("options", [["--by", "cgroup"], ["--cgroup", "a.scope"]])
+def test_an_input_without_cgroups_says_why(flags, words, options):
+    host = Recorder(flags=flags)
+    host.start(IDLE, root=0x1000)
+    assert words in ptwho("report", *options, "-", stdin=host.finish(100)).stderr
 
 
 def test_new_csv_columns_follow_those_of_the_first_release():

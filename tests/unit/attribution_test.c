@@ -187,7 +187,8 @@ static void switch_thread(uint32_t cpu)
 			return;
 	}
 	end_span(cpu);
-	world.host.cpus[cpu].drops_switches = world.cpus[cpu].lost_since && !world.all_lost && pick(2);
+	world.host.cpus[cpu].drops_switches =
+		world.cpus[cpu].lost_since && !world.all_lost && pick(2);
 	made_switch(&world.host, cpu, next);
 	world.cpus[cpu].process = process;
 }

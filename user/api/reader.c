@@ -31,7 +31,7 @@ struct ptwho_reader {
 	int fd;
 	char **paths;
 	size_t path_count;
-	char *providers, *vm, *comm;
+	char *providers, *vm, *comm, *cgroup;
 	unsigned int threads;
 	struct selection selection;
 	struct event_filter filter;
@@ -136,12 +136,14 @@ static int configure(struct ptwho_reader *reader, const struct ptwho_read_option
 	if (options->cpus && !parse_cpu_list(options->cpus, &selection->cpus))
 		return -EINVAL;
 	if (!copy_text(&reader->providers, options->providers) ||
-	    !copy_text(&reader->vm, options->vm) || !copy_text(&reader->comm, options->comm))
+	    !copy_text(&reader->vm, options->vm) || !copy_text(&reader->comm, options->comm) ||
+	    !copy_text(&reader->cgroup, options->cgroup))
 		return -ENOMEM;
 	reader->filter = (struct event_filter){ selection, reader->providers, options->level,
 						options->flags };
 	selection->vms = (struct name_list){ { reader->vm }, reader->vm != NULL };
 	selection->comms = (struct name_list){ { reader->comm }, reader->comm != NULL };
+	selection->cgroups = (struct name_list){ { reader->cgroup }, reader->cgroup != NULL };
 	selection->pids = (struct pid_list){ { options->pid }, options->pid != 0 };
 	selection->from = moment_of(options->from_base, options->from);
 	selection->to = moment_of(options->to_base, options->to);
@@ -246,6 +248,7 @@ void ptwho_reader_close(struct ptwho_reader *reader)
 		free(reader->paths[i]);
 	free(reader->paths);
 	free(reader->comm);
+	free(reader->cgroup);
 	free(reader->providers);
 	free(reader->vm);
 	free(reader);

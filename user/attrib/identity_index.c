@@ -45,7 +45,7 @@ const struct identity *identity_intern(struct identity_index *index, const struc
 	identity_notes(who)->selected =
 		!index->selection || selection_has_identity(index->selection, who);
 	identity_notes(who)->is_named = identity_notes(who)->selected && index->selection &&
-		selection_names_someone(index->selection);
+					selection_names_someone(index->selection);
 	index->host_count += who->where == WHERE_HOST && !who->vm_id;
 	return who;
 }

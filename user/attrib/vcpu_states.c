@@ -22,8 +22,8 @@ struct vcpu_thread {
 	uint64_t known_at;		  /* a time at which its tid was surely this vCPU's */
 	enum ptwho_run_state before;	  /* the state before the open one */
 	bool is_queued;
-	bool has_holders; /* .queues knows it to be waiting */
-	bool halting;	  /* its last exit asked for sleep */
+	bool has_holders;   /* .queues knows it to be waiting */
+	bool halting;	    /* its last exit asked for sleep */
 	bool was_preempted; /* in the queue where it still waits */
 	bool is_realtime;
 	bool is_throttled; /* it left its CPU with PTWHO_SWITCH_THROTTLED */
@@ -102,7 +102,8 @@ static int begin_interval(struct vcpu_states *states, struct vcpu_thread *thread
 	int err = 0;
 
 	open->quota = find_quota(states, thread);
-	open->is_held = thread->is_queued && !open->quota && !may_be_throttled_unseen(states, thread);
+	open->is_held =
+		thread->is_queued && !open->quota && !may_be_throttled_unseen(states, thread);
 	thread->has_holders = states->queues && open->is_held;
 	if (thread->has_holders)
 		err = wait_begin(states->queues, open->sums, open->cpu, open->start);

@@ -19,7 +19,8 @@ struct vcpu_interval {
 	uint32_t cpu; /* in whose queue it waits, or where it last ran */
 	enum ptwho_run_state state;
 	uint32_t quota; /* if it is ready but throttled, the cgroup whose quota is used up */
-	bool is_held; /* it is ready and known not to be throttled, so whoever has the CPU holds it */
+	bool is_held; /* it is ready and known not to be throttled, so whoever has the CPU holds it
+		       */
 };
 
 enum vcpu_news {
@@ -53,9 +54,9 @@ struct vcpu_states {
 
 	struct analysis *analysis;
 	struct map threads;
-	unsigned int gaps;  /* losses of sideband that are in force */
+	unsigned int gaps;		  /* losses of sideband that are in force */
 	uint64_t throttles_unknown_until; /* after a loss */
-	uint32_t cpu_limit; /* above the number of each of .cpus */
+	uint32_t cpu_limit;		  /* above the number of each of .cpus */
 	struct scheduled_cpu *cpus[PTWHO_MAX_CPUS];
 };
 

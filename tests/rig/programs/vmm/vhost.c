@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-/* A network load: an I/O thread feeds the kernel's vhost-net worker, which sends to a tap device. */
+/* A network load: an I/O thread feeds the kernel's vhost-net worker, which sends to a tap device.
+ */
 #include <fcntl.h>
 #include <net/if.h>
 #include <sys/eventfd.h>
@@ -86,7 +87,8 @@ void vhost_start(void)
 					       (uintptr_t)ring.used, (uintptr_t)ring.avail }));
 	kvm_ioctl(vhost, VHOST_SET_VRING_KICK, (&(struct vhost_vring_file){ TX_QUEUE, kick }));
 	kvm_ioctl(vhost, VHOST_SET_VRING_CALL, (&(struct vhost_vring_file){ TX_QUEUE, call }));
-	kvm_ioctl(vhost, VHOST_NET_SET_BACKEND, (&(struct vhost_vring_file){ TX_QUEUE, open_tap() }));
+	kvm_ioctl(vhost, VHOST_NET_SET_BACKEND,
+		  (&(struct vhost_vring_file){ TX_QUEUE, open_tap() }));
 	errno = pthread_create(&thread, NULL, send_packets, NULL);
 	if (errno)
 		err(EXIT_FAILURE, "cannot start the I/O thread");
