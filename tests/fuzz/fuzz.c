@@ -32,6 +32,8 @@ static const struct {
 	{ &export_command, "--format perfetto --min-call 0 -o /dev/null" },
 	{ &events_command, "--stacks --sample-period 1us --to 1ms" },
 	{ &export_command, "--format perfetto -o /dev/null" },
+	{ &report_command, "--by stall --min 100us" },
+	{ &report_command, "--json --by cgroup --cgroup *.scope" },
 };
 
 const char *fuzz_file(const void *bytes, size_t size)

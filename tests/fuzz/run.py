@@ -13,12 +13,13 @@ from pathlib import Path
 import made
 import made_flow
 import made_guests
+import made_machine
 import made_perf
 from harness import BUILD, ROOT, TRACES
 
 KEPT = ROOT / "tests/fuzz/kept"
 TARGETS = sorted(path.name.removesuffix("_fuzz.c") for path in KEPT.parent.glob("*_fuzz.c"))
-CHOICES = 19  # at least the commands that fuzz.c has
+CHOICES = 21  # at least the commands that fuzz.c has
 MOST_BYTES = 24 << 10
 LIMITS = ["-close_fd_mask=3", "-timeout=20", "-rss_limit_mb=2048"]
 
@@ -42,6 +43,13 @@ def with_code():
         return made_flow.capture(program, part_bytes=1000)
 
 
+def with_quotas():
+    """A short stretch of sideband, with all of its trace."""
+    host = made_machine.Machine(0, made_machine.LOSSES, ticks=1).host
+    return [record for nth, record in enumerate(host.records)
+            if nth < 140 or record.type <= made.END]
+
+
 def libraries():
     with tempfile.NamedTemporaryFile() as file:
         subprocess.run(["cc", "-xc", "-", "-shared", "-Wl,-z,noseparate-code", "-o", file.name],
@@ -53,7 +61,7 @@ def libraries():
 def captures():
     return [list(excerpts(record for _, records in made.chunks(path.read_bytes())
                           for record in records))
-            for path in sorted((ROOT / "tests/data").glob("*.ptwho"))] + [with_code()]
+            for path in sorted((ROOT / "tests/data").glob("*.ptwho"))] + [with_code(), with_quotas()]
 
 
 def columns():

@@ -8,7 +8,7 @@ from rig.steps import Steps
 CONTAINER = "0123456789ab" * 5 + "cdef"
 DOCKER = f"system.slice/docker-{CONTAINER}.scope"
 
-# Each quota is set and lifted inside its recording, so that cpu.stat and the capture cover the same.
+# Each quota is set and lifted inside its recording, so that cpu.stat covers the same time.
 SCRIPT = rf"""
 modprobe -a ptwho tun vhost_net
 mkfifo ready

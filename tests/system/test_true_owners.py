@@ -2,11 +2,13 @@
 """Steal, quotas, cgroups, stalls and selections on made hosts, against the maker's own record."""
 import bisect
 import functools
+import subprocess
 from collections import Counter
 
 import pytest
 
-from harness import ptwho, ptwho_json, ptwho_lines
+from collecting import simulate
+from harness import BUILD, ptwho, ptwho_json, ptwho_lines
 from made import IDLE, Recorder
 from made_machine import LOSSES, PATHS, Machine, is_below
 
@@ -102,6 +104,19 @@ def test_the_limit_keeps_the_longest():
         row for row in all_stalls(host) if row["time"] >= 10**6]
 
 
+def test_memory_for_stalls_does_not_grow_with_the_input(tmp_path):
+    """Both hosts start more processes, which all hold a vCPU, than any of the caches keeps."""
+    def peak_kib(ticks):
+        simulate(tmp_path / "host", exact=0, cpus=8, vms=8, ticks=ticks, jobs=5, exits=1)
+        done = subprocess.run(["time", "-f", "%M", BUILD / "ptwho", "report", "--by", "stall",
+                               "--threads", "1", tmp_path / "host"],
+                              capture_output=True, text=True, check=True)
+        assert " vCPU " in done.stdout
+        return int(done.stderr.split()[-1])
+
+    assert peak_kib(5000) < 1.5 * peak_kib(1000)
+
+
 @pytest.mark.parametrize("seed, losses", LOSSY)
 def test_holders_and_throttling_add_up_and_nobody_holds_itself(seed, losses):
     host = machine(seed, losses)
@@ -131,8 +146,9 @@ def test_loss_blames_nobody_for_more_than_they_held(seed, losses):
 def test_no_span_has_a_dead_owner(seed, losses):
     host, named = machine(seed, losses), 0
     for span in ptwho_lines("timeline", "-", stdin=host.data):
-        runs, start, end = host.runs[span["cpu"]], span["start"] - host.zero, span["end"] - host.zero
-        first, last = (bisect.bisect_left(runs, (time,)) for time in (start, end))
+        runs = host.runs[span["cpu"]]
+        first, last = (bisect.bisect_left(runs, (span[key] - host.zero,))
+                       for key in ("start", "end"))
         if span["vm"]:
             named += 1
             assert {vm for _, _, vm, _ in runs[first:last]} <= {span["vm"]}, span
@@ -198,7 +214,8 @@ def test_new_csv_columns_follow_those_of_the_first_release():
 
 
 @pytest.mark.parametrize("options, words", [
-    (["--by", "stall", "--min", "10us"], "100us or more"), (["--by", "stall", "--limit", "0"], "1 to"),
+    (["--by", "stall", "--min", "10us"], "100us or more"),
+    (["--by", "stall", "--limit", "0"], "1 to"),
     (["--by", "vcpu", "--min", "1ms"], "only with --by stall"),
 ])
 def test_bad_bounds_are_refused(options, words):

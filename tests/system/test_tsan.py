@@ -35,7 +35,8 @@ def host(tmp_path_factory):
 
 
 @pytest.mark.parametrize("command", [
-    "report", "report --by vcpu", "report --by cpu", "report --by process --from 100ms --to 900ms"])
+    "report", "report --by vcpu", "report --by cpu", "report --by process --from 100ms --to 900ms",
+    "report --by stall --limit 1000"])
 def test_epochs(host, command):
     one, four = (run("ptwho", *command.split(), "--threads", count, host[0]) for count in "14")
     assert len(one) > 400 and one == four
