@@ -351,12 +351,9 @@ def test_a_pipe_gives_what_the_file_does(capture, debug, lines):
                                                   ("--vm", "db01", "vm")])
 def test_a_selection_decodes_less_and_counts_the_same(capture, report, option, value, field):
     part = ptwho_json("report", "--by", "function", option, value, *GUESTS, capture)
-
-    def counts(rows):
-        return {(row["where"], row["file"], row["address"]): row["instructions"] for row in rows
-                if row[field] == value and row["instructions"]}
-
-    assert counts(part["rows"]) == counts(report["rows"]) != {}
+    own = [row for row in report["rows"] if row[field] == value]
+    assert [row for row in part["rows"] if row[field] == value] == own != []
+    assert all(row in report["rows"] for row in part["rows"])
     assert part["decoded_bytes"] < report["decoded_bytes"] / 2
 
 

@@ -98,8 +98,10 @@ def check_steal(steps):
     before, after = ([int(line.split()[1]) for line in steps.result.text(name).splitlines()]
                      for name in ("before", "after"))
     rows = vcpus(steps)
+    tasks = {row["vm"]: row for row in report(steps, "steal", "task")["rows"] if row["vcpu"] == 0}
     for vm, first, last in zip(("web01", "batch,01", "i-123"), before, after):
         assert rows[vm]["steal"] == pytest.approx(last - first, rel=0.02)
+        assert tasks[vm]["wait_time"] == pytest.approx(last - first, rel=0.02)
         assert sum(holder["time"] for holder in rows[vm]["held_by"]) == rows[vm]["steal"] > MS
 
 

@@ -191,6 +191,7 @@ def test_perfetto_sums_vcpus_steal_and_exits_as_the_report_does(run, trace):
 
 def test_perfetto_sums_task_states_as_the_report_does(run, trace):
     tasks = rows(run, "task")
-    assert sums(trace, ["thread"], "name") == {
-        ("running",): sum(row["time"] for row in tasks),
-        ("waiting",): sum(row["wait_time"] or 0 for row in tasks)}
+    assert sums(trace, ["thread"], "name")["running",] == sum(row["time"] for row in tasks)
+    assert sums(trace, ["thread"], "name", what="max(dur)") == {
+        ("running",): max(row["longest_poll"] for row in tasks),
+        ("waiting",): max(row["latency_max"] or 0 for row in tasks)}

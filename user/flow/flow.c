@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "flow/flow.h"
+#include "flow/kin.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -57,7 +58,9 @@ static bool is_wanted(const struct flow *flow, const struct cpu_trace *cpu_trace
 	     at < cpu_trace->sched_intervals.count &&
 	     cpu_trace->sched_intervals.at[at].start <= end + margin;
 	     at++) {
-		if (cpu_trace->sched_intervals.at[at].owner->selected)
+		const struct owner *owner = cpu_trace->sched_intervals.at[at].owner;
+
+		if (owner->selected && (!owner->needed_until || start <= owner->needed_until))
 			return true;
 	}
 	return false;
@@ -67,18 +70,24 @@ static int cut_cpu_trace(struct flow *flow, const struct cpu_trace *cpu_trace)
 {
 	const struct time_anchor *anchors = cpu_trace->time_anchors.at;
 	struct piece *open = NULL;
+	size_t cut = 0;
 
 	for (size_t first = 0, last = 1; last < cpu_trace->time_anchors.count; last++) {
 		uint64_t bytes = anchors[last].offset - anchors[first].offset;
 
 		if (!anchors[last].is_psb && last + 1 < cpu_trace->time_anchors.count)
 			continue;
+		/* A cut moves a few ns between functions, so no selection may move the cuts. */
+		if (!anchors[cut].is_psb ||
+		    anchors[first].offset - anchors[cut].offset >= PIECE_BYTES) {
+			cut = first;
+			open = NULL;
+		}
 		if (!anchors[first].is_psb ||
 		    !is_wanted(flow, cpu_trace, anchors[first].time, anchors[last].time)) {
 			open = NULL;
 			bytes = 0;
-		} else if (open &&
-			   anchors[first].offset - anchors[open->first].offset < PIECE_BYTES) {
+		} else if (open) {
 			open->last = last;
 		} else {
 			if (list_append(&flow->pieces, (struct piece){ cpu_trace, first, last }))
@@ -182,8 +191,10 @@ int flow_decode(struct flow *flow, const struct flow_options *options)
 					options->observer, switch_time(flow) };
 	struct pipeline *pipeline;
 	struct replay *replay;
-	int err = cut_pieces(flow);
+	int err = flow->trace_index.takes_kin ? kin_select(&flow->trace_index) : 0;
 
+	if (!err)
+		err = cut_pieces(flow);
 	if (err)
 		return err;
 	flow->walk = options->walk;
@@ -206,6 +217,11 @@ const struct owner *flow_next_owner(const struct flow *flow, const struct owner 
 		owner = map_next(&flow->trace_index.owners, owner);
 	while (owner && !(owner->selected && owner->root));
 	return owner;
+}
+
+void flow_take_kin(struct flow *flow)
+{
+	flow->trace_index.takes_kin = selection_names_someone(flow->trace_index.selection);
 }
 
 bool flow_has_branches(const struct flow *flow)

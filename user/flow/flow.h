@@ -30,6 +30,12 @@ struct flow;
 struct flow *flow_new(struct analysis *analysis, const struct selection *selection, bool optional);
 void flow_free(struct flow *flow);
 
+/*
+ * Before the first record: also decode what the figures of the selected processes depend on, so
+ * that they are the same as without a selection.
+ */
+void flow_take_kin(struct flow *flow);
+
 /* Whether any CPU so far is known to trace branches. Raw PT does not say. */
 bool flow_has_branches(const struct flow *flow);
 

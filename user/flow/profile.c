@@ -49,13 +49,20 @@ static struct profile_row *get_row(struct profile *profile, const struct process
 	return map_get(&profile->rows, &(struct row_key){ process, node->function });
 }
 
+static void add_total(struct profile_row *row, const struct owner *owner, uint64_t time)
+{
+	row->total += time;
+	row->matching += owner->matches ? time : 0;
+}
+
 /*
  * Walks the tree depth first, with a running sum of self time. A function's total is what that sum
  * gains while the function is on the stack.
  */
-static int sum_tree(struct profile *profile, const struct process *process, const struct node *root)
+static int sum_tree(struct profile *profile, const struct process *process,
+		    const struct owner *owner)
 {
-	const struct node *node = root->child;
+	const struct node *root = owner->root, *node = root->child;
 	uint64_t sum = 0;
 
 	while (node) {
@@ -64,7 +71,10 @@ static int sum_tree(struct profile *profile, const struct process *process, cons
 		if (!row)
 			return -ENOMEM;
 		row->function = node->function;
-		row->total -= row->on_stack++ ? 0 : sum;
+		if (!row->on_stack++)
+			add_total(row, owner, -sum);
+		if (owner->matches)
+			row->matching += node->counts.instructions + node->counts.calls;
 		row->counts.self += node->counts.self;
 		row->counts.instructions += node->counts.instructions;
 		row->counts.calls += node->counts.calls;
@@ -75,7 +85,8 @@ static int sum_tree(struct profile *profile, const struct process *process, cons
 			continue;
 		}
 		for (;; row = get_row(profile, process, node)) {
-			row->total += --row->on_stack ? 0 : sum;
+			if (!--row->on_stack)
+				add_total(row, owner, sum);
 			if (node->sibling || node->parent == root)
 				break;
 			node = node->parent;
@@ -110,11 +121,11 @@ int profile_sum(struct profile *profile, const struct flow *flow)
 	while (!err && (owner = flow_next_owner(flow, owner))) {
 		const struct process *process = get_process(profile, &owner->who);
 
-		err = process ? sum_tree(profile, process, owner->root) : -ENOMEM;
+		err = process ? sum_tree(profile, process, owner) : -ENOMEM;
 	}
 	map_for_each(&profile->rows, row) {
 		row->who = ((const struct row_key *)map_key(&profile->rows, row))->process->who;
-		if (!err && (row->total || row->counts.instructions || row->counts.calls))
+		if (!err && row->matching)
 			err = list_append(&profile->sorted, row);
 	}
 	if (profile->sorted.count)

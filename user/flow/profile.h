@@ -11,11 +11,14 @@ struct profile_row {
 	struct function_counts counts;
 	uint64_t total;	   /* time with it anywhere on the stack, counted once under recursion */
 	uint64_t on_stack; /* private */
+	uint64_t
+		matching; /* private: not 0 if a thread that the selection names has a part in it */
 };
 
 struct profile {
 	struct map processes, rows;
-	LIST_OF(struct profile_row *) sorted; /* by self time, the longest first */
+	LIST_OF(struct profile_row *)
+	sorted; /* the selected ones, by self time, the longest first */
 };
 
 /* Returns 0 or -ENOMEM. Call profile_done() in either case. */

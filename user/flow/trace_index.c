@@ -90,12 +90,14 @@ static int take_span(struct listener *listener, const struct span *span)
 	if (!cpu_trace || !interval.owner)
 		return -ENOMEM;
 	interval.owner->who = key;
-	interval.owner->selected =
-		key.where && selection_has_identity(trace_index->selection, &key);
+	interval.owner->matches |=
+		key.where && selection_has_identity(trace_index->selection, span->who);
+	interval.owner->selected = interval.owner->matches;
 	interval.space_owner = space_owner_of(cpu_trace, span, interval.owner);
 
 	if (key.where == WHERE_HOST && key.tid > 0) {
-		if (!interval.owner->selected ||
+		/* With its kin, a thread is selected for all its time or for none. */
+		if (!(interval.owner->selected || trace_index->takes_kin) ||
 		    !selection_has_cpu(trace_index->selection, span->cpu)) {
 			if (!map_get(&trace_index->unseen, &key.tid))
 				return -ENOMEM;

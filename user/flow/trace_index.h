@@ -19,8 +19,10 @@
  */
 struct owner {
 	struct identity who;
-	bool selected;
-	struct node *root; /* of its stacks, once it has any */
+	bool matches;	       /* the selection names it */
+	bool selected;	       /* its trace is decoded: it matches, or kin.h has added it */
+	uint64_t needed_until; /* if it is selected only as a parent: its last such fork */
+	struct node *root;     /* of its stacks, once it has any */
 };
 
 /* A time in which one owner ran on a CPU. It lasts until the next interval starts. */
@@ -89,6 +91,7 @@ struct trace_index {
 	int fd;
 	uint64_t spooled;
 	bool has_enough;
+	bool takes_kin;
 	bool has_branches; /* a CPU record says that branch tracing is on */
 	bool optional;	   /* keep nothing unless .has_branches */
 };

@@ -54,11 +54,10 @@ struct identity exit_row_identity(const struct exit_row *row)
 	return who;
 }
 
-static bool is_selected(const struct exit_totals *totals, const struct vm_exit *exit)
+static bool is_in_range(const struct exit_totals *totals, const struct vm_exit *exit)
 {
 	return selection_has_cpu(totals->selection, exit->cpu) &&
-	       selection_has_time(totals->selection, exit->time) &&
-	       selection_has_identity(totals->selection, exit->who);
+	       selection_has_time(totals->selection, exit->time);
 }
 
 static int add_count(struct exit_totals *totals, const struct identity *who, int32_t reason,
@@ -69,7 +68,7 @@ static int add_count(struct exit_totals *totals, const struct identity *who, int
 	if (!row)
 		return -ENOMEM;
 	row->count += count;
-	totals->count += count;
+	row->selected = row->selected || selection_has_identity(totals->selection, who);
 	return 0;
 }
 
@@ -77,9 +76,8 @@ static int add_exit(struct vm_exits *exits, const struct vm_exit *exit)
 {
 	struct exit_totals *totals = container_of(exits, struct exit_totals, exits);
 
-	if (!is_selected(totals, exit))
+	if (!is_in_range(totals, exit))
 		return 0;
-	totals->dropped += exit->dropped;
 	if (exit->dropped && add_count(totals, exit->who, REASON_DROPPED, exit->dropped))
 		return -ENOMEM;
 	return add_count(totals, exit->who, exit->reason, 1);
@@ -90,7 +88,7 @@ static int add_time(struct vm_exits *exits, const struct vm_exit *exit)
 	struct exit_totals *totals = container_of(exits, struct exit_totals, exits);
 	struct exit_row *row;
 
-	if (!is_selected(totals, exit))
+	if (!is_in_range(totals, exit))
 		return 0;
 	row = get_row(totals, exit->who, exit->reason);
 	return row ? histogram_add(&row->times, exit->resumed - exit->time) : -ENOMEM;
@@ -110,15 +108,18 @@ struct exit_row **exit_totals_sorted(const struct exit_totals *totals, size_t *r
 {
 	struct exit_row **rows = calloc(totals->row_count + 1, sizeof(*rows));
 	const struct exit_owner *owner;
+	size_t count = 0;
 
 	if (!rows)
 		return NULL;
 	map_for_each(&totals->owners, owner) {
-		for (struct exit_row *row = owner->rows; row; row = row->next)
-			rows[row->order] = row;
+		for (struct exit_row *row = owner->rows; row; row = row->next) {
+			if (row->selected)
+				rows[count++] = row;
+		}
 	}
-	qsort(rows, totals->row_count, sizeof(*rows), compare_rows);
-	*ret_count = totals->row_count;
+	qsort(rows, count, sizeof(*rows), compare_rows);
+	*ret_count = count;
 	return rows;
 }
 
@@ -132,7 +133,6 @@ void exit_totals_init(struct exit_totals *totals, struct analysis *analysis,
 	totals->by_process = by_process;
 	totals->owners = MAP_OF(struct row_key, struct exit_owner);
 	totals->row_count = 0;
-	totals->count = totals->dropped = 0;
 }
 
 void exit_totals_done(struct exit_totals *totals)

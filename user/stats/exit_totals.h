@@ -17,6 +17,7 @@ struct exit_row {
 	uint64_t order;		/* of first appearance */
 	struct histogram times; /* from exit to re-entry, of the exits whose re-entry was seen */
 	int32_t reason;
+	bool selected; /* one of its exits is of a VM or process that the selection names */
 	char comm[PTWHO_COMM_BYTES + 1]; /* the process's name at this row's last exit */
 };
 
@@ -26,7 +27,6 @@ struct exit_totals {
 	bool by_process;
 	struct map owners;
 	size_t row_count;
-	uint64_t count, dropped;
 };
 
 /* Adds itself to @analysis. */
@@ -34,7 +34,7 @@ void exit_totals_init(struct exit_totals *totals, struct analysis *analysis,
 		      const struct selection *selection, bool by_process);
 void exit_totals_done(struct exit_totals *totals);
 
-/* The rows, most frequent first. The caller frees the array. NULL if memory ran out. */
+/* The selected rows, most frequent first. The caller frees the array. NULL if memory ran out. */
 struct exit_row **exit_totals_sorted(const struct exit_totals *totals, size_t *ret_count);
 
 struct identity exit_row_identity(const struct exit_row *row);

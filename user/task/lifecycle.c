@@ -194,6 +194,11 @@ int lifecycle_new(struct analysis *analysis, const struct selection *selection,
 	return 0;
 }
 
+void lifecycle_follow_everyone(struct lifecycle *lifecycle)
+{
+	lifecycle->tracker.tells_of_everyone = true;
+}
+
 int lifecycle_finish(struct lifecycle *lifecycle)
 {
 	tracker_move(&lifecycle->tracker, 0, PTWHO_NO_CPU, 0);
@@ -223,4 +228,14 @@ const struct identity *task_identity(const struct ptwho_task *task)
 const struct identity *executor_identity(const struct ptwho_executor *executor)
 {
 	return &container_of(executor, struct executor, public)->who;
+}
+
+uint64_t task_run_delay(const struct ptwho_task_event *event)
+{
+	const struct task *task = container_of(event->task, struct task, public);
+	int64_t delay = (int64_t)event->duration + task->correction;
+
+	if (event->hook != PTWHO_HOOK_TASK_EXEC_BEGIN)
+		return event->duration;
+	return delay > 0 ? delay : 0;
 }

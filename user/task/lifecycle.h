@@ -21,6 +21,9 @@ int lifecycle_new(struct analysis *analysis, const struct selection *selection,
 		  unsigned int sources, const struct ptwho_task_hooks *hooks,
 		  struct lifecycle **ret);
 
+/* Calls the hooks for all tasks, whichever VMs and processes the selection names. */
+void lifecycle_follow_everyone(struct lifecycle *lifecycle);
+
 /* After analysis_finish(): ends every run and every task. Returns 0 or a hook's error. */
 int lifecycle_finish(struct lifecycle *lifecycle);
 
@@ -36,6 +39,10 @@ uint64_t lifecycle_dropped(const struct lifecycle *lifecycle);
  */
 const struct identity *task_identity(const struct ptwho_task *task);
 const struct identity *executor_identity(const struct ptwho_executor *executor);
+
+/* For a hook that ends a wait: the wait as the kernel's run delay counts it, where that is known.
+ */
+uint64_t task_run_delay(const struct ptwho_task_event *event);
 
 /* The function that is called for @hook, or NULL. */
 ptwho_task_hook *task_hook_for(const struct ptwho_task_hooks *hooks, enum ptwho_hook hook);

@@ -172,7 +172,7 @@ static void take_task_marker(const struct news *news, unsigned int kind)
 		end_entry(news->markers, news->program, entry, 0);
 		break;
 	case PTWHO_MARKER_TASK_READY_BEGIN:
-		task_ready(tracker, entry->task);
+		task_ready(tracker, entry->task, 0);
 		break;
 	case PTWHO_MARKER_PRIORITY:
 		task_set_priority(tracker, entry->task, (int16_t)news->argument);

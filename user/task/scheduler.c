@@ -4,19 +4,27 @@
 #include <errno.h>
 
 #include "util/text.h"
+#include "util/util.h"
 
 #define IDLE_TID 0
+
+/* The kernel's account of a wait and ours differ by one way through schedule(), at most. */
+#define MAX_CORRECTION_NS ((int64_t)NSEC_PER_MSEC)
 
 struct thread {
 	struct ptwho_thread latest; /* .born is 0 while only its ids are known */
 	struct ptwho_attributes attributes;
 	struct task *task; /* NULL until it is forked, woken or run while CPUs are followed */
+	bool ready;	   /* it waits for a CPU, whether or not that is followed */
+	uint32_t queue;	   /* that CPU */
+	uint64_t queued;   /* since when, or 0 if that was not recorded */
 };
 
 struct cpu {
 	struct executor executor;
 	int32_t tid; /* of the running thread, or NO_ID */
 	bool traced, followed;
+	bool has_unseen_waits; /* which began while it was not followed */
 };
 
 static void *need(struct scheduler *scheduler, void *pointer)
@@ -148,23 +156,58 @@ static void end_run(struct scheduler *scheduler, struct cpu *cpu, int32_t tid, u
 	if (leave == PTWHO_LEAVE_DEAD)
 		end_thread(scheduler, find_thread(scheduler, tid), 0);
 	else if (leave == PTWHO_LEAVE_PREEMPTED && task->public.state == PTWHO_TASK_RUNNING)
-		task_ready(tracker, task);
+		task_ready(tracker, task, 0);
 	task_exec_end(tracker, &cpu->executor, 0);
+}
+
+static void enqueue(struct scheduler *scheduler, struct thread *thread, struct cpu *cpu)
+{
+	thread->ready = true;
+	thread->queue = cpu->executor.public.id;
+	thread->queued = scheduler->tracker->now;
+	cpu->has_unseen_waits |= !cpu->followed;
+}
+
+/*
+ * What makes the wait that ends at this switch as long as the kernel's run delay. The kernel counts
+ * the way from a wake to its switch not against the woken thread, but against the one it preempts.
+ * It begins to count anew in each queue, and only the moves of vCPUs are recorded.
+ */
+static int64_t correction(const struct scheduler *scheduler, const struct thread *thread,
+			  uint32_t cpu, const struct ptwho_switch *change)
+{
+	int64_t error = (int64_t)(change->delay - (scheduler->tracker->now - thread->queued));
+
+	if (!(change->flags & PTWHO_SWITCH_DELAY) || !thread->ready || !thread->queued ||
+	    thread->queue != cpu || error > MAX_CORRECTION_NS)
+		return 0;
+	if (error < -MAX_CORRECTION_NS && thread->task->who.vcpu == NO_ID)
+		return 0;
+	/* What the kernel adds lies before the wait, and so before an edge that has cut it. */
+	return error > 0 && thread->task->since > thread->queued ? 0 : error;
 }
 
 static void take_switch(struct scheduler *scheduler, const struct ptwho_record *record,
 			const struct ptwho_switch *change)
 {
 	struct cpu *cpu = get_cpu(scheduler, record->cpu);
-	struct thread *next;
+	struct thread *leaving = find_thread(scheduler, record->tid), *next;
 
 	if (!cpu)
 		return;
+	if (leaving && change->leave == PTWHO_LEAVE_PREEMPTED)
+		enqueue(scheduler, leaving, cpu);
+	else if (leaving)
+		leaving->ready = false;
 	if (cpu->followed)
 		end_run(scheduler, cpu, record->tid, change->leave);
 	if (change->leave == PTWHO_LEAVE_DEAD)
 		end_thread(scheduler, find_thread(scheduler, record->tid), 0);
 	next = note_thread(scheduler, &change->next);
+	if (next && next->task)
+		next->task->correction = correction(scheduler, next, record->cpu, change);
+	if (next)
+		next->ready = false;
 	cpu->tid = change->next.tid;
 	if (!cpu->followed) {
 		if (next && next->task)
@@ -187,17 +230,11 @@ static bool is_followed(const struct scheduler *scheduler, uint32_t number)
 	return cpu && cpu->followed;
 }
 
-static void take_wake(struct scheduler *scheduler, const struct ptwho_wake *wake)
+static void begin_wait(struct scheduler *scheduler, struct thread *thread, uint32_t flags)
 {
 	struct tracker *tracker = scheduler->tracker;
-	struct thread *thread;
-	struct task *task;
+	struct task *task = task_of(scheduler, thread, INFERRED);
 
-	if (!is_followed(scheduler, wake->cpu))
-		return;
-	thread = get_thread(scheduler, wake->pid, wake->tid, 0);
-	task = task_of(scheduler, thread, INFERRED);
-	/* A thread that is woken before it has left its CPU simply runs on. */
 	if (!task || task->executor)
 		return;
 	if (task->public.state == PTWHO_TASK_WAITING) {
@@ -205,11 +242,47 @@ static void take_wake(struct scheduler *scheduler, const struct ptwho_wake *wake
 		task->since = tracker->now;
 		task->losses = tracker->losses[PTWHO_SOURCE_SCHEDULER];
 	}
-	if (thread->attributes.policy == PTWHO_POLICY_DEADLINE) {
+	if (thread->attributes.policy == PTWHO_POLICY_DEADLINE && !(flags & INFERRED)) {
 		task->public.deadline = 0;
 		task_set_deadline(tracker, task, tracker->now + thread->attributes.deadline);
 	}
-	task_ready(tracker, task);
+	task_ready(tracker, task, flags);
+}
+
+static void take_wake(struct scheduler *scheduler, const struct ptwho_wake *wake)
+{
+	struct thread *thread = get_thread(scheduler, wake->pid, wake->tid, 0);
+	struct cpu *cpu = get_cpu(scheduler, wake->cpu);
+
+	/* A thread that is woken before it has left its CPU simply runs on. */
+	if (!thread || !cpu || cpu->tid == wake->tid)
+		return;
+	enqueue(scheduler, thread, cpu);
+	if (cpu->followed)
+		begin_wait(scheduler, thread, 0);
+}
+
+/* A vCPU is found in a queue, to which it may have come at any time before. */
+static struct thread *find_waiting(struct scheduler *scheduler, int32_t tid, uint32_t number)
+{
+	struct thread *thread = find_thread(scheduler, tid);
+	struct cpu *cpu = get_cpu(scheduler, number);
+
+	if (!thread || !cpu)
+		return NULL;
+	if (cpu->followed && !(thread->ready && is_followed(scheduler, thread->queue)))
+		begin_wait(scheduler, thread, INFERRED);
+	enqueue(scheduler, thread, cpu);
+	return thread;
+}
+
+static void take_vcpu_state(struct scheduler *scheduler, const struct ptwho_vcpu_state *news)
+{
+	struct thread *thread = find_thread(scheduler, news->tid);
+
+	if (news->state == PTWHO_RUN_READY && thread && !thread->ready &&
+	    find_waiting(scheduler, news->tid, news->cpu))
+		thread->queued = 0;
 }
 
 static void take_attributes(struct scheduler *scheduler, const struct ptwho_attributes *attributes)
@@ -280,6 +353,7 @@ void scheduler_put(struct scheduler *scheduler, const struct ptwho_record *recor
 		struct ptwho_wake wake;
 		struct ptwho_attributes attributes;
 		struct ptwho_vcpu vcpu;
+		struct ptwho_vcpu_state state;
 	} as;
 	struct thread *thread;
 
@@ -292,6 +366,12 @@ void scheduler_put(struct scheduler *scheduler, const struct ptwho_record *recor
 		break;
 	case PTWHO_RECORD_WAKE:
 		take_wake(scheduler, &as.wake);
+		break;
+	case PTWHO_RECORD_MIGRATE:
+		find_waiting(scheduler, as.wake.tid, as.wake.cpu);
+		break;
+	case PTWHO_RECORD_VCPU_STATE:
+		take_vcpu_state(scheduler, &as.state);
 		break;
 	case PTWHO_RECORD_CPU_IDLE:
 		if (is_followed(scheduler, record->cpu))
@@ -328,6 +408,20 @@ void scheduler_put(struct scheduler *scheduler, const struct ptwho_record *recor
 	}
 }
 
+/* Waits that began before the CPU was followed count from now on, as its run does. */
+static void begin_unseen_waits(struct scheduler *scheduler, struct cpu *cpu)
+{
+	struct thread *thread;
+
+	if (!cpu->followed || !cpu->has_unseen_waits)
+		return;
+	cpu->has_unseen_waits = false;
+	map_for_each(&scheduler->threads, thread) {
+		if (thread->ready && thread->queue == cpu->executor.public.id)
+			begin_wait(scheduler, thread, INFERRED);
+	}
+}
+
 static void review(struct scheduler *scheduler, struct cpu *cpu)
 {
 	bool followed = cpu->traced && scheduler->open;
@@ -342,6 +436,7 @@ static void review(struct scheduler *scheduler, struct cpu *cpu)
 		resume(scheduler, cpu);
 	else
 		executor_cut(scheduler->tracker, &cpu->executor);
+	begin_unseen_waits(scheduler, cpu);
 }
 
 void scheduler_set_traced(struct scheduler *scheduler, uint32_t number, bool traced)
@@ -365,10 +460,13 @@ void scheduler_set_open(struct scheduler *scheduler, bool open)
 
 void scheduler_forget_running(struct scheduler *scheduler)
 {
+	struct thread *thread;
 	struct cpu *cpu;
 
 	map_for_each(&scheduler->cpus, cpu)
 		cpu->tid = NO_ID;
+	map_for_each(&scheduler->threads, thread)
+		thread->ready = false;
 }
 
 void scheduler_init(struct scheduler *scheduler, struct tracker *tracker,

@@ -20,6 +20,7 @@ struct live_task {
 	struct task_row row;
 	struct bucket *buckets;
 	size_t used, capacity;
+	bool selected;
 };
 
 static uint64_t bucket_floor(uint64_t wait)
@@ -29,9 +30,9 @@ static uint64_t bucket_floor(uint64_t wait)
 	return spare > 0 ? wait >> spare << spare : wait;
 }
 
-static int count_wait(struct live_task *task, uint64_t wait)
+static int count_wait(struct live_task *task, const struct ptwho_task_event *event)
 {
-	uint64_t floor = bucket_floor(wait);
+	uint64_t wait = event->duration, floor = bucket_floor(wait);
 	size_t low = 0, high = task->used;
 
 	while (low < high) {
@@ -52,7 +53,7 @@ static int count_wait(struct live_task *task, uint64_t wait)
 	task->buckets[low].longest = max_u64(task->buckets[low].longest, wait);
 	task->buckets[low].count++;
 	task->row.waits++;
-	task->row.wait_time += wait;
+	task->row.wait_time += task_run_delay(event);
 	return 0;
 }
 
@@ -88,7 +89,7 @@ static int retire(struct task_totals *totals, struct live_task *live, const stru
 	row->median_wait = percentile(live, 50);
 	row->p99_wait = percentile(live, 99);
 	row->worst_wait = percentile(live, 100);
-	if (row->polls || row->waits) {
+	if (live->selected && (row->polls || row->waits)) {
 		if (array_reserve(&totals->rows, &totals->capacity, totals->count + 1))
 			return -ENOMEM;
 		totals->rows[totals->count++] = *row;
@@ -110,6 +111,8 @@ static int hear(void *user, const struct ptwho_task_event *event)
 	live = map_get(&totals->live, &task->serial);
 	if (!live)
 		return -ENOMEM;
+	live->selected =
+		live->selected || selection_has_identity(totals->selection, task_identity(task));
 	live->row.missed += !!(event->flags & PTWHO_TASK_LATE);
 	live->row.had_deadline |= task->deadline != 0;
 	/* A run that resumes after a gap was already counted before the gap. */
@@ -119,7 +122,7 @@ static int hear(void *user, const struct ptwho_task_event *event)
 	if (event->duration != PTWHO_UNKNOWN && event->hook == PTWHO_HOOK_TASK_EXEC_END)
 		count_run(&live->row, event);
 	else if (event->duration != PTWHO_UNKNOWN)
-		err = count_wait(live, event->duration);
+		err = count_wait(live, event);
 
 	if (!err && task->state == PTWHO_TASK_ENDED &&
 	    (!event->executor || event->hook == PTWHO_HOOK_TASK_EXEC_END))
@@ -127,10 +130,11 @@ static int hear(void *user, const struct ptwho_task_event *event)
 	return err;
 }
 
-void task_totals_init(struct task_totals *totals)
+void task_totals_init(struct task_totals *totals, const struct selection *selection)
 {
 	*totals = (struct task_totals){
 		.hooks = { .user = totals, .otherwise = hear },
+		.selection = selection,
 		.live = MAP_OF(uint64_t, struct live_task),
 	};
 }

@@ -56,6 +56,11 @@ static void tell(struct tracker *tracker, const struct task *task, enum ptwho_ho
 	tell_timed(tracker, task, hook, flags, PTWHO_UNKNOWN);
 }
 
+static bool is_wanted(const struct tracker *tracker, const struct identity *who)
+{
+	return tracker->tells_of_everyone || selection_has_identity(tracker->selection, who);
+}
+
 void task_identify(struct task *task, const struct identity *who)
 {
 	task->who = *who;
@@ -89,8 +94,7 @@ void executor_init(struct tracker *tracker, struct executor *executor,
 		.public = { ++tracker->serial, id, source, .context = &executor->context },
 		.who = *who,
 		/* The scheduler's executors are CPUs, which match any selection. */
-		.told = source == PTWHO_SOURCE_SCHEDULER ||
-			selection_has_identity(tracker->selection, who),
+		.told = source == PTWHO_SOURCE_SCHEDULER || is_wanted(tracker, who),
 	};
 	context_of(who, &executor->context);
 }
@@ -104,7 +108,7 @@ static void introduce(struct tracker *tracker, struct task *task, uint32_t flags
 	struct executor *executor = task->executor;
 	uint8_t state = task->public.state;
 
-	if (task->told || !task->created || !selection_has_identity(tracker->selection, &task->who))
+	if (task->told || !task->created || !is_wanted(tracker, &task->who))
 		return;
 	task->told = true;
 	task->executor = NULL;
@@ -189,7 +193,7 @@ void task_end(struct tracker *tracker, struct task *task, uint32_t flags)
 		free(task);
 }
 
-void task_ready(struct tracker *tracker, struct task *task)
+void task_ready(struct tracker *tracker, struct task *task, uint32_t flags)
 {
 	refresh(tracker, task);
 	if (task->woken || task->public.state == PTWHO_TASK_WAITING)
@@ -200,7 +204,7 @@ void task_ready(struct tracker *tracker, struct task *task)
 		task->woken = true;
 	else
 		task->public.state = PTWHO_TASK_WAITING;
-	tell(tracker, task, PTWHO_HOOK_TASK_READY_BEGIN, 0);
+	tell(tracker, task, PTWHO_HOOK_TASK_READY_BEGIN, flags);
 }
 
 static void end_run(struct tracker *tracker, struct executor *executor, uint32_t flags, bool timed)
@@ -261,6 +265,7 @@ void task_exec_begin(struct tracker *tracker, struct executor *executor, struct 
 	executor->task = task;
 	executor->cpu = tracker->cpu;
 	tell_timed(tracker, task, PTWHO_HOOK_TASK_EXEC_BEGIN, flags, waited);
+	task->correction = 0;
 }
 
 void task_set_name(struct tracker *tracker, struct task *task, const char *name)

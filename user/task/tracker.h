@@ -18,6 +18,7 @@ struct task {
 	struct executor *executor; /* while it runs */
 	uint64_t since;		   /* when its wait or its run began, or PTWHO_UNKNOWN */
 	uint64_t losses;	   /* the tracker's .losses at this task's last event */
+	int64_t correction;	   /* from the wait before this run to the kernel's run delay */
 	bool created;		   /* before that, a name or a wake calls no hook */
 	bool told;		   /* the task_new hook has been called */
 	bool woken;		   /* during this run, or before it was created */
@@ -38,6 +39,7 @@ struct tracker {
 	ptwho_task_hook *hooks[PTWHO_HOOKS];
 	void *user;
 	const struct selection *selection;
+	bool tells_of_everyone;
 
 	/* The time, CPU and flags of the current event, which tracker_move() sets. */
 	uint64_t now;
@@ -84,7 +86,7 @@ void executor_cut(struct tracker *tracker, struct executor *executor);
 void task_new(struct tracker *tracker, struct task *task, uint32_t flags);
 /* Frees the task, so drop any pointer to it. If it is running, that waits until the run ends. */
 void task_end(struct tracker *tracker, struct task *task, uint32_t flags);
-void task_ready(struct tracker *tracker, struct task *task);
+void task_ready(struct tracker *tracker, struct task *task, uint32_t flags);
 void task_exec_begin(struct tracker *tracker, struct executor *executor, struct task *task,
 		     uint32_t flags);
 /* Ends the run of the executor's task, if any. With INFERRED, the run's length is unknown. */

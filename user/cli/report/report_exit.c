@@ -27,10 +27,12 @@ static void row_cells(const struct session *session, struct table *table,
 	time_cell(session, table, "max", row, row->times.most);
 }
 
-static void print_exits(const struct session *session, const struct report_kind *kind,
-			const struct exit_totals *totals)
+/* Returns how many exits of those rows have no reason. */
+static uint64_t print_exits(const struct session *session, const struct report_kind *kind,
+			    const struct exit_totals *totals)
 {
 	struct table *table = report_open(session, kind->name);
+	uint64_t dropped = 0;
 	size_t count;
 	struct exit_row **rows = cli_need(exit_totals_sorted(totals, &count));
 
@@ -39,6 +41,7 @@ static void print_exits(const struct session *session, const struct report_kind 
 
 		row_cells(session, table, &who, rows[i]);
 		table_end_row(table);
+		dropped += rows[i]->reason == REASON_DROPPED ? rows[i]->count : 0;
 	}
 	if (table_needs_header(table)) {
 		row_cells(session, table, &NOBODY, &(struct exit_row){});
@@ -46,11 +49,13 @@ static void print_exits(const struct session *session, const struct report_kind 
 	}
 	report_close(session, table);
 	free(rows);
+	return dropped;
 }
 
 int report_exits(struct session *session, const struct report_kind *kind)
 {
 	struct exit_totals *totals = cli_need(malloc(sizeof(*totals)));
+	uint64_t dropped = 0;
 	int status;
 
 	exit_totals_init(totals, session->analysis, &session->input.selection,
@@ -61,12 +66,12 @@ int report_exits(struct session *session, const struct report_kind *kind)
 			"%s does not say why guests exit; make a capture with 'ptwho record' and its default providers",
 			input_name(&session->input));
 	if (!status)
-		print_exits(session, kind, totals);
-	if (!status && totals->dropped) {
+		dropped = print_exits(session, kind, totals);
+	if (dropped) {
 		cli_warning(
 			"%" PRIu64
 			" exits came too fast to record, and are counted without a reason; record with a larger --sideband-size",
-			totals->dropped);
+			dropped);
 		session->input.lossy = true;
 	}
 	exit_totals_done(totals);

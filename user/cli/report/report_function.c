@@ -89,8 +89,11 @@ static void print(const struct flow_session *flow, const char *by)
 int report_functions(struct session *session, const struct report_kind *kind)
 {
 	struct flow_session flow;
-	int status = flow_session_begin(&flow, session, false) ?: session_run(session);
+	int status = flow_session_begin(&flow, session, false);
 
+	flow_take_kin(flow.flow);
+	if (!status)
+		status = session_run(session);
 	if (!status)
 		status = flow_session_decode(&flow, NULL, NULL);
 	if (!status)

@@ -118,10 +118,11 @@ int report_tasks(struct session *session, const struct report_kind *kind)
 	struct task_totals totals;
 	int status;
 
-	task_totals_init(&totals);
+	task_totals_init(&totals, &session->input.selection);
 	if (lifecycle_new(session->analysis, &session->input.selection, ALL_SOURCES, &totals.hooks,
 			  &lifecycle))
 		cli_need(NULL);
+	lifecycle_follow_everyone(lifecycle);
 	status = session_run(session);
 	if (!status) {
 		if (lifecycle_finish(lifecycle))
