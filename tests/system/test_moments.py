@@ -94,6 +94,16 @@ def test_the_times_of_a_recorded_host(style):
             event for event in exact if event["time"] >= exact[nth]["time"]]
 
 
+def test_an_event_before_the_start_is_not_one_before_the_end():
+    path = ROOT / "tests/data/format-2.ptwho"
+    options = "--providers=process,kvm", path
+    listed = events(*options)
+    early = sorted({time for time, _ in listed if time.startswith("start-")})
+    assert len(early) > 10
+    for time in early[0], early[len(early) // 2], early[-1]:
+        assert events("--from", time, *options) == listed[[row[0] for row in listed].index(time):]
+
+
 def test_a_date_has_its_zone_and_is_a_further_field_for_scripts(source):
     dates = [start for start, _, _ in spans("--dates", source)]
     assert dates[0] == "2026-10-25T02:59:59.000000000+02:00"
@@ -118,6 +128,8 @@ def test_top_info_and_messages(source):
                                 re.M))
         assert spans("--dates", "--from", facts["start"], source)[0][0] == facts["date"]
 
+    date = re.search(r" traced from (\S+),", ptwho("report", "--dates", source).stdout)[1]
+    assert date == spans("--dates", source)[0][0]
     message = ptwho("report", "--from", "9h", source, status=1).stderr
     assert re.search(r"covers (\S+) to", message)[1] == spans("--dates", source)[0][0]
 

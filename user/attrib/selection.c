@@ -37,9 +37,11 @@ static const char *resolve(const struct moment *moment, const struct ptwho_host 
 		return "its times are in ticks of unknown length; give plain ticks, or --tsc-khz";
 	if (!has_clock)
 		length = length * host->tsc_khz / NSEC_PER_MSEC;
+	if (moment->kind == MOMENT_BEFORE_START)
+		length = -length;
 	if (moment->kind == MOMENT_BEFORE_END && !last)
 		return "its end is known only for captures in files; give a time after its start";
-	*time = clamp_time(moment->kind == MOMENT_AFTER_START ? origin + length : last - length);
+	*time = clamp_time(moment->kind == MOMENT_BEFORE_END ? last - length : origin + length);
 	return NULL;
 }
 

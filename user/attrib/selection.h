@@ -10,10 +10,11 @@
 
 enum moment_kind {
 	MOMENT_NONE,
-	MOMENT_CLOCK,	    /* a time on the recording's own clock */
-	MOMENT_AFTER_START, /* ns */
-	MOMENT_BEFORE_END,  /* ns */
-	MOMENT_DATE,	    /* ns since 1970 */
+	MOMENT_CLOCK,	     /* a time on the recording's own clock */
+	MOMENT_AFTER_START,  /* ns */
+	MOMENT_BEFORE_END,   /* ns */
+	MOMENT_BEFORE_START, /* ns */
+	MOMENT_DATE,	     /* ns since 1970 */
 };
 
 struct moment {

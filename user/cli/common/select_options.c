@@ -47,6 +47,8 @@ static const char *set_moment(void *field, const char *value)
 	clock_gettime(CLOCK_REALTIME, &now);
 	if (parse_number(value, &moment->value)) {
 		moment->kind = MOMENT_CLOCK;
+	} else if (!strncmp(value, "start-", 6) && parse_duration(value + 6, &moment->value)) {
+		moment->kind = MOMENT_BEFORE_START;
 	} else if ((has_sign || value[strspn(value, "0123456789.")]) &&
 		   parse_duration(value + has_sign, &moment->value)) {
 		moment->kind = *value == '-' ? MOMENT_BEFORE_END : MOMENT_AFTER_START;

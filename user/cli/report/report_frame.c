@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "cli/common/json.h"
+#include "cli/common/moment.h"
 #include "cli/report/report.h"
 #include "record/names.h"
 
@@ -45,6 +46,10 @@ static void print_summary(const struct session *session, const char *host)
 	if (*host)
 		printf("%s: ", text_clean(clean, sizeof(clean), host, SIZE_MAX, true));
 	printf("%s traced", session_format_time(session, losses->end - losses->start).text);
+	if (session->input.dates && losses->any)
+		printf(" from %s", format_moment(&session->input, analysis_host(session->analysis),
+						 losses->start)
+					   .text);
 	if (losses->total != losses->end - losses->start)
 		printf(", %s of CPU time", session_format_time(session, losses->total).text);
 	if (selection_names_someone(&session->input.selection))

@@ -34,6 +34,7 @@ static int print_span(struct listener *listener, const struct span *span)
 	if (session->format != OUTPUT_TABLE) {
 		table_number(table, "offset", span->offset);
 		table_number(table, "bytes", span->bytes);
+		table_since(table, RELEASE_0_2);
 		if (session->input.dates)
 			date_cell(table, &session->input, host, span->start);
 	}

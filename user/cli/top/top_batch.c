@@ -80,6 +80,7 @@ static void print_row(const struct batch *batch, const struct view *view, const 
 	if (table_format(table) == OUTPUT_CSV)
 		interval_cells(table, view);
 	row_cells(table, view, kind, row);
+	table_since(table, RELEASE_0_2);
 	if (table_format(table) == OUTPUT_CSV && batch->input->dates)
 		date_cell(table, batch->input, &view->host, view->sums.start);
 	table_end_row(table);
