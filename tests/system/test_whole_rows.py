@@ -7,12 +7,15 @@ import pytest
 
 import made
 import made_flow
-from harness import ptwho_json
+from harness import ptwho, ptwho_json, ptwho_lines
 from made import IDLE, Recorder, Thread
 from made_guests import MIGRATE, SPACE, VCPU_STATE, WAKE, Vm, space
+from made_stalls import stalling_capture
 
 US = 1000
-HOST_EXITS, HOST_TASKS = 0x20, 0x100
+HOST_EXITS, HOST_TASKS, HOST_CGROUPS = 0x20, 0x100, 0x200
+CGROUP, CGROUP_MOVE = 0x209, 0x20a
+CGROUPS = {1: "", 2: "gold", 3: "bronze", 4: "brief"}
 PREEMPTED, BLOCKED, HAS_DELAY, READY = 0, 1, 2, 2
 GUESTS = {0x100000: (7, "nginx"), 0x200000: (8, "cron")}
 END = 40_000 * US
@@ -24,19 +27,22 @@ class Host(Recorder):
     def __init__(self, seed):
         super().__init__()
         first = self.records[0]
-        self.records[0] = first._replace(
-            payload=struct.pack("<I", 0x16 | HOST_EXITS | HOST_TASKS) + first.payload[4:])
+        flags = 0x16 | HOST_EXITS | HOST_TASKS | HOST_CGROUPS
+        self.records[0] = first._replace(payload=struct.pack("<I", flags) + first.payload[4:])
+        for number, name in CGROUPS.items():
+            self.add(CGROUP, -1, struct.pack("<QQQ256s", number, number > 1, 1, name.encode()))
         self.dice = random.Random(seed)
         self.all = {pid: Thread(pid, comm, pid << 16) for pid, comm in
                     {30: "qemu", 31: "qemu", 32: "qemu", 50: "sh", 51: "sh"}.items()}
         self.names = {pid: {thread.comm} for pid, thread in self.all.items()}
+        self.cgroups = {pid: [2] for pid in self.all}  # in which each has been
         self.run_delay = dict.fromkeys(self.all, 0)
         self.untold = dict.fromkeys(self.all, 0)  # of that, what no record can show
         self.leads, self.exits = {}, set()
         for cpu in range(2):
             self.start(IDLE, cpu, root=0x1000)
         for thread in self.all.values():
-            self.add(made.THREAD, -1, thread.pack())
+            self.add(made.THREAD, -1, thread.pack() + struct.pack("<Q", 2))
         self.vms = {pid: Vm(self, self.all[pid], f"vm{pid}") for pid in (30, 31, 32)}
         for pid in self.vms:
             self.add(VCPU_STATE, -1, struct.pack("<iIII", pid, READY, 0, 0))
@@ -55,7 +61,11 @@ class Host(Recorder):
 
     def work(self, time, cpu):
         pid = self.threads[cpu].pid
-        if pid in self.vms:
+        if pid and self.dice.random() < 0.03:
+            for step, cgroup in enumerate([4, 3]):
+                self.cgroups[pid].append(cgroup)
+                self.add(CGROUP_MOVE, time + step * US, struct.pack("<iiQ", pid, 0, cgroup), cpu)
+        elif pid in self.vms:
             root, reason = self.dice.choice(list(GUESTS)), self.dice.choice([1, 10, 30, 48])
             self.vms[pid].run(time, time + self.dice.randrange(US, 90 * US), root, reason, cpu)
             self.exits.add((pid, reason, GUESTS[root][1]))
@@ -97,8 +107,8 @@ class Host(Recorder):
         if leaving.pid and why == PREEMPTED:
             self.queued[leaving.pid] = cpu, clock
             self.leads[leaving.pid] = time - clock
-        self.add(made.SWITCH, time, thread.pack() + struct.pack("<IIQ", why, HAS_DELAY, delay), cpu,
-                 leaving.ids)
+        self.add(made.SWITCH, time, thread.pack() + struct.pack(
+            "<IIQQ", why, HAS_DELAY, delay, self.cgroups.get(pid, [1])[-1]), cpu, leaving.ids)
         self.threads[cpu] = thread
         if thread.root:
             self.load(time, thread.root, cpu)
@@ -142,6 +152,9 @@ def test_a_task_that_ever_matches_has_its_whole_row(host):
         assert rows(host.data, "task", "--comm", name) == [
             row for row in whole if name in host.names[row["task"]]]
     assert rows(host.data, "task", "--vm", "vm31") == [row for row in whole if row["task"] == 31]
+    for number in 2, 3, 4:
+        assert rows(host.data, "task", "--cgroup", CGROUPS[number]) == [
+            row for row in whole if number in host.cgroups[row["task"]]]
 
 
 def test_a_reason_that_a_process_ever_gave_has_its_whole_row(host):
@@ -158,11 +171,34 @@ def test_only_times_and_cpus_cut_figures(host, by):
     seen = 0
     for cut in cuts(random.Random(len(host.data))):
         whole = rows(host.data, by, *cut)
-        for names in ["--vm", 30], ["--pid", "8,50"], ["--comm", "nginx", "--comm", "gzip"]:
+        for names in (["--vm", 30], ["--pid", "8,50"], ["--comm", "nginx", "--comm", "gzip"],
+                      ["--cgroup", "bronze"]):
             part = rows(host.data, by, *cut, *names)
             assert part == [row for row in whole if row in part]
             seen += len(part)
     assert seen
+
+
+def test_a_vmms_other_thread_is_in_its_vm_and_is_no_vcpu():
+    data = stalling_capture()
+    assert {row["task"]: (row["vcpu"], row["wait_time"] is not None)
+            for row in rows(data, "task", "--vm", "web01")} == {30: (0, True), 33: (None, False)}
+    events = ptwho_lines("events", "--context", "--vm", "web01", "-", stdin=data)
+    assert {(event["context"]["vm"], event["context"]["vcpu"]) for event in events
+            if event["tid"] == 33} == {("web01", None)}
+
+
+def test_a_vmms_functions_are_in_its_vm(tmp_path):
+    (tmp_path / "bin").mkdir()
+    program = made_flow.Program(tmp_path / "bin/program")
+    host = made_flow.start_job(program)
+    Vm(host, made_flow.JOB, "web01")
+    host.run(50, made_flow.JOB._replace(tid=41, comm="worker"))
+    data = host.finish(program.run(host, 100, 10) + 100)
+    options = "--root", tmp_path, "--vm", "web01"
+    leaf, = (row for row in rows(data, "function", *options) if row["function"] == "leaf")
+    assert (leaf["where"], leaf["vm"], leaf["vcpu"], leaf["calls"]) == ("host", "web01", None, 20)
+    assert "web01 (host)" in ptwho("report", "--by", "function", *options, "-", stdin=data).stdout
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -104,6 +104,7 @@ static void name_vm(const struct subjects *subjects, uint64_t vm_id, struct iden
 	who->vm_id = vm_id;
 	who->vm_pid = vm->vm_pid;
 	memcpy(who->vm, vm->vm, sizeof(who->vm));
+	memcpy(who->vm_uuid, vm->vm_uuid, sizeof(who->vm_uuid));
 }
 
 /* KVM and guest events are attributed to their VM, whichever host thread recorded them. */

@@ -230,6 +230,11 @@ const struct identity *executor_identity(const struct ptwho_executor *executor)
 	return &container_of(executor, struct executor, public)->who;
 }
 
+bool task_has_matched(const struct ptwho_task *task)
+{
+	return container_of(task, struct task, public)->has_matched;
+}
+
 uint64_t task_run_delay(const struct ptwho_task_event *event)
 {
 	const struct task *task = container_of(event->task, struct task, public);

@@ -39,6 +39,8 @@ uint64_t lifecycle_dropped(const struct lifecycle *lifecycle);
  */
 const struct identity *task_identity(const struct ptwho_task *task);
 const struct identity *executor_identity(const struct ptwho_executor *executor);
+/* Whether the selection has named the task at any time so far. */
+bool task_has_matched(const struct ptwho_task *task);
 
 /* For a hook that ends a wait: the wait as the kernel's run delay counts it, where that is known.
  */

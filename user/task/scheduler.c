@@ -99,8 +99,8 @@ static void describe(struct scheduler *scheduler, struct thread *thread)
 	if (!task)
 		return;
 	analysis_identify(scheduler->analysis, &thread->latest, &who);
-	/* A vCPU thread outlives its VM. It keeps the VM's name, which says more than its own. */
-	if (who.vcpu != NO_ID || task->who.vcpu == NO_ID || !task->who.vm_id)
+	/* A VM's threads outlive it. They keep its name, which says more than their own. */
+	if (who.vcpu != NO_ID || (task->who.vcpu == NO_ID && (who.vm_id || !task->who.vm_id)))
 		task_identify(task, &who);
 	task_set_name(scheduler->tracker, task, who.comm);
 	task_set_priority(scheduler->tracker, task, thread->attributes.priority);
@@ -109,15 +109,11 @@ static void describe(struct scheduler *scheduler, struct thread *thread)
 static struct thread *note_thread(struct scheduler *scheduler, const struct ptwho_thread *news)
 {
 	struct thread *thread = get_thread(scheduler, news->pid, news->tid, news->born);
-	bool changed;
 
 	if (!thread)
 		return NULL;
-	changed = strncmp(thread->latest.comm, news->comm, sizeof(news->comm)) != 0 ||
-		  (news->space.root && thread->latest.space.root != news->space.root);
 	thread->latest = *news;
-	if (changed)
-		describe(scheduler, thread);
+	describe(scheduler, thread);
 	return thread;
 }
 
@@ -343,6 +339,15 @@ static void take_exit(struct scheduler *scheduler, uint32_t number, int32_t tid)
 		end_thread(scheduler, find_thread(scheduler, tid), 0);
 }
 
+/* The others are described anew when they get a CPU. */
+static void describe_running(struct scheduler *scheduler)
+{
+	const struct cpu *cpu;
+
+	map_for_each(&scheduler->cpus, cpu)
+		describe(scheduler, find_thread(scheduler, cpu->tid));
+}
+
 void scheduler_put(struct scheduler *scheduler, const struct ptwho_record *record,
 		   const void *payload)
 {
@@ -402,6 +407,10 @@ void scheduler_put(struct scheduler *scheduler, const struct ptwho_record *recor
 		break;
 	case PTWHO_RECORD_VCPU:
 		describe(scheduler, find_thread(scheduler, as.vcpu.tid));
+		describe_running(scheduler);
+		break;
+	case PTWHO_RECORD_CGROUP_MOVE:
+		describe_running(scheduler);
 		break;
 	default:
 		break;

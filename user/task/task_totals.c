@@ -20,7 +20,6 @@ struct live_task {
 	struct task_row row;
 	struct bucket *buckets;
 	size_t used, capacity;
-	bool selected;
 };
 
 static uint64_t bucket_floor(uint64_t wait)
@@ -89,7 +88,7 @@ static int retire(struct task_totals *totals, struct live_task *live, const stru
 	row->median_wait = percentile(live, 50);
 	row->p99_wait = percentile(live, 99);
 	row->worst_wait = percentile(live, 100);
-	if (live->selected && (row->polls || row->waits)) {
+	if (task_has_matched(task) && (row->polls || row->waits)) {
 		if (array_reserve(&totals->rows, &totals->capacity, totals->count + 1))
 			return -ENOMEM;
 		totals->rows[totals->count++] = *row;
@@ -111,8 +110,6 @@ static int hear(void *user, const struct ptwho_task_event *event)
 	live = map_get(&totals->live, &task->serial);
 	if (!live)
 		return -ENOMEM;
-	live->selected =
-		live->selected || selection_has_identity(totals->selection, task_identity(task));
 	live->row.missed += !!(event->flags & PTWHO_TASK_LATE);
 	live->row.had_deadline |= task->deadline != 0;
 	/* A run that resumes after a gap was already counted before the gap. */
@@ -130,11 +127,10 @@ static int hear(void *user, const struct ptwho_task_event *event)
 	return err;
 }
 
-void task_totals_init(struct task_totals *totals, const struct selection *selection)
+void task_totals_init(struct task_totals *totals)
 {
 	*totals = (struct task_totals){
 		.hooks = { .user = totals, .otherwise = hear },
-		.selection = selection,
 		.live = MAP_OF(uint64_t, struct live_task),
 	};
 }

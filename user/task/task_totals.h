@@ -17,14 +17,13 @@ struct task_row {
 
 struct task_totals {
 	struct ptwho_task_hooks hooks; /* for lifecycle_new() */
-	const struct selection *selection;
-	struct map live;       /* by serial */
-	struct task_row *rows; /* of the tasks that have ended, and had run or waited */
+	struct map live;	       /* by serial */
+	struct task_row *rows;	       /* of the tasks that have ended, and had run or waited */
 	size_t count, capacity;
 };
 
-/* A task gets a row if it ever matches @selection. The row is of all its life. */
-void task_totals_init(struct task_totals *totals, const struct selection *selection);
+/* A task gets a row if it ever matches the selection. */
+void task_totals_init(struct task_totals *totals);
 void task_totals_done(struct task_totals *totals);
 
 /* After lifecycle_finish(): tasks from markers first, and then by run time. */

@@ -56,11 +56,6 @@ static void tell(struct tracker *tracker, const struct task *task, enum ptwho_ho
 	tell_timed(tracker, task, hook, flags, PTWHO_UNKNOWN);
 }
 
-static bool is_wanted(const struct tracker *tracker, const struct identity *who)
-{
-	return tracker->tells_of_everyone || selection_has_identity(tracker->selection, who);
-}
-
 void task_identify(struct task *task, const struct identity *who)
 {
 	task->who = *who;
@@ -94,7 +89,8 @@ void executor_init(struct tracker *tracker, struct executor *executor,
 		.public = { ++tracker->serial, id, source, .context = &executor->context },
 		.who = *who,
 		/* The scheduler's executors are CPUs, which match any selection. */
-		.told = source == PTWHO_SOURCE_SCHEDULER || is_wanted(tracker, who),
+		.told = source == PTWHO_SOURCE_SCHEDULER || tracker->tells_of_everyone ||
+			selection_has_identity(tracker->selection, who),
 	};
 	context_of(who, &executor->context);
 }
@@ -108,7 +104,9 @@ static void introduce(struct tracker *tracker, struct task *task, uint32_t flags
 	struct executor *executor = task->executor;
 	uint8_t state = task->public.state;
 
-	if (task->told || !task->created || !is_wanted(tracker, &task->who))
+	if (task->created && !task->has_matched)
+		task->has_matched = selection_has_identity(tracker->selection, &task->who);
+	if (task->told || !task->created || !(task->has_matched || tracker->tells_of_everyone))
 		return;
 	task->told = true;
 	task->executor = NULL;

@@ -20,6 +20,7 @@ struct task {
 	uint64_t losses;	   /* the tracker's .losses at this task's last event */
 	int64_t correction;	   /* from the wait before this run to the kernel's run delay */
 	bool created;		   /* before that, a name or a wake calls no hook */
+	bool has_matched;	   /* the selection, at some time */
 	bool told;		   /* the task_new hook has been called */
 	bool woken;		   /* during this run, or before it was created */
 	bool deadline_is_next;	   /* the deadline was set in this run, for the next */

@@ -19,6 +19,16 @@ static void summarize(const void *argument)
 	json_number("decoded_bytes", totals->decoded_bytes);
 }
 
+/* For people. The table has no column "where", so the VMM's code is marked. */
+static void vm_cell(struct table *table, const struct identity *who)
+{
+	char text[VM_NAME_BYTES + 16];
+
+	snprintf(text, sizeof(text), "%s%s", *who->vm ? who->vm : "?",
+		 who->where == WHERE_GUEST ? "" : " (host)");
+	table_text(table, "vm", who->where == WHERE_GUEST || who->vm_id ? text : NULL);
+}
+
 static void row_cells(const struct session *session, struct table *table,
 		      const struct profile_row *row)
 {
@@ -28,10 +38,7 @@ static void row_cells(const struct session *session, struct table *table,
 	bool for_people = table_format(table) == OUTPUT_TABLE;
 
 	if (for_people) {
-		table_text(table, "vm",
-			   who->where != WHERE_GUEST ? NULL :
-			   *who->vm		     ? who->vm :
-						       "?");
+		vm_cell(table, who);
 		table_id(table, "pid", who->pid);
 		if (*who->comm || who->cr3 == NO_ADDRESS)
 			table_text(table, "comm", *who->comm ? who->comm : NULL);

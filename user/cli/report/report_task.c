@@ -118,7 +118,7 @@ int report_tasks(struct session *session, const struct report_kind *kind)
 	struct task_totals totals;
 	int status;
 
-	task_totals_init(&totals, &session->input.selection);
+	task_totals_init(&totals);
 	if (lifecycle_new(session->analysis, &session->input.selection, ALL_SOURCES, &totals.hooks,
 			  &lifecycle))
 		cli_need(NULL);
@@ -128,6 +128,7 @@ int report_tasks(struct session *session, const struct report_kind *kind)
 		if (lifecycle_finish(lifecycle))
 			cli_need(NULL);
 		task_totals_sort(&totals);
+		session->has_match = totals.count;
 		print_rows(session, &totals);
 		tell_of_missing(session, &totals, lifecycle_dropped(lifecycle));
 	}
