@@ -157,8 +157,8 @@ def sums(trace, categories, *keys, what="sum(dur)"):
         f"select {keys}, {what} from drawn where category in {(*categories, '')} group by {keys}")}
 
 
-def rows(run, by):
-    return ptwho_json("report", "--by", by, run.out / "own.ptwho")["rows"]
+def rows(run, by, *options):
+    return ptwho_json("report", "--by", by, *options, run.out / "own.ptwho")["rows"]
 
 
 def group(row):
@@ -187,6 +187,12 @@ def test_perfetto_sums_vcpus_steal_and_exits_as_the_report_does(run, trace):
     for key, what in ("count", "count(*)"), ("time", "sum(dur)"):
         assert sums(trace, ["exit"], "parent", "name", what=what) == {
             (group(row), row["reason"]): row[key] or 0 for row in rows(run, "exit")} != {}
+
+
+def test_perfetto_marks_the_stalls_of_the_report(run, trace):
+    stalls = rows(run, "stall", "--min", "100us", "--limit", 10000)
+    assert sorted(trace.rows("select ts, dur from slice where category = 'stall'")) == sorted(
+        (row["start"], row["time"]) for row in stalls) != []
 
 
 def test_perfetto_sums_task_states_as_the_report_does(run, trace):

@@ -7,6 +7,7 @@ import pytest
 import made
 from harness import ptwho, ptwho_json, real_trace
 from made import RING_FULL, Recorder, Thread
+from made_stalls import MS, stalling_capture
 from viewers.perfetto import exported
 
 QEMU, VCPU = Thread(30, "qemu", 0x30000), Thread(30, "qemu", 0x30000, tid=31)
@@ -58,9 +59,34 @@ def test_each_span_is_on_its_tracks_and_a_gap_is_a_hole(capture, tmp_path):
                                      ["--pid", "20", "--to", "800ns"]], ids=" ".join)
 def test_a_selection_gives_the_sums_of_its_report(capture, options, tmp_path):
     report = ptwho_json("report", *options, "-", stdin=capture)
+    selected, gaps = sum(row["time"] for row in report["rows"]), report["unattributed"]
     with exported(tmp_path, *options, "-", stdin=capture) as trace:
         assert trace.rows("select sum(dur), sum(dur * (category = 'gap')) from drawn "
-                          "where parent = 'CPUs'") == [(report["total"], report["unattributed"])]
+                          "where parent = 'CPUs'") == [(selected + gaps, gaps)]
+
+
+def test_stalls_are_marked_and_a_vmms_other_thread_is_no_vcpu(tmp_path):
+    with exported(tmp_path, "-", stdin=stalling_capture()) as trace:
+        assert slices(trace, "stall", "vmm") == [
+            ("VM web01 (pid 30)", "vCPU 0 stalls", "steal: <b>backup (pid 50)", 10 * MS, 30 * MS),
+            ("VM web01 (pid 30)", "vCPU 0 stalls", "host_time: its own thread (tid 30)", 80 * MS,
+             5 * MS),
+            ("VM web01 (pid 30)", "worker (tid 33)", "on the host", 0, 25 * MS)]
+        assert {row[1] for row in slices(trace, "vcpu")} == {"vCPU 0"}
+        arguments = ", ".join(f"extract_arg(arg_set_id, 'debug.{name}')"
+                              for name in ("steal", "host_time", "pid"))
+        assert trace.rows(f"select {arguments} from slice where category = 'stall' "
+                          "order by ts") == [(30 * MS - 20, 20, 7), (0, 5 * MS, 7)]
+
+
+@pytest.mark.parametrize("options", [["--from", "30ms", "--to", "60ms"], ["--comm", "nginx"],
+                                     ["--vm", "none"], ["--cpus", "1"]], ids=" ".join)
+def test_a_selection_marks_the_stalls_of_its_report(options, tmp_path):
+    data = stalling_capture()
+    report = ptwho_json("report", "--by", "stall", *options, "-", stdin=data)
+    with exported(tmp_path, *options, "-", stdin=data) as trace:
+        assert trace.rows("select ts, dur from slice where category = 'stall' order by 2 desc") == [
+            (row["start"], row["time"]) for row in report["rows"]]
 
 
 def marker(kind, task, argument=0):

@@ -3,15 +3,18 @@
 #include "record/names.h"
 #include "util/util.h"
 
-/* In the order in which they are shown. The guest's processes come after all vCPUs. */
+/* In the order in which they are shown. After all vCPUs come the guest's processes, and then the
+ * VMM's other threads. */
 enum vcpu_track {
 	VCPU_RUNS,
+	VCPU_STALLS,
 	VCPU_WAITS,
 	VCPU_EXITS,
 	VCPU_TRACKS
 };
 
-#define FIRST_PROCESS_TRACK (1ull << 32)
+#define FIRST_PROCESS_TRACK (1ull << 24)
+#define FIRST_VMM_TRACK	    (1ull << 25)
 
 static struct perfetto_track *cpu_track(struct perfetto *writer, uint32_t cpu, bool gaps)
 {
@@ -40,7 +43,7 @@ static struct label label_vcpu(const struct identity *who, const char *suffix)
 static struct perfetto_track *vcpu_track(struct perfetto *writer, const struct identity *who,
 					 enum vcpu_track kind)
 {
-	static const char *const suffixes[] = { "", " waits", " exits" };
+	static const char *const suffixes[] = { "", " stalls", " waits", " exits" };
 
 	return perfetto_track(writer, vm_group(writer, who), label_vcpu(who, suffixes[kind]).text,
 			      (who->vcpu + 1ull) * VCPU_TRACKS + kind);
@@ -101,6 +104,16 @@ static int draw_in_vm(struct perfetto *writer, const struct span *span, const ch
 			      &(struct perfetto_slice){ "process", vcpu.text });
 }
 
+static int draw_vmm_thread(struct perfetto *writer, const struct span *span, const char *thread)
+{
+	struct perfetto_track *track = perfetto_track(writer, vm_group(writer, span->who), thread,
+						      FIRST_VMM_TRACK + span->who->tid);
+
+	return perfetto_slice(
+		writer, track, span->start, span->end,
+		&(struct perfetto_slice){ "vmm", "on the host", { { "cpu", ARG_ID, span->cpu } } });
+}
+
 static int draw_span(struct listener *listener, const struct span *span)
 {
 	struct perfetto *writer = container_of(listener, struct perfetto_spans, listener)->writer;
@@ -113,25 +126,63 @@ static int draw_span(struct listener *listener, const struct span *span)
 		return draw_gap(writer, span);
 	process = label_process(span->who);
 	err = draw_on_cpu(writer, span, process.text);
-	return err || !belongs_to_vm(span->who) ? err : draw_in_vm(writer, span, process.text);
+	if (err || !belongs_to_vm(span->who))
+		return err;
+	if (is_vmm_thread(span->who))
+		return draw_vmm_thread(writer, span, process.text);
+	return draw_in_vm(writer, span, process.text);
 }
 
 static int draw_wait(struct vcpu_states *states, const struct vcpu_interval *interval)
 {
 	struct perfetto_spans *spans = container_of(states, struct perfetto_spans, states);
 	uint64_t start = interval->start, end = interval->end;
-	const char *name = interval->state == PTWHO_RUN_READY  ? "steal" :
-			   interval->state == PTWHO_RUN_HALTED ? "halted" :
-								 "blocked";
+	const char *name = "steal";
 
 	if (!selection_has_identity(spans->selection, interval->vcpu) ||
 	    !selection_has_cpu(spans->selection, interval->cpu) ||
 	    !selection_clip(spans->selection, &start, &end))
 		return 0;
+	if (interval->state != PTWHO_RUN_READY)
+		name = interval->state == PTWHO_RUN_HALTED ? "halted" : "blocked";
 	return perfetto_slice(
 		spans->writer, vcpu_track(spans->writer, interval->vcpu, VCPU_WAITS), start, end,
-		&(struct perfetto_slice){
-			"wait", name, { { "cpu", ARG_ID, (int32_t)interval->cpu } } });
+		&(struct perfetto_slice){ "wait",
+					  name,
+					  { { "cpu", ARG_ID, (int32_t)interval->cpu },
+					    { "throttled", ARG_FLAG, !!interval->quota } } });
+}
+
+static bool wants_stall(struct stalls *stalls, const struct identity *vcpu, uint64_t start,
+			uint64_t end)
+{
+	return selection_clip(container_of(stalls, struct perfetto_spans, stalls)->selection,
+			      &start, &end);
+}
+
+/* As in the report, a stall is whole even where it reaches beyond the selected time. */
+static int draw_stall(struct stalls *stalls, const struct stall *stall)
+{
+	struct perfetto_spans *spans = container_of(stalls, struct perfetto_spans, stalls);
+	char name[LABEL_BYTES + 16];
+	struct perfetto_slice slice = {
+		"stall",
+		name,
+		{ { "steal", ARG_ID, (int64_t)stall->steal },
+		  { "throttled", ARG_ID, (int64_t)stall->throttled },
+		  { "blocked", ARG_ID, (int64_t)stall->blocked },
+		  { "host_time", ARG_ID, (int64_t)stall->host_time },
+		  { "cpu", ARG_ID, (int32_t)stall->cpu },
+		  { "pid", ARG_ID, stall->who.pid },
+		  { "partial", ARG_FLAG, !!(stall->flags & STALL_PARTIAL) } },
+	};
+
+	if (!stall_is_selected(spans->selection, stall))
+		return 0;
+	snprintf(name, sizeof(name), "%s: %s", stall_kind_name(stall_kind(stall)),
+		 label_culprit(stall).text);
+	return perfetto_slice(spans->writer, vcpu_track(spans->writer, &stall->who, VCPU_STALLS),
+			      stall->start, stall->end, &slice);
 }
 
 static bool is_selected(const struct selection *selection, const struct vm_exit *exit)
@@ -174,6 +225,9 @@ void perfetto_spans_init(struct perfetto_spans *spans, struct perfetto *writer,
 	spans->selection = selection;
 	vcpu_states_init(&spans->states, analysis);
 	spans->states.interval = draw_wait;
+	stalls_init(&spans->stalls, &spans->states);
+	spans->stalls.wants = wants_stall;
+	spans->stalls.found = draw_stall;
 	vm_exits_init(&spans->exits, analysis);
 	spans->exits.exit = begin_exit;
 	spans->exits.resumed = end_exit;
@@ -181,11 +235,12 @@ void perfetto_spans_init(struct perfetto_spans *spans, struct perfetto *writer,
 
 int perfetto_spans_finish(struct perfetto_spans *spans)
 {
-	return vcpu_states_cut(&spans->states);
+	return vcpu_states_finish(&spans->states) ?: stalls_finish(&spans->stalls);
 }
 
 void perfetto_spans_done(struct perfetto_spans *spans)
 {
+	stalls_done(&spans->stalls);
 	vcpu_states_done(&spans->states);
 	vm_exits_done(&spans->exits);
 }

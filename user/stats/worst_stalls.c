@@ -22,7 +22,7 @@ static bool wants(struct stalls *finder, const struct identity *vcpu, uint64_t s
 }
 
 /* A pid may be that of the guest's process, or of the vCPU's thread or VMM on the host. */
-static bool is_selected(const struct selection *selection, const struct stall *stall)
+bool stall_is_selected(const struct selection *selection, const struct stall *stall)
 {
 	struct identity on_host = stall->who;
 
@@ -39,7 +39,8 @@ static int keep(struct stalls *finder, const struct stall *stall)
 	struct stall *copy;
 	size_t at;
 
-	if (!has_room_for(worst, stall_length(stall)) || !is_selected(worst->selection, stall))
+	if (!has_room_for(worst, stall_length(stall)) ||
+	    !stall_is_selected(worst->selection, stall))
 		return 0;
 	if (array_reserve(&worst->stalls, &worst->capacity, worst->count + 1))
 		return -ENOMEM;

@@ -16,6 +16,9 @@ struct worst_stalls {
 	size_t count, capacity;
 };
 
+/* By all but its time. */
+bool stall_is_selected(const struct selection *selection, const struct stall *stall);
+
 /* As stalls_init(). Read the result after vcpu_states_finish() and stalls_finish(). */
 void worst_stalls_init(struct worst_stalls *worst, struct vcpu_states *states,
 		       const struct selection *selection, uint64_t min_length, size_t limit);
