@@ -5,7 +5,7 @@ import struct
 import pytest
 
 import made
-from harness import ptwho, ptwho_json, real_trace
+from harness import ptwho, ptwho_json, ptwho_lines, real_trace
 from made import RING_FULL, Recorder, Thread
 from made_stalls import MS, stalling_capture
 from viewers.perfetto import exported
@@ -57,9 +57,11 @@ def test_each_span_is_on_its_tracks_and_a_gap_is_a_hole(capture, tmp_path):
 
 @pytest.mark.parametrize("options", [["--vm", "30"], ["--cpus", "1", "--from", "600ns"],
                                      ["--pid", "20", "--to", "800ns"]], ids=" ".join)
-def test_a_selection_gives_the_sums_of_its_report(capture, options, tmp_path):
+def test_a_selection_draws_its_spans_and_all_gaps(capture, options, tmp_path):
     report = ptwho_json("report", *options, "-", stdin=capture)
-    selected, gaps = sum(row["time"] for row in report["rows"]), report["unattributed"]
+    spans = ptwho_lines("timeline", *options, "-", stdin=capture)
+    selected = sum(span["end"] - span["start"] for span in spans if not span["cause"])
+    gaps = report["unattributed"]
     with exported(tmp_path, *options, "-", stdin=capture) as trace:
         assert trace.rows("select sum(dur), sum(dur * (category = 'gap')) from drawn "
                           "where parent = 'CPUs'") == [(selected + gaps, gaps)]

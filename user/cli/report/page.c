@@ -4,9 +4,9 @@
  * scripts.
  */
 #include <inttypes.h>
-#include <time.h>
 
 #include "cli/common/export_file.h"
+#include "cli/common/moment.h"
 #include "cli/report/page.h"
 #include "record/names.h"
 #include "util/util.h"
@@ -17,18 +17,6 @@
 
 EMBED(page_style, "user/cli/report/page/style.css");
 EMBED(page_script, "user/cli/report/page/timeline.js");
-
-static void write_text(FILE *out, const char *name, size_t length)
-{
-	char clean[TEXT_CLEAN_BYTES(LABEL_BYTES)];
-
-	for (const char *c = text_clean(clean, sizeof(clean), name, length, true); *c; c++) {
-		if (strchr("<>&\"'", *c))
-			fprintf(out, "&#%d;", *c);
-		else
-			fputc(*c, out);
-	}
-}
 
 static double percent(const struct page *page, uint64_t time)
 {
@@ -47,10 +35,10 @@ static void write_head(const struct page *page)
 	      "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; "
 	      "style-src 'unsafe-inline'; script-src 'unsafe-inline'\">\n<title>ptwho ",
 	      out);
-	write_text(out, host->name, sizeof(host->name));
+	page_write_text(out, host->name, sizeof(host->name));
 	fprintf(out, "</title>\n<style>\n%s</style>\n</head>\n<body>\n<h1>Who ran%s", page_style,
 		*host->name ? " on " : "");
-	write_text(out, host->name, sizeof(host->name));
+	page_write_text(out, host->name, sizeof(host->name));
 	fputs("</h1>\n", out);
 }
 
@@ -59,7 +47,7 @@ static void write_detail(FILE *out, const char *prefix, const char *text, size_t
 	if (!*text)
 		return;
 	fputs(prefix, out);
-	write_text(out, text, length);
+	page_write_text(out, text, length);
 	fputs(" &middot; ", out);
 }
 
@@ -68,15 +56,13 @@ static void write_summary(const struct page *page)
 	const struct session *session = page->session;
 	const struct ptwho_host *host = analysis_host(session->analysis);
 	const struct losses *losses = &session->losses;
-	time_t start = (time_t)((losses->start + host->realtime_offset) / NSEC_PER_SEC);
-	char date[64] = "";
 	FILE *out = page->out;
-	struct tm utc;
 
-	if (host->flags & PTWHO_HOST_HAS_CLOCK && losses->total && gmtime_r(&start, &utc))
-		strftime(date, sizeof(date), "%F %T UTC", &utc);
 	fputs("<p class=\"faint\">", out);
-	write_detail(out, "", date, sizeof(date));
+	if (losses->total)
+		write_detail(out, "From ",
+			     format_moment_date(&session->input, host, losses->start).text,
+			     SIZE_MAX);
 	write_detail(out, "", host->cpu_name, sizeof(host->cpu_name));
 	write_detail(out, "Linux ", host->kernel, sizeof(host->kernel));
 	if (!selection_is_all(&session->input.selection))
@@ -87,12 +73,19 @@ static void write_summary(const struct page *page)
 		session_format_time(session, losses->end - losses->start).text);
 	fprintf(out, "<div><dt>CPU time</dt><dd>%s</dd></div>\n",
 		session_format_time(session, losses->total).text);
+	if (selection_names_someone(&session->input.selection))
+		fprintf(out, "<div><dt>Selected</dt><dd>%s</dd></div>\n",
+			session_format_time(session, session_selected_time(session)).text);
 	fprintf(out, "<div><dt>Unattributed</dt><dd%s>%.2f%%</dd></div>\n",
 		percent(page, losses->unattributed) >= 1 ? " class=\"loss\"" : "",
 		percent(page, losses->unattributed));
 	if (percent(page, losses->estimated) >= 1)
 		fprintf(out, "<div><dt>With estimated times</dt><dd>%.0f%%</dd></div>\n",
 			percent(page, losses->estimated));
+	if (page->lanes->worst.count)
+		fprintf(out, "<div><dt>Worst stall</dt><dd>%s%s</dd></div>\n",
+			page->lanes->worst.stalls[0]->flags & STALL_PARTIAL ? "&ge; " : "",
+			format_duration(stall_length(page->lanes->worst.stalls[0])).text);
 	fputs("</dl>\n", out);
 	if (session->input.lossy)
 		fputs("<p class=\"loss\">The file was cut short or damaged. This is the part that could be read.</p>\n",
@@ -101,6 +94,8 @@ static void write_summary(const struct page *page)
 
 static void write_timeline(const struct page *page)
 {
+	const struct vcpu_lanes *lanes = page->lanes;
+	uint64_t grain = max_u64(page->overview->cpus.grain, lanes->strips.grain);
 	FILE *out = page->out;
 
 	fputs("<section>\n<div class=\"bar\"><h2>Timeline</h2><output id=\"range\"></output>\n"
@@ -113,10 +108,17 @@ static void write_timeline(const struct page *page)
 	      "<p class=\"faint\">Scroll to zoom, drag to move, point for names. "
 	      "Where several ran within one pixel, their heights are their shares.",
 	      out);
-	if (page->overview->grain > 1)
+	if (lanes->shown_count)
+		fputs(" A vCPU is stalled while it wants to run and is not in its guest; click a stall above to see it here.",
+		      out);
+	if (lanes->selected_count > lanes->shown_count)
+		fprintf(out,
+			" Of %zu vCPUs, the %zu with the longest stalls are shown; choose others with --vm.",
+			lanes->selected_count, lanes->shown_count);
+	if (grain > 1)
 		fprintf(out,
 			" Downsampled to steps of %s; choose less with --from and --to to see every span.",
-			session_format_time(page->session, page->overview->grain).text);
+			session_format_time(page->session, grain).text);
 	fputs("</p>\n</section>\n", out);
 }
 
@@ -138,7 +140,7 @@ static void write_group(const struct page *page, const struct group *group)
 
 	fprintf(out, "<tbody>\n<tr data-group=\"%zu\"><th><span class=\"swatch\"></span>",
 		group->index);
-	write_text(out, group->name.text, LABEL_BYTES);
+	page_write_text(out, group->name.text, LABEL_BYTES);
 	write_time_cells(page, "th", group->time);
 	for (size_t i = 0; i < page->row_count && listed < PAGE_LISTED_ROWS; i++) {
 		const struct row *row = page->rows[i].row;
@@ -149,7 +151,7 @@ static void write_group(const struct page *page, const struct group *group)
 		if (row->who.vcpu != NO_ID)
 			fprintf(out, "<span class=\"faint\">vCPU %d &rsaquo;</span> ",
 				row->who.vcpu);
-		write_text(out, label_process(&row->who).text, LABEL_BYTES);
+		page_write_text(out, label_process(&row->who).text, LABEL_BYTES);
 		write_time_cells(page, "td", row->time);
 		rest -= row->time;
 		listed++;
@@ -163,7 +165,7 @@ static void write_group(const struct page *page, const struct group *group)
 
 static void write_totals(const struct page *page)
 {
-	uint64_t rest = page->session->losses.total - page->session->losses.unattributed;
+	uint64_t rest = page->rows_time;
 	FILE *out = page->out;
 
 	fputs("<section>\n<h2>Totals</h2>\n<table id=\"totals\">\n"
@@ -217,7 +219,7 @@ static void write_losses(const struct page *page)
 			page->row_count + 1 + cause, gap_cause_name(cause), loss->time,
 			session_format_time(page->session, loss->time).text,
 			percent(page, loss->time), loss->count);
-		write_text(out, explain_loss(cause), SIZE_MAX);
+		page_write_text(out, explain_loss(cause), SIZE_MAX);
 		fputs("</td></tr>\n", out);
 	}
 	fputs("</tbody>\n</table>\n</section>\n", out);
@@ -251,6 +253,7 @@ static void add_row(struct page *page, const struct row *row)
 	uint64_t key = is_vm ? vm_key(&row->who) : 0;
 	struct group *group = map_find(&page->groups_by_key, &key);
 
+	page->rows_time += row->time;
 	if (!group && is_vm && !has_room)
 		return;
 	if (!group) {
@@ -265,12 +268,15 @@ static void add_row(struct page *page, const struct row *row)
 		page->rows[page->row_count++] = (struct page_row){ row, group };
 }
 
-static void write_page(FILE *out, const struct session *session, const struct overview *overview)
+static void write_page(FILE *out, const struct session *session, const struct overview *overview,
+		       const struct vcpu_lanes *lanes)
 {
 	struct group *groups[PAGE_ROWS + 1];
 	struct page_row page_rows[PAGE_ROWS];
-	struct page page = { out,    session,	       overview, MAP_OF(uint64_t, struct group),
-			     groups, .rows = page_rows };
+	struct page page = {
+		out,	session,	  overview, lanes, MAP_OF(uint64_t, struct group),
+		groups, .rows = page_rows
+	};
 	size_t count;
 	struct row **rows = cli_need(totals_sorted(&overview->totals, &count));
 
@@ -283,6 +289,7 @@ static void write_page(FILE *out, const struct session *session, const struct ov
 
 	write_head(&page);
 	write_summary(&page);
+	page_write_stalls(&page);
 	write_timeline(&page);
 	write_totals(&page);
 	write_losses(&page);
@@ -296,6 +303,7 @@ static void write_page(FILE *out, const struct session *session, const struct ov
 int report_html(struct session *session, const char *path)
 {
 	struct export_file file;
+	struct vcpu_lanes *lanes;
 	struct overview *overview;
 	int status = export_file_open(&file, path, 0, &session->input);
 
@@ -305,11 +313,16 @@ int report_html(struct session *session, const char *path)
 	overview_init(overview);
 	session_listen_with_gaps(session, &overview->listener);
 	session_listen(session, &overview->totals.listener);
+	lanes = cli_need(malloc(sizeof(*lanes)));
+	vcpu_lanes_init(lanes, session->analysis, &session->input.selection, PAGE_STALLS);
 	status = session_run(session);
-	if (!status && overview_finish(overview))
+	if (!status && (overview_finish(overview) || vcpu_lanes_finish(lanes)))
 		cli_need(NULL);
+	session->has_match = lanes->shown_count;
 	if (!status)
-		write_page(file.stream, session, overview);
+		write_page(file.stream, session, overview, lanes);
+	vcpu_lanes_done(lanes);
+	free(lanes);
 	overview_done(overview);
 	free(overview);
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The page of `report --html`: its rows, shared by the HTML (page.c) and the JSON (page_data.c). */
+/* The page of `report --html`: what its HTML and its JSON (page_data.c) share. */
 #ifndef CLI_REPORT_PAGE_H
 #define CLI_REPORT_PAGE_H
 
@@ -8,11 +8,14 @@
 #include "cli/common/session.h"
 #include "stats/label.h"
 #include "stats/overview.h"
+#include "stats/vcpu_lanes.h"
 
 /* With OVERVIEW_SEGMENTS, these keep the page under 5 MB whatever the names are. */
 #define PAGE_ROWS	 1200
 #define PAGE_LISTED_VMS	 40
 #define PAGE_LISTED_ROWS 12 /* in each group */
+#define PAGE_STALLS	 30
+#define PAGE_OPEN_STALLS 5 /* the others are folded away */
 
 /* A VM, or the host. */
 struct group {
@@ -36,17 +39,23 @@ struct page {
 	FILE *out;
 	const struct session *session;
 	const struct overview *overview;
+	const struct vcpu_lanes *lanes;
 	struct map groups_by_key;
 	struct group **groups; /* VMs, longest first; then the host */
 	size_t group_count;
 	struct page_row *rows; /* the longest PAGE_ROWS, by group */
 	size_t row_count;
+	uint64_t rows_time; /* of all rows, also those that there is no room for */
 };
 
 static inline bool page_lists(const struct group *group)
 {
 	return !group->is_vm || group->index < PAGE_LISTED_VMS;
 }
+
+/* At most @length bytes of a name or a sentence, as text in HTML. */
+void page_write_text(FILE *out, const char *name, size_t length);
+void page_write_stalls(const struct page *page);
 
 /* The timeline as JSON, which may stand inside a script element. */
 void page_write_data(const struct page *page);
