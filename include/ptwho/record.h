@@ -184,6 +184,8 @@ enum ptwho_gap_cause {
 	PTWHO_GAP_OFFLINE,     /* the CPU was offline or the host suspended */
 	PTWHO_GAP_TIME_JUMP,   /* two parts of a stream that do not follow each other in time */
 	PTWHO_GAP_UNTRACED,    /* perf kept only certain tasks or snapshots, or PT was off */
+	/* Between two recordings of one boot, as during a reload. */
+	PTWHO_GAP_NOT_RECORDING,
 	PTWHO_GAP_CAUSES
 };
 
@@ -390,8 +392,8 @@ struct ptwho_vcpu {
 	__s64 tsc_offset;
 	__u64 tsc_ratio; /* 2^48 means unscaled */
 	__s32 vm_pid;
-	__s32 tid; /* of the thread that runs it, or 0 */
-	__u32 vcpu;
+	__s32 tid;  /* of the thread that runs it, or 0 */
+	__u32 vcpu; /* the number that its VMM gives it, which need not be its APIC id */
 	__u32 flags;
 	char vmm_comm[PTWHO_COMM_BYTES];
 };
@@ -437,9 +439,8 @@ struct ptwho_vm {
 	__u64 vm_id;
 	__s32 vm_pid;
 	__u32 flags;
-	char name[PTWHO_VM_NAME_BYTES]; /* empty if the VMM's command line gives none */
-	char uuid[PTWHO_VM_UUID_BYTES]; /* or whatever else its platform knows it by; may be empty
-					 */
+	char name[PTWHO_VM_NAME_BYTES]; /* empty if the recorder found none */
+	char uuid[PTWHO_VM_UUID_BYTES]; /* or whatever else its platform knows it by; or empty */
 };
 
 /* Where the name of a guest's process is from. */

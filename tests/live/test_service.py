@@ -2,36 +2,15 @@
 """The service under real systemd, from the files that `make install` gives, tracing live."""
 import json
 import re
-import subprocess
-from pathlib import Path
 
 import pytest
 
 import made
 from collecting import read_metrics
-from harness import BUILD, ROOT, ptwho_json, ptwho_lines
-from rig import rig
+from harness import ROOT, ptwho_json, ptwho_lines
+from rig import service
 from rig.oracle import Recording
-
-SYSTEMD = Path("/lib/systemd")
-# Enough to reach multi-user.target with a journal. The rest would only fail slowly.
-UNITS = ["basic.target", "sysinit.target", "multi-user.target", "shutdown.target",
-         "sockets.target", "modprobe@.service", "systemd-journald.service",
-         "systemd-journald.socket", "systemd-journald-dev-log.socket"]
-
-BOOT = """
-until [ -S /run/systemd/private ]; do sleep 0.1; done
-systemctl start systemd-journald
-show() { systemctl show --value -p "$1" ptwho; }
-state() { systemctl show -p ActiveState,MainPID,NRestarts,Result,ExecMainStatus,StatusText \\
-    -p WatchdogTimestampMonotonic,ExecMainStartTimestampMonotonic ptwho >out/$1.state; }
-journalctl -f -u ptwho -o json --output-fields PRIORITY,MESSAGE >out/journal &
-logged() {
-    for _ in $(seq 100); do grep -q "$1" out/journal && return; sleep 0.1; done
-    cat out/journal
-    return 1
-}
-"""
+from rig.service import BOOT
 
 SCRIPT = BOOT + """
 set -e
@@ -154,22 +133,12 @@ logged 'Failed to start'
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    if not (SYSTEMD / "systemd").exists():
-        pytest.skip("systemd is not installed")
     root = tmp_path_factory.mktemp("root")
-    subprocess.run(["make", "-s", "install", f"O={BUILD}", f"DESTDIR={root}", "PREFIX=/usr"],
-                   cwd=ROOT, check=True)
-    units = root / "usr/lib/systemd/system"
-    for name in UNITS:
-        (units / name).write_bytes((SYSTEMD / "system" / name).read_bytes())
-    (units / "default.target").symlink_to("multi-user.target")
-    (root / "etc/machine-id").write_text("1" * 32 + "\n")
+    service.install(root)
 
     def in_rig(script, **options):
-        return rig.run(script, tmp_path_factory.mktemp("service"), root=root,
-                       copy=[SYSTEMD / "systemd", SYSTEMD / "systemd-journald"],
-                       programs=["systemctl", "journalctl", "chrt"], init=SYSTEMD / "systemd",
-                       **options)
+        return service.run(script, tmp_path_factory.mktemp("service"), root, programs=["chrt"],
+                           **options)
     return in_rig
 
 
@@ -279,6 +248,9 @@ def test_a_reload_changes_the_trace_or_goes_back_to_the_old_one(run):
     result = run(RETRACE)
     assert priorities(result, "ptwrite") == [3]
     assert state(result, "reloaded")["NRestarts"] == "0"
+    assert priorities(result, "left a gap") == [4, 4]
+    losses = ptwho_json("report", result.out / "captures")["losses"]
+    assert losses["not_recording"]["time"] > 0 and "offline" not in losses
     file, = (result.out / "captures").iterdir()
     rings = [int.from_bytes(record.payload[8:16], "little")
              for _, records in made.chunks(file.read_bytes())

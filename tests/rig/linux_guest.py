@@ -10,6 +10,8 @@ from rig.machine.rootfs import Modules
 
 FIRMWARE = ["/usr/share/seabios/bios-256k.bin", "/usr/share/qemu/pvh.bin",
             "/usr/share/qemu/kvmvapic.bin"]
+# For several vCPUs. In the rig, SeaBIOS spins for good when it starts them.
+SMP_FIRMWARE = "/usr/share/qemu/qboot.rom"
 
 # The guest runs each line of its console as a command, and then says so.
 INIT = """#!/bin/busybox sh

@@ -182,3 +182,37 @@ def test_dropped_exits_are_counted_and_spoil_no_time(tmp_path):
         ("web01", None, 40, None), ("web01", "CPUID", 1, None), ("web01", "0x3e7", 1, None)]
     assert "40 exits came too fast" in ptwho("report", "--by", "exit", "--strict", path,
                                              status=1).stderr
+
+
+@pytest.fixture
+def namesakes(tmp_path):
+    """Two VMs called web01 keep each other waiting."""
+    host = recorder(WEB)
+    first, second = Vm(host, WEB, "web01"), Vm(host, BATCH, "web01")
+    second.queue(50)
+    first.run(100, 200_000, A, IO)
+    host.run(200_100, BATCH)
+    second.run(200_200, 400_000, A, IO)
+    host.run(400_100, WEB)
+    first.run(400_200, 500_000, A, IO)
+    return save(host, tmp_path, end=600_000)
+
+
+@pytest.mark.parametrize("command, form", [
+    ("report", "VM web01 (pid {})"), ("report --by vcpu", "web01[{}] vCPU 0"),
+    ("report --by stall --min 100us", "web01[{}] vCPU 0"), ("timeline", "web01 {} 0"),
+    ("report --by exit", "web01 {}"), ("report --by process", "web01 {}")])
+def test_vms_of_one_name_are_told_apart(namesakes, command, form):
+    text = " ".join(ptwho(*command.split(), namesakes).stdout.split())
+    assert form.format(WEB.pid) in text and form.format(BATCH.pid) in text
+    assert "web01 vCPU" not in text
+
+
+@pytest.mark.parametrize("command, forms", [
+    ("export --format perfetto -o", ["VM web01 (pid {})", "web01[{}]: CR3"]),
+    ("report --html", ["VM web01 (pid {})", '"label":"web01[{}]"'])])
+def test_vms_of_one_name_are_told_apart_in_viewers(namesakes, tmp_path, command, forms):
+    ptwho(*command.split(), tmp_path / "out", namesakes)
+    for form in forms:
+        for vmm in (WEB, BATCH):
+            assert form.format(vmm.pid).encode() in (tmp_path / "out").read_bytes()

@@ -428,31 +428,6 @@ static void nothing_is_kept_of_a_vm_that_has_ended(void **state)
 	assert_int_equal(uplink_wait(host.agent, 0), -ENOTCONN);
 }
 
-#define CHECK_COMMAND(text, want_name, want_cid)              \
-	do {                                                  \
-		struct vmm_facts facts;                       \
-                                                              \
-		vmm_parse(text, sizeof(text), &facts);        \
-		assert_string_equal(facts.name, (want_name)); \
-		assert_int_equal(facts.cid, (want_cid));      \
-	} while (0)
-
-static void command_lines_name_their_vms(void **state)
-{
-	CHECK_COMMAND("qemu\0-name\0guest=web01,debug-threads=on\0-device\0"
-		      "{\"driver\":\"vhost-vsock-pci\",\"id\":\"vsock0\",\"guest-cid\":42}",
-		      "web01", 42);
-	CHECK_COMMAND("kvm\0-id\0"
-		      "100\0-name\0db,debug-threads=on",
-		      "db", 0);
-	CHECK_COMMAND("qemu\0--name\0process=p,guest=a,,b=c\0-device\0vhost-vsock-pci,guest-cid=3",
-		      "a,b=c", 3);
-	CHECK_COMMAND("firecracker\0--id\0i-1\0--api-sock\0/s", "i-1", 0);
-	CHECK_COMMAND("firecracker\0--id=i-2", "i-2", 0);
-	CHECK_COMMAND("qemu\0-name\0debug-threads=on", "", 0);
-	CHECK_COMMAND("qemu\0-name", "", 0);
-}
-
 #define AGENT_SERVER_TEST(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -472,7 +447,6 @@ int main(void)
 		AGENT_SERVER_TEST(a_dump_stands_alone),
 		AGENT_SERVER_TEST(a_dump_has_the_images_of_live_spaces),
 		AGENT_SERVER_TEST(nothing_is_kept_of_a_vm_that_has_ended),
-		cmocka_unit_test(command_lines_name_their_vms),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

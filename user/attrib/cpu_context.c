@@ -9,6 +9,9 @@
 
 #define SPANS_AT_ONCE 64
 
+/* A recorder's CPUs all stop within this time. One that stopped earlier went offline. */
+#define STOPPING_NS NSEC_PER_SEC
+
 /* A guest's CR3 that must not be shown, since it may be that of a nested guest. */
 #define UNKNOWN_GUEST_CR3 NO_ADDRESS
 
@@ -115,12 +118,16 @@ static inline void count_user_time(struct cpu_context *cpu, uint64_t time)
 	cpu->user_since = time;
 }
 
+static bool is_stopped(const struct cpu_context *cpu)
+{
+	return cpu->loss == PTWHO_GAP_OFFLINE || cpu->loss == PTWHO_GAP_NOT_RECORDING;
+}
+
 /* Starting or stopping the trace leaves spans of no length, which would only be noise. */
 static bool is_void(const struct cpu_context *cpu, uint64_t end)
 {
-	return cpu->open.start == end &&
-	       (cpu->loss == PTWHO_GAP_OFFLINE ||
-		(cpu->loss == PTWHO_GAP_UNSTATED && cpu->offset <= cpu->open.offset));
+	return cpu->open.start == end && (is_stopped(cpu) || (cpu->loss == PTWHO_GAP_UNSTATED &&
+							      cpu->offset <= cpu->open.offset));
 }
 
 static inline int tell(struct listener *to, const struct span *spans, size_t count)
@@ -206,10 +213,16 @@ static int cut(struct cpu_context *cpu, uint64_t time, bool estimated)
 
 int cpu_context_cut(struct cpu_context *cpu, uint64_t time)
 {
-	/* Time offline counts only if tracing resumes. */
-	if (cpu->loss == PTWHO_GAP_OFFLINE || time <= cpu->open.start)
+	/* Time without tracing counts only if tracing resumes. */
+	if (is_stopped(cpu) || time <= cpu->open.start)
 		return 0;
 	return cut(cpu, time, false);
+}
+
+void cpu_context_end_recording(struct cpu_context *cpu, uint64_t end)
+{
+	if (cpu->loss == PTWHO_GAP_OFFLINE && end - min_u64(end, cpu->open.start) <= STOPPING_NS)
+		cpu->loss = PTWHO_GAP_NOT_RECORDING;
 }
 
 static void set_vmcs(struct cpu_context *cpu, uint64_t vmcs)

@@ -85,6 +85,9 @@ int cpu_context_cut(struct cpu_context *cpu, uint64_t time);
 /* Sideband is lost. With @switches, that may include this CPU's switches. */
 void cpu_context_forget_thread(struct cpu_context *cpu, bool switches);
 
+/* The last CPU's trace ended at @end, and the host ran on without a recorder. */
+void cpu_context_end_recording(struct cpu_context *cpu, uint64_t end);
+
 /* Who runs now, interned. NULL if memory ran out. */
 const struct identity *cpu_context_identity(struct cpu_context *cpu);
 

@@ -24,6 +24,7 @@ struct vmm_owner {
 
 struct vm_owner {
 	struct ptwho_vm vm;
+	bool has_namesake;
 	uint64_t version; /* a change of .names counts too */
 	/* Only in the latest table. Their past is kept name by name. */
 	struct guest_names names;
@@ -45,6 +46,22 @@ static struct vm_owner *edit_vm(struct owners *owners, uint64_t vm_id)
 	return vm;
 }
 
+static int mark_namesakes(struct owners *owners, struct vm_owner *vm)
+{
+	struct vm_owner *other;
+
+	vm->has_namesake = false;
+	map_for_each(&owners->vms.latest, other) {
+		if (other == vm || !*vm->vm.name ||
+		    strncmp(other->vm.name, vm->vm.name, sizeof(vm->vm.name)) != 0)
+			continue;
+		if (!other->has_namesake && !edit_vm(owners, other->vm.vm_id))
+			return -ENOMEM;
+		other->has_namesake = vm->has_namesake = true;
+	}
+	return 0;
+}
+
 static int learn_vm(struct owners *owners, const struct ptwho_vm *news)
 {
 	struct vm_owner *vm = map_find(&owners->vms.latest, &news->vm_id);
@@ -55,7 +72,7 @@ static int learn_vm(struct owners *owners, const struct ptwho_vm *news)
 	if (!vm)
 		return -ENOMEM;
 	vm->vm = *news;
-	return 0;
+	return mark_namesakes(owners, vm);
 }
 
 static int save_name(struct owners *owners, const struct vm_owner *vm, uint64_t cr3)
@@ -391,8 +408,10 @@ void name_vcpu(const struct owners *owners, struct viewpoint *view, const struct
 	who->vm_pid = vcpu->vm_pid;
 	who->vcpu = (int32_t)vcpu->vcpu;
 	vmm_label(who->vm, vm ? vm->vm.name : unnamed.name, vcpu);
-	if (vm)
-		text_copy(who->vm_uuid, sizeof(who->vm_uuid), vm->vm.uuid, sizeof(vm->vm.uuid));
+	if (!vm)
+		return;
+	text_copy(who->vm_uuid, sizeof(who->vm_uuid), vm->vm.uuid, sizeof(vm->vm.uuid));
+	who->vm_has_namesake = vm->has_namesake;
 }
 
 /* A guest names its own CR3s. Under an L2 guest or shadow paging, the CPU has other ones. */

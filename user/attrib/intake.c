@@ -388,20 +388,36 @@ static int end_recording(struct analysis *analysis)
 	return err;
 }
 
+static void note_recorder_gone(struct analysis *analysis)
+{
+	uint64_t end = 0;
+
+	for (struct cpu *cpu = analysis->first_cpu; cpu; cpu = cpu->next)
+		end = max_u64(end, cpu->stream.reached);
+	for (struct cpu *cpu = analysis->first_cpu; cpu; cpu = cpu->next)
+		cpu_context_end_recording(&cpu->context, end);
+}
+
 static int put_host(struct analysis *analysis, const struct ptwho_record *record,
 		    const void *payload)
 {
 	int err = intake_decode(analysis);
 	uint32_t old_flags = analysis->machine.host.flags;
+	struct ptwho_host host;
 
-	if (!err && analysis->first_cpu && record->time > analysis->newest)
+	record_read(&host, sizeof(host), record, payload);
+	if (!err && analysis->first_cpu && record->time > analysis->newest) {
 		err = end_recording(analysis);
-	else if (!err)
+		/* Between two boots the host was down, which counts as offline. */
+		if (!memcmp(host.boot_id, analysis->machine.host.boot_id, sizeof(host.boot_id)))
+			note_recorder_gone(analysis);
+	} else if (!err) {
 		err = analysis_catch_up(analysis);
+	}
 	/* Its settings may have changed, so that it has no agents any more. */
 	if (analysis->watermark && !analysis->watermark_ends)
 		analysis->watermark_ends = record->time + FIRST_WATERMARK_NS;
-	record_read(&analysis->machine.host, sizeof(analysis->machine.host), record, payload);
+	analysis->machine.host = host;
 	/* The answers that the CPUs have cached depend on these, as on whether the host has PTI. */
 	if (analysis->first_cpu && analysis->machine.host.flags != old_flags)
 		analysis->machine.owners.changes++;

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "attrib/selection.h"
+#include "guest/vm_name.h"
 #include "util/cgroup_label.h"
 #include "util/text.h"
 #include "util/util.h"
@@ -77,8 +78,8 @@ bool selection_has_vm(const struct name_list *vms, const struct identity *who)
 	for (unsigned int i = 0; i < vms->count; i++) {
 		uint64_t pid;
 
-		if (matches(vms->names[i], who->vm) ||
-		    (*who->vm_uuid && !strcasecmp(vms->names[i], who->vm_uuid)) ||
+		if (matches(vms->names[i], who->vm) || vm_name_equals(who->vm, vms->names[i]) ||
+		    vm_id_equals(who->vm_uuid, vms->names[i]) ||
 		    (parse_number(vms->names[i], &pid) && who->vm_pid > 0 &&
 		     pid == (uint64_t)who->vm_pid))
 			return true;

@@ -53,7 +53,8 @@ struct identity {
 	char process_comm[PTWHO_COMM_BYTES + 1];
 	char vm[VM_NAME_BYTES];
 	char vm_uuid[PTWHO_VM_UUID_BYTES]; /* what users know as its vm_id */
-	uint8_t reserved[2];
+	bool vm_has_namesake;		   /* another VM of that name has run beside it */
+	uint8_t reserved;
 	uint32_t host_cgroup; /* in a guest, that of the vCPU's thread */
 };
 

@@ -215,6 +215,27 @@ static void place(const struct vcpu_states *states, struct vcpu_thread *thread, 
 	thread->is_realtime = flags & PTWHO_SWITCH_REALTIME;
 }
 
+/* A VM's record may rename it, or give another VM a namesake. */
+static void update_names(struct vcpu_states *states)
+{
+	const struct owners *owners = analysis_owners(states->analysis);
+	struct vcpu_thread *thread;
+
+	/* Each dump repeats that record for every vCPU. */
+	if (states->named_at_change == owners->changes)
+		return;
+	states->named_at_change = owners->changes;
+	map_for_each(&states->threads, thread) {
+		struct identity who = NOBODY;
+
+		identify_vcpu(owners, NULL, thread->open.tid, &who);
+		if (who.vm_id != thread->vcpu.vm_id)
+			continue;
+		memcpy(thread->vcpu.vm, who.vm, sizeof(who.vm));
+		thread->vcpu.vm_has_namesake = who.vm_has_namesake;
+	}
+}
+
 static int take_vcpu(struct vcpu_states *states, const struct ptwho_record *record,
 		     const struct ptwho_vcpu *vcpu)
 {
@@ -403,6 +424,9 @@ static int take_record(struct listener *listener, const struct ptwho_record *rec
 	switch (record->type) {
 	case PTWHO_RECORD_VCPU:
 		return take_vcpu(states, record, &body.vcpu);
+	case PTWHO_RECORD_VM:
+		update_names(states);
+		return 0;
 	case PTWHO_RECORD_VCPU_END:
 		return drop_threads_of(states, &body.vcpu, record->time);
 	case PTWHO_RECORD_SWITCH:

@@ -53,6 +53,7 @@ struct vcpu_states {
 	struct vcpu_watcher *watcher;
 
 	struct analysis *analysis;
+	uint64_t named_at_change; /* the owners' count of changes when .threads got their names */
 	struct map threads;
 	unsigned int gaps;		  /* losses of sideband that are in force */
 	uint64_t throttles_unknown_until; /* after a loss */

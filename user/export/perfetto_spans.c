@@ -75,8 +75,8 @@ static int draw_on_cpu(struct perfetto *writer, const struct span *span, const c
 	};
 
 	if (belongs_to_vm(who))
-		snprintf(name, sizeof(name), "%s: %s", *who->vm ? who->vm : label_vm(who).text,
-			 process);
+		snprintf(name, sizeof(name), "%s: %s",
+			 *who->vm ? label_vm_name(who).text : label_vm(who).text, process);
 	else
 		slice.name = process;
 	return perfetto_slice(writer, cpu_track(writer, span->cpu, false), span->start, span->end,

@@ -41,6 +41,7 @@ static void reduce_identity(struct identity *to, const struct identity *who)
 	to->tid = who->tid;
 	to->vm_pid = who->vm_pid;
 	to->vcpu = who->vcpu;
+	to->vm_has_namesake = who->vm_has_namesake;
 	to->named_by = who->named_by;
 	to->cgroup = who->cgroup;
 	to->host_cgroup = who->host_cgroup;

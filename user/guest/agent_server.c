@@ -25,6 +25,7 @@ struct channel {
 
 struct member {
 	struct guest_vm vm;
+	struct ptwho_vcpu first_vcpu;
 	struct link link;
 	struct channel *channel; /* of the link */
 	unsigned int warned;
@@ -34,6 +35,7 @@ struct agent_server {
 	struct record_sink watcher;
 	struct record_sink *next;
 	struct agent_server_config config;
+	struct vmm_witness witness;
 	struct map members; /* by the VM's id */
 	uint64_t began;	    /* the first drain */
 	uint64_t watermark;
@@ -99,30 +101,81 @@ static int retire(struct agent_server *agent_server, struct member *member, uint
 	return err;
 }
 
+static int send_vm(const struct agent_server *agent_server, const struct ptwho_record *cause,
+		   const struct guest_vm *vm)
+{
+	struct ptwho_vm payload = { vm->id, vm->pid, vm->facts.flags };
+	struct ptwho_record record = *cause;
+
+	memcpy(payload.name, vm->facts.name, sizeof(payload.name));
+	memcpy(payload.uuid, vm->facts.uuid, sizeof(payload.uuid));
+	record.type = PTWHO_RECORD_VM;
+	record.size = sizeof(payload);
+	return record_put(agent_server->next, &record, &payload);
+}
+
+static bool is_dead(const struct member *member)
+{
+	return kill(member->vm.pid, 0) && errno == ESRCH;
+}
+
+/* Names a nameless VM. A unit that turns out to hold two of them names neither. */
+static int choose_name(struct agent_server *agent_server, const struct ptwho_record *record,
+		       const struct ptwho_vcpu *vcpu, struct vmm_facts *facts)
+{
+	struct member *member;
+	bool shares_unit = false;
+	int err = 0;
+
+	map_for_each(&agent_server->members, member) {
+		struct guest_vm *other = &member->vm;
+
+		/* After a restart, a dump may show the new VM before the old one's end is read. */
+		if (!*facts->unit || strcmp(other->facts.unit, facts->unit) != 0 || is_dead(member))
+			continue;
+		shares_unit = true;
+		if (strcmp(other->facts.name, facts->unit) != 0)
+			continue;
+		vmm_choose_name(&other->facts, &member->first_vcpu, true);
+		vmm_label(other->label, other->facts.name, &member->first_vcpu);
+		err = err ?: send_vm(agent_server, record, other);
+	}
+	vmm_choose_name(facts, vcpu, shares_unit);
+	return err;
+}
+
+static int add_member(struct agent_server *agent_server, const struct ptwho_record *record,
+		      const struct ptwho_vcpu *vcpu, struct member **ret)
+{
+	struct vmm_facts facts;
+	struct member *member;
+	int err = vmm_inspect(vcpu, &agent_server->witness, &facts);
+
+	if (!err && !*facts.name)
+		err = choose_name(agent_server, record, vcpu, &facts);
+	if (err)
+		return err;
+	member = map_get(&agent_server->members, &vcpu->vm_id);
+	if (!member)
+		return -ENOMEM;
+	member->first_vcpu = *vcpu;
+	guest_vm_init(&member->vm, vcpu, &facts, record->time);
+	guest_vm_choose_table(&member->vm, &agent_server->config.tables);
+	*ret = member;
+	return 0;
+}
+
 /* The name is repeated before each vCPU record, so that it goes wherever that does. */
 static int introduce(struct agent_server *agent_server, const struct ptwho_record *record,
 		     const struct ptwho_vcpu *vcpu)
 {
-	struct member *member = map_get(&agent_server->members, &vcpu->vm_id);
-	struct ptwho_record header = *record;
-	struct ptwho_vm vm = { vcpu->vm_id, vcpu->vm_pid };
+	struct member *member = map_find(&agent_server->members, &vcpu->vm_id);
+	int err = member ? 0 : add_member(agent_server, record, vcpu, &member);
 
-	if (!member)
-		return -ENOMEM;
-	if (!member->vm.id) {
-		struct vmm_facts facts;
-
-		vmm_inspect(vcpu, &facts);
-		guest_vm_init(&member->vm, vcpu, &facts, record->time);
-		guest_vm_choose_table(&member->vm, &agent_server->config.tables);
-	}
+	if (err)
+		return err;
 	guest_vm_note_vcpu(&member->vm, vcpu, record->time);
-
-	vm.flags = member->vm.facts.flags;
-	memcpy(vm.name, member->vm.facts.name, sizeof(vm.name));
-	header.type = PTWHO_RECORD_VM;
-	header.size = sizeof(vm);
-	return record_put(agent_server->next, &header, &vm);
+	return send_vm(agent_server, record, &member->vm);
 }
 
 /* The record of a VM's end may have been among those lost. */
@@ -131,7 +184,7 @@ static void remove_dead_members(struct agent_server *agent_server)
 	struct member *member;
 
 	map_for_each(&agent_server->members, member) {
-		if (kill(member->vm.pid, 0) && errno == ESRCH)
+		if (is_dead(member))
 			remove_member(agent_server, member);
 	}
 }
@@ -161,6 +214,11 @@ struct record_sink *agent_server_watch(struct agent_server *agent_server, struct
 {
 	agent_server->next = next;
 	return &agent_server->watcher;
+}
+
+void agent_server_set_witness(struct agent_server *agent_server, struct vmm_witness witness)
+{
+	agent_server->witness = witness;
 }
 
 static bool is_behind(const struct guest_vm *vm, const struct channel_spec *spec,

@@ -29,6 +29,9 @@ void agent_server_close(struct agent_server *agent_server);
 /* A sink for the sideband, valid until the next call. It puts a VM's record before its vCPUs'. */
 struct record_sink *agent_server_watch(struct agent_server *agent_server, struct record_sink *next);
 
+/* Without a witness, a VM that ends before the next drain has no name. */
+void agent_server_set_witness(struct agent_server *agent_server, struct vmm_witness witness);
+
 /* Sends what guests have said since the last call. Drain the sideband first. */
 int agent_server_drain(struct agent_server *agent_server, const struct host_moment *now,
 		       struct record_sink *sink);

@@ -9,6 +9,9 @@
 
 #include <ptwho/record.h>
 
+/* Room for a whole name. KubeVirt's are the longest: 63 bytes of namespace, '_', and 253. */
+#define CHANNEL_VM_BYTES 512
+
 enum channel_kind {
 	CHANNEL_CONNECT, /* to a VMM's socket, as QEMU makes for a virtio-serial port */
 	CHANNEL_LISTEN,	 /* for a VMM that connects, as Firecracker does for its guest's vsock */
@@ -20,7 +23,7 @@ struct channel_spec {
 	uint32_t port;
 	char path[sizeof(((struct sockaddr_un *)0)->sun_path)];
 	/* For CHANNEL_CONNECT, the VM. If empty, it is the VM of the process behind the socket. */
-	char vm[PTWHO_VM_NAME_BYTES];
+	char vm[CHANNEL_VM_BYTES];
 };
 
 /* Who is at the other end, as the kernel reports it: a Unix socket's pid, or a vsock CID. */

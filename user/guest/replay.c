@@ -16,9 +16,12 @@ static int adopt(struct guest_replay *replay, const struct ptwho_vcpu *vcpu, uin
 	struct vmm_facts facts = {};
 	struct guest_vm candidate, *vm;
 
-	if (replay->last_vm.vm_id == vcpu->vm_id)
+	if (replay->last_vm.vm_id == vcpu->vm_id) {
 		text_copy(facts.name, sizeof(facts.name), replay->last_vm.name,
 			  sizeof(replay->last_vm.name));
+		text_copy(facts.uuid, sizeof(facts.uuid), replay->last_vm.uuid,
+			  sizeof(replay->last_vm.uuid));
+	}
 	guest_vm_init(&candidate, vcpu, &facts, time);
 	guest_vm_choose_table(&candidate, replay->tables);
 	if (!candidate.table)
@@ -100,23 +103,16 @@ static int advance(struct guest_replay *replay, const struct ptwho_record *recor
 	return err;
 }
 
-/*
- * After a loss of unknown size, such as a damaged part of the file, the analysis forgets every
- * guest's names. So send them again.
- */
-static int restate_after_damage(struct guest_replay *replay, const struct ptwho_record *record,
-				const void *payload)
+/* Passes on a record at which the analysis forgets every guest's names, and sends them again. */
+static int put_and_restate(struct guest_replay *replay, const struct ptwho_record *record,
+			   const void *payload)
 {
-	struct ptwho_sideband_lost lost;
-	struct guest_vm *vm;
 	int err = record_put(replay->next, record, payload);
+	struct guest_vm *vm;
 
-	record_read(&lost, sizeof(lost), record, payload);
 	map_for_each(&replay->vms, vm) {
-		if (err || !sideband_loss_is_damage(&lost))
-			break;
 		vm->time = max_u64(vm->time, record->time);
-		err = guest_vm_restate(vm, replay->next);
+		err = err ?: guest_vm_restate(vm, replay->next);
 	}
 	return err;
 }
@@ -124,6 +120,7 @@ static int restate_after_damage(struct guest_replay *replay, const struct ptwho_
 static int put(struct record_sink *sink, const struct ptwho_record *record, const void *payload)
 {
 	struct guest_replay *replay = container_of(sink, struct guest_replay, sink);
+	struct ptwho_sideband_lost lost;
 	struct ptwho_host host;
 	uint64_t vm_id;
 	int err = 0;
@@ -132,6 +129,9 @@ static int put(struct record_sink *sink, const struct ptwho_record *record, cons
 	case PTWHO_RECORD_HOST:
 		record_read(&host, sizeof(host), record, payload);
 		replay->now.tsc_khz = host.tsc_khz;
+		/* A recording that does not go on from the last one. */
+		if (record->time > replay->now.ns)
+			return put_and_restate(replay, record, payload);
 		break;
 	case PTWHO_RECORD_VM:
 		record_read(&replay->last_vm, sizeof(replay->last_vm), record, payload);
@@ -144,7 +144,10 @@ static int put(struct record_sink *sink, const struct ptwho_record *record, cons
 		err = advance(replay, record, payload);
 		break;
 	case PTWHO_RECORD_SIDEBAND_LOST:
-		return restate_after_damage(replay, record, payload);
+		record_read(&lost, sizeof(lost), record, payload);
+		if (sideband_loss_is_damage(&lost))
+			return put_and_restate(replay, record, payload);
+		break;
 	case PTWHO_RECORD_GUEST_SPACE:
 	case PTWHO_RECORD_GUEST_SPACE_END:
 	case PTWHO_RECORD_GUEST_FORGET:

@@ -8,7 +8,7 @@
 #define GUEST_TABLE_MAX_BYTES (256u << 20)
 
 struct guest_table {
-	char *vm; /* a name, or the VMM's pid */
+	char *vm; /* a name, a vm_id or the VMM's pid */
 	char *path;
 	struct message_list list;
 	uint64_t damaged_at; /* in an agent's file, the offset from which it is unreadable, or 0 */

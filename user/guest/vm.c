@@ -2,6 +2,7 @@
 #include <errno.h>
 
 #include "guest/vm.h"
+#include "guest/vm_name.h"
 #include "util/parse.h"
 #include "util/util.h"
 
@@ -45,7 +46,7 @@ bool guest_vm_is(const struct guest_vm *vm, const char *selector)
 {
 	uint64_t pid;
 
-	return !strcmp(vm->label, selector) ||
+	return vm_name_equals(vm->label, selector) || vm_id_equals(vm->facts.uuid, selector) ||
 	       (parse_number(selector, &pid) && pid == (uint64_t)vm->pid);
 }
 

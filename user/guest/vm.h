@@ -44,7 +44,7 @@ void guest_vm_done(struct guest_vm *vm);
 
 void guest_vm_note_vcpu(struct guest_vm *vm, const struct ptwho_vcpu *vcpu, uint64_t time);
 
-/* @selector is a name or the VMM's pid. */
+/* @selector is a name, a vm_id or the VMM's pid. */
 bool guest_vm_is(const struct guest_vm *vm, const char *selector);
 
 /* Takes the first table that is meant for it, if any. */

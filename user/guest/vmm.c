@@ -1,128 +1,186 @@
 // SPDX-License-Identifier: MIT
-#include <fcntl.h>
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
+#include "guest/vm_name.h"
 #include "guest/vmm.h"
-#include "util/io.h"
+#include "guest/vmm_proc.h"
 #include "util/text.h"
 #include "util/util.h"
 
-#define MAX_COMMAND_BYTES (256u << 10)
-#define EPT_PARAMETER	  "/sys/module/kvm_intel/parameters/ept"
+#define EPT_PARAMETER "/sys/module/kvm_intel/parameters/ept"
 
 static const char *skip_prefix(const char *text, const char *prefix)
 {
 	return strncmp(text, prefix, strlen(prefix)) ? NULL : text + strlen(prefix);
 }
 
-/* Copies a value of a QEMU option, in which two commas stand for one. Returns what follows it. */
-static const char *copy_value(char *to, size_t size, const char *from)
+/* The length of the first item of a QEMU option's list, in which two commas stand for one. */
+static size_t item_length(const char *list)
 {
-	size_t length = 0;
+	const char *at = list;
 
-	for (; *from && (*from != ',' || from[1] == ','); from += *from == ',' ? 2 : 1) {
-		if (length + 1 < size)
-			to[length++] = *from;
+	while (*at && (*at != ',' || at[1] == ','))
+		at += *at == ',' ? 2 : 1;
+	return at - list;
+}
+
+/* The rest of the list from the value of the last item that begins with @key, or NULL. */
+static const char *find_value(const char *list, const char *key)
+{
+	const char *value = NULL;
+
+	while (*list) {
+		value = skip_prefix(list, key) ?: value;
+		list += item_length(list);
+		list += *list == ',';
 	}
-	if (size)
-		to[length] = '\0';
-	return *from ? from + 1 : from;
+	return value;
+}
+
+/* Copies the first item of @list, which may be NULL. */
+static int copy_item(char *to, size_t size, const char *list)
+{
+	size_t length = 0, end = list ? item_length(list) : 0;
+	char *item = malloc(end + 1);
+
+	if (!item)
+		return -ENOMEM;
+	for (size_t i = 0; i < end; i += list[i] == ',' ? 2 : 1)
+		item[length++] = list[i];
+	vm_name_fit(to, size, item, length);
+	free(item);
+	return 0;
 }
 
 /* libvirt writes "guest=web01,debug-threads=on", and Proxmox "web01,debug-threads=on". */
-static void take_qemu_name(struct vmm_facts *facts, const char *list)
+static const char *find_name(const char *list)
 {
-	if (list[strcspn(list, "=,")] != '=')
-		list = copy_value(facts->name, sizeof(facts->name), list);
-	while (*list) {
-		const char *name = skip_prefix(list, "guest=");
+	const char *name = find_value(list, "guest=");
 
-		list = name ? copy_value(facts->name, sizeof(facts->name), name) :
-			      copy_value(NULL, 0, list);
-	}
+	return name || list[strcspn(list, "=,")] == '=' ? name : list;
 }
 
 /* "vhost-vsock-pci,guest-cid=3", or the same in JSON. */
-static void take_cid(struct vmm_facts *facts, const char *device)
+static const char *find_qemu_cid(const char *device)
 {
 	const char *value = strstr(device, "guest-cid");
 
 	if (!value || !strstr(device, "vhost-vsock"))
-		return;
+		return NULL;
 	value += strlen("guest-cid");
-	facts->cid = strtoul(value + strspn(value, "=\": "), NULL, 0);
+	return value + strspn(value, "=\": ");
 }
 
-void vmm_parse(const char *arguments, size_t size, struct vmm_facts *ret)
+/*
+ * crosvm's "3" or "cid=3,device=...". cloud-hypervisor has the same option, but with a Unix socket
+ * in place of vhost-vsock. Its address is then private to the VM, and most VMs have 3.
+ */
+static const char *find_crosvm_cid(const char *list)
 {
-	const char *option = "", *id = NULL, *end;
+	if (find_value(list, "socket=") || find_value(list, "sock="))
+		return NULL;
+	return find_value(list, "cid=") ?: list;
+}
 
-	*ret = (struct vmm_facts){};
+/* Where each value begins in the command line, or NULL. The last one given counts. */
+struct values {
+	const char *name, *cid;
+	const char *id;		 /* Proxmox, Firecracker */
+	const char *uuid;	 /* libvirt */
+	const char *smbios_uuid; /* Proxmox, cloud-hypervisor */
+};
+
+/* QEMU takes each option with one dash or two, and the others also take "--option=value". */
+static const char *value_of(const char *option, const char *previous, const char *argument)
+{
+	const char *name = skip_prefix(previous, "--") ?: skip_prefix(previous, "-");
+	const char *rest = skip_prefix(skip_prefix(argument, "--") ?: "", option);
+
+	if (name && !strcmp(name, option))
+		return argument;
+	return rest ? skip_prefix(rest, "=") : NULL;
+}
+
+static void take_argument(struct values *values, const char *previous, const char *argument)
+{
+	const char *value;
+
+	if ((value = value_of("name", previous, argument)))
+		values->name = find_name(value) ?: values->name;
+	else if ((value = value_of("id", previous, argument)))
+		values->id = value;
+	else if ((value = value_of("uuid", previous, argument)))
+		values->uuid = value;
+	else if ((value = value_of("smbios", previous, argument)) ||
+		 (value = value_of("platform", previous, argument)))
+		values->smbios_uuid = find_value(value, "uuid=") ?: values->smbios_uuid;
+	else if ((value = value_of("device", previous, argument)))
+		values->cid = find_qemu_cid(value) ?: values->cid;
+	else if ((value = value_of("vsock", previous, argument)) ||
+		 (value = value_of("cid", previous, argument)))
+		values->cid = find_crosvm_cid(value);
+}
+
+int vmm_parse(const char *arguments, size_t size, struct vmm_facts *ret)
+{
+	const char *previous = "", *end, *id;
+	struct values values = {};
+
 	for (const char *at = arguments; (end = memchr(at, '\0', arguments + size - at));
 	     at = end + 1) {
-		if (!strcmp(option, "-name") || !strcmp(option, "--name"))
-			take_qemu_name(ret, at);
-		else if (!strcmp(option, "-device") || !strcmp(option, "--device"))
-			take_cid(ret, at);
-		else if (!strcmp(option, "--id"))
-			id = at;
-		else
-			id = skip_prefix(at, "--id=") ?: id;
-		option = at;
+		take_argument(&values, previous, at);
+		previous = at;
 	}
-	if (id && !*ret->name)
-		text_copy(ret->name, sizeof(ret->name), id, strlen(id));
+	id = values.id ?: values.uuid ?: values.smbios_uuid;
+	/* QEMU gives this one to every VM that has none. */
+	if (id && skip_prefix(id, "00000000-0000-0000-0000-000000000000"))
+		id = NULL;
+
+	*ret = (struct vmm_facts){ .cid = values.cid ? strtoul(values.cid, NULL, 0) : 0 };
+	return copy_item(ret->name, sizeof(ret->name), values.name ?: id) ?:
+		       copy_item(ret->uuid, sizeof(ret->uuid), id);
 }
 
-/* The window is empty if the file cannot be read. */
-static void read_file(struct window *file, const char *path)
+int vmm_inspect(const struct ptwho_vcpu *vcpu, const struct vmm_witness *witness,
+		struct vmm_facts *ret)
 {
-	*file = (struct window){ .fd = open(path, O_RDONLY | O_CLOEXEC) };
-	if (file->fd < 0)
-		return;
-	if (window_fill(file, MAX_COMMAND_BYTES))
-		file->size = 0;
-	close(file->fd);
-}
-
-static void read_process_file(struct window *file, int32_t pid, const char *name)
-{
-	char path[64];
-
-	snprintf(path, sizeof(path), "/proc/%d/%s", pid, name);
-	read_file(file, path);
-}
-
-/* Checks the comm: in another pid namespace, or after a quick exit, the pid may be another's. */
-static bool is_same_process(const struct ptwho_vcpu *vcpu)
-{
-	size_t length = strnlen(vcpu->vmm_comm, sizeof(vcpu->vmm_comm));
-	struct window comm;
-	bool same;
-
-	read_process_file(&comm, vcpu->vm_pid, "comm");
-	same = comm.size == length + 1 && !memcmp(comm.bytes, vcpu->vmm_comm, length);
-	window_done(&comm);
-	return same;
-}
-
-void vmm_inspect(const struct ptwho_vcpu *vcpu, struct vmm_facts *ret)
-{
-	struct window file;
+	struct vmm_command command = {};
+	struct window file = {};
+	int err;
 
 	*ret = (struct vmm_facts){};
-	read_process_file(&file, vcpu->vm_pid, "cmdline");
-	if (file.size && is_same_process(vcpu))
-		vmm_parse((const char *)file.bytes, file.size, ret);
+	if (witness->recall)
+		command = witness->recall(witness->context, vcpu->vm_id);
+	if (!command.is_whole)
+		vmm_read_own_file(&file, vcpu, "cmdline");
+	if (file.size)
+		command = (struct vmm_command){ (const char *)file.bytes, file.size };
+	err = command.size ? vmm_parse(command.arguments, command.size, ret) : 0;
 	window_done(&file);
 
-	read_file(&file, EPT_PARAMETER);
+	if (!*ret->name)
+		vmm_find_unit(vcpu, ret->unit);
+
+	vmm_read_file(&file, EPT_PARAMETER);
 	if (file.size && file.bytes[0] == 'N')
 		ret->flags |= PTWHO_VM_SHADOW_PAGING;
 	window_done(&file);
+	return err;
+}
+
+void vmm_choose_name(struct vmm_facts *facts, const struct ptwho_vcpu *vcpu, bool shares_unit)
+{
+	if (*facts->unit && !shares_unit) {
+		memcpy(facts->name, facts->unit, sizeof(facts->name));
+		return;
+	}
+	memset(facts->name, 0, sizeof(facts->name));
+	if (facts->cid)
+		snprintf(facts->name, sizeof(facts->name), "%.*s-cid%u", PTWHO_COMM_BYTES,
+			 vcpu->vmm_comm, facts->cid);
 }
 
 void vmm_label(char label[PTWHO_VM_NAME_BYTES], const char name[PTWHO_VM_NAME_BYTES],

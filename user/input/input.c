@@ -43,7 +43,7 @@ static int read_capture(struct window *input, struct record_sink *sink, struct i
 	state->format = INPUT_CAPTURE;
 	err = capture_read(input, &splice->sink, &state->capture);
 	state->repeated_bytes = splice->repeated_bytes;
-	free(splice);
+	splice_free(splice);
 	if (err)
 		return err;
 	return state->capture.chunks ? 0 : -ENODATA;

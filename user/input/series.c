@@ -286,7 +286,7 @@ static int read_members(struct series *series, struct record_sink *sink)
 		err = read_member(series, member, from, &splice->sink, &enough);
 	}
 	series->state->repeated_bytes = splice->repeated_bytes;
-	free(splice);
+	splice_free(splice);
 	if (!begun)
 		return fail(series, (struct series_failure){ SERIES_RANGE_UNRECORDED, -ERANGE });
 	return err;

@@ -144,8 +144,11 @@ static int open_sideband(struct live *live, const struct live_config *config)
 		.phys_base = info->phys_base,
 		.observer = config->observer,
 	};
+	int err = config->topics ? sideband_open(&sideband, &live->sideband) : 0;
 
-	return config->topics ? sideband_open(&sideband, &live->sideband) : 0;
+	if (live->sideband)
+		agent_server_set_witness(live->agent_server, sideband_vmm_witness(live->sideband));
+	return err;
 }
 
 static int errno_of_obstacle(enum ptwho_reason reason)

@@ -137,6 +137,21 @@ int sideband_dump(struct sideband *sideband, struct record_sink *sink)
 	return err;
 }
 
+static struct vmm_command recall_command(void *context, uint64_t vm_id)
+{
+	const struct sideband *sideband = context;
+
+	for (size_t i = 0; i < PROVIDER_COUNT; i++)
+		if (sideband->states[i] && providers[i]->recall_command)
+			return providers[i]->recall_command(sideband->states[i], vm_id);
+	return (struct vmm_command){};
+}
+
+struct vmm_witness sideband_vmm_witness(struct sideband *sideband)
+{
+	return (struct vmm_witness){ recall_command, sideband };
+}
+
 static struct record_sink *completing(const struct sideband *sideband, struct record_sink *sink)
 {
 	for (size_t i = 0; i < PROVIDER_COUNT; i++)

@@ -10,6 +10,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "guest/vmm.h"
 #include "record/sink.h"
 
 /* The hooks never wake the reader, so it has to drain this often. */
@@ -94,5 +95,8 @@ int sideband_dump(struct sideband *sideband, struct record_sink *sink);
  * allows one. Until then, each call states a loss of the shared ring as lasting.
  */
 int sideband_drain(struct sideband *sideband, struct record_sink *sink);
+
+/* Has the command lines of VMs that began while the hooks were attached. */
+struct vmm_witness sideband_vmm_witness(struct sideband *sideband);
 
 #endif /* LIVE_SIDEBAND_H */

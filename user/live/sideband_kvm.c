@@ -1,11 +1,18 @@
 // SPDX-License-Identifier: MIT
 /* The provider of vCPUs: bpf/kvm.bpf.c. While it is attached, kvm.ko cannot be unloaded. */
 #include <errno.h>
+#include <stdlib.h>
 
 #include "live/sideband_provider.h"
 #include "util/host.h"
+#include "util/util.h"
 
 #include "kvm.skel.h"
+
+struct kvm_provider {
+	struct kvm_bpf *bpf;
+	struct vmm_command_copy command; /* the one last recalled */
+};
 
 static bool ready(void)
 {
@@ -27,6 +34,7 @@ static void choose_programs(struct kvm_bpf *bpf, unsigned int topics, bool has_w
 static int attach_topics(struct sideband *sideband, unsigned int topics, void **ret_state)
 {
 	struct kvm_bpf *bpf = kvm_bpf__open();
+	struct kvm_provider *provider;
 	int err;
 
 	if (!bpf)
@@ -37,12 +45,14 @@ static int attach_topics(struct sideband *sideband, unsigned int topics, void **
 	err = sideband_load(sideband, bpf->skeleton);
 	if (!err)
 		err = kvm_bpf__attach(bpf);
-	if (err) {
+	provider = err ? NULL : calloc(1, sizeof(*provider));
+	if (!provider) {
 		kvm_bpf__destroy(bpf);
-		return err;
+		return err ?: -ENOMEM;
 	}
 	sideband_add_topics(sideband, topics & SIDEBAND_QUOTAS);
-	*ret_state = bpf;
+	provider->bpf = bpf;
+	*ret_state = provider;
 	return 0;
 }
 
@@ -60,14 +70,39 @@ static int attach(struct sideband *sideband, unsigned int topics, void **ret_sta
 
 static int dump(struct sideband *sideband, void *state, struct record_sink *sink)
 {
-	const struct kvm_bpf *bpf = state;
+	const struct kvm_provider *provider = state;
 
-	return sideband_iterate(bpf->links.dump_vcpus, sink);
+	return sideband_iterate(provider->bpf->links.dump_vcpus, sink);
+}
+
+static bool look_up_command(struct kvm_provider *provider, uint64_t vm_id,
+			    struct vmm_command_copy *ret)
+{
+	uint32_t index = vm_id % VMM_COMMANDS;
+
+	return !bpf_map__lookup_elem(provider->bpf->maps.vmm_commands, &index, sizeof(index), ret,
+				     sizeof(*ret), 0) &&
+	       ret->vm_id == vm_id;
+}
+
+static struct vmm_command recall_command(void *state, uint64_t vm_id)
+{
+	struct kvm_provider *provider = state;
+	struct vmm_command_copy *copy = &provider->command, again;
+
+	/* The second look shows that no newer VM took the entry during the first. */
+	if (!look_up_command(provider, vm_id, copy) || !look_up_command(provider, vm_id, &again))
+		return (struct vmm_command){};
+	return (struct vmm_command){ copy->arguments, min_u64(copy->size, VMM_COMMAND_BYTES),
+				     copy->size <= VMM_COMMAND_BYTES };
 }
 
 static void detach(void *state)
 {
-	kvm_bpf__destroy(state);
+	struct kvm_provider *provider = state;
+
+	kvm_bpf__destroy(provider->bpf);
+	free(provider);
 }
 
 const struct sideband_provider sideband_kvm_provider = {
@@ -76,5 +111,6 @@ const struct sideband_provider sideband_kvm_provider = {
 	.ready = ready,
 	.attach = attach,
 	.dump = dump,
+	.recall_command = recall_command,
 	.detach = detach,
 };

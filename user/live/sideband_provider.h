@@ -25,6 +25,8 @@ struct sideband_provider {
 	/* Optional: a sink that finishes its hooks' records, and passes all records to @next. */
 	struct record_sink *(*complete)(void *state, struct record_sink *next);
 	int (*dump)(struct sideband *sideband, void *state, struct record_sink *sink);
+	/* Optional: see struct vmm_witness. */
+	struct vmm_command (*recall_command)(void *state, uint64_t vm_id);
 	void (*detach)(void *state);
 };
 

@@ -28,6 +28,7 @@ static const struct {
 	[PTWHO_GAP_UNSTATED] = { "unstated", NULL },
 	[PTWHO_GAP_UNTRACED] = { "untraced", NULL },
 	[PTWHO_GAP_OFFLINE] = { "offline", NULL },
+	[PTWHO_GAP_NOT_RECORDING] = { "not_recording", NULL },
 	[PTWHO_GAP_TIME_JUMP] = { "time_jump",
 				  "time steps back or leaps, as in a wrapped ring dump; later times are shifted to follow on" },
 };

@@ -92,9 +92,9 @@ static int put_sideband(struct splice *splice, struct splice_cpu *cpu, struct pt
 	return record_put(splice->next, record, &lost);
 }
 
-static int put(struct record_sink *sink, const struct ptwho_record *original, const void *payload)
+static int join(struct record_sink *sink, const struct ptwho_record *original, const void *payload)
 {
-	struct splice *splice = container_of(sink, struct splice, sink);
+	struct splice *splice = container_of(sink, struct splice, joiner);
 	struct splice_cpu *cpu = &splice->cpus[min_u64(original->cpu, PTWHO_MAX_CPUS)];
 	struct ptwho_record record = *original;
 
@@ -123,6 +123,13 @@ static int put(struct record_sink *sink, const struct ptwho_record *original, co
 	}
 }
 
+static int put(struct record_sink *sink, const struct ptwho_record *record, const void *payload)
+{
+	struct splice *splice = container_of(sink, struct splice, sink);
+
+	return vm_aliases_put(&splice->aliases, record, payload);
+}
+
 struct splice *splice_new(struct record_sink *next)
 {
 	struct splice *splice = calloc(1, sizeof(*splice));
@@ -131,6 +138,15 @@ struct splice *splice_new(struct record_sink *next)
 		splice->sink.put = put;
 		splice->sink.ahead = next->ahead;
 		splice->next = next;
+		splice->joiner.put = join;
+		vm_aliases_init(&splice->aliases, &splice->joiner);
 	}
 	return splice;
+}
+
+void splice_free(struct splice *splice)
+{
+	if (splice)
+		vm_aliases_done(&splice->aliases);
+	free(splice);
 }

@@ -4,6 +4,7 @@
  * the sideband around their cut, and a snapshot may repeat what a file has had. A record that
  * is no later than those already passed on is dropped. Times of a later boot are moved onto the
  * first boot's clock, and trace offsets that restart are shifted to continue the CPU's stream.
+ * A VM that outlives its recorder keeps its first id.
  */
 #ifndef RECORD_SPLICE_H
 #define RECORD_SPLICE_H
@@ -11,7 +12,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "record/sink.h"
+#include "record/vm_aliases.h"
 
 struct splice_cpu {
 	uint64_t clock;	   /* the time of its last clock record */
@@ -24,6 +25,8 @@ struct splice_cpu {
 
 struct splice {
 	struct record_sink sink;
+	struct vm_aliases aliases; /* records pass these, then .joiner, and then go to .next */
+	struct record_sink joiner;
 	struct record_sink *next;
 	struct ptwho_host host; /* the latest, as it was recorded */
 	int64_t first_offset;	/* the first one's .realtime_offset, unless set beforehand */
@@ -35,7 +38,9 @@ struct splice {
 	struct splice_cpu cpus[PTWHO_MAX_CPUS + 1]; /* the last is for PTWHO_NO_CPU */
 };
 
-/* To be freed with free(). Its sink returns -EXDEV for a recording from another host. */
+/* Its sink returns -EXDEV for a recording from another host. */
 struct splice *splice_new(struct record_sink *next);
+/* Accepts NULL. */
+void splice_free(struct splice *splice);
 
 #endif /* RECORD_SPLICE_H */

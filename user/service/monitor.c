@@ -201,7 +201,7 @@ void monitor_free(struct monitor *monitor)
 {
 	if (!monitor)
 		return;
-	free(monitor->splice);
+	splice_free(monitor->splice);
 	viewer_free(monitor->viewer);
 	analysis_free(monitor->analysis);
 	metrics_done(&monitor->metrics);

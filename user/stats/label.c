@@ -44,11 +44,20 @@ struct label label_process(const struct identity *who)
 	return out;
 }
 
+struct vm_label label_vm_name(const struct identity *who)
+{
+	struct vm_label out;
+
+	snprintf(out.text, sizeof(out.text), who->vm_has_namesake ? "%s[%d]" : "%s", who->vm,
+		 who->vm_pid);
+	return out;
+}
+
 struct label label_vcpu_of_vm(const struct identity *who)
 {
 	struct label out;
 
-	snprintf(out.text, LABEL_BYTES, "%s vCPU %d", who->vm, who->vcpu);
+	snprintf(out.text, LABEL_BYTES, "%s vCPU %d", label_vm_name(who).text, who->vcpu);
 	return out;
 }
 
@@ -62,11 +71,14 @@ struct label label_holder(const struct identity *who)
 	if (who->where == WHERE_GUEST && !has_process)
 		return label_vcpu_of_vm(who);
 	if (who->where == WHERE_GUEST)
-		snprintf(out.text, LABEL_BYTES, "%.64s in %s", label_process(who).text, who->vm);
+		snprintf(out.text, LABEL_BYTES, "%.64s in %s", label_process(who).text,
+			 label_vm_name(who).text);
 	else if (is_vmm_thread(who))
-		snprintf(out.text, LABEL_BYTES, "%.64s for %s", label_process(who).text, who->vm);
+		snprintf(out.text, LABEL_BYTES, "%.64s for %s", label_process(who).text,
+			 label_vm_name(who).text);
 	else if (who->vm_id)
-		snprintf(out.text, LABEL_BYTES, "%s vCPU %d on the host", who->vm, who->vcpu);
+		snprintf(out.text, LABEL_BYTES, "%s vCPU %d on the host", label_vm_name(who).text,
+			 who->vcpu);
 	else if (who->where == WHERE_HOST)
 		return label_process(who);
 	return out;

@@ -32,6 +32,13 @@ struct label label_vm(const struct identity *who); /* "VM web01 (pid 812)" */
 /* Within its VM or the host: "nginx (pid 412)", "CR3 0x20000", "on the host (tid 815)". */
 struct label label_process(const struct identity *who);
 
+struct vm_label {
+	char text[VM_NAME_BYTES + sizeof("[-2147483648]")];
+};
+
+/* "web01", or with its pid "web01[812]" if another VM has that name too. Empty outside VMs. */
+struct vm_label label_vm_name(const struct identity *who);
+
 /* "web01 vCPU 0" */
 struct label label_vcpu_of_vm(const struct identity *who);
 

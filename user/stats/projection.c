@@ -35,6 +35,7 @@ void identity_copy_vm(struct identity *to, const struct identity *from)
 	to->vm_id = from->vm_id;
 	to->vm_pid = from->vm_pid;
 	to->vcpu = from->vcpu;
+	to->vm_has_namesake = from->vm_has_namesake;
 	memcpy(to->vm, from->vm, sizeof(to->vm));
 	memcpy(to->vm_uuid, from->vm_uuid, sizeof(to->vm_uuid));
 }

@@ -78,8 +78,10 @@ static int add_interval(struct vcpu_states *states, const struct vcpu_interval *
 
 	if (!time)
 		return 0;
-	/* After a restart, the VM may have got its name since. */
+	/* The VM may have got its name, or a namesake, since the last interval. */
 	if (unlikely(wait->vcpu.host_cgroup != interval->vcpu->host_cgroup ||
+		     wait->vcpu.vm_has_namesake != interval->vcpu->vm_has_namesake ||
+		     strcmp(wait->vcpu.vm, interval->vcpu->vm) != 0 ||
 		     !(wait->steal | wait->halted | wait->blocked)))
 		wait->vcpu = *interval->vcpu;
 	if (interval->state == PTWHO_RUN_READY)

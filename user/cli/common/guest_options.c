@@ -66,7 +66,7 @@ static const char *load_table(void *field, const char *value, int *ret_status)
 	int err;
 
 	if (!equals || equals == value || !equals[1])
-		return "VM=FILE, where VM is a name or the VMM's pid";
+		return "VM=FILE, where VM is a name, a vm_id or the VMM's pid";
 	vm = cli_need(strndup(value, equals - value));
 	err = guest_tables_load(field, vm, equals + 1, &error);
 	free(vm);

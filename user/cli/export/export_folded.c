@@ -7,6 +7,7 @@
 #include "cli/export/export.h"
 #include "flow/names.h"
 #include "flow/stack.h"
+#include "stats/label.h"
 #include "util/util.h"
 
 /* Keyed by name, so that threads or functions with the same name are summed in one line. */
@@ -58,7 +59,7 @@ static void fold_owner(struct folding *folding, const struct owner *owner)
 	struct line *path[MAX_SHOWN_FRAMES + 1] = {};
 
 	if (who->where == WHERE_GUEST)
-		path[0] = get_owner_line(folding, NULL, who->vm, "vmcs", who->vmcs);
+		path[0] = get_owner_line(folding, NULL, label_vm_name(who).text, "vmcs", who->vmcs);
 	path[0] = get_owner_line(folding, path[0], who->comm, "cr3", who->cr3);
 	for (const struct node *node = owner->root; (node = node_next(node, owner->root));) {
 		path[node->depth] = get_line(folding, path[node->depth - 1],

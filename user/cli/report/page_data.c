@@ -127,6 +127,8 @@ static void write_lane(const struct page *page, const struct lane *lane)
 
 	fputs("{\"vm\":", out);
 	json_write_string(out, lane->vcpu.vm, true);
+	fputs(",\"label\":", out);
+	json_write_string(out, label_vm_name(&lane->vcpu).text, true);
 	fprintf(out, ",\"pid\":%d,\"vcpu\":%d,\"group\":%d", lane->vcpu.vm_pid, lane->vcpu.vcpu,
 		group ? (int)group->index : -1);
 	for (int state = 0; state < LANE_STATES; state++) {

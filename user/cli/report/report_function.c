@@ -5,6 +5,7 @@
 #include "cli/common/json.h"
 #include "cli/report/report.h"
 #include "flow/profile.h"
+#include "stats/label.h"
 
 /* The table shows only the busiest functions. JSON and CSV have all of them. */
 #define MAX_TABLE_ROWS 100
@@ -22,9 +23,9 @@ static void summarize(const void *argument)
 /* For people. The table has no column "where", so the VMM's code is marked. */
 static void vm_cell(struct table *table, const struct identity *who)
 {
-	char text[VM_NAME_BYTES + 16];
+	char text[sizeof(struct vm_label) + sizeof(" (host)")];
 
-	snprintf(text, sizeof(text), "%s%s", *who->vm ? who->vm : "?",
+	snprintf(text, sizeof(text), "%s%s", *who->vm ? label_vm_name(who).text : "?",
 		 who->where == WHERE_GUEST ? "" : " (host)");
 	table_text(table, "vm", who->where == WHERE_GUEST || who->vm_id ? text : NULL);
 }

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "cli/report/report.h"
+#include "stats/label.h"
 #include "task/task_totals.h"
 
 /*
@@ -39,7 +40,7 @@ static void owner_cells(const struct session *session, struct table *table,
 		session_identity_cells(session, table, who);
 		return;
 	}
-	table_text(table, "vm", *who->vm ? who->vm : NULL);
+	table_text(table, "vm", *who->vm ? label_vm_name(who).text : NULL);
 	table_id(table, "pid", who->pid);
 	if (who->pid < 0 && who->cr3 != NO_ADDRESS)
 		table_hex(table, "cr3", who->cr3);

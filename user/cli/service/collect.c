@@ -15,6 +15,7 @@
 #include "cli/common/trace_options.h"
 #include "cli/service/service_config.h"
 #include "cli/service/service_log.h"
+#include "record/names.h"
 #include "service/feed.h"
 #include "service/server.h"
 #include "util/host.h"
@@ -134,10 +135,15 @@ static int open_socket(struct service *service, const char *path, struct server 
 static int change_trace(struct service *service, struct service_config *config)
 {
 	struct service_config *old = service->tracing;
+	uint64_t stopped = host_now();
 	int status = stop_feed(service);
 
 	if (!status && start_tracing(service, config))
 		status = start_tracing(service, old);
+	if (!status)
+		cli_warning("the reload restarted the trace, and left a gap of about %s (%s)",
+			    format_duration(host_now() - stopped).text,
+			    gap_cause_name(PTWHO_GAP_NOT_RECORDING));
 	if (service->tracing != old && old != service->config)
 		service_config_free(old);
 	return status ?: start_feed(service);

@@ -4,6 +4,7 @@
 
 #include "live/bpf/kvm.h"
 #include "live/bpf/kvm_exits.h"
+#include "live/bpf/kvm_names.h"
 #include "live/bpf/thread.h"
 
 #define MAX_VMS	  8192
@@ -42,7 +43,7 @@ struct {
 } vcpus SEC(".maps");
 
 /* 0 if there are too many VMs. */
-static __always_inline __u64 vm_id(const struct kvm *kvm)
+static __always_inline __u64 vm_id(const struct kvm *kvm, bool is_entering)
 {
 	__u64 *known = bpf_map_lookup_elem(&vm_ids, &kvm);
 	__u64 id;
@@ -51,7 +52,8 @@ static __always_inline __u64 vm_id(const struct kvm *kvm)
 		return *known;
 	id = __sync_fetch_and_add(&next_vm_id, 1);
 	/* Of two vCPUs that race here, the first one's number stands. */
-	bpf_map_update_elem(&vm_ids, &kvm, &id, BPF_NOEXIST);
+	if (!bpf_map_update_elem(&vm_ids, &kvm, &id, BPF_NOEXIST) && is_entering)
+		copy_command(id);
 	known = bpf_map_lookup_elem(&vm_ids, &kvm);
 	return known ? *known : 0;
 }
@@ -77,21 +79,24 @@ static __always_inline __u32 vcpu_flags(bool nested, __u64 efer)
 	return (nested ? PTWHO_VCPU_NESTED : 0) | (efer & EFER_LMA ? PTWHO_VCPU_LONG_MODE : 0);
 }
 
-/* Fills in all but the thread and the clock. False for a vCPU that cannot be named. */
+/*
+ * Fills in all but the thread and the clock. False for a vCPU that cannot be named. @is_entering
+ * means that the caller is the vCPU's own thread, and not a dump.
+ */
 static __always_inline bool identify(struct ptwho_vcpu *out, const struct kvm_vcpu *vcpu,
-				     bool nested, const struct task_struct *vmm)
+				     bool nested, const struct task_struct *vmm, bool is_entering)
 {
 	const struct kvm *kvm = BPF_CORE_READ(vcpu, kvm);
 
 	if (is_tdx(kvm))
 		return false;
 	out->vmcs = vmcs_of(vcpu, nested);
-	out->vm_id = vm_id(kvm);
+	out->vm_id = vm_id(kvm, is_entering);
 	/* Not kvm->userspace_pid, which is the id of the thread that created the VM. */
 	out->vm_pid = vmm->tgid;
-	out->vcpu = BPF_CORE_READ(vcpu, vcpu_id);
 	out->flags = vcpu_flags(nested, BPF_CORE_READ(vcpu, arch.efer));
 	copy_comm(out->vmm_comm, BPF_CORE_READ(vmm, group_leader), SELDOM);
+	out->vcpu = vcpu_number(vcpu, out->vmm_comm);
 	return out->vmcs && out->vm_id;
 }
 
@@ -132,7 +137,7 @@ static __always_inline bool announce(struct known_vcpu *now, const struct kvm_vc
 	now->vcpu.tid = task->pid;
 	now->vcpu.tsc_offset = (__s64)vcpu->arch.tsc_offset;
 	now->vcpu.tsc_ratio = vcpu->arch.tsc_scaling_ratio;
-	if (!identify(&now->vcpu, vcpu, key.nested, task))
+	if (!identify(&now->vcpu, vcpu, key.nested, task, true))
 		return false;
 	if (known && known->vcpu.tid != task->pid)
 		unwatch_thread(known->vcpu.tid);
@@ -273,7 +278,7 @@ int dump_vcpus(struct bpf_iter__task_file *ctx)
 		return 0;
 
 	dump_stamp(&out.record, PTWHO_RECORD_VCPU, sizeof(*state));
-	if (!identify(state, vcpu, false, task))
+	if (!identify(state, vcpu, false, task, false))
 		return 0;
 	state->tid = BPF_CORE_READ(vcpu, pid, numbers[0].nr);
 	state->tsc_offset = (__s64)BPF_CORE_READ(vcpu, arch.l1_tsc_offset);

@@ -56,7 +56,8 @@ struct kvm_vcpu_stat {
 
 struct kvm_vcpu {
 	struct kvm *kvm;
-	int vcpu_id;
+	int vcpu_id;  /* chosen by the VMM; it is the APIC id too */
+	int vcpu_idx; /* counts the VM's vCPUs in the order of their creation */
 	struct pid *pid;
 	struct kvm_vcpu_arch arch;
 	struct kvm_vcpu_stat stat;
@@ -87,5 +88,15 @@ struct vcpu_vmx {
 };
 
 #pragma clang attribute pop
+
+/* The thread that last ran it. NULL before its first run, and after that thread's end. */
+static __always_inline const struct task_struct *thread_of_vcpu(const struct kvm_vcpu *vcpu)
+{
+	const char *link = (const char *)BPF_CORE_READ(vcpu, pid, tasks[0].first);
+
+	if (!link)
+		return NULL;
+	return (const void *)(link - bpf_core_field_offset(struct task_struct, pid_links));
+}
 
 #endif /* LIVE_BPF_KVM_H */

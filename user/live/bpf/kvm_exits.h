@@ -137,16 +137,14 @@ static __always_inline enum ptwho_run_state run_state(const struct task_struct *
 static __always_inline void dump_vcpu_thread(struct bpf_iter_meta *meta,
 					     const struct kvm_vcpu *vcpu, __s32 tid)
 {
-	const char *link = (const char *)BPF_CORE_READ(vcpu, pid, tasks[0].first);
-	const struct task_struct *task;
+	const struct task_struct *task = thread_of_vcpu(vcpu);
 	struct {
 		struct ptwho_record record;
 		struct ptwho_vcpu_state state;
 	} out;
 
-	if (!wants_exits || !link)
+	if (!wants_exits || !task)
 		return;
-	task = (const void *)(link - bpf_core_field_offset(struct task_struct, pid_links));
 	watch_thread(tid);
 	dump_stamp(&out.record, PTWHO_RECORD_VCPU_STATE, sizeof(out.state));
 	out.state = (struct ptwho_vcpu_state){ tid, run_state(task, vcpu),

@@ -54,6 +54,19 @@ struct cpu_queue {
 	__u64 more_padding[7];
 };
 
+/*
+ * The start of a VMM's command line. It may hold secrets, so it is no record: nothing that handles
+ * records can store it by mistake. VM number n has entry n % VMM_COMMANDS of an array.
+ */
+#define VMM_COMMANDS	  128
+#define VMM_COMMAND_BYTES 8192
+
+struct vmm_command_copy {
+	__u64 vm_id; /* 0 while it is being written */
+	__u64 size;  /* of the whole command line */
+	char arguments[VMM_COMMAND_BYTES];
+};
+
 #define SHARED_QUEUE	  0
 #define QUEUE_OF_CPU(cpu) ((cpu) + 1)
 

@@ -9,7 +9,8 @@
 
 static const char usage[] =
 	"usage: vmm [OPTIONS], as in: vmm -name guest=web01,debug-threads=on --weights 3,1\n"
-	"  -name TEXT, --id TEXT   ignored; they are for tools that read the command line\n"
+	"  -name, --id, -uuid, --vsock, --ignore TEXT\n"
+	"                      ignored; they are for tools that read the command line\n"
 	"  --guest NAME|PATH   guest-NAME beside vmm: spaces, or spaces32 for PAE (spaces)\n"
 	"  --vcpus N           (1)\n"
 	"  --duration MS       0 for no limit; SIGTERM ends it too (100, or 0 with --rounds)\n"
@@ -32,6 +33,9 @@ static const char usage[] =
 static const struct option options[] = {
 	{ "name", required_argument, NULL, 'n' },
 	{ "id", required_argument, NULL, 'n' },
+	{ "uuid", required_argument, NULL, 'n' },
+	{ "vsock", required_argument, NULL, 'n' },
+	{ "ignore", required_argument, NULL, 'n' },
 	{ "guest", required_argument, NULL, 'g' },
 	{ "vcpus", required_argument, NULL, 'v' },
 	{ "duration", required_argument, NULL, 'd' },

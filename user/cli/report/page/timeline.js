@@ -31,7 +31,7 @@ const timeAt = (x) => view.from + (x - GUTTER) / plotWidth() * (view.to - view.f
 
 function gutterWidth() {
   pen.font = `bold ${FONT}`;
-  const widths = data.lanes.map((lane) => pen.measureText(`${lane.vm} vCPU ${lane.vcpu}`).width);
+  const widths = data.lanes.map((lane) => pen.measureText(`${lane.label} vCPU ${lane.vcpu}`).width);
   return Math.ceil(Math.min(200, Math.max(data.date ? 68 : 52, ...widths))) + 12;
 }
 
@@ -290,8 +290,8 @@ function drawAxis() {
 
 // A long name loses its middle, since names of one platform often begin alike.
 function laneName(lane) {
-  const letters = [...lane.vm];
-  let text = `${lane.vm} vCPU ${lane.vcpu}`;
+  const letters = [...lane.label];
+  let text = `${lane.label} vCPU ${lane.vcpu}`;
   for (let kept = letters.length >> 1; kept && pen.measureText(text).width > GUTTER - 10; kept--) {
     text = `${letters.slice(0, kept).join("")}\u2026${letters.slice(-kept).join("")} vCPU ${lane.vcpu}`;
   }
