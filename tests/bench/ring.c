@@ -172,7 +172,7 @@ static struct health collect(const char *directory, double rate, double *ret_cap
 	struct collector_config config = {
 		.archive = { true, "", 256 * MIB, 3600 * NSEC_PER_SEC, 10240 * MIB },
 		.recorder = { 64 * MIB, 60 * NSEC_PER_SEC },
-		.metrics = { "", false, 15 * NSEC_PER_SEC, 1000, 200 },
+		.metrics = { "", false, 15 * NSEC_PER_SEC, 1000, 200, 200, 1000 },
 		.backlog_bytes = 64 * MIB,
 	};
 	double began = seconds(CLOCK_MONOTONIC);

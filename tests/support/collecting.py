@@ -10,6 +10,7 @@ from decimal import Decimal
 from harness import BUILD
 
 SAMPLE = re.compile(r"ptwho_(\w+)(?:\{(.*)\})? (\S+)")
+IN_SECONDS = re.compile(r"_seconds(_total|_sum)?$")
 LABEL = re.compile(r'\w+="((?:[^"\\]|\\.)*)"')
 
 
@@ -21,7 +22,7 @@ def read_metrics(path):
             name, labels, value = SAMPLE.fullmatch(line).groups()
             key = (name, *LABEL.findall(labels)) if labels else name
             assert key not in metrics
-            metrics[key] = int(Decimal(value) * (10**9 if "_seconds" in name else 1))
+            metrics[key] = int(Decimal(value) * (10**9 if IN_SECONDS.search(name) else 1))
     return metrics
 
 

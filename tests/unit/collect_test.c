@@ -121,26 +121,29 @@ static void costly_dumps_make_parts_longer(void **state)
 
 static void run_for(struct counters *counters, const char *vm, uint64_t time, uint64_t now)
 {
-	const uint64_t amounts[COUNTERS_COUNTERS] = { [COUNTERS_TIME] = time };
-
-	assert_int_equal(counters_add(counters, vm, "", amounts, now), 0);
+	assert_non_null(counters_add(counters, (const char *[]){ vm, NULL }, &time, time, now));
 }
 
+struct name {
+	char text[16];
+};
+
 /* -1 if it has no series. */
-static int64_t shown(const struct counters *counters, struct counters_key key)
+static int64_t shown(const struct counters *counters, struct name key)
 {
 	const struct counters_entry *entry = map_find(&counters->entries, &key);
 
-	return entry ? (int64_t)entry->counters[COUNTERS_TIME] : -1;
+	return entry ? (int64_t)entry->counters[0] : -1;
 }
 
-#define SHOWN(vm) shown(&counters, (struct counters_key){ vm })
+#define SHOWN(vm) shown(&counters, (struct name){ vm })
 
 static void only_a_much_busier_name_takes_a_place(void **state)
 {
+	static const char *const others[] = { COUNTERS_OTHERS, NULL };
 	struct counters counters;
 
-	counters_init(&counters, false);
+	counters_init(&counters, sizeof(struct name), 1, others);
 	for (int period = 0; period < 50; period++) {
 		run_for(&counters, "old", 1000, 0);
 		run_for(&counters, "rival", period < 25 ? 0 : 4000, 0);
@@ -162,6 +165,21 @@ static void only_a_much_busier_name_takes_a_place(void **state)
 	counters_done(&counters);
 }
 
+static void a_peak_shows_for_five_minutes_and_not_for_six(void **state)
+{
+	const uint64_t minute = 60 * NSEC_PER_SEC;
+
+	for (uint64_t start = 0; start < 7 * minute; start += 7 * NSEC_PER_SEC) {
+		struct peaks peaks = {};
+
+		peaks_add(&peaks, 9, start);
+		peaks_add(&peaks, 4, start + 2 * minute);
+		assert_int_equal(peaks_highest(&peaks, start + 5 * minute), 9);
+		assert_int_equal(peaks_highest(&peaks, start + 6 * minute), 4);
+		assert_int_equal(peaks_highest(&peaks, start + 8 * minute), 0);
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -171,6 +189,7 @@ int main(void)
 						set_up, tear_down),
 		cmocka_unit_test_setup_teardown(costly_dumps_make_parts_longer, set_up, tear_down),
 		cmocka_unit_test(only_a_much_busier_name_takes_a_place),
+		cmocka_unit_test(a_peak_shows_for_five_minutes_and_not_for_six),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -58,6 +58,12 @@ int owners_doubt(struct owners *owners);
 bool owners_trust_vmcs(const struct owners *owners, struct viewpoint *view, uint64_t vmcs,
 		       const struct ptwho_thread *thread);
 
+/* Whether the VM has begun, and has not been seen to end. */
+static inline bool owners_has_vm(const struct owners *owners, uint64_t vm_id)
+{
+	return map_find(&owners->vms.latest, &vm_id);
+}
+
 /* The number of the cgroup that the kernel knows by @id, or 0. */
 uint32_t owners_cgroup(const struct owners *owners, struct viewpoint *view, uint64_t id);
 uint32_t owners_cgroup_of_thread(const struct owners *owners, int32_t tid);

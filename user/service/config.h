@@ -40,7 +40,7 @@ struct metrics_config {
 	char file[CONFIG_PATH_BYTES]; /* empty turns them off */
 	bool optional;		      /* a missing directory is not reported */
 	uint64_t interval_ns;
-	uint64_t most_vms, most_processes;
+	uint64_t most_vms, most_processes, most_cgroups, most_holders;
 };
 
 #define MAX_TRIGGER_VMS 32

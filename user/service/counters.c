@@ -4,8 +4,10 @@
 #include <string.h>
 
 #include "service/counters.h"
+#include "util/text.h"
 #include "util/util.h"
 
+#define MINUTE_NS   (60 * NSEC_PER_SEC)
 #define MAX_IDLE_NS (3600 * NSEC_PER_SEC)
 
 /*
@@ -15,12 +17,18 @@
  */
 #define FADING 8
 
-void counters_init(struct counters *counters, bool by_process)
+#define PEAK_SLOTS (PEAK_MINUTES + 1)
+
+void counters_init(struct counters *counters, size_t key_bytes, size_t width,
+		   const char *const *others)
 {
-	*counters =
-		(struct counters){ .entries = MAP_OF(struct counters_key, struct counters_entry) };
-	memcpy(by_process ? counters->others.process : counters->others.vm, COUNTERS_OTHERS,
-	       sizeof(COUNTERS_OTHERS));
+	size_t entry_bytes = sizeof(struct counters_entry) + 2 * width * sizeof(uint64_t);
+
+	*counters = (struct counters){
+		{ .key_size = key_bytes, .value_size = entry_bytes },
+		width,
+		others,
+	};
 }
 
 void counters_done(struct counters *counters)
@@ -28,28 +36,72 @@ void counters_done(struct counters *counters)
 	map_clear(&counters->entries);
 }
 
-static void add_counters(uint64_t *sums, const uint64_t *amounts)
+static void move_peaks_on(struct peaks *peaks, uint64_t now)
 {
-	for (int i = 0; i < COUNTERS_COUNTERS; i++)
-		sums[i] += amounts[i];
+	uint64_t minute = now / MINUTE_NS;
+
+	/* The clock begins anew if a replay goes on with another boot's recording. */
+	if (minute < peaks->minute || minute - peaks->minute >= PEAK_SLOTS)
+		*peaks = (struct peaks){ minute };
+	while (peaks->minute < minute)
+		peaks->values[++peaks->minute % PEAK_SLOTS] = 0;
 }
 
-int counters_add(struct counters *counters, const char *vm, const char *process,
-		 const uint64_t amounts[COUNTERS_COUNTERS], uint64_t now)
+void peaks_add(struct peaks *peaks, uint64_t value, uint64_t now)
 {
-	struct counters_key key = {};
-	struct counters_entry *entry;
+	uint64_t *latest;
 
-	text_clean(key.vm, sizeof(key.vm), vm, VM_NAME_BYTES, false);
-	text_clean(key.process, sizeof(key.process), process, PTWHO_COMM_BYTES, false);
-	entry = map_get(&counters->entries, &key);
+	move_peaks_on(peaks, now);
+	latest = &peaks->values[peaks->minute % PEAK_SLOTS];
+	*latest = max_u64(*latest, value);
+}
+
+uint64_t peaks_highest(const struct peaks *peaks, uint64_t now)
+{
+	struct peaks recent = *peaks;
+	uint64_t highest = 0;
+
+	move_peaks_on(&recent, now);
+	for (int i = 0; i < PEAK_SLOTS; i++)
+		highest = max_u64(highest, recent.values[i]);
+	return highest;
+}
+
+static void merge_peaks(struct peaks *into, struct peaks *from, uint64_t now)
+{
+	move_peaks_on(into, now);
+	move_peaks_on(from, now);
+	for (int i = 0; i < PEAK_SLOTS; i++)
+		into->values[i] = max_u64(into->values[i], from->values[i]);
+}
+
+static struct counters_entry *get_entry(struct counters *counters, const char *const *values)
+{
+	char key[COUNTERS_MAX_KEY_BYTES] = "";
+	size_t used = 0, left = 0;
+
+	while (values[left])
+		left++;
+	for (; left; left--, values++) {
+		size_t room = counters->entries.key_size - used - (left - 1);
+
+		used += strlen(text_clean(key + used, room, *values, strlen(*values), true)) + 1;
+	}
+	return map_get(&counters->entries, key);
+}
+
+struct counters_entry *counters_add(struct counters *counters, const char *const *values,
+				    const uint64_t *amounts, uint64_t weight, uint64_t now)
+{
+	struct counters_entry *entry = get_entry(counters, values);
+
 	if (!entry)
-		return -ENOMEM;
-	add_counters(entry->unsettled, amounts);
-	entry->score +=
-		amounts[COUNTERS_TIME] + amounts[COUNTERS_HOST_TIME] + amounts[COUNTERS_STEAL];
+		return NULL;
+	for (size_t i = 0; i < counters->width; i++)
+		entry->counters[counters->width + i] += amounts[i];
+	entry->score += weight;
 	entry->active = now;
-	return 0;
+	return entry;
 }
 
 static int compare_scores(const void *left, const void *right)
@@ -61,16 +113,27 @@ static int compare_scores(const void *left, const void *right)
 	return a->active > b->active ? -1 : a->active < b->active;
 }
 
-static void settle(struct counters_entry *entry, struct counters_entry *into)
+static void settle(size_t width, struct counters_entry *entry, struct counters_entry *into)
 {
-	add_counters(into->counters, entry->unsettled);
-	memset(entry->unsettled, 0, sizeof(entry->unsettled));
+	for (size_t i = 0; i < width; i++) {
+		into->counters[i] += entry->counters[width + i];
+		entry->counters[width + i] = 0;
+	}
 	entry->score -= entry->score / FADING;
+}
+
+static bool has_counted(size_t width, const struct counters_entry *entry)
+{
+	for (size_t i = 0; i < width; i++) {
+		if (entry->counters[i])
+			return true;
+	}
+	return false;
 }
 
 int counters_settle(struct counters *counters, size_t places, uint64_t now)
 {
-	struct counters_entry *others = map_get(&counters->entries, &counters->others), *entry;
+	struct counters_entry *others = get_entry(counters, counters->others), *entry;
 	void **ranking = calloc(map_count(&counters->entries) + 1, sizeof(*ranking));
 	size_t count = 0;
 
@@ -87,16 +150,17 @@ int counters_settle(struct counters *counters, size_t places, uint64_t now)
 	for (size_t i = 0; i < count; i++) {
 		entry = ranking[i];
 		if (places && now - entry->active < MAX_IDLE_NS) {
-			settle(entry, entry);
+			settle(counters->width, entry, entry);
 			places--;
 		} else {
-			settle(entry, others);
+			settle(counters->width, entry, others);
+			merge_peaks(&others->peaks, &entry->peaks, now);
 			map_remove(&counters->entries, entry);
 		}
 	}
-	settle(others, others);
-	if (!memcmp(others->counters, others->unsettled, sizeof(others->counters)))
-		map_remove(&counters->entries, others); /* it has never counted anything */
+	settle(counters->width, others, others);
+	if (!has_counted(counters->width, others))
+		map_remove(&counters->entries, others);
 	free(ranking);
 	return 0;
 }

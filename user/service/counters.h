@@ -7,48 +7,50 @@
 #ifndef SERVICE_COUNTERS_H
 #define SERVICE_COUNTERS_H
 
-#include "attrib/span.h"
 #include "util/map.h"
-#include "util/text.h"
 
 #define COUNTERS_OTHERS "(others)"
 
-enum counters_counter {
-	COUNTERS_TIME,
-	COUNTERS_HOST_TIME,
-	COUNTERS_STEAL,
-	COUNTERS_EXITS,
-	COUNTERS_SWITCHES,
-	COUNTERS_COUNTERS
+#define COUNTERS_MAX_KEY_BYTES 1024
+
+/* A peak is shown for this many minutes, and for less than one more. */
+#define PEAK_MINUTES 5
+
+/* The largest value of each of the minutes up to .minute, as a ring. */
+struct peaks {
+	uint64_t minute;
+	uint64_t values[PEAK_MINUTES + 1];
 };
 
-/* Clean text, so that no two keys can print alike. Padded with NUL. */
-struct counters_key {
-	char vm[TEXT_CLEAN_BYTES(VM_NAME_BYTES)];
-	char process[TEXT_CLEAN_BYTES(PTWHO_COMM_BYTES)];
-};
-
+/* Its key is its labels' values, each with a NUL. They are clean, so no two keys print alike. */
 struct counters_entry {
-	uint64_t counters[COUNTERS_COUNTERS];
-	uint64_t unsettled[COUNTERS_COUNTERS];
 	uint64_t score;	 /* recent time, fading */
 	uint64_t active; /* when it last ran */
+	struct peaks peaks;
+	uint64_t counters[]; /* those to show, and then as many that are not yet settled */
 };
 
 struct counters {
 	struct map entries;
-	struct counters_key others;
+	size_t width;		   /* the counters of an entry */
+	const char *const *others; /* the labels' values for all that have no place */
 };
 
-/* COUNTERS_OTHERS is the name of a process with @by_process, and otherwise of a VM. */
-void counters_init(struct counters *counters, bool by_process);
+/* Lists of values end with NULL. Values that do not fit in @key_bytes are cut. */
+void counters_init(struct counters *counters, size_t key_bytes, size_t width,
+		   const char *const *others);
 void counters_done(struct counters *counters);
 
-/* These return 0 or -ENOMEM. */
-int counters_add(struct counters *counters, const char *vm, const char *process,
-		 const uint64_t amounts[COUNTERS_COUNTERS], uint64_t now);
+/* @weight is how busy it was. Returns the entry, or NULL if memory ran out. */
+struct counters_entry *counters_add(struct counters *counters, const char *const *values,
+				    const uint64_t *amounts, uint64_t weight, uint64_t now);
+
+void peaks_add(struct peaks *peaks, uint64_t value, uint64_t now);
+uint64_t peaks_highest(const struct peaks *peaks, uint64_t now);
+
 /*
  * Keeps at most @places entries beside COUNTERS_OTHERS, and drops names that have long been idle.
+ * Returns 0 or -ENOMEM.
  */
 int counters_settle(struct counters *counters, size_t places, uint64_t now);
 

@@ -7,6 +7,7 @@
 
 #include "service/archive.h"
 #include "service/counters.h"
+#include "service/namesakes.h"
 #include "service/triggers.h"
 #include "stats/view.h"
 
@@ -19,20 +20,31 @@ struct health {
 	uint64_t trace_bytes;
 };
 
+enum metrics_table {
+	METRICS_VMS,
+	METRICS_PROCESSES,
+	METRICS_CGROUPS,
+	METRICS_HOLDERS, /* a VM, and who had its CPU */
+	METRICS_QUOTAS,	 /* a VM, and the cgroup that throttled it */
+	METRICS_TABLES
+};
+
 struct metrics {
-	size_t most_vms, most_processes;
 	struct ptwho_host host;
 	struct view_sums sums;
 	struct view_cpu cpus; /* the sum of all CPUs */
-	struct counters vms, processes;
+	struct counters tables[METRICS_TABLES];
+	size_t places[METRICS_TABLES];
+	struct namesakes namesakes;
 };
 
-/* The caller sets .most_vms and .most_processes afterwards. */
+/* Call metrics_configure() afterwards. */
 void metrics_init(struct metrics *metrics);
 void metrics_done(struct metrics *metrics);
+void metrics_configure(struct metrics *metrics, const struct metrics_config *config);
 
-/* These return 0 or -ENOMEM. */
-int metrics_add(struct metrics *metrics, const struct view *view);
+/* These return 0 or -ENOMEM. @owners are those at the view's end. */
+int metrics_add(struct metrics *metrics, const struct view *view, const struct owners *owners);
 int metrics_print(struct metrics *metrics, const struct health *health, FILE *to);
 
 #endif /* SERVICE_METRICS_H */

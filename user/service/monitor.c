@@ -50,7 +50,7 @@ static int share_view(struct monitor *monitor)
 		return err;
 	monitor->viewed = analysis_now(monitor->analysis);
 	detector_see_view(&monitor->detector, &view);
-	err = metrics_add(&monitor->metrics, &view);
+	err = metrics_add(&monitor->metrics, &view, analysis_owners(monitor->analysis));
 	for (struct watcher *watcher = monitor->watchers; watcher && !err;
 	     watcher = watcher->next) {
 		if (watcher->view.row_count > WATCHER_MAX_ROWS ||
@@ -163,8 +163,7 @@ int monitor_print_metrics(struct monitor *monitor, const struct health *health, 
 void monitor_configure(struct monitor *monitor, const struct collector_config *config)
 {
 	lock(monitor);
-	monitor->metrics.most_vms = config->metrics.most_vms;
-	monitor->metrics.most_processes = config->metrics.most_processes;
+	metrics_configure(&monitor->metrics, &config->metrics);
 	detector_configure(&monitor->detector, &config->trigger);
 	unlock(monitor);
 }

@@ -166,20 +166,25 @@ static void add_cgroup(void *total, const void *part)
 	sum->throttled += next->throttled;
 }
 
-/* No two stalls are equal, so none are added. */
 static int compare_stalls(const void *left, const void *right)
 {
 	const struct stall *a = left, *b = right;
 
 	RETURN_ORDER(stall_length(b), stall_length(a));
 	RETURN_ORDER(a->start, b->start);
-	return a->tid < b->tid ? -1 : 1;
+	RETURN_ORDER(a->tid, b->tid);
+	return 0;
+}
+
+/* A stall ends in one interval only, so there is never a second part of it. */
+static void add_stall(void *sum, const void *next)
+{
 }
 
 static const struct item_type cpu_type = { sizeof(struct view_cpu), compare_cpus, add_cpu };
 static const struct item_type row_type = { sizeof(struct view_row), compare_rows, add_row };
 static const struct item_type hold_type = { sizeof(struct view_hold), compare_holds, add_hold };
-static const struct item_type stall_type = { sizeof(struct stall), compare_stalls };
+static const struct item_type stall_type = { sizeof(struct stall), compare_stalls, add_stall };
 static const struct item_type cgroup_type = { sizeof(struct view_cgroup), compare_cgroups,
 					      add_cgroup };
 
@@ -360,7 +365,7 @@ static void select_rows(struct view *view, const struct selection *selection, co
 	for (size_t i = 0; i < view->row_count; i++) {
 		const struct view_row *row = &view->rows[i];
 		struct view_cgroup *cgroup = find_cgroup(view, row->who.host_cgroup);
-		bool is_whole = row->kind == VIEW_VM || row->kind == VIEW_VCPU;
+		bool is_whole = row->kind != VIEW_GUEST_PROCESS && row->kind != VIEW_HOST_PROCESS;
 		bool is_idle = !is_whole && row->who.flags & IDENTITY_IDLE;
 		bool named = is_named(view, selection, &row->who);
 

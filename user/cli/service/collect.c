@@ -19,6 +19,7 @@
 #include "service/feed.h"
 #include "service/server.h"
 #include "util/host.h"
+#include "util/text.h"
 #include "util/util.h"
 
 #define PULSE_MS 1000

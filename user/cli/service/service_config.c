@@ -25,7 +25,7 @@ static const struct service_config defaults = {
 	.collector = {
 		.archive = { true, "/var/lib/ptwho/captures", 256 * MIB, 3600 * NSEC_PER_SEC, 10 * GIB, GIB },
 		.recorder = { .ns = 60 * NSEC_PER_SEC, .place = { "/var/lib/ptwho/snapshots" } },
-		.metrics = { "/var/lib/prometheus/node-exporter/ptwho.prom", true, 15 * NSEC_PER_SEC, 1000, 200 },
+		.metrics = { "/var/lib/prometheus/node-exporter/ptwho.prom", true, 15 * NSEC_PER_SEC, 1000, 200, 200, 1000 },
 		.backlog_bytes = DEFAULT_BACKLOG_BYTES,
 	},
 	.socket = COLLECTOR_SOCKET,
@@ -143,6 +143,8 @@ static const struct option_spec metrics_settings[] = {
 	SETTING("interval", set_period, collector.metrics.interval_ns),
 	SETTING("max-vms", set_series, collector.metrics.most_vms),
 	SETTING("max-processes", set_series, collector.metrics.most_processes),
+	SETTING("max-cgroups", set_series, collector.metrics.most_cgroups),
+	SETTING("max-holders", set_series, collector.metrics.most_holders),
 	{},
 };
 

@@ -4,6 +4,7 @@
 #include "cli/common/cli.h"
 #include "cli/common/trigger_options.h"
 #include "service/capture_dir.h"
+#include "util/text.h"
 
 static const char *storage_cause(int error)
 {
