@@ -92,7 +92,7 @@ def after_tab(shell, typed):
     ("ptwho tim", "ptwho timeline "), ("ptwho help tim", "ptwho help timeline "),
     ("ptwho report --js", "ptwho report --json "),
     ("ptwho report --by vc", "ptwho report --by vcpu "),
-    ("ptwho top --sort=st", "ptwho top --sort=steal "),
+    ("ptwho top --sort=ste", "ptwho top --sort=steal "),
     ("ptwho report --json mon", "ptwho report --json monday.ptwho "),
     ("ptwho record -o mon", "ptwho record -o monday.ptwho "),
     ("ptwho record --duration mon", "ptwho record --duration mon"),

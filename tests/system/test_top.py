@@ -115,9 +115,11 @@ def test_csv_has_one_header_and_the_rows_of_json(capture):
 
 @pytest.mark.parametrize("key, order", [
     ("share", ["web01", "db"]), ("exits", ["db", "web01"]), ("steal", ["db", "web01"]),
-    ("switches", ["db", "web01"]), ("name", ["db", "web01"])])
+    ("cost", ["web01", "db"]), ("stall", ["db", "web01"]), ("switches", ["db", "web01"]),
+    ("name", ["db", "web01"])])
 def test_sorting(capture, key, order):
-    assert re.findall(r"VM (\w+)", ptwho("top", "--sort", key, capture).stdout) == order
+    assert re.findall(r"(?m)^[^V]*VM (\w+)", "\n".join(
+        line[:110] for line in ptwho("top", "--sort", key, capture).stdout.splitlines())) == order
 
 
 def test_a_count_ends_it_and_a_pipe_is_read(capture):
@@ -157,6 +159,7 @@ def test_a_selection_lists_fewer_rows_with_the_same_figures(capture, options, vm
 
 @pytest.mark.parametrize("words, said", [
     ("-d 1ms FILE", "from 10ms to 1h"), ("-n 0 FILE", "from 1 up"), ("--sort size FILE", "steal"),
+    ("--view pods FILE", "tree, stalls or cgroups"),
     ("--socket NONE FILE", "only one of"), ("--cpus 0 FILE", "only one of"),
     ("--socket NONE --from 1s", "need a file")])
 def test_usage_errors(capture, words, said):
@@ -172,33 +175,36 @@ def names(lines):
     """Of the tree on the screen, with their marks."""
     at = next(nth for nth, line in enumerate(lines) if "SHARE%" in line)
     column = lines[at].index("NAME")
-    return [line[column:].strip() for line in lines[at + 1:-1] if line]
+    return [line[column:].strip() for line in lines[at + 1:-1]
+            if line and "held by" not in line]
 
 
 SCREEN = """\
 2026-02-25 06:13:21  500.00 ms  lab (story)
 # guest 45.0%  | host 17.5%  ? unattributed 0.0%  idle 37.5%  2.3 KiB/s
 0[#############################|||]100% 1[||||||||                        ] 25%
-SHARE%    CPU%  HOST% SWITCHES/s  EXITS/s  STEAL%  NAME
-  30.0    60.0    3.0         10       10    37.0  - VM web01 (pid 30)
-  30.0    60.0    3.0         10       10    37.0      vCPU 0
-  30.0    60.0                10                       nginx (pid 7)
-  17.5    35.0                70                   - host
-  12.5    25.0                10                       make (pid 50)
-   3.5     7.0                40                       qemu (pid 40)
-   1.5     3.0                20                       qemu (pid 30)
-  15.0    30.0    7.0         30       30    63.0  - VM db (pid 40)
-  15.0    30.0    7.0         30       30    63.0      vCPU 0
-  15.0    30.0                30                       CR3 0x200000
-  37.5    75.0                10                     idle
-   0.0     0.0                                       unattributed
+SHARE%    CPU%   COST%  STEAL%  THROT%     STALL  NAME
+  30.0    60.0    63.0    37.0       -  40.00 ms  - VM web01 (pid 30)
+                held by VM db (pid 40), 100%
+  30.0    60.0    63.0    37.0       -  40.00 ms      vCPU 0
+  30.0    60.0                                        nginx (pid 7)
+  17.5    35.0                                    - host
+  12.5    25.0                                        make (pid 50)
+   3.5     7.0                                        qemu (pid 40)
+   1.5     3.0                                        qemu (pid 30)
+  15.0    30.0    37.0    63.0       -  68.00 ms  - VM db (pid 40)
+                held by VM web01 (pid 30), 100%
+  15.0    30.0    37.0    63.0       -  68.00 ms      vCPU 0
+  15.0    30.0                                        CR3 0x200000
+  37.5    75.0                                      idle
+   0.0     0.0                                      unattributed
 """
 
 
 def test_the_screen_at_80_by_24_and_after_q(capture):
     with Terminal("echo before; ptwho top -d 500ms story", capture.parent) as terminal:
         lines = terminal.until("END")
-        assert lines[:-1] == SCREEN.splitlines() + [""] * 7
+        assert lines[:-1] == SCREEN.splitlines() + [""] * 5
         assert lines[-1].startswith("END  q quit  s sort: share")
         terminal.press("q")
         assert terminal.until("status")[:3] == ["before", "status 0", ""]
@@ -210,7 +216,7 @@ def test_keys_sort_and_fold(capture):
         terminal.press("f")
         folded = ["+ VM web01 (pid 30)", "+ host", "+ VM db (pid 40)", "idle", "unattributed"]
         assert names(terminal.until("+ host")) == folded
-        terminal.press("s", "s")
+        terminal.press("s", "s", "s")
         assert names(terminal.until("sort: exits"))[:3] == [folded[2], folded[0], folded[1]]
         terminal.press("r")
         assert names(terminal.until("reversed"))[:3] == [folded[1], folded[0], folded[2]]
@@ -218,7 +224,7 @@ def test_keys_sort_and_fold(capture):
         assert names(terminal.until("nginx"))[1:4] == [
             "- VM web01 (pid 30)", "vCPU 0", "nginx (pid 7)"]
         terminal.press("Down", "Down", "Left")
-        assert terminal.until("+ VM web01")[-1].endswith(" 2/5")
+        assert terminal.until("+ VM web01")[-1].endswith(" 2/7")
 
 
 def test_resizing_and_scrolling(capture):
@@ -228,7 +234,7 @@ def test_resizing_and_scrolling(capture):
         lines = terminal.until(lambda lines: "SHARE%  NAME" in lines)
         assert len(lines) == 9 and lines[-1].startswith("END")
         assert [line[:2] + line[-5:] for line in lines[2:4]] == ["0[]100%", "1[] 25%"]
-        assert names(lines) == names(first)[:3]
+        assert names(lines) == names(first)[:2]
         terminal.press("End")
         assert names(terminal.until("  unattributed"))[-2:] == ["idle", "unattributed"]
 
@@ -266,8 +272,8 @@ def test_names_stay_text(tmp_path, locale, shown):
         Thread(10 + nth, comm, 0x10000 << nth) for nth, comm in enumerate(comms)))
     with Terminal(f"LC_ALL={locale} ptwho top odd", tmp_path) as terminal:
         assert sorted(names(terminal.until("END"))) == sorted([
-            "- host", r"\x1b[2J%s\x0a (pid 10)", f"{shown} (pid 11)", (r"\xff" * 15)[:25], "idle",
-            "unattributed"])
+            "- host", r"\x1b[2J%s\x0a (pid 10)", f"{shown} (pid 11)", r"\xff\x..f\xff\xff (pid 12)",
+            "idle", "unattributed"])
 
 
 def test_a_pause_holds_the_capture_and_an_interrupt_restores_the_terminal(tmp_path):

@@ -128,10 +128,10 @@ int view_trim_stalls(struct view *view);
 int view_add(struct view *sum, const struct view *next);
 
 /*
- * Keeps the processes and VMM threads that @selection names, the whole of their VMs with vCPUs,
- * holds and stalls, and the idle task. It marks the cgroups that it does not name as left out,
- * or if it names none, those in which nothing that it names has run. No figure changes. Returns 0
- * or -ENOMEM.
+ * Keeps the processes that @selection names, and the idle task. A VM in which or for which
+ * something that it names has run keeps its vCPUs, VMM threads, holds and stalls. Cgroups are
+ * marked as left out unless it names them, or names none and something that it names ran in them.
+ * No figure changes. Returns 0 or -ENOMEM.
  */
 int view_select(struct view *view, const struct selection *selection);
 

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "cli/common/host_limits.h"
 #include "cli/common/session.h"
 #include "record/names.h"
 #include "util/parse.h"
@@ -110,17 +111,11 @@ const char *session_cgroup(const struct session *session, uint32_t number)
 
 bool session_check_cgroups(const struct session *session)
 {
-	uint32_t flags = analysis_host(session->analysis)->flags;
+	const char *why = why_no_cgroups(analysis_host(session->analysis));
 
-	if (flags & PTWHO_HOST_CGROUPS)
-		return true;
-	if (flags & PTWHO_HOST_CGROUP_V1)
-		cli_warning(
-			"the host has only cgroup v1, which ptwho does not follow; boot it with systemd.unified_cgroup_hierarchy=1");
-	else
-		cli_warning(
-			"the input has no cgroups; record with ptwho 0.2 or later, on a host with cgroup v2");
-	return false;
+	if (why)
+		cli_warning("%s", why);
+	return !why;
 }
 
 int session_run(struct session *session)

@@ -2,6 +2,7 @@
 /* What every kind of report prints: the totals before its rows, and the cells of time. */
 #include <stdio.h>
 
+#include "cli/common/host_limits.h"
 #include "cli/common/json.h"
 #include "cli/common/moment.h"
 #include "cli/report/report.h"
@@ -130,15 +131,10 @@ void report_holder(const struct session *session, struct table *table, const str
 
 void report_warn_of_quotas(const struct session *session)
 {
-	uint32_t flags = analysis_host(session->analysis)->flags;
+	const char *why = why_no_quotas(analysis_host(session->analysis));
 
-	if (flags & PTWHO_HOST_CGROUP_V1)
-		cli_warning(
-			"the host's CPU quotas are in cgroup v1, which ptwho does not follow, so a holder may be blamed for a vCPU's own throttling; check cpu.stat");
-	else if (flags & PTWHO_HOST_CGROUPS && flags & PTWHO_HOST_KVM &&
-		 !(flags & PTWHO_HOST_QUOTAS))
-		cli_warning(
-			"the host's kernel did not let ptwho follow CPU quotas, so a holder may be blamed for a vCPU's own throttling; check cpu.stat");
+	if (why)
+		cli_warning("%s", why);
 }
 
 int report_totals(struct session *session, const struct report_kind *kind,

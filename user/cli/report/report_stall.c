@@ -3,8 +3,8 @@
 #include <stdio.h>
 
 #include "attrib/vm_exits.h"
-#include "cli/common/json.h"
 #include "cli/common/moment.h"
+#include "cli/common/stall_cells.h"
 #include "cli/report/report.h"
 #include "stats/label.h"
 #include "stats/worst_stalls.h"
@@ -18,54 +18,24 @@ static void exit_cell(struct table *table, const struct stall *stall)
 {
 	if (stall->exit_reason != NO_ID)
 		table_text(table, "exit", vm_exit_name(stall->exit_reason).text);
-	else if (table_format(table) == OUTPUT_TABLE && stall->flags & STALL_AFTER_HALT)
+	else if (stall->flags & STALL_AFTER_HALT)
 		table_text(table, "exit", "(woken)");
 	else
 		table_null(table, "exit");
 }
 
-static void holder_cells(const struct session *session, struct table *table,
-			 const struct stall *stall)
+static const char *cgroup_path(const void *session, uint32_t number)
 {
-	const struct stall_holder *chief = stall->holder_count ? stall->holders : NULL;
-	struct table *holders;
-
-	if (session->format == OUTPUT_CSV) {
-		table_text(table, "held_by", chief ? label_holder(&chief->who).text : NULL);
-		session_time_cell_if(session, table, "held_time", chief, chief ? chief->time : 0);
-		return;
-	}
-	holders = table_new(OUTPUT_JSON);
-	json_open("held_by", '[');
-	for (size_t i = 0; i < stall->holder_count; i++)
-		report_holder(session, holders, &stall->holders[i].who, stall->holders[i].time);
-	json_close(']');
-	table_finish(holders);
+	return session_cgroup(session, number);
 }
 
 static void script_cells(const struct session *session, struct table *table,
 			 const struct stall *stall)
 {
-	const struct ptwho_host *host = analysis_host(session->analysis);
+	struct stall_source source = { &session->input, analysis_host(session->analysis),
+				       cgroup_path, session };
 
-	session_identity_cells(session, table, &stall->who);
-	table_number(table, "start", stall->start);
-	table_number(table, "end", stall->end);
-	date_cell(table, &session->input, host, stall->start);
-	table_number(table, "time", stall_length(stall));
-	table_bool(table, "partial", stall->flags & STALL_PARTIAL);
-	table_text(table, "kind", stall_kind_name(stall_kind(stall)));
-	table_number(table, "steal", stall->steal);
-	session_time_cell_if(session, table, "throttled", host->flags & PTWHO_HOST_QUOTAS,
-			     stall->throttled);
-	table_number(table, "blocked", stall->blocked);
-	table_number(table, "host_time", stall->host_time);
-	table_number(table, "cpu", stall->cpu);
-	table_id(table, "vcpu_tid", stall->tid);
-	exit_cell(table, stall);
-	table_bool(table, "woken", stall->flags & STALL_AFTER_HALT);
-	table_text(table, "quota", *stall->quota ? stall->quota : NULL);
-	holder_cells(session, table, stall);
+	stall_cells(table, &source, stall);
 }
 
 static uint64_t culprit_time(const struct stall *stall)

@@ -12,10 +12,11 @@
 
 #define LEAST_INTERVAL (10 * NSEC_PER_MSEC)
 #define MAX_INTERVAL   (3600 * NSEC_PER_SEC)
-#define MAX_BORROWED   5
+#define MAX_BORROWED   6
 
 struct settings {
 	struct top top;
+	enum top_page page;
 	enum top_sort sort;
 	enum output_format format;
 	bool batch, trace;
@@ -48,7 +49,20 @@ static const char *set_sort(void *field, const char *value)
 			return NULL;
 		}
 	}
-	return "share, switches, exits, steal or name";
+	return "share, cost, switches, exits, steal, throttled, stall or name";
+}
+
+static const char *set_page(void *field, const char *value)
+{
+	static const char *const names[TOP_PAGES] = { "tree", "stalls", "cgroups" };
+
+	for (enum top_page page = 0; page < TOP_PAGES; page++) {
+		if (!strcmp(value, names[page])) {
+			*(enum top_page *)field = page;
+			return NULL;
+		}
+	}
+	return "tree, stalls or cgroups";
 }
 
 #define AT(field) offsetof(struct settings, field)
@@ -57,8 +71,10 @@ static const struct option_spec options[] = {
 	{ "interval", "TIME", "Show each TIME by itself (default 1s)", set_interval,
 	  AT(top.interval), 'd' },
 	{ "count", "N", "Stop after N intervals", set_count, AT(top.count), 'n' },
-	{ "sort", "KEY", "Sort by share (the default), switches, exits, steal or name", set_sort,
-	  AT(sort) },
+	{ "sort", "KEY",
+	  "Sort by share (the default), cost, switches, exits, steal, throttled, stall or name",
+	  set_sort, AT(sort) },
+	{ "view", "VIEW", "List the tree (the default), stalls or cgroups", set_page, AT(page) },
 	{ "batch", NULL, "Print one interval after another, as when the output is no terminal",
 	  option_flag, AT(batch), 'b' },
 	{ "socket", "PATH", "Ask the collector at this socket (default " COLLECTOR_SOCKET ")",
@@ -99,7 +115,7 @@ static bool has_tracing_options(const struct live_config *config)
 static void parse(struct settings *settings, int argc, char **argv)
 {
 	struct borrowed tracing = { { "cpus", "ring-size", "tick", "agent" } };
-	struct borrowed choice = { { "vm", "pid", "comm", "from", "to" } };
+	struct borrowed choice = { { "vm", "pid", "comm", "cgroup", "from", "to" } };
 	struct borrowed files = { { "strict", "dates", "guest-table", "pti", "tsc-khz" } };
 	struct input *input = &settings->input;
 	const struct option_group groups[] = {
@@ -113,6 +129,8 @@ static void parse(struct settings *settings, int argc, char **argv)
 	int first = options_parse(&top_command, groups, argc, argv);
 
 	settings->top.selection = &input->selection;
+	settings->top.needs_cgroups =
+		settings->page == TOP_CGROUPS || input->selection.cgroups.count;
 	settings->trace |= has_tracing_options(&settings->live);
 	if ((first < argc) + settings->trace + !!settings->socket > 1)
 		cli_usage_error(&top_command,
@@ -131,11 +149,11 @@ static bool open_display(struct settings *settings, const char *origin)
 	struct top *top = &settings->top;
 
 	if (settings->batch || settings->format != OUTPUT_TABLE || !isatty(STDOUT_FILENO)) {
-		top->display =
-			top_batch_open(&settings->input, origin, settings->sort, settings->format);
+		top->display = top_batch_open(&settings->input, origin, settings->page,
+					      settings->sort, settings->format);
 	} else {
 		control_catch_signals();
-		top->display = top_screen_open(origin, settings->sort);
+		top->display = top_screen_open(origin, settings->page, settings->sort);
 	}
 	return top->display;
 }
@@ -215,10 +233,11 @@ const struct command top_command = {
 	.operands = "[FILE|DIRECTORY]...",
 	.examples = "  ptwho top\n"
 		    "  ptwho top --sort steal --interval 5s\n"
+		    "  ptwho top --view stalls --vm web01\n"
 		    "  ptwho top --batch --count 1 --json\n"
 		    "  ptwho top --interval 100ms trace.ptwho   # play a capture\n",
 	.details = "Without FILE it asks the service, and traces by itself if none runs. --cpus,\n"
-		   "--ring-size, --tick and --agent imply --trace. Keys: arrows move and fold, f\n"
-		   "folds all, s sorts by the next column, r reverses, space pauses, q quits.\n",
+		   "--ring-size, --tick and --agent imply --trace. On the screen, v changes\n"
+		   "the view, ? explains the columns and the other keys, and q quits.\n",
 	.run = run,
 };

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "cli/common/control.h"
+#include "cli/common/host_limits.h"
 #include "cli/top/top.h"
 #include "record/names.h"
 #include "service/client.h"
@@ -18,10 +19,25 @@ static bool is_over(const struct top *top)
 	       (top->count && top->shown >= top->count);
 }
 
+static void warn_once(struct top *top, const struct view *view)
+{
+	const char *of_cgroups = top->needs_cgroups ? why_no_cgroups(&view->host) : NULL;
+	const char *of_quotas = view->hold_count ? why_no_quotas(&view->host) : NULL;
+
+	if (top->has_warned || !view->sums.total)
+		return;
+	top->has_warned = of_cgroups || of_quotas;
+	if (of_cgroups)
+		cli_warning("%s", of_cgroups);
+	if (of_quotas)
+		cli_warning("%s", of_quotas);
+}
+
 /* Consumes @view. While the display is paused, views are still taken, but dropped. */
 static void show(struct top *top, struct view *view, bool is_last)
 {
 	if (!top->display->paused) {
+		warn_once(top, view);
 		if (view_select(view, top->selection))
 			cli_need(NULL);
 		top->display->show(top->display, view, is_last);

@@ -9,7 +9,10 @@
 #include <unistd.h>
 #include <wchar.h>
 
+#include "cli/common/host_limits.h"
 #include "cli/top/top.h"
+#include "cli/top/top_cgroups.h"
+#include "cli/top/top_stalls.h"
 #include "util/date.h"
 #include "util/io.h"
 #include "util/map.h"
@@ -19,7 +22,8 @@
 #define WIDE_CELL     38 /* a CPU's number, bar and percentage, where there is room */
 #define NARROW_CELL   16
 #define WIDEST_CELL   200
-#define WIDE_SCREEN   72 /* for all columns and a name */
+#define DETAIL_LINES  3 /* for the sentence on the stall at the cursor */
+#define ESCAPE	      0x1b
 #define ESCAPE_MS     50
 
 enum color {
@@ -27,6 +31,33 @@ enum color {
 	GUEST_COLOR,
 	HOST_COLOR,
 	LOST_COLOR
+};
+
+static const char *const help[] = {
+	"Keys",
+	"  v, Tab; 1, 2, 3    The next view; the tree, recent stalls, cgroups",
+	"  Up, Down           Move. So do Page Up, Page Down, Home and End",
+	"  Left, Right; f     Fold or unfold a branch of the tree; all branches",
+	"  s or >, <; r       Sort by the next or the previous column; reverse",
+	"  Space; q           Pause; quit",
+	"",
+	"Columns, in percent of one CPU. A wider screen has more. - is not known.",
+	"  SHARE%   Its time, of that of all CPUs. For a VM, the time in its guest",
+	"  CPU%     The same time. For a cgroup, with the cgroups below it",
+	"  HOST%    The vCPU threads' time on the host",
+	"  VMM%     The time of the VMM's other threads and of its vhost workers",
+	"  COST%    All that a VM takes: CPU%, HOST% and VMM% together",
+	"  STEAL%   Ready to run, and without a CPU",
+	"  THROT%   The part of the steal that a cgroup's CPU quota caused",
+	"  STALL    The longest that a vCPU wanted to run and was not in its guest",
+	"  held by  The largest cause of the steal, and its part of the steal",
+	"  OWN%     The time of a cgroup's own threads. GUEST% is a part of it",
+	"",
+	"Bars: # guests, | the host, ? not attributed. There is more in ptwho(1).",
+};
+
+struct list {
+	int count, cursor, first_shown;
 };
 
 struct screen {
@@ -43,7 +74,14 @@ struct screen {
 	bool all_folded;
 	struct map toggled;   /* the branches that are not as .all_folded says */
 	struct top_tree tree; /* without the children of folded branches */
-	int cursor, first_shown, page;
+	struct top_cgroups cgroups;
+	struct top_stalls recent;
+	bool stalls_by_length;
+
+	enum top_page page;
+	bool shows_help;
+	struct list lists[TOP_PAGES], help_list;
+	int height; /* of the list that was drawn last */
 };
 
 static int clamp(int value, int least, int most)
@@ -62,17 +100,40 @@ static bool is_folded(const struct screen *screen, uint64_t branch)
 	return screen->all_folded != !!map_find(&screen->toggled, &branch);
 }
 
+static struct list *shown_list(struct screen *screen)
+{
+	return screen->shows_help ? &screen->help_list : &screen->lists[screen->page];
+}
+
 static void make_tree(struct screen *screen)
 {
-	struct top_tree tree = top_tree_make(&screen->view, screen->sort, screen->reversed);
-	size_t kept = 0;
+	struct top_tree all = top_tree_make(&screen->view, screen->sort, screen->reversed);
+	struct top_tree tree = { cli_need(calloc(2 * all.count, sizeof(*tree.lines))) };
 
-	for (size_t i = 0; i < tree.count; i++) {
-		if (!tree.lines[i].is_child || !is_folded(screen, tree.lines[i].branch))
-			tree.lines[kept++] = tree.lines[i];
+	for (const struct top_line *line = all.lines; line < all.lines + all.count; line++) {
+		if (line->is_child && is_folded(screen, line->branch))
+			continue;
+		tree.lines[tree.count++] = *line;
+		if (top_needs_note(line, COLS)) {
+			tree.lines[tree.count] = *line;
+			tree.lines[tree.count].is_child = true;
+			tree.lines[tree.count++].is_note = true;
+		}
 	}
+	free(all.lines);
 	free(screen->tree.lines);
-	screen->tree = (struct top_tree){ tree.lines, kept };
+	screen->tree = tree;
+}
+
+static void make_lists(struct screen *screen)
+{
+	make_tree(screen);
+	top_stalls_sort(&screen->recent, screen->stalls_by_length);
+	free(screen->cgroups.lines);
+	screen->cgroups = top_cgroups_make(&screen->view);
+	screen->lists[TOP_TREE].count = (int)screen->tree.count;
+	screen->lists[TOP_STALLS].count = (int)screen->recent.count;
+	screen->lists[TOP_CGROUPS].count = (int)screen->cgroups.count;
 }
 
 /* A whole line, cut at the edge. What the locale cannot show becomes '?'. */
@@ -178,39 +239,138 @@ static int draw_cpus(const struct view *view)
 	return rows;
 }
 
-static void draw_tree(struct screen *screen, int y)
+/* Breaks it at spaces, into the lines from @y to before @end. */
+static void draw_paragraph(int y, int end, const char *text)
 {
-	int count = (int)screen->tree.count, page = clamp(LINES - y - 2, 1, LINES);
-	int cursor = clamp(screen->cursor, 0, count - 1);
-	int first = clamp(clamp(screen->first_shown, 0, count - page), cursor - page + 1, cursor);
-	enum top_sort only = COLS < WIDE_SCREEN ? screen->sort : TOP_ALL_COLUMNS;
+	for (; *text && y < end; y++) {
+		struct top_text line = top_clean(text);
+		char *space;
 
-	draw_line(y++, A_REVERSE, top_format_columns(only).text);
-	for (int i = first; i < count && i < first + page; i++) {
-		const struct top_line *line = &screen->tree.lines[i];
-		const char *mark = is_folded(screen, line->branch) ? "+ " : "- ";
-		attr_t attributes = line->is_child ? A_NORMAL : A_BOLD;
-
-		if (line->branch == BRANCH_LOST && line->row.time)
-			attributes |= COLOR_PAIR(LOST_COLOR);
-		draw_line(y++, attributes | (i == cursor ? A_REVERSE : 0),
-			  top_format_line(&screen->view, line, only, line->children ? mark : "  ")
-				  .text);
+		while ((int)text_width(line.text) > COLS && (space = strrchr(line.text, ' ')))
+			*space = '\0';
+		draw_line(y, A_NORMAL, line.text);
+		text += strlen(line.text);
+		text += strspn(text, " ");
 	}
-	screen->cursor = cursor;
-	screen->first_shown = first;
-	screen->page = page;
 }
 
-static void draw_keys(const struct screen *screen)
+typedef struct top_text line_maker(const struct screen *screen, int nth, attr_t *attributes);
+
+/* Draws the heading at @y, and the lines around the cursor up to before @end. */
+static void draw_list(struct screen *screen, int y, int end, const char *heading,
+		      line_maker *make_line)
+{
+	struct list *list = shown_list(screen);
+	int height = clamp(end - y - 1, 1, LINES);
+	int cursor = clamp(list->cursor, 0, list->count - 1);
+	int first = clamp(clamp(list->first_shown, 0, list->count - height), cursor - height + 1,
+			  cursor);
+
+	draw_line(y++, A_REVERSE, heading);
+	for (int i = first; i < list->count && i < first + height; i++) {
+		attr_t attributes = i == cursor ? A_REVERSE : A_NORMAL;
+		struct top_text line = make_line(screen, i, &attributes);
+
+		draw_line(y++, attributes, line.text);
+	}
+	list->cursor = cursor;
+	list->first_shown = first;
+	screen->height = height;
+}
+
+static struct top_text tree_line(const struct screen *screen, int nth, attr_t *attributes)
+{
+	const struct top_line *line = &screen->tree.lines[nth];
+	const char *mark = is_folded(screen, line->branch) ? "+ " : "- ";
+
+	if (!line->is_child)
+		*attributes |= A_BOLD;
+	if (line->branch == BRANCH_LOST && line->row.time)
+		*attributes |= COLOR_PAIR(LOST_COLOR);
+	return top_format_line(&screen->view, line, (struct top_layout){ COLS, screen->sort },
+			       line->children ? mark : "  ");
+}
+
+static struct top_text stall_line(const struct screen *screen, int nth, attr_t *attributes)
+{
+	const struct stall *stall = &screen->recent.stalls[nth];
+	struct date_text date =
+		format_exact_date((int64_t)stall->start + screen->view.host.realtime_offset);
+	char *time = date.text + strlen("2026-03-01T");
+
+	time[strlen("14:05:30.123")] = '\0';
+	return top_format_stall(stall, time, COLS);
+}
+
+static struct top_text cgroup_line(const struct screen *screen, int nth, attr_t *attributes)
+{
+	return top_format_cgroup(&screen->view, &screen->cgroups.lines[nth], COLS);
+}
+
+static struct top_text help_line(const struct screen *screen, int nth, attr_t *attributes)
+{
+	if (*help[nth] != ' ')
+		*attributes |= A_BOLD;
+	return top_clean(help[nth]);
+}
+
+static void draw_stalls(struct screen *screen, int y)
+{
+	int end = LINES - 1 - (LINES - y > 3 * DETAIL_LINES ? DETAIL_LINES + 1 : 0);
+	struct top_text text;
+
+	draw_list(screen, y, end, top_format_stall_columns("TIME        ", COLS).text, stall_line);
+	if (screen->recent.count) {
+		text = top_describe_stall(&screen->recent.stalls[shown_list(screen)->cursor]);
+		draw_paragraph(end + 1, LINES - 1, text.text);
+	} else if (screen->view.host.flags & PTWHO_HOST_EXITS) {
+		snprintf(text.text, sizeof(text.text),
+			 "No stall of %d ms or more has been seen in the last %d minutes.",
+			 TOP_LEAST_STALL_MS, TOP_RECENT_MINUTES);
+		draw_paragraph(y + 1, LINES - 1, text.text);
+	} else {
+		draw_paragraph(y + 1, LINES - 1,
+			       "The input has no VM exits and wakes, which stalls are found by.");
+	}
+}
+
+static void draw_cgroups(struct screen *screen, int y)
+{
+	const char *why = screen->view.sums.total ? why_no_cgroups(&screen->view.host) : NULL;
+
+	draw_list(screen, y, LINES - 1, top_format_cgroup_columns().text, cgroup_line);
+	if (why)
+		draw_paragraph(y + 1, LINES - 1, why);
+}
+
+static void draw_page(struct screen *screen, int y)
+{
+	struct top_layout layout = { COLS, screen->sort };
+
+	if (screen->page == TOP_STALLS)
+		draw_stalls(screen, y);
+	else if (screen->page == TOP_CGROUPS)
+		draw_cgroups(screen, y);
+	else
+		draw_list(screen, y, LINES - 1, top_format_columns(layout).text, tree_line);
+}
+
+static void draw_keys(struct screen *screen)
 {
 	const char *state = screen->is_last ? "END  " : screen->display.paused ? "PAUSED  " : "";
-	char text[160];
+	const struct list *list = shown_list(screen);
+	char own[80] = "v tree  ? help", text[160];
 
-	snprintf(text, sizeof(text),
-		 "%sq quit  s sort: %s  r reverse%s  f fold  space pause  %d/%zu", state,
-		 top_sort_name(screen->sort), screen->reversed ? "d" : "", screen->cursor + 1,
-		 screen->tree.count);
+	if (screen->shows_help)
+		snprintf(own, sizeof(own), "? back");
+	else if (screen->page == TOP_STALLS)
+		snprintf(own, sizeof(own), "s sort: %s  v cgroups  ? help",
+			 screen->stalls_by_length ? "longest" : "latest");
+	else if (screen->page == TOP_TREE)
+		snprintf(own, sizeof(own), "s sort: %s  r reverse%s  f fold  v stalls  ? help",
+			 top_sort_name(screen->sort), screen->reversed ? "d" : "");
+	snprintf(text, sizeof(text), "%sq quit  %s  %d/%d", state, own,
+		 list->count ? list->cursor + 1 : 0, list->count);
 	draw_line(LINES - 1, A_REVERSE, text);
 }
 
@@ -226,10 +386,13 @@ static void draw_title(const struct view *view, const char *origin, uint64_t rea
 static void draw(struct screen *screen)
 {
 	erase();
-	if (screen->has_view) {
+	if (screen->shows_help) {
+		draw_list(screen, 0, LINES - 1, "ptwho top", help_line);
+		draw_keys(screen);
+	} else if (screen->has_view) {
 		draw_title(&screen->view, screen->origin, screen->display.reach);
 		draw_summary(&screen->view);
-		draw_tree(screen, HEADING_LINES + draw_cpus(&screen->view));
+		draw_page(screen, HEADING_LINES + draw_cpus(&screen->view));
 		draw_keys(screen);
 	} else {
 		draw_line(0, A_NORMAL, "Waiting for the first interval; q quits.");
@@ -240,15 +403,16 @@ static void draw(struct screen *screen)
 /* Leaves the cursor on the branch's own line. */
 static void fold_at_cursor(struct screen *screen, int key)
 {
+	int *cursor = &screen->lists[TOP_TREE].cursor;
 	uint64_t branch;
 	void *toggled;
 
-	screen->cursor = clamp(screen->cursor, 0, (int)screen->tree.count - 1);
-	branch = screen->tree.lines[screen->cursor].branch;
+	*cursor = clamp(*cursor, 0, (int)screen->tree.count - 1);
+	branch = screen->tree.lines[*cursor].branch;
 	if (key == (is_folded(screen, branch) ? KEY_LEFT : KEY_RIGHT))
 		return;
-	while (screen->cursor && screen->tree.lines[screen->cursor].is_child)
-		screen->cursor--;
+	while (*cursor && screen->tree.lines[*cursor].is_child)
+		--*cursor;
 	toggled = map_find(&screen->toggled, &branch);
 	if (toggled)
 		map_remove(&screen->toggled, toggled);
@@ -257,7 +421,7 @@ static void fold_at_cursor(struct screen *screen, int key)
 }
 
 /* Returns true if the key has changed which lines there are, or their order. */
-static bool arrange(struct screen *screen, int key)
+static bool arrange_tree(struct screen *screen, int key)
 {
 	switch (key) {
 	case 's':
@@ -272,7 +436,7 @@ static bool arrange(struct screen *screen, int key)
 		return true;
 	case 'f':
 		screen->all_folded = !screen->all_folded;
-		screen->cursor = 0;
+		screen->lists[TOP_TREE].cursor = 0;
 		map_clear(&screen->toggled);
 		return true;
 	case KEY_LEFT:
@@ -285,8 +449,24 @@ static bool arrange(struct screen *screen, int key)
 	}
 }
 
+/* Likewise. */
+static bool arrange(struct screen *screen, int key)
+{
+	if (key == KEY_RESIZE)
+		return true;
+	if (screen->shows_help)
+		return false;
+	if (screen->page == TOP_STALLS && (key == 's' || key == '<' || key == '>')) {
+		screen->stalls_by_length = !screen->stalls_by_length;
+		return true;
+	}
+	return screen->page == TOP_TREE && arrange_tree(screen, key);
+}
+
 static void take_key(struct screen *screen, int key)
 {
+	struct list *list = shown_list(screen);
+
 	switch (key) {
 	case 'q':
 		screen->display.finished = true;
@@ -294,24 +474,40 @@ static void take_key(struct screen *screen, int key)
 	case ' ':
 		screen->display.paused = screen->has_view && !screen->display.paused;
 		break;
+	case '?':
+	case 'h':
+		screen->shows_help = !screen->shows_help;
+		break;
+	case ESCAPE:
+		screen->shows_help = false;
+		break;
+	case 'v':
+	case '\t':
+		screen->page = (screen->page + 1) % TOP_PAGES;
+		screen->shows_help = false;
+		break;
+	case '1' ... '0' + TOP_PAGES:
+		screen->page = key - '1';
+		screen->shows_help = false;
+		break;
 	case KEY_UP:
 	case KEY_DOWN:
-		screen->cursor += key == KEY_UP ? -1 : 1;
+		list->cursor += key == KEY_UP ? -1 : 1;
 		break;
 	case KEY_PPAGE:
 	case KEY_NPAGE:
-		screen->cursor += key == KEY_PPAGE ? -screen->page : screen->page;
+		list->cursor += key == KEY_PPAGE ? -screen->height : screen->height;
 		break;
 	case KEY_HOME:
 	case KEY_END:
-		screen->cursor = key == KEY_HOME ? 0 : (int)screen->tree.count - 1;
+		list->cursor = key == KEY_HOME ? 0 : list->count - 1;
 		break;
 	case 'L' & 0x1f:
 		clearok(curscr, TRUE);
 		break;
 	default:
 		if (screen->has_view && arrange(screen, key))
-			make_tree(screen);
+			make_lists(screen);
 	}
 	draw(screen);
 }
@@ -337,7 +533,8 @@ static void screen_show(struct top_display *display, struct view *view, bool is_
 	*view = (struct view){};
 	screen->has_view = true;
 	screen->is_last = is_last;
-	make_tree(screen);
+	top_stalls_add(&screen->recent, &screen->view);
+	make_lists(screen);
 	draw(screen);
 }
 
@@ -389,6 +586,8 @@ static void screen_close(struct top_display *display)
 	fclose(screen->keyboard);
 	map_clear(&screen->toggled);
 	free(screen->tree.lines);
+	free(screen->cgroups.lines);
+	free(screen->recent.stalls);
 	view_done(&screen->view);
 }
 
@@ -409,14 +608,17 @@ static void set_up_terminal(void)
 	init_pair(LOST_COLOR, COLOR_RED, -1);
 }
 
-struct top_display *top_screen_open(const char *origin, enum top_sort sort)
+struct top_display *top_screen_open(const char *origin, enum top_page page, enum top_sort sort)
 {
 	struct screen *screen = &the_screen;
 
 	*screen = (struct screen){
 		.display = { screen_show, screen_wait, screen_close, .is_watched = true },
 		.origin = origin,
+		.page = page,
 		.sort = sort,
+		.stalls_by_length = sort == TOP_BY_STALL,
+		.help_list.count = ARRAY_SIZE(help),
 		.toggled = MAP_OF(uint64_t, bool),
 		/* Read keys from the terminal itself, since standard input may be the capture. */
 		.keyboard = fopen(ttyname(STDOUT_FILENO) ?: "/dev/tty", "re"),

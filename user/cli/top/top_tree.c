@@ -3,17 +3,30 @@
 #include <stdio.h>
 
 #include "cli/common/cli.h"
+#include "cli/common/host_limits.h"
 #include "cli/top/top_tree.h"
 #include "record/names.h"
 #include "util/util.h"
+
+/* The least widths of a screen for the chief columns, for all figures, and for the holders too. */
+#define PLAIN_SCREEN  72
+#define WIDE_SCREEN   112
+#define WIDEST_SCREEN 150
+
+#define BATCH_NAME_WIDTH 32
+#define NOTE_INDENT	 16
 
 enum column {
 	SHARE,
 	CPU,
 	HOST,
+	VMM,
+	COST,
 	SWITCHES,
 	EXITS,
 	STEAL,
+	THROTTLED,
+	STALL,
 	COLUMNS
 };
 
@@ -21,13 +34,18 @@ static const struct {
 	const char *title;
 	int width;
 	enum top_sort sort; /* TOP_SORTS if it cannot be sorted by */
+	int least_screen;
 } columns[COLUMNS] = {
-	[SHARE] = { "SHARE%", 6, TOP_BY_SHARE },
-	[CPU] = { "CPU%", 7, TOP_SORTS },
-	[HOST] = { "HOST%", 6, TOP_SORTS },
-	[SWITCHES] = { "SWITCHES/s", 10, TOP_BY_SWITCHES },
-	[EXITS] = { "EXITS/s", 8, TOP_BY_EXITS },
-	[STEAL] = { "STEAL%", 7, TOP_BY_STEAL },
+	[SHARE] = { "SHARE%", 6, TOP_BY_SHARE, 0 },
+	[CPU] = { "CPU%", 7, TOP_SORTS, PLAIN_SCREEN },
+	[HOST] = { "HOST%", 6, TOP_SORTS, WIDE_SCREEN },
+	[VMM] = { "VMM%", 6, TOP_SORTS, WIDE_SCREEN },
+	[COST] = { "COST%", 7, TOP_BY_COST, PLAIN_SCREEN },
+	[SWITCHES] = { "SWITCHES/s", 10, TOP_BY_SWITCHES, WIDE_SCREEN },
+	[EXITS] = { "EXITS/s", 8, TOP_BY_EXITS, WIDE_SCREEN },
+	[STEAL] = { "STEAL%", 7, TOP_BY_STEAL, PLAIN_SCREEN },
+	[THROTTLED] = { "THROT%", 7, TOP_BY_THROTTLED, PLAIN_SCREEN },
+	[STALL] = { "STALL", 9, TOP_BY_STALL, PLAIN_SCREEN },
 };
 
 struct order {
@@ -37,7 +55,8 @@ struct order {
 
 const char *top_sort_name(enum top_sort sort)
 {
-	static const char *const names[] = { "share", "switches", "exits", "steal", "name" };
+	static const char *const names[TOP_SORTS] = { "share", "cost",	    "switches", "exits",
+						      "steal", "throttled", "stall",	"name" };
 
 	return names[sort];
 }
@@ -58,14 +77,14 @@ static void add_row(struct top_tree *tree, const struct view_row *row)
 	struct identity who = row->who;
 	struct label label;
 
-	if (row->kind == VIEW_VMM_THREAD)
-		return;
 	if (row->kind == VIEW_VM) {
 		label = label_vm(&who);
 	} else if (row->kind == VIEW_VCPU && !who.vm_id) {
 		return; /* without sideband, this would only repeat its VM's line */
 	} else if (row->kind == VIEW_VCPU) {
 		snprintf(label.text, LABEL_BYTES, "vCPU %d", who.vcpu);
+	} else if (row->kind == VIEW_VMM_THREAD) {
+		label = label_process(&who);
 	} else {
 		who.vm_id = 0; /* label a VMM by its process's name, not by its VM's */
 		label = label_process(&who);
@@ -81,17 +100,19 @@ static void add_lines(struct top_tree *tree, const struct view *view)
 	struct top_line *idle = add_line(tree, BRANCH_IDLE, false, "idle");
 	struct top_line *lost = add_line(tree, BRANCH_LOST, false, "unattributed");
 
+	/* Not the sum of its rows, since a selection leaves some out. */
+	host->row.switches = view->sums.host_switches;
+	for (size_t i = 0; i < view->cpu_count; i++)
+		host->row.time += view->cpus[i].host;
 	for (size_t i = 0; i < view->row_count; i++) {
 		const struct view_row *row = &view->rows[i];
-		bool on_host = row->kind == VIEW_HOST_PROCESS;
-		struct top_line *sum = on_host && row->who.flags & IDENTITY_IDLE ? idle : host;
 
-		if (on_host) {
-			sum->row.time += row->time;
-			sum->row.switches += row->switches;
-		}
-		if (sum != idle)
+		if (row->kind == VIEW_HOST_PROCESS && row->who.flags & IDENTITY_IDLE) {
+			idle->row.time += row->time;
+			idle->row.switches += row->switches;
+		} else {
 			add_row(tree, row);
+		}
 	}
 	for (unsigned int cause = 0; cause < PTWHO_GAP_CAUSES; cause++) {
 		uint64_t time = view->sums.lost[cause];
@@ -107,6 +128,11 @@ static int compare_numbers(uint64_t a, uint64_t b)
 	return a < b ? -1 : a > b;
 }
 
+static uint64_t cost_of(const struct view_row *row)
+{
+	return row->time + row->host_time + row->vmm_time;
+}
+
 static int compare_siblings(const struct top_line *a, const struct top_line *b,
 			    const struct order *order)
 {
@@ -114,9 +140,12 @@ static int compare_siblings(const struct top_line *a, const struct top_line *b,
 	int by_name = strverscmp(a->label.text, b->label.text);
 	const int results[TOP_SORTS] = {
 		[TOP_BY_SHARE] = compare_numbers(y->time, x->time),
+		[TOP_BY_COST] = compare_numbers(cost_of(y), cost_of(x)),
 		[TOP_BY_SWITCHES] = compare_numbers(y->switches, x->switches),
 		[TOP_BY_EXITS] = compare_numbers(y->exits, x->exits),
 		[TOP_BY_STEAL] = compare_numbers(y->steal, x->steal),
+		[TOP_BY_THROTTLED] = compare_numbers(y->throttled, x->throttled),
+		[TOP_BY_STALL] = compare_numbers(y->worst_stall, x->worst_stall),
 		[TOP_BY_NAME] = by_name,
 	};
 	int result = results[order->sort] ?: results[TOP_BY_SHARE] ?: by_name;
@@ -124,7 +153,7 @@ static int compare_siblings(const struct top_line *a, const struct top_line *b,
 	return order->reversed ? -result : result;
 }
 
-/* Brings each branch together: its own line, its vCPUs, and then its processes. */
+/* Brings each branch together: its own line, its vCPUs, its processes, its VMM's threads. */
 static int compare_lines(const void *left, const void *right, void *order)
 {
 	const struct top_line *a = left, *b = right;
@@ -203,23 +232,6 @@ static struct short_text format_rate(const struct view *view, uint64_t count)
 	return out;
 }
 
-static struct short_text format_percent(uint64_t part, uint64_t whole)
-{
-	struct short_text out;
-
-	snprintf(out.text, sizeof(out.text), "%.1f",
-		 whole ? 100.0 * (double)part / (double)whole : 0);
-	return out;
-}
-
-static struct top_text clean(const char *text)
-{
-	struct top_text out;
-
-	text_clean(out.text, sizeof(out.text), text, strlen(text), true);
-	return out;
-}
-
 struct top_text top_format_title(const struct view *view, const char *date, const char *origin,
 				 uint64_t reach)
 {
@@ -230,7 +242,7 @@ struct top_text top_format_title(const struct view *view, const char *date, cons
 		 format_duration((uint64_t)length_in_ns(view)).text, (int)sizeof(host->name),
 		 host->name, *host->name ? " " : "", origin, reach ? "  recorder " : "",
 		 reach ? format_duration(reach).text : "");
-	return clean(out.text);
+	return top_clean(out.text);
 }
 
 struct top_text top_format_summary(const struct view *view)
@@ -247,58 +259,139 @@ struct top_text top_format_summary(const struct view *view)
 	}
 	snprintf(out.text, sizeof(out.text),
 		 "%c guest %s%%  %c host %s%%  %c unattributed %s%%  idle %s%%  %s/s", BAR_GUEST,
-		 format_percent(sum.guest, total).text, BAR_HOST,
-		 format_percent(sum.host, total).text, BAR_LOST,
-		 format_percent(sum.lost, total).text, format_percent(sum.idle, total).text,
+		 top_percent(sum.guest, total).text, BAR_HOST, top_percent(sum.host, total).text,
+		 BAR_LOST, top_percent(sum.lost, total).text, top_percent(sum.idle, total).text,
 		 format_size((uint64_t)per_second(view, view->sums.bytes)).text);
 	return out;
 }
 
-static struct top_text join_cells(const struct short_text cells[COLUMNS], enum top_sort only,
-				  const char *indent, const char *mark, const char *name)
+static bool is_at_least(struct top_layout layout, int width)
+{
+	return layout.width == TOP_ANY_WIDTH || layout.width >= width;
+}
+
+static struct top_text join_cells(const struct short_text cells[COLUMNS], struct top_layout layout,
+				  const char *indent, const char *mark, const char *name,
+				  const char *holder)
 {
 	struct top_text out;
-	int length = 0;
+	int length = 0, name_width = BATCH_NAME_WIDTH;
 
 	for (enum column i = 0; i < COLUMNS; i++) {
-		if (only == TOP_ALL_COLUMNS || i == SHARE || columns[i].sort == only)
+		if (is_at_least(layout, columns[i].least_screen) || columns[i].sort == layout.sort)
 			length += snprintf(out.text + length, sizeof(out.text) - length, "%*s ",
 					   columns[i].width, cells[i].text);
 	}
-	snprintf(out.text + length, sizeof(out.text) - length, " %s%s%s", indent, mark, name);
-	return clean(out.text);
+	if (layout.width != TOP_ANY_WIDTH)
+		name_width = (layout.width - length) * 4 / 9;
+	snprintf(out.text + length, sizeof(out.text) - length, " %s%s", indent, mark);
+	if (!*holder || !is_at_least(layout, WIDEST_SCREEN)) {
+		top_end_with(&out, name, layout.width);
+		return out;
+	}
+	top_add_name(&out, name, name_width - (int)(strlen(indent) + strlen(mark)), layout.width);
+	top_add_name(&out, "", 2, false);
+	top_end_with(&out, holder, layout.width);
+	return out;
 }
 
-struct top_text top_format_columns(enum top_sort only)
+struct top_text top_format_columns(struct top_layout layout)
 {
 	struct short_text cells[COLUMNS];
 
 	for (enum column i = 0; i < COLUMNS; i++)
 		snprintf(cells[i].text, sizeof(cells[i].text), "%s", columns[i].title);
-	return join_cells(cells, only, "", "", "NAME");
+	return join_cells(cells, layout, "", "", "NAME", "HELD BY");
+}
+
+/* The largest cause of a VM's or a vCPU's steal and its part of that, or "" if there is no steal.
+ */
+static struct top_text chief_cause(const struct view *view, const struct view_row *row)
+{
+	const struct view_hold *chief = NULL, *holds;
+	struct top_text out = { "" };
+	struct label label;
+	size_t count;
+
+	if (!row->steal)
+		return out;
+	holds = view_holds_of(view, row, &count);
+	for (size_t i = 0; i < count; i++) {
+		if (!chief || holds[i].time > chief->time)
+			chief = &holds[i];
+	}
+	if (!chief)
+		return out;
+	if (chief->quota)
+		label = label_quota(view_cgroup_path(view, chief->quota));
+	else
+		label = top_label_holder(&chief->holder);
+	snprintf(out.text, sizeof(out.text), "%s%s, %.0f%%", label.text,
+		 why_no_quotas(&view->host) && !chief->quota ? " or a quota" : "",
+		 100.0 * (double)min_u64(chief->time, row->steal) / (double)row->steal);
+	return out;
+}
+
+bool top_needs_note(const struct top_line *line, int width)
+{
+	return width < WIDEST_SCREEN && line->row.kind == VIEW_VM && line->row.steal;
+}
+
+static struct top_text format_note(const struct view *view, const struct top_line *line, int width)
+{
+	struct top_text out;
+
+	snprintf(out.text, sizeof(out.text), "%*sheld by ", width < PLAIN_SCREEN ? 2 : NOTE_INDENT,
+		 "");
+	top_end_with(&out, chief_cause(view, &line->row).text, width);
+	return out;
+}
+
+static void fill_vm_cells(const struct view *view, const struct view_row *row,
+			  struct short_text cells[COLUMNS])
+{
+	static const struct short_text unknown = { "-" };
+	uint64_t length = view->sums.end - view->sums.start;
+
+	cells[HOST] = cells[COST] = cells[EXITS] = unknown;
+	cells[STEAL] = cells[THROTTLED] = cells[STALL] = unknown;
+	if (row->kind == VIEW_VM)
+		cells[VMM] = row->who.vm_id ? top_percent(row->vmm_time, length) : unknown;
+	if (!row->who.vm_id)
+		return;
+	cells[HOST] = top_percent(row->host_time, length);
+	cells[COST] = top_percent(cost_of(row), length);
+	if (!(view->host.flags & PTWHO_HOST_EXITS))
+		return;
+	cells[EXITS] = format_rate(view, row->exits);
+	cells[STEAL] = top_percent(row->steal, length);
+	cells[STALL] = row->worst_stall ? format_duration(row->worst_stall) : (struct short_text){};
+	if (view->host.flags & PTWHO_HOST_QUOTAS)
+		cells[THROTTLED] = top_percent(row->throttled, length);
 }
 
 struct top_text top_format_line(const struct view *view, const struct top_line *line,
-				enum top_sort only, const char *mark)
+				struct top_layout layout, const char *mark)
 {
 	const struct view_row *row = &line->row;
 	uint64_t length = view->sums.end - view->sums.start;
 	struct short_text cells[COLUMNS] = {};
 
-	cells[SHARE] = format_percent(row->time, view->sums.total);
-	cells[CPU] = format_percent(row->time, length);
-	if (line->branch != BRANCH_LOST)
-		cells[SWITCHES] = format_rate(view, row->switches);
-	if (row->kind == VIEW_VM || row->kind == VIEW_VCPU) {
-		cells[HOST] = cells[EXITS] = cells[STEAL] = (struct short_text){ "-" };
-		if (row->who.vm_id)
-			cells[HOST] = format_percent(row->host_time, length);
-		if (row->who.vm_id && view->host.flags & PTWHO_HOST_EXITS) {
-			cells[EXITS] = format_rate(view, row->exits);
-			cells[STEAL] = format_percent(row->steal, length);
-		}
+	if (line->is_note)
+		return format_note(view, line, layout.width);
+	/* Its share is in its process's line under the host, so that the shares still add up. */
+	if (row->kind == VIEW_VMM_THREAD) {
+		cells[VMM] = cells[COST] = top_percent(row->time, length);
+	} else {
+		cells[SHARE] = top_percent(row->time, view->sums.total);
+		cells[CPU] = top_percent(row->time, length);
+		if (line->branch != BRANCH_LOST)
+			cells[SWITCHES] = format_rate(view, row->switches);
 	}
-	return join_cells(cells, only, line->is_child ? "  " : "", mark, line->label.text);
+	if (row->kind == VIEW_VM || row->kind == VIEW_VCPU)
+		fill_vm_cells(view, row, cells);
+	return join_cells(cells, layout, line->is_child ? "  " : "", mark, line->label.text,
+			  chief_cause(view, row).text);
 }
 
 static unsigned int scale(const struct view_cpu *cpu, uint64_t part, unsigned int to)

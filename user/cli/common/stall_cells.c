@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: MIT
+#include "attrib/vm_exits.h"
+#include "cli/common/json.h"
+#include "cli/common/moment.h"
+#include "cli/common/session.h"
+#include "cli/common/stall_cells.h"
+#include "stats/label.h"
+
+static void who_cells(struct table *table, const struct stall_source *source,
+		      const struct identity *who)
+{
+	identity_cells(table, who, source->cgroup_path(source->context, who->cgroup));
+}
+
+static void holder_cells(struct table *table, const struct stall_source *source,
+			 const struct stall *stall)
+{
+	const struct stall_holder *chief = stall->holder_count ? stall->holders : NULL;
+	struct table *holders;
+
+	if (table_format(table) == OUTPUT_CSV) {
+		table_text(table, "held_by", chief ? label_holder(&chief->who).text : NULL);
+		table_id(table, "held_time", chief ? (int64_t)chief->time : NO_ID);
+		return;
+	}
+	holders = table_new(OUTPUT_JSON);
+	json_open("held_by", '[');
+	for (size_t i = 0; i < stall->holder_count; i++) {
+		who_cells(holders, source, &stall->holders[i].who);
+		table_number(holders, "time", stall->holders[i].time);
+		table_end_row(holders);
+	}
+	json_close(']');
+	table_finish(holders);
+}
+
+void stall_cells(struct table *table, const struct stall_source *source, const struct stall *stall)
+{
+	bool has_quotas = source->host->flags & PTWHO_HOST_QUOTAS;
+
+	who_cells(table, source, &stall->who);
+	table_number(table, "start", stall->start);
+	table_number(table, "end", stall->end);
+	date_cell(table, source->input, source->host, stall->start);
+	table_number(table, "time", stall_length(stall));
+	table_bool(table, "partial", stall->flags & STALL_PARTIAL);
+	table_text(table, "kind", stall_kind_name(stall_kind(stall)));
+	table_number(table, "steal", stall->steal);
+	table_id(table, "throttled", has_quotas ? (int64_t)stall->throttled : NO_ID);
+	table_number(table, "blocked", stall->blocked);
+	table_number(table, "host_time", stall->host_time);
+	table_number(table, "cpu", stall->cpu);
+	table_id(table, "vcpu_tid", stall->tid);
+	table_text(table, "exit",
+		   stall->exit_reason == NO_ID ? NULL : vm_exit_name(stall->exit_reason).text);
+	table_bool(table, "woken", stall->flags & STALL_AFTER_HALT);
+	table_text(table, "quota", *stall->quota ? stall->quota : NULL);
+	holder_cells(table, source, stall);
+}
