@@ -395,11 +395,32 @@ static int play_until(struct replay *replay, uint64_t time)
 	return err;
 }
 
+/* Whether it is known that nobody who is selected ran from the player's time until @time. */
+static bool only_others_ran(const struct player *player, uint64_t time)
+{
+	const struct cpu_trace *cpu_trace = player->cpu_trace;
+
+	for (size_t at = cpu_trace_sched_interval_at(cpu_trace, player->now);
+	     at < cpu_trace->sched_intervals.count &&
+	     cpu_trace->sched_intervals.at[at].start < time;
+	     at++) {
+		const struct owner *owner = cpu_trace->sched_intervals.at[at].owner;
+
+		if (owner->who.where == WHERE_UNKNOWN ||
+		    (owner->selected && owner->needed_until >= player->now))
+			return false;
+	}
+	return true;
+}
+
 /* Skips the trace between two pieces, which was not selected. The CPU's stacks are forgotten. */
 static void skip_to(struct replay *replay, struct player *player, uint64_t time)
 {
 	const struct cpu_trace *cpu_trace = player->cpu_trace;
 
+	/* The guest that last ran here is still the CPU's, but has not run since. */
+	if (replay->config.trace_index->takes_kin && only_others_ran(player, time))
+		release(replay, player, true);
 	forget_threads(replay, player);
 	player->now = time;
 	while (player->task_event < cpu_trace->task_events.count &&

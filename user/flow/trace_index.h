@@ -21,7 +21,7 @@ struct owner {
 	struct identity who;
 	bool matches;	       /* the selection names it */
 	bool selected;	       /* its trace is decoded: it matches, or kin.h has added it */
-	uint64_t needed_until; /* if it is selected only as a parent: its last such fork */
+	uint64_t needed_until; /* kin.h sets it: for a mere parent, to its last such fork */
 	struct node *root;     /* of its stacks, once it has any */
 };
 
