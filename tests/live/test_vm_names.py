@@ -35,32 +35,36 @@ step brief ptwho record -o out/brief.ptwho -- sh brief
 # `start NAME CGROUP [OPTIONS]` runs a VM until it is killed, and leaves its output in out/NAME.
 UNITS = f"""
 cat >units <<'END'
-mkfifo ready
 enter() {{ mkdir -p /sys/fs/cgroup/$1; echo 0 >/sys/fs/cgroup/$1/cgroup.procs; }}
 start() {{
     name=$1 cgroup=$2; shift 2
-    (enter $cgroup; exec vmm --duration 0 --halt 50000 --ready ready "$@" >out/$name) &
-    read -r x <ready
+    mkfifo $name.ready
+    (enter $cgroup; exec vmm --duration 0 --halt 50000 --ready $name.ready "$@" >out/$name) &
+    read -r x <$name.ready
 }}
-start first system.slice/shop.service; sleep 0.1; kill $!; wait
+start first system.slice/shop.service; sleep 0.3; kill $!; wait
 start second system.slice/shop.service
 start container system.slice/docker-{CONTAINER}.scope
 start pod {POD}/cri-containerd-{CONTAINER}.scope
 start login user.slice/user-0.slice/session-4.scope
 start shared1 system.slice/docker-{CONTAINER[::-1]}.scope; sleep 0.1
 start shared2 system.slice/docker-{CONTAINER[::-1]}.scope
-(enter system.slice/cron.service; exec sleep 100) & sleep 0.1
+mkfifo entered started
+(enter system.slice/cron.service; exec sleep 100 3>entered) &
+true <entered; sleep 0.1
 start visitor system.slice/cron.service
 start vsock / --vsock cid=9
 start late / --ignore $(printf %09000d 0) -name late
-(enter system.slice/script.service; sleep 0.1; start script system.slice/script.service; wait) &
-sleep 0.4
+unit=system.slice/script.service
+(enter $unit; sleep 0.1; start script $unit; echo >started; wait) &
+read -r x <started; sleep 0.3
 killall vmm sleep; wait
 END
 step units ptwho record -o out/units.ptwho -- sh units
 """
 
 RESTART = """
+mkfifo ready
 vmm -name lasting --vcpus 2 --duration 0 --halt 5000 --ready ready >/dev/null & read -r x <ready
 mkdir out/restart
 for n in 1 2; do ptwho record -o out/restart/$n.ptwho --duration 50ms; done
