@@ -61,6 +61,7 @@ static int publish(struct batcher *batcher, struct batch *batch)
 	collector->published = collector->progress.traced;
 
 	recorder_keep(&collector->recorder, batch, progress_traced_cpus(&collector->progress));
+	triggers_recorded(collector->triggers, batch);
 	for (int i = 0; i < STAGES && !err; i++)
 		err = stage_offer(&collector->stages[i], batch,
 				  collector->flags & COLLECTOR_PATIENT);

@@ -151,20 +151,30 @@ static struct job *next_job(struct triggers *triggers)
 	return next;
 }
 
+static void check_due(struct triggers *triggers, struct job *job, const struct batch *batch)
+{
+	if (job->waits && !job->due && batch->time >= job->event.end + triggers->config.after_ns) {
+		job->due = true;
+		job->last_batch = batch->sequence;
+		pthread_cond_broadcast(&triggers->changed);
+	}
+}
+
+void triggers_recorded(struct triggers *triggers, const struct batch *batch)
+{
+	pthread_mutex_lock(&triggers->lock);
+	check_due(triggers, &triggers->jobs[TRIGGER_REQUEST], batch);
+	pthread_mutex_unlock(&triggers->lock);
+}
+
 void triggers_advance(struct triggers *triggers, const struct batch *batch, uint64_t analysed)
 {
 	pthread_mutex_lock(&triggers->lock);
 	triggers->analysed = analysed;
 	tell_recorder(triggers);
 	for (int i = 0; i < TRIGGER_KINDS; i++) {
-		struct job *job = &triggers->jobs[i];
-
-		if (job->waits && !job->due &&
-		    batch->time >= job->event.end + triggers->config.after_ns) {
-			job->due = true;
-			job->last_batch = batch->sequence;
-			pthread_cond_broadcast(&triggers->changed);
-		}
+		if (i != TRIGGER_REQUEST)
+			check_due(triggers, &triggers->jobs[i], batch);
 	}
 	while (triggers->patient && next_job(triggers))
 		pthread_cond_wait(&triggers->changed, &triggers->lock);

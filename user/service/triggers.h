@@ -55,6 +55,8 @@ int triggers_request(struct triggers *triggers, struct snapshot_file *ret);
 /* The source has ended, so requests should wait no longer for the time after them. */
 void triggers_end_requests(struct triggers *triggers);
 
+/* The recorder has @batch. A request goes by this, so that a slow analysis does not delay it. */
+void triggers_recorded(struct triggers *triggers, const struct batch *batch);
 /* The analysis stage has taken @batch, and has fired for all events that ended before @analysed. */
 void triggers_advance(struct triggers *triggers, const struct batch *batch, uint64_t analysed);
 
