@@ -16,13 +16,11 @@ vmm -name guest=web01 --vcpus 2 --duration 0 --halt 30000 --slice 100 --ready re
 read -r _ <ready
 TSAN_OPTIONS=halt_on_error=1 $program collect --set capture.directory=/work/out/captures \\
     --set capture.keep-free=0 --set recorder.directory=/work/snapshots \\
-    --set metrics.file=/work/out/ptwho.prom --set metrics.interval=1s \\
-    --set trigger.after=0 &
+    --set metrics.file=/work/out/ptwho.prom --set metrics.interval=1s &
 collector=$!
 until test -S /run/ptwho/socket; do kill -0 $collector; sleep 0.2; done
 ptwho top -d 300ms -n 2 >out/top
 ptwho snapshot
-ptwho snapshot --trigger
 kill $collector
 wait $collector
 
