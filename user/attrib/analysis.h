@@ -84,6 +84,17 @@ struct cpu_call {
  */
 int analysis_call_on_cpu(struct analysis *analysis, const struct cpu_call *call);
 
+/* Calls wait for the end of an epoch. This is its number, or 0 if they run at once. */
+uint64_t analysis_open_epoch(const struct analysis *analysis);
+
+struct call_ticket {
+	uint32_t cpu, index;
+};
+
+/* While an epoch is open, one of its calls can be taken back. */
+struct call_ticket analysis_last_call(const struct analysis *analysis, uint32_t cpu);
+void analysis_cancel_call(struct analysis *analysis, struct call_ticket ticket);
+
 /*
  * Who runs on @cpu now, for an ordered listener or in a call on that CPU. Valid until the listener
  * returns.

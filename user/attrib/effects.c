@@ -25,6 +25,25 @@ int analysis_call_on_cpu(struct analysis *analysis, const struct cpu_call *call)
 	return cpu ? call_on(analysis, cpu, call) : -ENOMEM;
 }
 
+uint64_t analysis_open_epoch(const struct analysis *analysis)
+{
+	return analysis->defers ? analysis->epoch_number : 0;
+}
+
+struct call_ticket analysis_last_call(const struct analysis *analysis, uint32_t cpu)
+{
+	return (struct call_ticket){ cpu, analysis->cpus[cpu]->call_count - 1 };
+}
+
+void analysis_cancel_call(struct analysis *analysis, struct call_ticket ticket)
+{
+	struct cpu *cpu = analysis->cpus[ticket.cpu];
+
+	cpu->calls[ticket.index].call.run = NULL;
+	while (cpu->call_count && !cpu->calls[cpu->call_count - 1].call.run)
+		cpu->call_count--;
+}
+
 static int take_own_record(const struct cpu_call *call)
 {
 	const struct held_record *held = call->subject;

@@ -18,6 +18,8 @@ static int take_cpu(struct analysis *analysis, struct cpu *cpu)
 	for (size_t i = 0; i < cpu->call_count && !err; i++) {
 		const struct deferred_call *deferred = &cpu->calls[i];
 
+		if (!deferred->call.run)
+			continue;
 		/* Steps come after the records of the same time. */
 		if (deferred->at.time)
 			err = cpu_context_take_steps(&cpu->context, steps, deferred->at.time - 1);
@@ -70,6 +72,7 @@ static int take_one_epoch(struct analysis *analysis, uint64_t limit)
 	int err = 0;
 
 	analysis->epoch_start = analysis->now;
+	analysis->epoch_number++;
 	analysis->deferred_calls = 0;
 	owners->keeps_past = analysis->defers = true;
 	while (!err && record_queue_has(sideband, limit) &&

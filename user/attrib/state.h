@@ -104,6 +104,7 @@ struct analysis {
 	unsigned int host_gaps;	  /* losses of sideband that are in force for every CPU */
 	unsigned int switch_gaps; /* those of them in which switches may be lost */
 	bool defers;		  /* an epoch's records are being taken */
+	uint64_t epoch_number;	  /* from 1 up */
 	size_t deferred_calls;	  /* of the present epoch, on all CPUs */
 	int epoch_error;	  /* it lasts, since the CPUs have missed that epoch's calls */
 	uint64_t epoch_start, epoch_end;

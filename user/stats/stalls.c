@@ -15,6 +15,9 @@
 /* The holders of past stalls are forgotten when there are this many. */
 #define MAX_KNOWN_HOLDERS 16384
 
+/* Enough for an absence with one wait: who was interrupted, and the wait's beginning and end. */
+#define MAX_TICKETS 3
+
 struct details {
 	struct identity who; /* its .where is WHERE_UNKNOWN until something is known */
 	struct map holders;
@@ -25,6 +28,9 @@ struct absence {
 	struct waiter waiter;
 	struct absence *next;
 	struct details *details; /* made when first needed */
+	uint64_t epoch;		 /* in which it began, or 0 if its calls cannot all be taken back */
+	struct call_ticket tickets[MAX_TICKETS];
+	uint32_t ticket_count;
 	uint64_t start, end; /* until it ends, .end is the time up to which its parts are summed */
 	uint64_t steal, throttled, blocked;
 	uint64_t left_at, back_at; /* when its thread first left a CPU, and last got one */
@@ -114,6 +120,7 @@ static struct absence *begin(struct stalls *stalls, struct track *track, uint64_
 	stalls->spare = absence->next;
 	*absence = (struct absence){
 		.waiter = { vcpu->vm_id, vcpu->vcpu },
+		.epoch = analysis_open_epoch(stalls->analysis),
 		.start = time,
 		.end = time,
 		.cpu = cpu,
@@ -124,12 +131,41 @@ static struct absence *begin(struct stalls *stalls, struct track *track, uint64_
 	return track->open = absence;
 }
 
+/* @err is that of the call that has just been made on @cpu for the absence. Returns it. */
+static int note_call(struct stalls *stalls, struct absence *absence, uint32_t cpu, int err)
+{
+	if (err || absence->ticket_count == MAX_TICKETS ||
+	    absence->epoch != analysis_open_epoch(stalls->analysis))
+		absence->epoch = 0;
+	if (absence->epoch)
+		absence->tickets[absence->ticket_count++] =
+			analysis_last_call(stalls->analysis, cpu);
+	return err;
+}
+
+/*
+ * Nearly all absences are unwanted, and end in the epoch in which they began. Without their calls
+ * they can be used again at once, while they are still in the cache.
+ */
+static bool take_back(struct stalls *stalls, struct absence *absence)
+{
+	if (!absence->epoch || absence->epoch != analysis_open_epoch(stalls->analysis))
+		return false;
+	while (absence->ticket_count)
+		analysis_cancel_call(stalls->analysis, absence->tickets[--absence->ticket_count]);
+	absence->next = stalls->spare;
+	stalls->spare = absence;
+	return true;
+}
+
 static int stop_waiting(struct stalls *stalls, struct track *track)
 {
 	if (!track->has_holders)
 		return 0;
 	track->has_holders = false;
-	return wait_end(&stalls->queues, &track->open->waiter, track->now.cpu, track->open->end);
+	return note_call(
+		stalls, track->open, track->now.cpu,
+		wait_end(&stalls->queues, &track->open->waiter, track->now.cpu, track->open->end));
 }
 
 /* The calls on its CPUs may be still to run, so it is kept until the analysis has settled. */
@@ -140,11 +176,13 @@ static int finish(struct stalls *stalls, struct track *track, bool is_stall)
 	struct details *details;
 
 	track->open = NULL;
-	*stalls->ended_tail = absence;
-	stalls->ended_tail = &absence->next;
 	absence->waiter.is_ignored =
 		!is_stall || absence->end < absence->start + MIN_STALL_NS ||
 		!stalls->wants(stalls, track->now.vcpu, absence->start, absence->end);
+	if (absence->waiter.is_ignored && take_back(stalls, absence))
+		return err;
+	*stalls->ended_tail = absence;
+	stalls->ended_tail = &absence->next;
 	if (err || absence->waiter.is_ignored)
 		return err;
 	details = get_details(absence);
@@ -262,7 +300,9 @@ static int take_change(struct vcpu_watcher *watcher, enum vcpu_news news,
 	track->halting &= next->state != PTWHO_RUN_UNKNOWN;
 	track->has_holders = track->open && next->is_held;
 	if (!err && track->has_holders)
-		err = wait_begin(&stalls->queues, &track->open->waiter, next->cpu, next->start);
+		err = note_call(
+			stalls, track->open, next->cpu,
+			wait_begin(&stalls->queues, &track->open->waiter, next->cpu, next->start));
 	if (news == VCPU_IS_GONE)
 		map_remove(&stalls->tracks, track);
 	return err;
@@ -312,7 +352,8 @@ static int take_exit(struct vcpu_watcher *watcher, const struct identity *vcpu,
 	track->open->sequence = exit->sequence;
 	track->open->exit_reason = (uint16_t)exit->reason;
 	call.subject = &track->open->waiter;
-	return analysis_call_on_cpu(stalls->analysis, &call);
+	return note_call(stalls, track->open, call.cpu,
+			 analysis_call_on_cpu(stalls->analysis, &call));
 }
 
 static int list_holders(struct stall *stall, struct map *holders)
