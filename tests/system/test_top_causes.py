@@ -3,6 +3,7 @@
 import csv
 import errno
 import functools
+import json
 import re
 import socket
 import struct
@@ -111,7 +112,8 @@ def test_selecting_changes_no_figure(options, vms, comms, cgroups):
     for key in "rows", "stalls", "cgroups":
         assert all(row in whole[key] for row in part[key])
     lines = ptwho("top", "-", stdin=host.data).stdout.splitlines()
-    assert set(ptwho("top", *options.split(), "-", stdin=host.data).stdout.splitlines()) < set(lines)
+    fewer = ptwho("top", *options.split(), "-", stdin=host.data).stdout.splitlines()
+    assert set(fewer) < set(lines)
 
 
 def test_csv_has_the_new_columns_last_and_a_table_for_each_view():
@@ -171,7 +173,8 @@ def test_keys_change_the_view_and_help_comes_and_goes(tmp_path):
         lines = terminal.until("sort: longest")
         assert f"{worst['vm']}[{worst['vm_pid']}] vCPU {worst['vcpu']} stalled" in lines[-4]
         terminal.press("v")
-        assert [line.split()[-1] for line in terminal.until("CGROUP")[4:6]] == ["/", "machine.slice"]
+        lines = terminal.until("CGROUP")
+        assert [line.split()[-1] for line in lines[4:6]] == ["/", "machine.slice"]
         terminal.press("?")
         assert "COST%" in "".join(terminal.until("? back"))
         terminal.press("?", "v")
@@ -181,7 +184,7 @@ def test_keys_change_the_view_and_help_comes_and_goes(tmp_path):
 def test_cgroup_v1_is_named_as_the_reason(tmp_path):
     (tmp_path / "old").write_bytes(neighbours(["web", "db"], EXITS | CGROUP_V1))
     done = ptwho("top", "--json", "--view", "cgroups", tmp_path / "old")
-    assert done.stderr.count("only cgroup v1") == 1 and '"cgroups":null' in done.stdout.replace(" ", "")
+    assert done.stderr.count("only cgroup v1") == 1 and json.loads(done.stdout)["cgroups"] is None
     with Terminal("ptwho top old", tmp_path) as terminal:
         terminal.until("held by VM db (pid 40) or a quota")
         terminal.press("3")
