@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""A disk that stalls or fills when a test asks: see faulty_disk.c."""
+"""Environments that preload faulty_disk.c or heap_log.c."""
 import os
 import subprocess
 from pathlib import Path
@@ -7,15 +7,24 @@ from pathlib import Path
 import pytest
 
 
+def preloading(name, folder):
+    library = folder / f"{name}.so"
+    subprocess.run(["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-pthread", "-o", library,
+                    Path(__file__).with_name(f"{name}.c")], check=True)
+    return dict(os.environ, LD_PRELOAD=str(library), ASAN_OPTIONS="verify_asan_link_order=0")
+
+
 @pytest.fixture(scope="session")
 def preload(tmp_path_factory):
-    library = tmp_path_factory.mktemp("preload") / "faulty_disk.so"
-    subprocess.run(["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", library,
-                    Path(__file__).with_name("faulty_disk.c")], check=True)
-    return library
+    return preloading("faulty_disk", tmp_path_factory.mktemp("preload"))
 
 
 @pytest.fixture
 def faulty(preload, tmp_path):
-    return dict(os.environ, LD_PRELOAD=str(preload), FAULTS=str(tmp_path),
-                ASAN_OPTIONS="verify_asan_link_order=0")
+    return dict(preload, FAULTS=str(tmp_path))
+
+
+@pytest.fixture
+def heap_logged(tmp_path):
+    (tmp_path / "heap").touch()
+    return dict(preloading("heap_log", tmp_path), HEAP_LOG=str(tmp_path / "heap"))

@@ -334,29 +334,40 @@ def test_a_replay_takes_only_a_capture(tmp_path):
     assert "needs --replay" in ptwho("collect", "--speed", 2, status=2).stderr
 
 
-def test_a_days_churn_leaves_memory_and_descriptors_flat(tmp_path):
+def test_a_days_churn_leaves_memory_and_descriptors_flat(heap_logged, tmp_path):
     day = tmp_path / "day.ptwho"
     truth = simulate(day, ticks=86400, tick_ms=1000, part_ticks=60, vms=4, vcpus=1, slices=8,
                      jobs=6, exits=1, vm_starts=10000)
     assert truth["jobs"] > 10**6 and truth["vm_starts"] == 10000
-    samples = {}
+    heap, resident, descriptors = ([[] for _ in range(25)] for _ in range(3))
 
     def sample():
         """By the hour that is being written."""
         process = Path(f"/proc/{collector.process.pid}")
         hour = max(map(number, collector.files()), default=0)
-        samples[hour] = (int((process / "statm").read_text().split()[1]) * 4 * KIB,
-                         len(os.listdir(process / "fd")))
-        return hour >= 23
+        heap[hour] += map(int, log.read().split())
+        resident[hour].append(int((process / "statm").read_text().split()[1]) * 4 * KIB)
+        descriptors[hour].append(len(os.listdir(process / "fd")))
+        return hour
 
-    with Collector(tmp_path, day, capture={"backlog": "1M", "budget": "8M", "file_size": "4M"},
-                   recorder={"size": "1M"}) as collector:
-        collector.until(sample)
+    with (Collector(tmp_path, day, capture={"backlog": "1M", "budget": "8M", "file_size": "4M"},
+                    recorder={"size": "1M"}, env=heap_logged) as collector,
+          (tmp_path / "heap").open() as log):
+        for hour in range(24):  # a busy machine may take longer for the day than until() waits
+            collector.until(lambda: sample() >= hour)
         metrics = collector.wait().metrics()
-    early, late = ([value for hour, value in samples.items() if hour in hours]
-                   for hours in (range(2, 9), range(16, 24)))
-    # 15 hours bring 650,000 processes and 6,000 VMs: 4 bytes left of the one would show, or 400.
-    assert max(size for size, _ in late) < max(size for size, _ in early) + 2.5 * MIB
-    assert min(count for _, count in late) <= max(count for _, count in early) < 20
+
+    def early(hours):
+        return sum(hours[2:9], [])
+
+    def late(hours):
+        return sum(hours[16:24], [])
+
+    # Tables fill and are emptied many times an hour, so only the peaks can be compared.
+    # 15 hours bring 650,000 processes and 6,000 VMs: 8 bytes left of the one would show, or 900.
+    assert max(late(heap)) < max(early(heap)) + 5 * MIB
+    # What malloc() has given back to the kernel at any moment is a matter of chance.
+    assert min(late(resident)) < 1.5 * max(early(resident))
+    assert min(late(descriptors)) <= max(early(descriptors)) < 20
     assert metrics["cpu_seconds_total", "guest"] == truth["guest"]
     assert sum(key[0] == "process_seconds_total" for key in metrics) == 200 + 1

@@ -14,7 +14,7 @@
 #define IDLE	"(idle)"
 
 /* With more new names than this, counters_settle() is called early, to bound memory. */
-#define MAX_CANDIDATES 4096
+#define MAX_CANDIDATES 1024
 
 #define LABELS(...) ((const char *const[]){ __VA_ARGS__, NULL })
 #define MAX_LABELS  6
