@@ -243,6 +243,8 @@ struct ptwho_placed_thread {
 	__u64 cgroup; /* the id of a struct ptwho_cgroup, or 0 */
 };
 
+#define PTWHO_MAX_CGROUP_LEVELS 64 /* with the root. Deeper cgroups are not named */
+
 /*
  * A cgroup of the v2 hierarchy. It comes after its parent, and before or with the first thread that
  * is in it. Its end is not recorded: each dump states again all that have threads below them.

@@ -34,6 +34,7 @@ static const struct {
 	{ &export_command, "--format perfetto -o /dev/null" },
 	{ &report_command, "--by stall --min 100us" },
 	{ &report_command, "--json --by cgroup --cgroup *.scope" },
+	{ &top_command, "--json --interval 100ms --to 1s" },
 };
 
 const char *fuzz_file(const void *bytes, size_t size)

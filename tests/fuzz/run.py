@@ -19,7 +19,7 @@ from harness import BUILD, ROOT, TRACES
 
 KEPT = ROOT / "tests/fuzz/kept"
 TARGETS = sorted(path.name.removesuffix("_fuzz.c") for path in KEPT.parent.glob("*_fuzz.c"))
-CHOICES = 21  # at least the commands that fuzz.c has
+CHOICES = 22  # at least the commands that fuzz.c has
 MOST_BYTES = 24 << 10
 LIMITS = ["-close_fd_mask=3", "-timeout=20", "-rss_limit_mb=2048"]
 

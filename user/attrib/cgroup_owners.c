@@ -8,6 +8,7 @@
 struct cgroup_id {
 	uint64_t dump; /* the latest that has named it */
 	uint32_t number;
+	uint32_t level;
 };
 
 struct placement {
@@ -47,8 +48,8 @@ static int begin_dump(struct owners *owners, uint64_t dump)
 
 static int learn_cgroup(struct owners *owners, const struct ptwho_cgroup *news)
 {
-	struct cgroup_id *known;
-	uint32_t parent, number;
+	struct cgroup_id *known, parent = {};
+	uint32_t number;
 
 	if (news->dump > owners->cgroup_dump && begin_dump(owners, news->dump))
 		return -ENOMEM;
@@ -58,14 +59,15 @@ static int learn_cgroup(struct owners *owners, const struct ptwho_cgroup *news)
 		return 0;
 	}
 	/* Without the record of its parent, its path is not known. */
-	parent = owners_cgroup(owners, NULL, news->parent);
-	if (news->parent && !parent)
+	known = news->parent ? map_find(&owners->cgroup_ids.latest, &news->parent) : &parent;
+	if (!known || known->level == PTWHO_MAX_CGROUP_LEVELS)
 		return 0;
-	number = cgroups_get(owners->cgroups, parent, news->name, sizeof(news->name));
+	parent = *known;
+	number = cgroups_get(owners->cgroups, parent.number, news->name, sizeof(news->name));
 	known = number ? table_edit(owners, &owners->cgroup_ids, &news->id) : NULL;
 	if (!known)
 		return -ENOMEM;
-	*known = (struct cgroup_id){ owners->cgroup_dump, number };
+	*known = (struct cgroup_id){ owners->cgroup_dump, number, parent.level + 1 };
 	return 0;
 }
 

@@ -133,7 +133,8 @@ static bool has_enough(const struct analysis *analysis)
 {
 	const struct selection *selection = analysis->selection;
 
-	return selection && selection->resolved && analysis->now > selection->end;
+	return selection && selection->resolved && analysis->now > selection->end &&
+	       analysis->now - selection->end > selection->margin;
 }
 
 static int note_progress(struct analysis *analysis, struct cpu *cpu)

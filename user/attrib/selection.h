@@ -40,6 +40,7 @@ struct selection {
 	struct name_list cgroups; /* see selection_has_cgroup() */
 	struct cpu_list cpus;
 	struct moment from, to;
+	uint64_t margin; /* how far beyond those the input is still wanted, though not selected */
 	const struct cgroups
 		*paths; /* analysis_select() sets it. Without it, .cgroups is not asked */
 

@@ -39,8 +39,11 @@ struct stall {
 	int32_t exit_reason; /* of the VM exit that began it, or NO_ID */
 	uint32_t flags;
 	char quota[CGROUP_PATH_BYTES]; /* the cgroup that was throttled for longest, or "" */
+	/* The chief holder. It is a whole VM, or all of one name on the host, if no process leads.
+	 */
+	struct stall_holder culprit;
 	uint64_t holder_count;
-	/* Longest first. If there were more, the last stands for all of those, and is unknown. */
+	/* Longest first. If there were more, the shorter ones are joined in such groups. */
 	struct stall_holder holders[STALL_HOLDERS];
 };
 

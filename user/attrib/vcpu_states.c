@@ -244,7 +244,8 @@ static int take_vcpu(struct vcpu_states *states, const struct ptwho_record *reco
 	struct vcpu_thread *thread = map_find(&states->threads, &vcpu->tid);
 	struct identity who = NOBODY;
 
-	if (!identify_vcpu(analysis_owners(states->analysis), NULL, vcpu->tid, &who))
+	if (!identify_vcpu(analysis_owners(states->analysis), NULL, vcpu->tid, &who) ||
+	    who.vm_id != vcpu->vm_id || who.vcpu != (int32_t)vcpu->vcpu)
 		return 0;
 	if (!thread || !runs_vcpu(thread, vcpu)) {
 		int err = thread ? drop(states, thread, record->time) : 0;
@@ -317,15 +318,19 @@ static int take_switch(struct vcpu_states *states, const struct ptwho_record *re
 	return err || !thread ? err : arrive(states, thread, record, news);
 }
 
-/* A thread may be woken before it has left its CPU, but it is moved only when it is ready. */
 static int take_wake(struct vcpu_states *states, const struct ptwho_record *record,
 		     const struct ptwho_wake *wake)
 {
 	struct vcpu_thread *thread = map_find(&states->threads, &wake->tid);
+	enum ptwho_run_state state = thread ? thread->open.state : PTWHO_RUN_UNKNOWN;
 
-	if (!thread || (thread->in_doubt && thread->open.state == PTWHO_RUN_UNKNOWN) ||
-	    (record->type == PTWHO_RECORD_WAKE && thread->open.state != PTWHO_RUN_HALTED &&
-	     thread->open.state != PTWHO_RUN_BLOCKED))
+	/* It may be woken before it has left its CPU. */
+	if (state == PTWHO_RUN_UNKNOWN || state == PTWHO_RUN_RUNNING)
+		return 0;
+	/* Since Linux 6.12 a sleeping thread may stay in its queue for a while, and be moved. */
+	if (record->type == PTWHO_RECORD_MIGRATE)
+		return change(states, thread, record->time, state, wake->cpu);
+	if (state == PTWHO_RUN_READY)
 		return 0;
 	return change(states, thread, record->time, PTWHO_RUN_READY, wake->cpu);
 }
@@ -373,12 +378,22 @@ static int take_throttle(struct vcpu_states *states, uint64_t time,
 	    news->cpu >= PTWHO_MAX_CPUS || states->gaps)
 		return 0;
 	cpu = get_cpu(states, news->cpu);
-	if (!cpu || throttles_set(&cpu->throttles, cgroup, news->throttled))
+	if (!cpu || throttles_set(&cpu->throttles, news->cgroup, cgroup, news->throttled))
 		return -ENOMEM;
 	cpu->throttles_threads |= news->throttled == PTWHO_THROTTLE_THREADS;
 	for (thread = LIST_FIRST(&cpu->ready); thread && !err; thread = LIST_NEXT(thread, in_queue))
 		err = check_quota(states, thread, time);
 	return err;
+}
+
+/* A cgroup that is removed while it is throttled gets no record of the throttle's end. */
+static void forget_removed_cgroups(struct vcpu_states *states, uint64_t id)
+{
+	for (uint32_t i = 0; i < states->cpu_limit; i++) {
+		if (states->cpus[i] && states->cpus[i]->throttles.count)
+			throttles_forget_removed(&states->cpus[i]->throttles,
+						 analysis_owners(states->analysis), id);
+	}
 }
 
 static int take_move(struct vcpu_states *states, uint64_t time,
@@ -415,6 +430,7 @@ static int take_record(struct listener *listener, const struct ptwho_record *rec
 		struct ptwho_vm_exit exit;
 		struct ptwho_throttle throttle;
 		struct ptwho_cgroup_move move;
+		uint64_t cgroup_id; /* with which a struct ptwho_cgroup begins */
 	} body;
 
 	/* Without wakes, a sleep and the wait after it cannot be told apart. */
@@ -440,6 +456,9 @@ static int take_record(struct listener *listener, const struct ptwho_record *rec
 		return take_exit(states, record, &body.exit);
 	case PTWHO_RECORD_THROTTLE:
 		return take_throttle(states, record->time, &body.throttle);
+	case PTWHO_RECORD_CGROUP:
+		forget_removed_cgroups(states, body.cgroup_id);
+		return 0;
 	case PTWHO_RECORD_CGROUP_MOVE:
 		return take_move(states, record->time, &body.move);
 	default:
@@ -520,7 +539,7 @@ void vcpu_states_done(struct vcpu_states *states)
 {
 	for (uint32_t i = 0; i < states->cpu_limit; i++) {
 		if (states->cpus[i])
-			free(states->cpus[i]->throttles.cgroups);
+			free(states->cpus[i]->throttles.entries);
 		free(states->cpus[i]);
 	}
 	map_clear(&states->threads);

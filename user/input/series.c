@@ -225,6 +225,7 @@ static int read_member(struct series *series, const struct member *member, uint6
 
 	if (observer->opened)
 		observer->opened(observer, window.fd, &member->extent.host);
+	from -= min_u64(from, series->selection->margin);
 	if (from > to_date(member, member->extent.first))
 		window.offset = capture_find(window.fd, from - member->extent.host.realtime_offset);
 	if (lseek(window.fd, (off_t)window.offset, SEEK_SET) < 0)
@@ -276,7 +277,8 @@ static int read_members(struct series *series, struct record_sink *sink)
 	for (size_t i = 0; i < series->count && !err && !enough; i++) {
 		const struct member *member = &series->members[i];
 
-		if (!overlaps(member, from, to))
+		if (!overlaps(member, from,
+			      begun ? max_u64(to, to + series->selection->margin) : to))
 			continue;
 		if (!begun) {
 			splice->first_offset = (int64_t)first_offset_of_boot(series, member);

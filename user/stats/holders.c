@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include <errno.h>
+#include <string.h>
 
 #include "stats/holders.h"
 #include "stats/projection.h"
@@ -8,6 +9,7 @@ struct key {
 	uint64_t vm_id, process_born, address;
 	int32_t vcpu, pid;
 	uint64_t where;
+	char name[PTWHO_COMM_BYTES]; /* of a group */
 };
 
 const struct identity unknown_holder = {
@@ -39,12 +41,29 @@ struct identity vcpu_holder_of(const struct identity *who)
 	return who->where == WHERE_GUEST ? unknown_holder : process_holder_of(who);
 }
 
+struct identity holder_group_of(const struct identity *holder)
+{
+	struct identity group = NOBODY;
+
+	if (holder->vm_id) {
+		identity_copy_vm(&group, holder);
+		group.where = WHERE_GUEST;
+		group.vcpu = NO_ID;
+	} else if (holder->where == WHERE_HOST && *holder->comm && holder->pid) {
+		group.where = WHERE_HOST;
+		memcpy(group.comm, holder->comm, strlen(holder->comm));
+	} else {
+		return *holder;
+	}
+	return group;
+}
+
 struct map holders_new(void)
 {
 	return MAP_OF(struct key, struct holder);
 }
 
-int holders_add(struct map *holders, const struct identity *who, uint64_t time, uint64_t end)
+static struct key key_of(const struct identity *who)
 {
 	struct key key = {
 		who->vm_id ?: who->vmcs,
@@ -54,6 +73,29 @@ int holders_add(struct map *holders, const struct identity *who, uint64_t time, 
 		who->pid,
 		who->where,
 	};
+
+	if (who->pid == NO_ID)
+		memcpy(key.name, who->comm, sizeof(key.name));
+	return key;
+}
+
+bool holders_are_same(const struct identity *a, const struct identity *b)
+{
+	struct key left = key_of(a), right = key_of(b);
+
+	return !memcmp(&left, &right, sizeof(left));
+}
+
+bool holders_have(const struct map *holders, const struct identity *who)
+{
+	struct key key = key_of(who);
+
+	return map_find(holders, &key);
+}
+
+int holders_add(struct map *holders, const struct identity *who, uint64_t time, uint64_t end)
+{
+	struct key key = key_of(who);
 	struct holder *holder = map_get(holders, &key);
 
 	if (!holder)

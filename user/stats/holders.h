@@ -16,8 +16,14 @@ struct identity vcpu_holder_of(const struct identity *who);
 /* The same, but in a guest the process, and apart from that the vCPU's time on the host. */
 struct identity process_holder_of(const struct identity *who);
 
+/* What the holders of a stall are joined by: their VM, or on the host their name. */
+struct identity holder_group_of(const struct identity *holder);
+
 /* An empty map of struct holder. */
 struct map holders_new(void);
+
+bool holders_are_same(const struct identity *a, const struct identity *b);
+bool holders_have(const struct map *holders, const struct identity *who);
 
 /* These return 0 or -ENOMEM. */
 int holders_add(struct map *holders, const struct identity *who, uint64_t time, uint64_t end);

@@ -68,6 +68,10 @@ struct label label_holder(const struct identity *who)
 
 	if (who->where == WHERE_GUEST && !who->vm_id)
 		return label_vm(who);
+	if (who->where == WHERE_GUEST && !has_process && who->vcpu == NO_ID) {
+		snprintf(out.text, LABEL_BYTES, "the VM %s", label_vm_name(who).text);
+		return out;
+	}
 	if (who->where == WHERE_GUEST && !has_process)
 		return label_vcpu_of_vm(who);
 	if (who->where == WHERE_GUEST)
@@ -79,6 +83,8 @@ struct label label_holder(const struct identity *who)
 	else if (who->vm_id)
 		snprintf(out.text, LABEL_BYTES, "%s vCPU %d on the host", label_vm_name(who).text,
 			 who->vcpu);
+	else if (who->where == WHERE_HOST && !has_process)
+		snprintf(out.text, LABEL_BYTES, "processes named %s", who->comm);
 	else if (who->where == WHERE_HOST)
 		return label_process(who);
 	return out;
@@ -99,7 +105,7 @@ struct label label_culprit(const struct stall *stall)
 	struct label out;
 
 	if (kind == STALL_STEAL)
-		return label_holder(&stall->holders[0].who);
+		return label_holder(&stall->culprit.who);
 	if (kind == STALL_THROTTLED)
 		return label_quota(stall->quota);
 	snprintf(out.text, LABEL_BYTES, "its own thread (tid %d)", stall->tid);
@@ -113,8 +119,8 @@ static struct label describe_cause(const struct stall *stall)
 	switch (stall_kind(stall)) {
 	case STALL_STEAL:
 		snprintf(out.text, LABEL_BYTES, "%s for %s",
-			 stall->holders[0].who.where ? "held its CPU" : "holders had its CPU",
-			 format_duration(stall->holders[0].time).text);
+			 stall->culprit.who.where ? "held its CPU" : "holders had its CPU",
+			 format_duration(stall->culprit.time).text);
 		break;
 	case STALL_THROTTLED:
 		snprintf(out.text, LABEL_BYTES, "throttled it for %s",

@@ -6,10 +6,14 @@
 #include "attrib/vm_exits.h"
 #include "stats/holders.h"
 #include "stats/projection.h"
+#include "stats/stall_holders.h"
 #include "stats/stalls.h"
 #include "util/util.h"
 
-/* Further holders of one stall count as unknown, and so memory is bounded however long it lasts. */
+/*
+ * Further holders of one stall are joined in groups, and past as many of those they are unknown. So
+ * memory is bounded however long it lasts.
+ */
 #define MAX_HOLDERS 1024
 
 /* The holders of past stalls are forgotten when there are this many. */
@@ -40,6 +44,7 @@ struct absence {
 	uint32_t sequence;   /* of the exit that began it */
 	int32_t tid, exit_reason;
 	uint32_t flags;
+	bool needs_entry; /* only an entry would show that the vCPU wanted to run */
 };
 
 struct track {
@@ -47,6 +52,7 @@ struct track {
 	struct vcpu_interval now; /* its .vcpu lasts as long as the track */
 	bool has_holders;	  /* .queues knows .open to be waiting */
 	bool halting;
+	uint16_t halt_reason;
 };
 
 static struct absence *absence_of(struct waiter *waiter)
@@ -72,19 +78,31 @@ static void free_details(struct absence *absence)
 	absence->details = NULL;
 }
 
+static int add_holder(struct stalls *stalls, struct map *holders, const struct stolen_time *part)
+{
+	const struct identity *who = part->holder;
+	struct identity group;
+
+	if (map_count(holders) >= MAX_HOLDERS && !holders_have(holders, who)) {
+		group = holder_group_of(who);
+		who = &group;
+		if (map_count(holders) >= 2ul * MAX_HOLDERS && !holders_have(holders, who))
+			return 0;
+		if (queue_waits_keep(&stalls->queues, &who))
+			return -ENOMEM;
+	}
+	return holders_add(holders, who, part->end - part->start, part->end);
+}
+
 static int add_stolen(struct queue_waits *queues, const struct stolen_time *part)
 {
 	struct stalls *stalls = container_of(queues, struct stalls, queues);
 	struct details *details;
-	int err = 0;
+	int err;
 
 	pthread_mutex_lock(&stalls->lock);
 	details = get_details(absence_of(part->waiter));
-	if (!details)
-		err = -ENOMEM;
-	else if (map_count(&details->holders) < MAX_HOLDERS)
-		err = holders_add(&details->holders, part->holder, part->end - part->start,
-				  part->end);
+	err = details ? add_holder(stalls, &details->holders, part) : -ENOMEM;
 	pthread_mutex_unlock(&stalls->lock);
 	return err;
 }
@@ -206,7 +224,7 @@ static int break_off(struct stalls *stalls, struct track *track)
 	absence->flags |= STALL_PARTIAL;
 	if (!is_off_cpu(track))
 		absence->end = min_u64(absence->end, absence->back_at);
-	return finish(stalls, track, absence->departures);
+	return finish(stalls, track, absence->departures && !absence->needs_entry);
 }
 
 static void add_part(struct absence *absence, const struct vcpu_interval *part, uint64_t time)
@@ -254,16 +272,30 @@ static int advance(struct stalls *stalls, struct track *track, uint64_t time)
 static int begin_off_cpu(struct stalls *stalls, struct track *track, enum vcpu_news news,
 			 const struct vcpu_interval *next)
 {
-	bool woke = track->now.state == PTWHO_RUN_HALTED || track->halting;
+	bool woke = track->now.state == PTWHO_RUN_HALTED;
+	bool was_polling = track->halting && track->now.state == PTWHO_RUN_RUNNING;
+	uint32_t flags = woke ? STALL_AFTER_HALT : STALL_PARTIAL;
 
 	/* Without the exit before it, only a dump can tell a sleep on the host from a halt. */
 	if (next->state == PTWHO_RUN_BLOCKED && news != VCPU_IS_FOUND)
 		return 0;
-	if (!begin(stalls, track, next->start, next->cpu, woke ? STALL_AFTER_HALT : STALL_PARTIAL))
+	if (!begin(stalls, track, next->start, next->cpu, was_polling ? 0 : flags))
 		return -ENOMEM;
+	/* A paused VM is found blocked by each dump, and a vCPU may be preempted on its way to
+	 * sleep. */
+	track->open->needs_entry = next->state == PTWHO_RUN_BLOCKED || was_polling;
+	track->open->exit_reason = was_polling ? track->halt_reason : NO_ID;
 	track->open->departures = 1;
 	track->open->left_at = next->start;
 	return 0;
+}
+
+/* If the exit that began an absence was not seen, it may have been a halt. */
+static bool may_be_halt(const struct track *track, const struct vcpu_interval *next)
+{
+	return next->state == PTWHO_RUN_HALTED ||
+	       (next->state == PTWHO_RUN_BLOCKED && !is_off_cpu(track) &&
+		track->open->exit_reason == NO_ID);
 }
 
 static int take_change(struct vcpu_watcher *watcher, enum vcpu_news news,
@@ -283,7 +315,7 @@ static int take_change(struct vcpu_watcher *watcher, enum vcpu_news news,
 		return err;
 
 	/* One that goes back to sleep had no work, and one that ends did not want to run either. */
-	if (track->open && (next->state == PTWHO_RUN_HALTED || news == VCPU_IS_GONE)) {
+	if (track->open && (may_be_halt(track, next) || news == VCPU_IS_GONE)) {
 		err = finish(stalls, track, false);
 	} else if (track->open && next->state == PTWHO_RUN_UNKNOWN) {
 		err = break_off(stalls, track);
@@ -345,6 +377,7 @@ static int take_exit(struct vcpu_watcher *watcher, const struct identity *vcpu,
 	track->now = (struct vcpu_interval){ vcpu, .tid = record->tid, .cpu = record->cpu,
 					     .state = PTWHO_RUN_RUNNING };
 	track->halting = vm_exit_halts(exit->reason);
+	track->halt_reason = exit->reason;
 	if (err || track->halting)
 		return err;
 	if (!begin(stalls, track, record->time, record->cpu, 0))
@@ -354,29 +387,6 @@ static int take_exit(struct vcpu_watcher *watcher, const struct identity *vcpu,
 	call.subject = &track->open->waiter;
 	return note_call(stalls, track->open, call.cpu,
 			 analysis_call_on_cpu(stalls->analysis, &call));
-}
-
-static int list_holders(struct stall *stall, struct map *holders)
-{
-	struct holder **sorted = NULL;
-	struct stall_holder *rest = &stall->holders[STALL_HOLDERS - 1];
-	size_t count;
-
-	if (!holders_complete(holders, stall->steal - stall->throttled))
-		sorted = holders_sorted(holders, &count);
-	if (!sorted)
-		return -ENOMEM;
-	stall->holder_count = min_u64(count, STALL_HOLDERS);
-	for (size_t i = 0; i < count; i++) {
-		if (i < STALL_HOLDERS)
-			stall->holders[i] =
-				(struct stall_holder){ *sorted[i]->who, sorted[i]->time };
-		else
-			*rest = (struct stall_holder){ unknown_holder,
-						       rest->time + sorted[i]->time };
-	}
-	free(sorted);
-	return 0;
 }
 
 static int tell(struct stalls *stalls, const struct absence *absence)
@@ -400,7 +410,9 @@ static int tell(struct stalls *stalls, const struct absence *absence)
 		stall.who = identity_of_vcpu(&stall.who);
 	stall.who.vmcs = NO_ADDRESS;
 	text_copy(stall.quota, sizeof(stall.quota), quota, strlen(quota));
-	return list_holders(&stall, &absence->details->holders) ?: stalls->found(stalls, &stall);
+	if (stall_set_holders(&stall, &absence->details->holders))
+		return -ENOMEM;
+	return stalls->found(stalls, &stall);
 }
 
 static int forget_holders(struct stalls *stalls)

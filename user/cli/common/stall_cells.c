@@ -55,5 +55,6 @@ void stall_cells(struct table *table, const struct stall_source *source, const s
 		   stall->exit_reason == NO_ID ? NULL : vm_exit_name(stall->exit_reason).text);
 	table_bool(table, "woken", stall->flags & STALL_AFTER_HALT);
 	table_text(table, "quota", *stall->quota ? stall->quota : NULL);
+	table_text(table, "culprit", label_culprit(stall).text);
 	holder_cells(table, source, stall);
 }

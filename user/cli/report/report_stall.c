@@ -8,6 +8,10 @@
 #include "cli/report/report.h"
 #include "stats/label.h"
 #include "stats/worst_stalls.h"
+#include "util/util.h"
+
+/* A stall that reaches this far beyond --from or --to is still shown whole. */
+#define MARGIN_NS (5 * NSEC_PER_SEC)
 
 struct stall_report {
 	struct vcpu_states states;
@@ -41,7 +45,7 @@ static void script_cells(const struct session *session, struct table *table,
 static uint64_t culprit_time(const struct stall *stall)
 {
 	const uint64_t times[] = {
-		[STALL_STEAL] = stall->holders[0].time,
+		[STALL_STEAL] = stall->culprit.time,
 		[STALL_THROTTLED] = stall->throttled,
 		[STALL_BLOCKED] = stall->blocked,
 		[STALL_HOST_TIME] = stall->host_time,
@@ -100,6 +104,7 @@ int report_stalls(struct session *session, const struct report_kind *kind)
 	vcpu_states_init(&report->states, session->analysis);
 	worst_stalls_init(&report->worst, &report->states, &session->input.selection,
 			  kind->min_length, kind->limit);
+	session->input.selection.margin = MARGIN_NS;
 	status = session_run(session);
 	if (!status && !(analysis_host(session->analysis)->flags & PTWHO_HOST_EXITS))
 		status = cli_error(

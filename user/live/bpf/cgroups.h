@@ -9,7 +9,6 @@
 
 #include "live/bpf/thread.h"
 
-#define MAX_CGROUP_LEVELS 64
 #define MAX_NAMED_CGROUPS 8192
 
 const volatile bool with_cgroups;
@@ -103,7 +102,8 @@ static __always_inline void name_cgroups(const struct task_struct *task, struct 
 	levels = BPF_CORE_READ(cgroup, level) + 1;
 	if (name == dump_level)
 		descent.naming.dumped_tid = task->pid;
-	if (levels > MAX_CGROUP_LEVELS || is_named(BPF_CORE_READ(cgroup, kn, id), &descent.naming))
+	if (levels > PTWHO_MAX_CGROUP_LEVELS ||
+	    is_named(BPF_CORE_READ(cgroup, kn, id), &descent.naming))
 		return;
 	descent.ancestors = (const char *)cgroup + bpf_core_field_offset(struct cgroup, ancestors);
 	bpf_loop(levels, name, &descent, 0);

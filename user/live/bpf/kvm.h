@@ -5,8 +5,10 @@
 
 #include "live/bpf/kernel.h"
 
-#define KVM_X86_TDX_VM 5
-#define EFER_LMA       0x400
+#define EXIT_REASON_HLT	  12
+#define EXIT_REASON_MWAIT 36
+#define KVM_X86_TDX_VM	  5
+#define EFER_LMA	  0x400
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 

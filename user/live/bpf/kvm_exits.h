@@ -46,11 +46,21 @@ static __always_inline void read_exit_reason(__u32 *to, const struct kvm_vcpu *v
 	*to = word->nr;
 }
 
-/* A guest can exit at will, so the queue's last quarter is kept for switches and wakes. */
-static __always_inline bool has_room_for_exit(const struct cpu_queue *cpu_queue)
+/*
+ * A guest can exit at will, so the queue's last quarter is kept for switches and wakes. Halts may
+ * take half of that: without its record, a halt would look like a sleep on the host.
+ */
+static __always_inline bool has_room_for_exit(const struct cpu_queue *cpu_queue,
+					      const struct kvm_vcpu *vcpu)
 {
-	return cpu_queue->head - READ_ONCE(cpu_queue->tail) <
-	       cpu_queue->slots - cpu_queue->slots / 4;
+	__u64 used = cpu_queue->head - READ_ONCE(cpu_queue->tail);
+	__u32 reason = 0;
+
+	if (used < cpu_queue->slots - cpu_queue->slots / 4)
+		return true;
+	read_exit_reason(&reason, vcpu);
+	return ((__u16)reason == EXIT_REASON_HLT || (__u16)reason == EXIT_REASON_MWAIT) &&
+	       used < cpu_queue->slots - cpu_queue->slots / 8;
 }
 
 /* It fills the header itself, because stamp() would call helpers for what is already known. */
@@ -60,7 +70,7 @@ static __always_inline void send_exit(struct cpu_queue *cpu_queue, __u32 cpu,
 	struct slot *slot = head_slot(cpu_queue);
 	struct ptwho_vm_exit *exit;
 
-	if (!slot || !has_room_for_exit(cpu_queue)) {
+	if (!slot || !has_room_for_exit(cpu_queue, vcpu)) {
 		thread->exit.dropped++;
 		return;
 	}
