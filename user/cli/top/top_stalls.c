@@ -57,7 +57,7 @@ static struct stall with_vm_pids(const struct stall *stall)
 	struct stall tagged = *stall;
 
 	tagged.who = top_with_vm_pid(&stall->who);
-	tagged.holders[0].who = top_with_vm_pid(&stall->holders[0].who);
+	tagged.culprit.who = top_with_vm_pid(&stall->culprit.who);
 	return tagged;
 }
 
