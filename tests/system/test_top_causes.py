@@ -171,7 +171,7 @@ def test_keys_change_the_view_and_help_comes_and_goes(tmp_path):
         assert any(re.search(r"^ +[\d.]+ +[\d.]+ +qemu \(tid 1\d0\)$", line) for line in tree)
         terminal.press("2", "s")
         lines = terminal.until("sort: longest")
-        assert f"{worst['vm']}[{worst['vm_pid']}] vCPU {worst['vcpu']} stalled" in lines[-4]
+        assert f"{worst['vm']} vCPU {worst['vcpu']} stalled" in lines[-4]
         terminal.press("v")
         lines = terminal.until("CGROUP")
         assert [line.split()[-1] for line in lines[4:6]] == ["/", "machine.slice"]

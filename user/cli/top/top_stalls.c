@@ -52,15 +52,6 @@ void top_stalls_add(struct top_stalls *recent, const struct view *view)
 	recent->count = min_u64(kept, TOP_RECENT_STALLS);
 }
 
-static struct stall with_vm_pids(const struct stall *stall)
-{
-	struct stall tagged = *stall;
-
-	tagged.who = top_with_vm_pid(&stall->who);
-	tagged.culprit.who = top_with_vm_pid(&stall->culprit.who);
-	return tagged;
-}
-
 static struct top_text join(const char *when, const char *length, const char *kind,
 			    const char *stalled, const char *culprit, int width)
 {
@@ -82,18 +73,15 @@ struct top_text top_format_stall_columns(const char *when, int width)
 
 struct top_text top_format_stall(const struct stall *stall, const char *when, int width)
 {
-	struct stall tagged = with_vm_pids(stall);
 	char length[sizeof(struct short_text) + 1];
 
 	snprintf(length, sizeof(length), "%s%s", stall->flags & STALL_PARTIAL ? ">" : "",
 		 format_duration(stall_length(stall)).text);
 	return join(when, length, stall_kind_name(stall_kind(stall)),
-		    label_vcpu_of_vm(&tagged.who).text, label_culprit(&tagged).text, width);
+		    label_vcpu_of_vm(&stall->who).text, label_culprit(stall).text, width);
 }
 
 struct top_text top_describe_stall(const struct stall *stall)
 {
-	struct stall tagged = with_vm_pids(stall);
-
-	return top_clean(describe_stall(&tagged).text);
+	return top_clean(describe_stall(stall).text);
 }

@@ -9,10 +9,6 @@
 /* With less room than this, an ellipsis would leave nothing to read. */
 #define LEAST_CUT_WIDTH 8
 
-/* What is kept of a long VM name, so that a pid fits behind it. */
-#define NAME_HEAD_BYTES 14
-#define NAME_TAIL_BYTES 30
-
 struct top_text top_clean(const char *text)
 {
 	struct top_text out;
@@ -70,30 +66,11 @@ void top_end_with(struct top_text *line, const char *name, int screen_width)
 		line->text[length - 1] = '\0';
 }
 
-struct identity top_with_vm_pid(const struct identity *who)
-{
-	const char *name = who->vm, *cut = name + strlen(name), *tail = cut;
-	struct identity tagged = *who;
-
-	if (!who->vm_id)
-		return tagged;
-	if (strlen(name) > NAME_HEAD_BYTES + strlen(ELLIPSIS) + NAME_TAIL_BYTES) {
-		tail = character_at(tail - NAME_TAIL_BYTES);
-		for (cut = name + NAME_HEAD_BYTES; cut > name && character_at(cut) != cut;)
-			cut--;
-	}
-	snprintf(tagged.vm, sizeof(tagged.vm), "%.*s%s%.*s[%d]", (int)(cut - name), name,
-		 cut == tail ? "" : ELLIPSIS, NAME_TAIL_BYTES, tail, who->vm_pid);
-	return tagged;
-}
-
 struct label top_label_holder(const struct identity *who)
 {
-	struct identity tagged = top_with_vm_pid(who);
-
 	if (who->where == WHERE_GUEST && who->vcpu == NO_ID)
 		return label_vm(who);
-	return label_holder(&tagged);
+	return label_holder(who);
 }
 
 struct short_text top_percent(uint64_t part, uint64_t whole)

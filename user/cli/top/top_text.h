@@ -24,10 +24,7 @@ void top_add_name(struct top_text *line, const char *name, int width, bool cuts)
 /* The last of a line, which gets what is left of @screen_width. */
 void top_end_with(struct top_text *line, const char *name, int screen_width);
 
-/* The same identity with its VM called "web01[812]" for its VMM's pid, since names may be equal. */
-struct identity top_with_vm_pid(const struct identity *who);
-
-/* As label_holder() of that, and for a view's holder that is a whole VM, as label_vm(). */
+/* As label_holder(), but a view's holder that is a whole VM reads as that VM's line does. */
 struct label top_label_holder(const struct identity *who);
 
 struct short_text top_percent(uint64_t part, uint64_t whole);
