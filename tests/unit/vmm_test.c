@@ -55,6 +55,7 @@ static void command_lines_name_their_vms(void **state)
 		{ "crosvm|run|--cid=7", "", "", 7 },
 		{ "qemu|-name|debug-threads=on", "", "" },
 		{ "qemu|-name", "", "" },
+		{ "sandbox|--name|box|--|login|--name|alice|--id=secret", "box", "" },
 	};
 
 	for (size_t i = 0; i < sizeof(cases) / sizeof(*cases); i++) {

@@ -131,6 +131,9 @@ int vmm_parse(const char *arguments, size_t size, struct vmm_facts *ret)
 
 	for (const char *at = arguments; (end = memchr(at, '\0', arguments + size - at));
 	     at = end + 1) {
+		/* What follows belongs to a program that the VMM runs in its guest. */
+		if (!strcmp(at, "--"))
+			break;
 		take_argument(&values, previous, at);
 		previous = at;
 	}
