@@ -78,6 +78,11 @@ def test_two_vms_are_never_merged(tmp_path, first, second):
     assert [row["time"] for row in guests(folder, "vm")] == [300, 300]
 
 
+def test_an_older_vm_is_not_taken_for_the_one_that_followed_it(tmp_path):
+    folder = folder_of(tmp_path, recording(1, 12, uuid=UUID), recording(3, 11, offset=9, uuid=UUID))
+    assert [row["time"] for row in guests(folder, "vm")] == [300, 300]
+
+
 def gaps(path):
     losses = ptwho_json("report", "--strict", path)["losses"]
     return {cause: loss["time"] for cause, loss in losses.items() if loss["time"]}

@@ -117,6 +117,9 @@ static uint64_t find_earlier(const struct vm_aliases *aliases, const struct ptwh
 	if (!vm || vm->recording == now->recording || !vm->born || vm->born != now->born ||
 	    vm->pid != now->pid)
 		return 0;
+	/* Numbers only grow, so this is an older VM, which an overlapping snapshot states again. */
+	if (vcpu->vm_id < known->vm_id)
+		return 0;
 	if (*vm->uuid && *now->uuid)
 		return memcmp(vm->uuid, now->uuid, sizeof(vm->uuid)) ? 0 : known->vm_id;
 	return known->tsc_offset == vcpu->tsc_offset ? known->vm_id : 0;
