@@ -12,11 +12,11 @@ import pytest
 import made
 from harness import BUILD, ptwho_json, ptwho_lines
 from made import Recorder, Thread
-from made_guests import FORGET, HORIZON, MIGRATE, SPACE, SPACE_END, VM, Vm, space
+from made_guests import FORGET, HORIZON, MIGRATE, SPACE, SPACE_END, VCPU_STATE, VM, Vm, space
 
 MS = 10**6
 WEB, DB = Thread(30, "qemu", 0x30000), Thread(40, "qemu", 0x40000)
-A, IO = 0x100000, 30
+A, IO, READY = 0x100000, 30, 2
 HOST_SIDEBAND, HOST_EXITS = 0x2, 0x20
 
 
@@ -182,6 +182,7 @@ def test_a_vcpu_that_waits_on_every_cpu_in_turn_has_all_its_holders(tmp_path):
     for cpu in range(cpus):
         host.start(pairs[cpu][0], cpu)
     vm = Vm(host, WEB, "web01")
+    host.add(VCPU_STATE, MS, struct.pack("<iIII", WEB.pid, READY, 0, 0))
     for nth in range(moves):
         time, cpu = MS + nth * 1000, nth % cpus
         vm.queue(time, cpu, MIGRATE)
