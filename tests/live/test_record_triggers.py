@@ -26,6 +26,8 @@ step marks ptwho record --overwrite --ptwrite --trigger marker --trigger after=2
 cat >work <<'END'
 kill -USR1 $PPID
 until grep -q 'request trigger' out/loss.err; do sleep 0.05; done
+kill -USR1 $PPID
+until grep -q SIGUSR1 out/loss.err; do sleep 0.05; done
 kill -STOP $PPID
 spawn --work 0 15
 kill -CONT $PPID
@@ -77,6 +79,10 @@ def test_a_request_and_dropped_sideband_each_get_a_snapshot(steps):
     path = re.search("loss trigger: .* with the cause sideband; .*: out/(.*)", said)[1]
     assert ptwho_json("report", steps.out / path)["losses"]["sideband"]["time"]
     assert sorted(file.name for file in steps.out.glob("loss.[0-9]")) == ["loss.1", "loss.2"]
+
+
+def test_sigusr1_in_the_cool_down_says_that_it_is_skipped(steps):
+    steps.expect("loss", 1, "SIGUSR1 is skipped: the last request is still in its cool-down")
 
 
 def test_a_stall_is_saved_even_if_the_recording_ends_just_after_it(steps):

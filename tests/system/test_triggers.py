@@ -23,6 +23,10 @@ CPUID, HOST_EXITS, RING_FULL, OFFLINE = 10, 0x20, 2, 10
 UNITS = {"ns": 1, "us": 1000, "ms": MS, "s": SECOND}
 
 
+def marker(code, kind=12):
+    return b"\x02\x32" + struct.pack("<Q", 0xb7a << 52 | kind << 48 | code)
+
+
 class Host(made.Recorder):
     """One CPU, on which web01 runs whenever nothing else does. Each second is a part."""
 
@@ -66,13 +70,12 @@ class Host(made.Recorder):
         return self
 
     def mark(self, time, code, in_guest=False, kind=12):
-        packet = b"\x02\x32" + struct.pack("<Q", 0xb7a << 52 | kind << 48 | code)
         self.guest(time)
         if in_guest:
             self.enter(time, self.vm.vmcs, NGINX)
         else:
             self.run(time, BACKUP)
-        self.put(time + 1, packet)
+        self.put(time + 1, marker(code, kind))
         if in_guest:
             self.load(time + 2, WEB.root)
         else:
@@ -264,6 +267,41 @@ def test_each_kind_has_its_own_cool_down(tmp_path):
     assert counts(collector, "marker") == [3, 22, 0] and counts(collector, "loss") == [1, 0, 0]
 
 
+def stall_lengths(collector):
+    return [round(float(re.search(r"stalled for ([\d.]+) ms", line)[1]))
+            for line in logged(collector)]
+
+
+def test_a_stall_twice_as_long_as_the_last_saved_fires_in_the_cool_down(tmp_path):
+    host = Host()
+    for nth, length in enumerate([11, 21, 23, 45, 12, 47]):
+        host.hog(nth * 5 * SECOND + 1010 * MS, length * MS)
+    collector = replay(tmp_path, host.save(tmp_path, 30), stall="10ms")
+    assert stall_lengths(collector) == [11, 23, 47] and counts(collector, "stall") == [3, 3, 0]
+
+
+def test_a_stall_twice_as_long_takes_the_place_of_one_that_waits(tmp_path):
+    host = Host().hog(1010 * MS, 11 * MS).hog(1510 * MS, 12 * MS).hog(2010 * MS, 80 * MS)
+    collector = replay(tmp_path, host.save(tmp_path, 10), stall="10ms")
+    assert stall_lengths(collector) == [80] and counts(collector, "stall") == [1, 2, 0]
+    line, = logged(collector)
+    assert "(2 skipped since the last)" in line and len(stalls_in(path_in(line))) == 3
+
+
+@pytest.mark.parametrize("first", range(4))
+def test_the_earliest_marker_of_all_cpus_fires(tmp_path, first):
+    host = made.Recorder()
+    for cpu in range(4):
+        host.start(Thread(60 + cpu, "app", 0x60000 + cpu * 0x2000), cpu)
+    for cpu in range(4):
+        host.put(MS + (cpu - first) % 4 * 100, marker(cpu), cpu)
+    (tmp_path / "host").write_bytes(host.finish(2 * MS))
+    collector = replay(tmp_path, tmp_path / "host", marker="yes")
+    line, = logged(collector)
+    assert f"marker trigger: marker {first} came from app (pid {60 + first})" in line
+    assert counts(collector, "marker") == [1, 3, 0]
+
+
 def test_an_event_just_before_the_end_is_still_saved(tmp_path):
     line, = logged(replay(tmp_path, Host().mark(4950 * MS, 1).save(tmp_path, 5), marker="yes"))
     assert extent(path_in(line)) == (0, 5 * SECOND - 1000)
@@ -323,6 +361,41 @@ def test_a_failed_snapshot_is_logged_with_its_event_and_counted(tmp_path):
     assert counts(collector, "marker") == [0, 0, 1]
 
 
+def mark_each_second(folder, seconds):
+    host = Host()
+    for second in range(1, seconds):
+        host.mark(second * SECOND + 50 * MS, second)
+    return host.save(folder, seconds)
+
+
+def test_a_failed_snapshot_starts_a_short_pause_and_no_cool_down(faulty, tmp_path):
+    (tmp_path / "full").touch()
+    with Collector(tmp_path, mark_each_second(tmp_path, 20), env=faulty,
+                   capture={"enabled": "no"}, trigger={"marker": "yes"}) as collector:
+        lines = logged(collector.wait())
+    assert all("No space left" in line for line in lines) and not snapshots(tmp_path)
+    # 2 s of `after`, and 5 s of pause.
+    assert [int(re.search(r"marker (\d+) came", line)[1]) for line in lines] == [1, 8, 15]
+
+
+def test_snapshots_give_way_to_keep_free_unless_that_would_not_help(faulty, tmp_path):
+    capture = mark_each_second(tmp_path, 100)
+
+    def run(keep_free):
+        with Collector(tmp_path, capture, env=faulty,
+                       capture={"enabled": "no", "keep_free": keep_free},
+                       trigger=dict(marker="yes", cool_down=0, after=0, before="10s")) as collector:
+            return logged(collector.wait())
+
+    (tmp_path / "size").write_bytes(bytes((3072 + 64) * KIB))  # 2 MiB are for a capture's chunk
+    written, kept = list(map(path_in, run("1M"))), snapshots(tmp_path)
+    sizes = [path.stat().st_size for path in kept]
+    assert len(kept) < len(written) and set(kept) == set(written[-len(kept):])
+    assert 64 * KIB - 2 * max(sizes) < sum(sizes) <= 64 * KIB
+    lines = run("2M")
+    assert lines and all("keep-free" in line for line in lines) and snapshots(tmp_path) == kept
+
+
 @pytest.fixture(scope="module")
 def quiet(tmp_path_factory):
     return Host().save(tmp_path_factory.mktemp("quiet"), 600)
@@ -372,10 +445,7 @@ def test_a_stalled_snapshot_holds_up_neither_draining_nor_analysis(faulty, tmp_p
 
 
 def test_a_reload_sets_a_trigger(tmp_path):
-    host = Host()
-    for second in range(1, 600):
-        host.mark(second * SECOND + 50 * MS, second)
-    with Collector(tmp_path, host.save(tmp_path, 600), "--speed", 5) as collector:
+    with Collector(tmp_path, mark_each_second(tmp_path, 600), "--speed", 5) as collector:
         collector.until(lambda: collector.metrics()["traced_seconds_total"] > 2 * SECOND)
         assert not logged(collector)
         collector.reload(trigger={"marker": "yes"})

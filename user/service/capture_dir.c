@@ -133,21 +133,20 @@ static uint64_t excess(uint64_t amount, uint64_t limit)
 	return amount > limit ? amount - limit : 0;
 }
 
-/* How much has to be freed on the disk. A file system that gives no size has no limit. */
-static uint64_t shortage(const struct capture_dir *capture_dir, const struct archive_config *config)
+uint64_t disk_shortage(int directory, uint64_t free_bytes)
 {
 	struct statvfs disk;
 
-	if (fstatvfs(capture_dir->directory, &disk) || !disk.f_blocks)
+	if (fstatvfs(directory, &disk) || !disk.f_blocks)
 		return 0;
-	return excess(config->free_bytes + CHUNK_ROOM, (uint64_t)disk.f_bavail * disk.f_frsize);
+	return excess(free_bytes + CHUNK_ROOM, (uint64_t)disk.f_bavail * disk.f_frsize);
 }
 
 /* If deleting all our files would still not free enough of the disk, none is deleted. */
 static int delete_oldest(struct capture_dir *capture_dir, const struct archive_config *config,
 			 uint64_t file_bytes, const struct listing *listing)
 {
-	uint64_t for_disk = shortage(capture_dir, config), freed = 0;
+	uint64_t for_disk = disk_shortage(capture_dir->directory, config->free_bytes), freed = 0;
 	uint64_t wanted = excess(listing->bytes + file_bytes, config->budget_bytes);
 
 	capture_dir->old_bytes = listing->bytes;
@@ -181,7 +180,7 @@ int capture_dir_make_room(struct capture_dir *capture_dir, const struct archive_
 	uint64_t last_number;
 
 	if (capture_dir->old_bytes + file_bytes <= config->budget_bytes &&
-	    !shortage(capture_dir, config))
+	    !disk_shortage(capture_dir->directory, config->free_bytes))
 		return 0;
 	return tidy(capture_dir, config, file_bytes, &last_number);
 }

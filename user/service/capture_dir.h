@@ -45,6 +45,12 @@ int capture_dir_make_room(struct capture_dir *capture_dir, const struct archive_
 /* Cuts the file to the @sound_bytes that were written whole, or removes it if there are none. */
 int capture_dir_end(struct capture_dir *capture_dir, uint64_t sound_bytes);
 
+/*
+ * How much has to be deleted to leave @free_bytes of the disk, and room for a capture's next chunk.
+ * A file system that gives no size has no limit.
+ */
+uint64_t disk_shortage(int directory, uint64_t free_bytes);
+
 /* As mkdir -p, for our user only. Returns its descriptor or a negative errno. */
 int open_own_directory(const char *path);
 

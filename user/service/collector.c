@@ -158,7 +158,7 @@ static void set_limits(struct collector *collector, const struct collector_confi
 			!config->archive.enabled);
 	stage_configure(&collector->stages[STAGE_ANALYSIS], config->backlog_bytes, false);
 	recorder_configure(&collector->recorder, config);
-	triggers_configure(collector->triggers, &config->trigger);
+	triggers_configure(collector->triggers, config);
 }
 
 void collector_configure(struct collector *collector, const struct collector_config *config)
@@ -229,7 +229,7 @@ int collector_snapshot(struct collector *collector, struct snapshot_file *ret)
 	snprintf(ret->path, sizeof(ret->path), "%s", place.directory);
 	err = pack_all(collector, &snapshot);
 	if (!err)
-		err = snapshot_dir_save(&place, &snapshot, 0, ret);
+		err = snapshot_dir_save(&place, &snapshot, NULL, ret);
 	snapshot_done(&snapshot);
 	return err;
 }

@@ -44,7 +44,8 @@ static bool wants_stall(struct stall_hook *hook, const struct identity *vcpu, ui
 
 	return detector->config.stall_ns && end - start >= detector->config.stall_ns &&
 	       selection_has_vm(&detector->vms, vcpu) &&
-	       triggers_admit(detector->triggers, TRIGGER_STALL, end);
+	       triggers_admit(detector->triggers,
+			      &(struct trigger_event){ TRIGGER_STALL, start, end });
 }
 
 static int take_stall(struct stall_hook *hook, const struct stall *stall)
@@ -76,10 +77,9 @@ static int hear_step(struct listener *listener, uint32_t cpu, const struct step 
 	    !marker_is_trigger(step->value))
 		return 0;
 	who = analysis_running(detector->analysis, cpu);
-	if (!may_mark(detector, who) ||
-	    !triggers_admit(detector->triggers, TRIGGER_MARKER, step->time))
-		return 0;
 	event = (struct trigger_event){ TRIGGER_MARKER, step->time, step->time };
+	if (!may_mark(detector, who) || !triggers_admit(detector->triggers, &event))
+		return 0;
 	snprintf(event.text, sizeof(event.text), "marker %u came from %s %s %s",
 		 (uint32_t)step->value, label_process(who).text,
 		 who->where == WHERE_GUEST ? "in" : "on",

@@ -87,8 +87,14 @@ static int compare_ages(const void *left, const void *right)
 	return strverscmp(a->name, b->name);
 }
 
-static int delete_oldest(struct listing *listing, uint64_t bytes_to_keep)
+static int make_room(struct listing *listing, uint64_t bytes, const struct snapshot_limits *limits)
 {
+	uint64_t for_disk = disk_shortage(listing->directory, limits->free_bytes + bytes);
+	uint64_t bytes_to_keep = limits->budget - min_u64(limits->budget, bytes);
+
+	if (for_disk > listing->bytes)
+		return CAPTURE_DIR_BELOW_FLOOR;
+	bytes_to_keep = min_u64(bytes_to_keep, listing->bytes - for_disk);
 	if (listing->count)
 		qsort(listing->files, listing->count, sizeof(*listing->files), compare_ages);
 	for (size_t i = 0; listing->bytes > bytes_to_keep; i++) {
@@ -124,8 +130,8 @@ static int create_file(const struct listing *listing, const struct snapshot *sna
 	}
 }
 
-static int save(struct listing *listing, const struct snapshot *snapshot, uint64_t budget,
-		struct snapshot_file *ret)
+static int save(struct listing *listing, const struct snapshot *snapshot,
+		const struct snapshot_limits *limits, struct snapshot_file *ret)
 {
 	const char *directory = listing->place->directory;
 	int fd, err = for_each_name(listing->directory, consider, listing);
@@ -137,8 +143,8 @@ static int save(struct listing *listing, const struct snapshot *snapshot, uint64
 	fd = create_file(listing, snapshot, name);
 	if (fd < 0)
 		return fd;
-	if (snapshot->triggered)
-		err = delete_oldest(listing, budget - min_u64(budget, snapshot_bytes(snapshot)));
+	if (limits)
+		err = make_room(listing, snapshot_bytes(snapshot), limits);
 	if (!err)
 		err = snapshot_write(snapshot, fd, ret);
 	if (!err && fdatasync(fd))
@@ -154,14 +160,14 @@ static int save(struct listing *listing, const struct snapshot *snapshot, uint64
 }
 
 int snapshot_dir_save(const struct snapshot_place *place, const struct snapshot *snapshot,
-		      uint64_t budget, struct snapshot_file *ret)
+		      const struct snapshot_limits *limits, struct snapshot_file *ret)
 {
 	struct listing listing = { place, open_own_directory(place->directory) };
 	int err;
 
 	if (listing.directory < 0)
 		return listing.directory;
-	err = save(&listing, snapshot, budget, ret);
+	err = save(&listing, snapshot, limits, ret);
 	close(listing.directory);
 	free(listing.files);
 	return err;

@@ -10,11 +10,18 @@
 
 #include "service/snapshot.h"
 
+struct snapshot_limits {
+	uint64_t budget;     /* for all triggered snapshots */
+	uint64_t free_bytes; /* of the disk */
+};
+
 /*
- * Writes a packed snapshot to a new file. For a triggered one, it first deletes the oldest of its
- * kind until all fit in @budget. Returns 0 or a negative errno, and leaves no file after an error.
+ * Writes a packed snapshot to a new file. Only a triggered one has @limits, and the oldest of its
+ * kind are first deleted to keep to them. If deleting all would not free enough of the disk, none
+ * is deleted, and the result is CAPTURE_DIR_BELOW_FLOOR. Returns 0 or a negative errno, and leaves
+ * no file after an error.
  */
 int snapshot_dir_save(const struct snapshot_place *place, const struct snapshot *snapshot,
-		      uint64_t budget, struct snapshot_file *ret);
+		      const struct snapshot_limits *limits, struct snapshot_file *ret);
 
 #endif /* SERVICE_SNAPSHOT_DIR_H */

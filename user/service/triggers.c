@@ -7,6 +7,10 @@
 #include "service/triggers.h"
 #include "util/util.h"
 
+/* Takes the place of the cool-down after a failure, so that a full disk is not tried without rest.
+ */
+#define FAILURE_PAUSE_NS (5 * NSEC_PER_SEC)
+
 const char *const trigger_names[TRIGGER_KINDS] = { "stall", "loss", "marker", "request" };
 
 /* Where a thread waits for the result of its request. */
@@ -35,11 +39,15 @@ struct triggers {
 	pthread_mutex_t lock; /* never held across I/O; the recorder's may be taken under it */
 	pthread_cond_t changed;
 	struct trigger_config config;
+	uint64_t free_bytes;
 	struct job jobs[TRIGGER_KINDS]; /* the latest of each kind */
+	struct trigger_event
+		saved[TRIGGER_KINDS]; /* the latest, or the one that is being written */
+	uint64_t paused_until[TRIGGER_KINDS];
 	uint64_t skipped[TRIGGER_KINDS];
 	struct trigger_figures figures;
 	uint64_t analysed;
-	bool requests_ended, stopping;
+	bool writing, requests_ended, stopping;
 };
 
 /* Keeps the recorder from forgetting an event that waits, or that analysis has yet to find. */
@@ -56,37 +64,80 @@ static void tell_recorder(struct triggers *triggers)
 	recorder_need(triggers->recorder, needed);
 }
 
-static bool admit(struct triggers *triggers, enum trigger_kind kind, uint64_t time)
+/* Doubling keeps the number of extra snapshots to a logarithm of the longest stall. */
+static bool is_far_worse(const struct trigger_event *event, const struct trigger_event *other)
 {
-	const struct job *last = &triggers->jobs[kind];
+	return event->kind == TRIGGER_STALL &&
+	       (event->end - event->start) / 2 >= other->end - other->start;
+}
 
-	if (!last->waits &&
-	    (!last->event.end || time >= last->event.end + triggers->config.cool_down_ns))
+static bool has_cooled(const struct triggers *triggers, const struct trigger_event *event)
+{
+	const struct trigger_event *saved = &triggers->saved[event->kind];
+
+	if (event->end < triggers->paused_until[event->kind])
+		return false;
+	return !saved->end || event->end >= saved->end + triggers->config.cool_down_ns ||
+	       is_far_worse(event, saved);
+}
+
+/* The markers of different CPUs come in any order, so the earliest wins. The text decides a tie. */
+static bool displaces(const struct trigger_event *event, const struct trigger_event *waiting)
+{
+	if (event->kind != TRIGGER_MARKER)
+		return is_far_worse(event, waiting);
+	if (event->end != waiting->end)
+		return event->end < waiting->end;
+	return strcmp(event->text, waiting->text) < 0;
+}
+
+/* It is told of in the line of the first snapshot whose event is later. */
+static void skip(struct triggers *triggers, const struct trigger_event *event)
+{
+	struct job *job = &triggers->jobs[event->kind];
+
+	if (job->waits && event->end < job->event.end)
+		job->skipped++;
+	else
+		triggers->skipped[event->kind]++;
+	triggers->figures.counts[event->kind][TRIGGER_SKIPPED]++;
+}
+
+static bool admit(struct triggers *triggers, const struct trigger_event *event)
+{
+	const struct job *job = &triggers->jobs[event->kind];
+
+	if (has_cooled(triggers, event) && (!job->waits || displaces(event, &job->event)))
 		return true;
-	triggers->skipped[kind]++;
-	triggers->figures.counts[kind][TRIGGER_SKIPPED]++;
+	skip(triggers, event);
 	return false;
 }
 
-bool triggers_admit(struct triggers *triggers, enum trigger_kind kind, uint64_t time)
+bool triggers_admit(struct triggers *triggers, const struct trigger_event *event)
 {
 	bool admitted;
 
 	pthread_mutex_lock(&triggers->lock);
-	admitted = admit(triggers, kind, time);
+	admitted = admit(triggers, event);
 	pthread_mutex_unlock(&triggers->lock);
 	return admitted;
 }
 
 static bool fire(struct triggers *triggers, const struct trigger_event *event, struct reply *reply)
 {
-	enum trigger_kind kind = event->kind;
+	struct job *job = &triggers->jobs[event->kind];
+	const struct job old = *job;
 
-	if (!admit(triggers, kind, event->end))
+	if (!admit(triggers, event))
 		return false;
-	triggers->jobs[kind] =
-		(struct job){ *event, triggers->skipped[kind], UINT64_MAX, reply, .waits = true };
-	triggers->skipped[kind] = 0;
+	*job = (struct job){ *event, old.waits ? old.skipped : 0, UINT64_MAX, reply,
+			     .waits = true };
+	if (!old.waits || event->end > old.event.end) {
+		job->skipped += triggers->skipped[event->kind];
+		triggers->skipped[event->kind] = 0;
+	}
+	if (old.waits)
+		skip(triggers, &old.event);
 	tell_recorder(triggers);
 	pthread_cond_broadcast(&triggers->changed);
 	return true;
@@ -176,22 +227,23 @@ void triggers_advance(struct triggers *triggers, const struct batch *batch, uint
 		if (i != TRIGGER_REQUEST)
 			check_due(triggers, &triggers->jobs[i], batch);
 	}
-	while (triggers->patient && next_job(triggers))
+	while (triggers->patient && (triggers->writing || next_job(triggers)))
 		pthread_cond_wait(&triggers->changed, &triggers->lock);
 	pthread_mutex_unlock(&triggers->lock);
 }
 
 static int save(const struct snapshot_place *place, struct snapshot *snapshot,
-		const struct trigger_event *event, uint64_t budget, struct snapshot_file *ret)
+		const struct trigger_event *event, const struct snapshot_limits *limits,
+		struct snapshot_file *ret)
 {
 	int err = snapshot_pack(snapshot);
 
 	snapshot->triggered = true;
 	if (!err)
-		err = snapshot_shorten(snapshot, budget, event->end);
+		err = snapshot_shorten(snapshot, limits->budget, event->end);
 	if (err)
 		return err;
-	return snapshot_dir_save(place, snapshot, budget, ret);
+	return snapshot_dir_save(place, snapshot, limits, ret);
 }
 
 /* Called with the lock held, which it drops once the job's place is free for the next. */
@@ -200,31 +252,41 @@ static void work(struct triggers *triggers, struct job *waiting)
 	const struct job job = *waiting;
 	struct snapshot_place place = recorder_place(triggers->recorder);
 	uint64_t since = job.event.start - min_u64(job.event.start, triggers->config.before_ns);
-	uint64_t budget = triggers->config.budget_bytes;
+	struct snapshot_limits limits = { triggers->config.budget_bytes, triggers->free_bytes };
+	enum trigger_kind kind = job.event.kind;
+	const struct trigger_event saved = triggers->saved[kind];
 	struct snapshot_file file = {};
 	struct snapshot snapshot;
 	int err = recorder_hold(triggers->recorder, since, job.last_batch, &snapshot);
 
 	waiting->waits = false;
+	triggers->writing = true;
+	triggers->saved[kind] = job.event;
 	tell_recorder(triggers);
 	pthread_cond_broadcast(&triggers->changed);
 	pthread_mutex_unlock(&triggers->lock);
 
 	snprintf(file.path, sizeof(file.path), "%s", place.directory);
 	if (!err)
-		err = save(&place, &snapshot, &job.event, budget, &file);
+		err = save(&place, &snapshot, &job.event, &limits, &file);
 	snapshot_done(&snapshot);
 	triggers->notify(&(struct notice){ NOTICE_TRIGGERED, .error = err, .event = &job.event,
 					   .file = &file, .skipped = job.skipped });
 
 	pthread_mutex_lock(&triggers->lock);
-	triggers->figures.counts[job.event.kind][err ? TRIGGER_FAILED : TRIGGER_SAVED]++;
+	if (err) {
+		triggers->saved[kind] = saved;
+		triggers->paused_until[kind] =
+			job.event.end + triggers->config.after_ns + FAILURE_PAUSE_NS;
+	}
+	triggers->figures.counts[kind][err ? TRIGGER_FAILED : TRIGGER_SAVED]++;
 	if (job.reply) {
 		*job.reply->file = file;
 		job.reply->error = err;
 		job.reply->given = true;
-		pthread_cond_broadcast(&triggers->changed);
 	}
+	triggers->writing = false;
+	pthread_cond_broadcast(&triggers->changed);
 }
 
 static void *run(void *argument)
@@ -244,10 +306,11 @@ static void *run(void *argument)
 	return NULL;
 }
 
-void triggers_configure(struct triggers *triggers, const struct trigger_config *config)
+void triggers_configure(struct triggers *triggers, const struct collector_config *config)
 {
 	pthread_mutex_lock(&triggers->lock);
-	triggers->config = *config;
+	triggers->config = config->trigger;
+	triggers->free_bytes = config->archive.free_bytes;
 	tell_recorder(triggers);
 	pthread_mutex_unlock(&triggers->lock);
 }

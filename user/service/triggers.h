@@ -13,7 +13,7 @@
 
 enum trigger_outcome {
 	TRIGGER_SAVED,
-	TRIGGER_SKIPPED, /* in the cool-down, or while the last of its kind still waited */
+	TRIGGER_SKIPPED, /* in the cool-down, or for another of its kind that waited */
 	TRIGGER_FAILED,
 	TRIGGER_OUTCOMES
 };
@@ -39,11 +39,11 @@ int triggers_stop(struct triggers *triggers, uint64_t deadline);
 void triggers_free(struct triggers *triggers);
 
 /* The rest are for any thread. */
-void triggers_configure(struct triggers *triggers, const struct trigger_config *config);
+void triggers_configure(struct triggers *triggers, const struct collector_config *config);
 struct trigger_figures triggers_figures(struct triggers *triggers);
 
-/* Whether an event that ends at @time is worth describing. If not, it is counted as skipped. */
-bool triggers_admit(struct triggers *triggers, enum trigger_kind kind, uint64_t time);
+/* Whether @event, which has no text yet, is worth describing. If not, it is counted as skipped. */
+bool triggers_admit(struct triggers *triggers, const struct trigger_event *event);
 /* Waits for nothing. The event may still be skipped. */
 void triggers_fire(struct triggers *triggers, const struct trigger_event *event);
 

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "attrib/stall.h"
+#include "service/capture_dir.h"
 #include "service/triggers.h"
 #include "util/parse.h"
 #include "util/text.h"
@@ -115,6 +116,8 @@ const char *snapshot_failure(int error)
 	switch (error) {
 	case -E2BIG:
 		return "it is too large; raise the triggers' budget";
+	case CAPTURE_DIR_BELOW_FLOOR:
+		return "the disk is too full, even without the older triggered snapshots; free some space, or lower the service's keep-free";
 	case -ENODATA:
 	case -EOPNOTSUPP:
 		return "the flight recorder no longer holds it; raise its size";

@@ -109,10 +109,18 @@ static void start_writer(struct flight *flight, uint64_t deadline)
 
 void flight_snapshot(struct flight *flight)
 {
+	int err = 0;
+
 	if (flight->requests_trigger)
-		(void)triggers_request(collector_triggers(flight->collector), NULL);
+		err = triggers_request(collector_triggers(flight->collector), NULL);
 	else
 		flight->snapshot_wanted = true;
+	if (err == -EALREADY)
+		cli_warning(
+			"SIGUSR1 is skipped: the last request is still in its cool-down; see --trigger cool-down=TIME");
+	else if (err)
+		cli_warning(
+			"SIGUSR1 is skipped: the flight recorder holds nothing yet; try again in a moment");
 }
 
 int flight_drained(struct flight *flight, struct live *live, struct record_sink *sink)
