@@ -334,6 +334,7 @@ def test_a_replay_takes_only_a_capture(tmp_path):
     assert "needs --replay" in ptwho("collect", "--speed", 2, status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_days_churn_leaves_memory_and_descriptors_flat(heap_logged, tmp_path):
     day = tmp_path / "day.ptwho"
     truth = simulate(day, ticks=86400, tick_ms=1000, part_ticks=60, vms=4, vcpus=1, slices=8,
