@@ -57,7 +57,15 @@ start vsock / --vsock cid=9
 start late / --ignore $(printf %09000d 0) -name late
 unit=system.slice/script.service
 (enter $unit; sleep 0.1; start script $unit; echo >started; wait) &
-read -r x <started; sleep 0.3
+read -r x <started
+for how in "wrap.sh sh /bin" "launch dash /usr/bin"; do
+    set -- $how
+    printf '#!%s\\nsleep 0.1\\nvmm "$@" &\\nwait\\n' $3/$2 >$1
+    chmod +x $1; mkfifo $1.ready
+    (enter system.slice/$2.service; exec ./$1 --duration 0 --halt 50000 --ready $1.ready >out/$1) &
+    read -r x <$1.ready
+done
+sleep 0.3
 killall vmm sleep; wait
 END
 step units ptwho record -o out/units.ptwho -- sh units
@@ -92,7 +100,7 @@ ptwho record -o out/qemu.ptwho --duration 10ms
 
 @pytest.fixture(scope="module")
 def steps(tmp_path_factory):
-    return Steps(BRIEF + UNITS + RESTART, tmp_path_factory.mktemp("names"))
+    return Steps(BRIEF + UNITS + RESTART, tmp_path_factory.mktemp("names"), programs=["dash"])
 
 
 def vms(path, *options, by="vm"):
@@ -129,6 +137,7 @@ def test_a_long_name_is_selected_whole_or_by_either_end(steps, selector, names):
 @pytest.mark.parametrize("vm, name", [
     ("first", "shop.service"), ("second", "shop.service"), ("script", "script.service"),
     ("container", "container 3f4e5d6c7b8a"), ("pod", "pod 0f1e2d3c"), ("vsock", "vmm-cid9"),
+    ("wrap.sh", "sh.service"), ("launch", "dash.service"),
     ("late", "late"), ("login", None), ("visitor", None), ("shared1", None), ("shared2", None)])
 def test_a_nameless_vm_is_named_only_by_what_is_its_own(steps, vm, name):
     pid = truth.parse(steps.result.text(vm), "vcpu")[0].pid

@@ -77,15 +77,22 @@ static bool matches(const char *pattern, const char *text)
 	return !fnmatch(pattern, text, FNM_EXTMATCH);
 }
 
-/* By the command line, since the comm of a script is the script's name. */
+/*
+ * The comm of a script is the script's name, so the program counts too. The command line is not
+ * read: that takes the process's mmap lock, for which the drain might wait long.
+ */
 static bool is_shell(int32_t pid)
 {
+	char comm[64], link[64], program[PATH_MAX] = "";
 	struct window file;
-	char program[256];
 
-	read_process_file(&file, pid, "cmdline");
-	take_text(program, sizeof(program), &file);
-	return matches("?(*/)?(a|ba|da)sh", program);
+	read_process_file(&file, pid, "comm");
+	take_text(comm, sizeof(comm), &file);
+	if (matches("?(a|ba|da|*.)sh\n", comm))
+		return true;
+	snprintf(link, sizeof(link), "/proc/%d/exe", pid);
+	return readlink(link, program, sizeof(program) - 1) > 0 &&
+	       matches("*/?(a|ba|da)sh?( ?deleted?)", program);
 }
 
 /*
