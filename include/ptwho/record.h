@@ -97,6 +97,8 @@ enum ptwho_record_type {
 	PTWHO_RECORD_GUEST_HORIZON = 0x0604,
 	PTWHO_RECORD_GUEST_IMAGE = 0x0605,	/* struct ptwho_guest_image */
 	PTWHO_RECORD_GUEST_IMAGE_COPY = 0x0606, /* struct ptwho_guest_image_copy */
+	PTWHO_RECORD_GUEST_SWITCH = 0x0607,	/* struct ptwho_guest_switch */
+	PTWHO_RECORD_GUEST_CGROUP = 0x0608,	/* struct ptwho_guest_cgroup, up to its NUL */
 
 	PTWHO_RECORD_CODE = 0x0701, /* struct ptwho_code */
 };
@@ -398,6 +400,8 @@ struct ptwho_vcpu {
 	__u32 vcpu; /* the number that its VMM gives it, which need not be its APIC id */
 	__u32 flags;
 	char vmm_comm[PTWHO_COMM_BYTES];
+	__u32 apic_offset; /* added to .vcpu, it gives the APIC id, by which its guest knows it */
+	__u32 reserved;
 };
 
 /*
@@ -475,6 +479,34 @@ struct ptwho_guest_image {
 struct ptwho_guest_image_copy {
 	__u64 vm_id;
 	struct ptwho_image_copy copy;
+};
+
+#define PTWHO_GUEST_MAX_VCPUS	4096
+#define PTWHO_GUEST_MAX_CGROUPS 1024
+
+#define PTWHO_GUEST_SWITCH_UNKNOWN   (1u << 0) /* nobody can tell what runs; .next is void */
+#define PTWHO_GUEST_SWITCH_ESTIMATED (1u << 1) /* from a sample, so other threads may be missed */
+
+/*
+ * From now on a vCPU runs this thread of its guest. Tid 0 is the idle loop. The thread is believed
+ * only while the trace shows a root of its own process. A kernel thread with no root is believed on
+ * any, and one with a root only on that one.
+ */
+struct ptwho_guest_switch {
+	__u64 vm_id;
+	struct ptwho_thread next;
+	__u32 apic_id; /* the vCPU's, which is KVM's vcpu_id; below PTWHO_GUEST_MAX_VCPUS */
+	__u32 cgroup;  /* the number of a struct ptwho_guest_cgroup, or 0 */
+	__u32 flags;
+	__u32 source; /* enum ptwho_name_source */
+};
+
+/* In the guest's later switches, a number stands for this cgroup. Numbers may be used again. */
+struct ptwho_guest_cgroup {
+	__u64 vm_id;
+	__u32 number; /* from 1 to PTWHO_GUEST_MAX_CGROUPS */
+	__u32 reserved;
+	char path[512];
 };
 
 /* All that the guest has said is void from here on. */

@@ -21,6 +21,9 @@ extern "C" {
 #define PTWHO_SPAN_KERNEL (1u << 1) /* a kernel thread */
 #define PTWHO_SPAN_IDLE	  (1u << 2) /* the idle task */
 #define PTWHO_SPAN_NESTED (1u << 3) /* an L2 guest of the vCPU */
+/* In a guest: the time includes its idle loop and kernel threads, which keep the last CR3. */
+#define PTWHO_SPAN_MIXED	   (1u << 4)
+#define PTWHO_SPAN_OWNER_ESTIMATED (1u << 5) /* in a guest: only samples tell it from those */
 /* In spans. */
 #define PTWHO_SPAN_ESTIMATED (1u << 16) /* the start or the end is interpolated */
 /* In spans and totals. */

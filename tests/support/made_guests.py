@@ -8,12 +8,28 @@ from made import VCPU
 WAKE, MIGRATE = 0x402, 0x403
 VM_EXIT, VCPU_STATE, VM = range(0x503, 0x506)
 SPACE, SPACE_END, FORGET, HORIZON = range(0x601, 0x605)
+GUEST_SWITCH, GUEST_CGROUP = 0x607, 0x608
+UNKNOWN, ESTIMATED = 1, 2
 NESTED, LONG_MODE = 1, 2
 GREETING = b"\0\0ptwho agent 1\n"
 
 
 def space(root, pid, comm, vm=0, user_root=0):
     return struct.pack("<QQQQQiI16s", vm, root, pid, user_root, 0, pid, 0, comm.encode())
+
+
+def thread(root, pid, comm, tid=None):
+    """Of the process that space() names. Without a root, it is a kernel thread."""
+    return struct.pack("<iiQQQQ16sIi", pid, pid if tid is None else tid, 0, 0, root,
+                       pid if root else 0, comm.encode(), not root, 0)
+
+
+def guest_switch(vm, who, cgroup=0, flags=0, apic_id=0):
+    return struct.pack("<Q", vm) + who + struct.pack("<IIII", apic_id, cgroup, flags, 0)
+
+
+def guest_cgroup(vm, number, path):
+    return struct.pack("<QII", vm, number, 0) + path.encode() + b"\0"
 
 
 def message(kind, tsc, payload):

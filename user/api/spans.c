@@ -45,7 +45,9 @@ static uint32_t identity_flags(const struct identity *who)
 	return (who->flags & IDENTITY_LAZY ? PTWHO_SPAN_LAZY : 0) |
 	       (who->flags & IDENTITY_KERNEL ? PTWHO_SPAN_KERNEL : 0) |
 	       (who->flags & IDENTITY_IDLE ? PTWHO_SPAN_IDLE : 0) |
-	       (who->flags & IDENTITY_NESTED ? PTWHO_SPAN_NESTED : 0);
+	       (who->flags & IDENTITY_NESTED ? PTWHO_SPAN_NESTED : 0) |
+	       (who->flags & IDENTITY_MIXED ? PTWHO_SPAN_MIXED : 0) |
+	       (who->flags & IDENTITY_ESTIMATED ? PTWHO_SPAN_OWNER_ESTIMATED : 0);
 }
 
 static int send_span(struct listener *listener, const struct span *span)

@@ -83,6 +83,7 @@ void cgroups_forget_unused(struct cgroups *cgroups)
 {
 	struct cgroup *cgroup;
 
+	cgroups->sweeps++;
 	map_for_each(&cgroups->by_number, cgroup) {
 		if (cgroup->users || !cgroup->was_unused) {
 			cgroup->was_unused = !cgroup->users;

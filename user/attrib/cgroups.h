@@ -14,6 +14,7 @@ struct cgroups {
 	struct map by_name;   /* parent and name to number */
 	struct map by_number; /* of struct cgroup */
 	uint32_t last_number;
+	uint64_t sweeps; /* calls of cgroups_forget_unused() */
 };
 
 void cgroups_init(struct cgroups *cgroups);

@@ -68,10 +68,17 @@ static inline uint32_t running_cgroup(const struct cpu_context *cpu)
 
 static const struct identity *intern_guest(struct cpu_context *cpu, uint64_t cr3)
 {
+	const struct owners *owners = &cpu->machine->owners;
+	uint64_t vmcs = trusted_vmcs(cpu);
 	struct identity who = NOBODY;
 
-	identify_guest(&cpu->machine->owners, &cpu->view, trusted_vmcs(cpu),
+	identify_guest(owners, &cpu->view, vmcs,
 		       cr3 == UNKNOWN_GUEST_CR3 ? NO_ADDRESS : cr3 & ~CR3_GUEST, &who);
+	if (cr3 != UNKNOWN_GUEST_CR3) {
+		struct guest_turns turns = owners_guest_turns(owners, &cpu->view, vmcs);
+
+		name_guest_thread(&turns, &who);
+	}
 	who.vmcs = cpu->vmcs ?: NO_ADDRESS;
 	who.host_cgroup = running_cgroup(cpu);
 	return identity_intern(cpu->index, &who);
@@ -204,7 +211,7 @@ static ALWAYS_INLINE int end_span(struct cpu_context *cpu, uint64_t time, bool e
 	return 0;
 }
 
-static int cut(struct cpu_context *cpu, uint64_t time, bool estimated)
+int cpu_context_end_span(struct cpu_context *cpu, uint64_t time, bool estimated)
 {
 	struct span span, *end = &span;
 
@@ -216,7 +223,7 @@ int cpu_context_cut(struct cpu_context *cpu, uint64_t time)
 	/* Time without tracing counts only if tracing resumes. */
 	if (is_stopped(cpu) || time <= cpu->open.start)
 		return 0;
-	return cut(cpu, time, false);
+	return cpu_context_end_span(cpu, time, false);
 }
 
 void cpu_context_end_recording(struct cpu_context *cpu, uint64_t end)
@@ -284,8 +291,11 @@ add_shortcut(struct cpu_context *cpu, uint64_t payload, uint64_t version)
 
 static __attribute__((noinline)) bool find_shortcuts(struct cpu_context *cpu)
 {
+	uint64_t vmcs = trusted_vmcs(cpu);
+	struct guest_turns turns = owners_guest_turns(&cpu->machine->owners, &cpu->view, vmcs);
 	uint64_t parts[] = {
-		owners_guest_version(&cpu->machine->owners, &cpu->view, trusted_vmcs(cpu)),
+		owners_guest_version(&cpu->machine->owners, &cpu->view, vmcs),
+		guest_turns_version(&turns),
 		running_cgroup(cpu),
 	};
 
@@ -354,7 +364,7 @@ static ALWAYS_INLINE int take_pip(struct cpu_context *cpu, const struct step *st
 static int lose_context(struct cpu_context *cpu, const struct step *step,
 			enum ptwho_gap_cause cause)
 {
-	int err = cut(cpu, step->time, step->flags & STEP_ESTIMATED);
+	int err = cpu_context_end_span(cpu, step->time, step->flags & STEP_ESTIMATED);
 
 	cpu->has_open = true;
 	cpu->loss = cause;
@@ -377,8 +387,10 @@ static int take_rare_step(struct cpu_context *cpu, const struct step *step)
 	case STEP_VMCS:
 		/* Only a PSB+ can change it inside a guest. */
 		if (in_guest(cpu))
-			err = cut(cpu, step->time, step->flags & STEP_ESTIMATED);
+			err = cpu_context_end_span(cpu, step->time, step->flags & STEP_ESTIMATED);
 		set_vmcs(cpu, step->value);
+		if (in_guest(cpu))
+			watch_guest_switches(cpu);
 		return err;
 	case STEP_LOSS:
 		return lose_context(cpu, step, step->value);
@@ -404,11 +416,26 @@ static int tell_step(const struct cpu_context *cpu, const struct step *step)
 	return err;
 }
 
-static inline void reach_step(struct cpu_context *cpu, const struct step *step, bool anonymous)
+/* Whether something that the CPU has looked up changes before @step. */
+static inline bool is_stale_at(const struct cpu_context *cpu, const struct step *step,
+			       bool anonymous)
+{
+	return !anonymous && unlikely(step->time >= cpu->view.until);
+}
+
+static int catch_up_with(struct cpu_context *cpu, const struct step *step)
+{
+	struct instant at = { step->time, STEP_RANK };
+	int err = cpu_context_take_guest_switches(cpu, at);
+
+	cpu_context_move_to(cpu, at);
+	watch_guest_switches(cpu);
+	return err;
+}
+
+static inline void reach_step(struct cpu_context *cpu, const struct step *step)
 {
 	cpu->view.at.time = step->time;
-	if (!anonymous && unlikely(step->time >= cpu->view.until))
-		cpu_context_forget_identities(cpu);
 	/* In a PSB+, the steps of single packets come before those that stand at its start. */
 	if (step->kind != STEP_PACKET)
 		cpu->offset = step->offset;
@@ -433,9 +460,10 @@ static ALWAYS_INLINE int take_pips(struct cpu_context *cpu, const struct step **
 	/* An ordered listener may ask who runs, and must not get an answer from the future. */
 	end = step + min_u64(end - step, cpu->machine->by_epochs ? SPANS_AT_ONCE : 1);
 	do {
-		reach_step(cpu, step, anonymous);
+		reach_step(cpu, step);
 		err = take_pip(cpu, step, anonymous, &next);
-	} while (++step < end && step->kind == STEP_CR3 && step->time <= limit && likely(!err));
+	} while (++step < end && step->kind == STEP_CR3 && step->time <= limit &&
+		 !is_stale_at(cpu, step, anonymous) && likely(!err));
 	*first = step;
 	return err ?: tell_spans(cpu->machine, spans, next);
 }
@@ -447,10 +475,15 @@ static ALWAYS_INLINE int take_steps(struct cpu_context *cpu, struct step_queue *
 	int err = 0;
 
 	while (step < end && step->time <= limit && !err) {
+		if (is_stale_at(cpu, step, anonymous)) {
+			err = catch_up_with(cpu, step);
+			if (err)
+				break;
+		}
 		if (is_pip(cpu, step)) {
 			err = take_pips(cpu, &step, end, limit, anonymous);
 		} else {
-			reach_step(cpu, step, anonymous);
+			reach_step(cpu, step);
 			err = take_rare_step(cpu, step++);
 		}
 		if (cpu->machine->has_step_listeners && !err)
@@ -463,10 +496,13 @@ static ALWAYS_INLINE int take_steps(struct cpu_context *cpu, struct step_queue *
 int cpu_context_take_steps(struct cpu_context *cpu, struct step_queue *queue, uint64_t limit)
 {
 	const struct machine *machine = cpu->machine;
+	int err;
 
 	if (queue->head == queue->ready || queue->steps[queue->head].time > limit)
 		return 0;
-	cpu_context_move_to(cpu, (struct instant){ queue->steps[queue->head].time, STEP_RANK });
+	err = catch_up_with(cpu, &queue->steps[queue->head]);
+	if (err)
+		return err;
 	/* Host and guest then take one path, which spares a branch that cannot be foreseen. */
 	if (!machine->owners.changes && !(machine->host.flags & PTWHO_HOST_SIDEBAND) &&
 	    !cpu->has_thread && !cpu->has_incoming && !cpu->untraced)

@@ -80,6 +80,8 @@ bool cpu_context_wants(const struct ptwho_record *record);
 int cpu_context_take_steps(struct cpu_context *cpu, struct step_queue *queue, uint64_t limit);
 int cpu_context_take_record(struct cpu_context *cpu, const struct ptwho_record *record,
 			    const void *payload);
+/* Call it before moving past a switch inside a guest. Steps do so by themselves. */
+int cpu_context_take_guest_switches(struct cpu_context *cpu, struct instant until);
 int cpu_context_cut(struct cpu_context *cpu, uint64_t time);
 
 /* Sideband is lost. With @switches, that may include this CPU's switches. */

@@ -1,10 +1,17 @@
 /* SPDX-License-Identifier: MIT */
-/* What the two halves of cpu_context.h share: cpu_context.c for steps, cpu_thread.c for sideband.
+/*
+ * What the parts of cpu_context.h share: cpu_context.c for steps, cpu_thread.c for the host's
+ * sideband, and cpu_guest.c for the switches inside guests.
  */
 #ifndef ATTRIB_CPU_THREAD_H
 #define ATTRIB_CPU_THREAD_H
 
 #include "attrib/cpu_context.h"
+
+int cpu_context_end_span(struct cpu_context *cpu, uint64_t time, bool estimated);
+
+/* Lowers .view.until to the loaded vCPU's next switch, so that the steps pause there. */
+void watch_guest_switches(struct cpu_context *cpu);
 
 static inline bool in_guest(const struct cpu_context *cpu)
 {

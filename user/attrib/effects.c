@@ -181,6 +181,22 @@ int count_exits(struct analysis *analysis, struct cpu *cpu, uint64_t limit)
 	return err;
 }
 
+/* In an epoch, each CPU finds its guests' switches later. In order, they take effect at once. */
+static int follow_guest_threads(struct analysis *analysis, const struct held_record *held)
+{
+	struct owners *owners = &analysis->machine.owners;
+	struct guest_threads *threads = &owners->guest_threads;
+	uint64_t changes = threads->changes;
+	int err = guest_threads_put(threads, &held->record, held->payload, owners->now);
+
+	if (analysis->defers || threads->changes == changes)
+		return err;
+	for (struct cpu *cpu = analysis->first_cpu; cpu && !err; cpu = cpu->next)
+		err = take_guest_switches(cpu, owners->now);
+	guest_threads_drop_past(threads);
+	return err;
+}
+
 int take_next_record(struct analysis *analysis)
 {
 	struct held_record *held = record_queue_take(&analysis->sideband);
@@ -190,6 +206,9 @@ int take_next_record(struct analysis *analysis)
 
 	analysis->now = max_u64(analysis->now, held->time);
 	machine->owners.now = (struct instant){ held->time, machine->owners.now.rank + 1 };
+	err = follow_guest_threads(analysis, held);
+	if (err)
+		return err;
 	if (record->type == PTWHO_RECORD_SIDEBAND_LOST) {
 		err = take_gap_edge(analysis, held);
 		if (err || held->is_early)

@@ -23,10 +23,12 @@ static int take_cpu(struct analysis *analysis, struct cpu *cpu)
 		/* Steps come after the records of the same time. */
 		if (deferred->at.time)
 			err = cpu_context_take_steps(&cpu->context, steps, deferred->at.time - 1);
+		err = err ?: take_guest_switches(cpu, deferred->at);
 		cpu_context_move_to(&cpu->context, deferred->at);
 		err = err ?: deferred->call.run(&deferred->call);
 	}
 	err = err ?: cpu_context_take_steps(&cpu->context, steps, analysis->epoch_end);
+	err = err ?: take_guest_switches(cpu, (struct instant){ analysis->epoch_end, STEP_RANK });
 	return err ?: count_exits(analysis, cpu, analysis->epoch_end);
 }
 

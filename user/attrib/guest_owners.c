@@ -313,8 +313,8 @@ static bool is_unheard(const struct owners *owners, struct viewpoint *view, uint
 	return view->at.time > *heard_until;
 }
 
-static const struct ptwho_vcpu *find_vcpu(const struct owners *owners, struct viewpoint *view,
-					  uint64_t vmcs)
+const struct ptwho_vcpu *owners_vcpu(const struct owners *owners, struct viewpoint *view,
+				     uint64_t vmcs)
 {
 	const struct vcpu_owner *owner = table_find(&owners->vcpus, view, &vmcs);
 
@@ -384,7 +384,7 @@ uint64_t owners_vmcs_of_thread(const struct owners *owners, struct viewpoint *vi
 	for (size_t i = 0; i < ARRAY_SIZE(tables); i++) {
 		map_for_each(tables[i], entry) {
 			const uint64_t *vmcs = map_key(tables[i], entry);
-			const struct ptwho_vcpu *other = find_vcpu(owners, view, *vmcs);
+			const struct ptwho_vcpu *other = owners_vcpu(owners, view, *vmcs);
 
 			if (!other || other == vcpu || other->tid != vcpu->tid)
 				continue;
@@ -415,6 +415,26 @@ void name_vcpu(const struct owners *owners, struct viewpoint *view, const struct
 }
 
 /* A guest names its own CR3s. Under an L2 guest or shadow paging, the CPU has other ones. */
+static bool takes_guests_word(const struct owners *owners, struct viewpoint *view,
+			      const struct ptwho_vcpu *vcpu, const struct vm_owner *vm)
+{
+	return vm && !(vm->vm.flags & PTWHO_VM_SHADOW_PAGING) &&
+	       !(vcpu->flags & PTWHO_VCPU_NESTED) && !is_unheard(owners, view, vcpu->vm_id);
+}
+
+struct guest_turns owners_guest_turns(const struct owners *owners, struct viewpoint *view,
+				      uint64_t vmcs)
+{
+	const struct ptwho_vcpu *vcpu = NULL;
+
+	if (guest_threads_exist(&owners->guest_threads))
+		vcpu = owners_vcpu(owners, view, vmcs);
+	if (!vcpu ||
+	    !takes_guests_word(owners, view, vcpu, table_find(&owners->vms, view, &vcpu->vm_id)))
+		return (struct guest_turns){};
+	return guest_turns_at(&owners->guest_threads, vcpu, view);
+}
+
 static const struct ptwho_guest_space *find_space(const struct owners *owners,
 						  struct viewpoint *view,
 						  const struct ptwho_vcpu *vcpu, uint64_t cr3)
@@ -423,8 +443,7 @@ static const struct ptwho_guest_space *find_space(const struct owners *owners,
 	const struct vm_owner *vm = past_find(&owners->vms.past, &vcpu->vm_id, view, latest);
 	struct guest_space_key key = { vcpu->vm_id, cr3 };
 
-	if (!vm || vm->vm.flags & PTWHO_VM_SHADOW_PAGING || vcpu->flags & PTWHO_VCPU_NESTED ||
-	    is_unheard(owners, view, vcpu->vm_id))
+	if (!takes_guests_word(owners, view, vcpu, vm))
 		return NULL;
 	return past_find(&owners->guest_spaces, &key, view,
 			 latest ? guest_names_find(&latest->names, cr3) : NULL);
@@ -433,7 +452,7 @@ static const struct ptwho_guest_space *find_space(const struct owners *owners,
 uint64_t owners_fold_guest_cr3(const struct owners *owners, struct viewpoint *view, uint64_t vmcs,
 			       uint64_t cr3, bool *ret_user_half)
 {
-	const struct ptwho_vcpu *vcpu = find_vcpu(owners, view, vmcs);
+	const struct ptwho_vcpu *vcpu = owners_vcpu(owners, view, vmcs);
 	const struct ptwho_guest_space *space;
 
 	*ret_user_half = false;
@@ -451,7 +470,7 @@ uint64_t owners_fold_guest_cr3(const struct owners *owners, struct viewpoint *vi
 void identify_guest(const struct owners *owners, struct viewpoint *view, uint64_t vmcs,
 		    uint64_t cr3, struct identity *who)
 {
-	const struct ptwho_vcpu *vcpu = find_vcpu(owners, view, vmcs);
+	const struct ptwho_vcpu *vcpu = owners_vcpu(owners, view, vmcs);
 	const struct ptwho_guest_space *space;
 
 	who->where = WHERE_GUEST;

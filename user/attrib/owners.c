@@ -198,6 +198,7 @@ void owners_init(struct owners *owners, struct cgroups *cgroups)
 	*owners = (struct owners){};
 	table_init(&owners->spaces, sizeof(uint64_t), sizeof(struct space_owner));
 	guest_owners_init(owners);
+	guest_threads_init(&owners->guest_threads, cgroups);
 	cgroup_owners_init(owners, cgroups);
 }
 
@@ -210,6 +211,7 @@ void owners_end_epoch(struct owners *owners)
 	past_clear(&owners->vmms.past);
 	past_clear(&owners->guest_spaces);
 	past_clear(&owners->cgroup_ids.past);
+	guest_threads_drop_past(&owners->guest_threads);
 	owners->keeps_past = false;
 }
 
@@ -218,6 +220,7 @@ void owners_clear(struct owners *owners)
 	owners_end_epoch(owners);
 	map_clear(&owners->spaces.latest);
 	guest_owners_clear(owners);
+	guest_threads_clear(&owners->guest_threads);
 	cgroup_owners_clear(owners);
 	owners->changes += owners->changes != 0;
 }

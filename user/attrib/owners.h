@@ -10,6 +10,7 @@
 #define ATTRIB_OWNERS_H
 
 #include "attrib/cgroups.h"
+#include "attrib/guest_threads.h"
 #include "attrib/past.h"
 #include "guest/names.h"
 
@@ -19,13 +20,14 @@ struct owner_table {
 };
 
 struct owners {
-	struct owner_table spaces;	 /* CR3 to struct space_owner */
-	struct owner_table vcpus;	 /* VMCS to struct vcpu_owner */
-	struct owner_table vcpu_threads; /* tid to the VMCS of its vCPU */
-	struct owner_table vms;		 /* id to struct vm_owner */
-	struct owner_table vmms;	 /* pid to struct vmm_owner */
-	struct past guest_spaces;	 /* what the VMs' names were */
-	struct map unheard_vms;		 /* id to the time after which its names are not known */
+	struct owner_table spaces;	    /* CR3 to struct space_owner */
+	struct owner_table vcpus;	    /* VMCS to struct vcpu_owner */
+	struct owner_table vcpu_threads;    /* tid to the VMCS of its vCPU */
+	struct owner_table vms;		    /* id to struct vm_owner */
+	struct owner_table vmms;	    /* pid to struct vmm_owner */
+	struct past guest_spaces;	    /* what the VMs' names were */
+	struct map unheard_vms;		    /* id to the time after which its names are not known */
+	struct guest_threads guest_threads; /* effects.c gives it its records */
 
 	struct cgroups *cgroups; /* not ours: rows need the paths after we have been cleared */
 	struct owner_table cgroup_ids; /* the kernel's id to struct cgroup_id */
@@ -105,7 +107,15 @@ void name_vcpu(const struct owners *owners, struct viewpoint *view, const struct
 uint64_t owners_fold_guest_cr3(const struct owners *owners, struct viewpoint *view, uint64_t vmcs,
 			       uint64_t cr3, bool *ret_user_half);
 
-/* While this number stays the same for a VMCS, so does every answer about its guest. */
+/* NULL if the VMCS is not known. */
+const struct ptwho_vcpu *owners_vcpu(const struct owners *owners, struct viewpoint *view,
+				     uint64_t vmcs);
+
+/* What the guest has said that it runs on a VMCS, as far as that may be used. */
+struct guest_turns owners_guest_turns(const struct owners *owners, struct viewpoint *view,
+				      uint64_t vmcs);
+
+/* While this number stays the same for a VMCS, so does every answer about its guest's CR3s. */
 uint64_t owners_guest_version(const struct owners *owners, struct viewpoint *view, uint64_t vmcs);
 
 /* The VMCS of the vCPU that @thread runs, or 0. *@ret_nests says that it has one for L2 too. */

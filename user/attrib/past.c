@@ -52,11 +52,6 @@ int past_save(struct past *past, const void *key, const void *value, struct inst
 	return 0;
 }
 
-static bool is_after(struct instant a, struct instant b)
-{
-	return a.time != b.time ? a.time > b.time : a.rank > b.rank;
-}
-
 const void *past_search(const struct past *past, const void *key, struct viewpoint *view,
 			const void *latest)
 {
@@ -66,7 +61,7 @@ const void *past_search(const struct past *past, const void *key, struct viewpoi
 	while (low < high) {
 		size_t middle = (low + high) / 2;
 
-		if (is_after(versions->list[middle].replaced, view->at))
+		if (instant_is_after(versions->list[middle].replaced, view->at))
 			high = middle;
 		else
 			low = middle + 1;

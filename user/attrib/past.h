@@ -20,6 +20,11 @@ struct instant {
 
 #define STEP_RANK UINT64_MAX
 
+static inline bool instant_is_after(struct instant a, struct instant b)
+{
+	return a.time != b.time ? a.time > b.time : a.rank > b.rank;
+}
+
 /* When a look-up is made, and until when its answer holds. */
 struct viewpoint {
 	struct instant at;

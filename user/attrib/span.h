@@ -23,6 +23,12 @@ enum where {
 #define IDENTITY_KERNEL (1u << 1) /* a kernel thread */
 #define IDENTITY_IDLE	(1u << 2)
 #define IDENTITY_NESTED (1u << 3) /* an L2 guest of .vcpu */
+/* In a guest: the time may be its idle loop's or its kernel threads', which keep the last CR3. */
+#define IDENTITY_MIXED	   (1u << 4)
+#define IDENTITY_ESTIMATED (1u << 5) /* in a guest: only samples tell it from those */
+
+/* A row has each of these if any of its spans has. */
+#define IDENTITY_DOUBTS (IDENTITY_MIXED | IDENTITY_ESTIMATED)
 
 /*
  * A plain value. What is not known is NO_ID, NO_ADDRESS, 0 or "". On the host, the VM's fields are

@@ -129,6 +129,14 @@ static inline void note_late_steps(struct cpu *cpu, uint64_t now)
 	cpu->context.who = NULL;
 }
 
+/* No span may be cut where the CPU's trace has yet to say that the guest still ran. */
+static inline int take_guest_switches(struct cpu *cpu, struct instant until)
+{
+	if (until.time > cpu->stream.reached)
+		until = (struct instant){ cpu->stream.reached, STEP_RANK };
+	return cpu_context_take_guest_switches(&cpu->context, until);
+}
+
 /* Those that return int give 0, -ENOMEM or a listener's error. */
 
 /* analysis.c */

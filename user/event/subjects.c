@@ -129,6 +129,8 @@ static void identify_vm(const struct subjects *subjects, unsigned int type,
 	case PTWHO_RECORD_GUEST_FORGET:
 	case PTWHO_RECORD_GUEST_IMAGE:
 	case PTWHO_RECORD_GUEST_IMAGE_COPY:
+	case PTWHO_RECORD_GUEST_SWITCH:
+	case PTWHO_RECORD_GUEST_CGROUP:
 		*who = NOBODY;
 		who->where = WHERE_GUEST;
 		name_vm(subjects, as.guest.vm_id, who);

@@ -10,7 +10,7 @@
 #include "stats/label.h"
 #include "util/map.h"
 
-#define PERFETTO_MAX_ARGS 8
+#define PERFETTO_MAX_ARGS 10
 
 struct perfetto_track {
 	uint64_t uuid;

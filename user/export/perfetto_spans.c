@@ -71,7 +71,9 @@ static int draw_on_cpu(struct perfetto *writer, const struct span *span, const c
 		  { "vcpu", ARG_ID, who->vcpu },
 		  { "cr3", ARG_ADDRESS, (int64_t)who->cr3 },
 		  { "vmcs", ARG_ADDRESS, (int64_t)who->vmcs },
-		  { "estimated", ARG_FLAG, span->estimated } },
+		  { "estimated", ARG_FLAG, span->estimated },
+		  { "includes_idle_and_kernel", ARG_FLAG, !!(who->flags & IDENTITY_MIXED) },
+		  { "owner_estimated", ARG_FLAG, !!(who->flags & IDENTITY_ESTIMATED) } },
 	};
 
 	if (belongs_to_vm(who))

@@ -40,6 +40,7 @@ static const struct process *get_process(struct profile *profile, const struct i
 		process->who.cr3 = who->pid == NO_ID ? who->cr3 : NO_ADDRESS;
 		memcpy(process->who.comm, key.comm, sizeof(process->who.comm));
 	}
+	process->who.flags |= who->flags & IDENTITY_DOUBTS;
 	return process;
 }
 

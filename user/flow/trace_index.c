@@ -38,7 +38,8 @@ static void reduce_identity(struct identity *to, const struct identity *who)
 	to->process_born = who->process_born;
 	to->thread_born = who->thread_born;
 	to->pid = who->pid;
-	to->tid = who->tid;
+	/* A guest's stacks are kept by vCPU, and its tids must not be taken for the host's. */
+	to->tid = who->where == WHERE_GUEST ? NO_ID : who->tid;
 	to->vm_pid = who->vm_pid;
 	to->vcpu = who->vcpu;
 	to->vm_has_namesake = who->vm_has_namesake;

@@ -153,6 +153,8 @@ static int put(struct record_sink *sink, const struct ptwho_record *record, cons
 	case PTWHO_RECORD_GUEST_FORGET:
 	case PTWHO_RECORD_GUEST_IMAGE:
 	case PTWHO_RECORD_GUEST_IMAGE_COPY:
+	case PTWHO_RECORD_GUEST_SWITCH:
+	case PTWHO_RECORD_GUEST_CGROUP:
 		record_read(&vm_id, sizeof(vm_id), record, payload);
 		if (map_find(&replay->vms, &vm_id))
 			return 0;

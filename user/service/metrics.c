@@ -22,7 +22,10 @@
 #define VM_BYTES      (TEXT_CLEAN_BYTES(VM_NAME_BYTES) + TEXT_CLEAN_BYTES(PTWHO_VM_UUID_BYTES))
 #define PROCESS_BYTES TEXT_CLEAN_BYTES(PTWHO_COMM_BYTES)
 
-/* The counters of a VM. The other tables have only a time. */
+/* The counters of a process. */
+enum { MIXED_TIME = 1, PROCESS_COUNTERS };
+
+/* Those of a VM. The other tables have only a time. */
 enum {
 	TIME,
 	HOST_TIME,
@@ -39,11 +42,12 @@ static const struct {
 	const char *labels[MAX_LABELS];
 	const char *others[MAX_LABELS];
 	size_t key_bytes;
+	size_t width; /* if it has more than a time */
 } tables[METRICS_TABLES] = {
-	[METRICS_VMS] = { { "vm", "vm_id" }, { COUNTERS_OTHERS }, VM_BYTES },
+	[METRICS_VMS] = { { "vm", "vm_id" }, { COUNTERS_OTHERS }, VM_BYTES, VM_COUNTERS },
 	[METRICS_PROCESSES] = { { "vm", "vm_id", "process" },
 				{ "", "", COUNTERS_OTHERS },
-				VM_BYTES + PROCESS_BYTES },
+				VM_BYTES + PROCESS_BYTES, PROCESS_COUNTERS },
 	[METRICS_CGROUPS] = { { "cgroup" }, { COUNTERS_OTHERS }, CGROUP_PATH_BYTES },
 	[METRICS_HOLDERS] = { { "vm", "vm_id", "holder_vm", "holder_vm_id", "holder_process" },
 			      { COUNTERS_OTHERS, "", "", "", COUNTERS_OTHERS },
@@ -72,7 +76,7 @@ void metrics_init(struct metrics *metrics)
 	*metrics = (struct metrics){};
 	for (int i = 0; i < METRICS_TABLES; i++)
 		counters_init(&metrics->tables[i], tables[i].key_bytes,
-			      i == METRICS_VMS ? VM_COUNTERS : 1, tables[i].others);
+			      tables[i].width ?: 1, tables[i].others);
 	namesakes_init(&metrics->namesakes);
 }
 
@@ -109,6 +113,20 @@ static int add_time(struct metrics *metrics, enum metrics_table table, const cha
 		    uint64_t time)
 {
 	if (!counters_add(&metrics->tables[table], values, &time, time, metrics->sums.end))
+		return -ENOMEM;
+	return 0;
+}
+
+static int add_process(struct metrics *metrics, const char *const *values,
+		       const struct view_row *row)
+{
+	const uint64_t amounts[PROCESS_COUNTERS] = {
+		[TIME] = row->time,
+		[MIXED_TIME] = row->who.flags & IDENTITY_MIXED ? row->time : 0,
+	};
+
+	if (!counters_add(&metrics->tables[METRICS_PROCESSES], values, amounts, row->time,
+			  metrics->sums.end))
 		return -ENOMEM;
 	return 0;
 }
@@ -187,14 +205,14 @@ static int add_row(struct metrics *metrics, const struct view *view, const struc
 	struct vm_labels vm;
 
 	if (row->kind == VIEW_HOST_PROCESS && !(row->who.flags & IDENTITY_IDLE))
-		return add_time(metrics, METRICS_PROCESSES, LABELS("", "", process), row->time);
+		return add_process(metrics, LABELS("", "", process), row);
 	if (row->kind != VIEW_VM && row->kind != VIEW_GUEST_PROCESS)
 		return 0;
 	if (get_vm_labels(metrics, &row->who, &vm))
 		return -ENOMEM;
 	if (row->kind == VIEW_VM)
 		return add_vm(metrics, view, &vm, row);
-	return add_time(metrics, METRICS_PROCESSES, LABELS(vm.name, vm.id, process), row->time);
+	return add_process(metrics, LABELS(vm.name, vm.id, process), row);
 }
 
 static int settle(struct metrics *metrics, bool due)
@@ -364,6 +382,9 @@ static void print_counters(FILE *to, const struct metrics *metrics, enum metrics
 
 	print_head(to, &family);
 	map_for_each(&metrics->tables[table].entries, entry) {
+		/* The host's processes never have any. */
+		if (table == METRICS_PROCESSES && counter == MIXED_TIME && !entry->counters[counter])
+			continue;
 		list_labels(metrics, table, entry, &labels);
 		print_sample(to, &family, labels.texts, entry->counters[counter]);
 	}
@@ -447,6 +468,8 @@ static void print_names(FILE *to, const struct metrics *metrics)
 		print_waits(to, metrics);
 	print_counters(to, metrics, METRICS_PROCESSES, TIME, "process_seconds_total",
 		       "Time of all processes of one name, in a VM or on the host.");
+	print_counters(to, metrics, METRICS_PROCESSES, MIXED_TIME, "process_mixed_seconds_total",
+		       "The part of that which may be a guest's idle loop or kernel threads.");
 	if (metrics->host.flags & PTWHO_HOST_CGROUPS)
 		print_counters(to, metrics, METRICS_CGROUPS, TIME, "cgroup_seconds_total",
 			       "Time of the cgroup's own threads, their guests included.");

@@ -43,6 +43,7 @@ static struct exit_row *get_row(struct exit_totals *totals, const struct identit
 					    .reason = reason };
 	}
 	memcpy((*link)->comm, who.comm, sizeof(who.comm));
+	(*link)->doubts |= who.flags & IDENTITY_DOUBTS;
 	return *link;
 }
 
@@ -51,6 +52,7 @@ struct identity exit_row_identity(const struct exit_row *row)
 	struct identity who = row->owner->who;
 
 	memcpy(who.comm, row->comm, sizeof(who.comm));
+	who.flags = (who.flags & ~IDENTITY_DOUBTS) | row->doubts;
 	return who;
 }
 

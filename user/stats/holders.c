@@ -8,7 +8,7 @@
 struct key {
 	uint64_t vm_id, process_born, address;
 	int32_t vcpu, pid;
-	uint64_t where;
+	uint32_t where, is_idle;
 	char name[PTWHO_COMM_BYTES]; /* of a group */
 };
 
@@ -72,6 +72,7 @@ static struct key key_of(const struct identity *who)
 		who->vcpu,
 		who->pid,
 		who->where,
+		who->flags & IDENTITY_IDLE,
 	};
 
 	if (who->pid == NO_ID)

@@ -44,6 +44,19 @@ struct label label_process(const struct identity *who)
 	return out;
 }
 
+struct label label_process_with_doubts(const struct identity *who)
+{
+	struct label out = label_process(who);
+	size_t length = strlen(out.text);
+
+	/* A bare CR3 does not claim to be a process. */
+	if (who->pid != NO_ID)
+		snprintf(out.text + length, LABEL_BYTES - length, "%s%s",
+			 who->flags & IDENTITY_MIXED ? " +" MIXED_WITH : "",
+			 who->flags & IDENTITY_ESTIMATED ? " (estimated)" : "");
+	return out;
+}
+
 struct vm_label label_vm_name(const struct identity *who)
 {
 	struct vm_label out;

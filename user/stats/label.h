@@ -32,6 +32,12 @@ struct label label_vm(const struct identity *who); /* "VM web01 (pid 812)" */
 /* Within its VM or the host: "nginx (pid 412)", "CR3 0x20000", "on the host (tid 815)". */
 struct label label_process(const struct identity *who);
 
+/* What a row with IDENTITY_MIXED includes. */
+#define MIXED_WITH "idle+kernel"
+
+/* For a row that has no cell for it, label_process() and then: "cron (pid 9) +idle+kernel". */
+struct label label_process_with_doubts(const struct identity *who);
+
 struct vm_label {
 	char text[VM_NAME_BYTES + sizeof("[-2147483648]")];
 };

@@ -78,7 +78,7 @@ static void project_guest(enum grouping by, struct identity *who)
 		drop_vcpu(who);
 	if (by != BY_THREAD)
 		drop_thread(who);
-	if (by != BY_SPACE && who->pid != NO_ID)
+	if ((by != BY_SPACE || who->flags & IDENTITY_LAZY) && who->pid != NO_ID)
 		drop_space(who);
 }
 
@@ -124,7 +124,7 @@ struct row_key identity_project(enum grouping by, struct identity *who)
 		NO_ID,
 		0,
 		key.where,
-		key.flags & IDENTITY_NESTED,
+		key.flags & (IDENTITY_NESTED | IDENTITY_IDLE),
 	};
 }
 

@@ -124,11 +124,13 @@ static void add_name(struct row *row, const struct row *part)
 	bool vcpus_differ = both_ran && row->who.vcpu != news->vcpu;
 	bool vmcss_differ =
 		both_ran && row->who.vmcs != news->vmcs && !(news->flags & IDENTITY_NESTED);
+	uint8_t doubts = (row->who.flags | news->flags) & IDENTITY_DOUBTS;
 
 	if (has_better_name(part, row)) {
 		row->who = *news;
 		row->named_at = part->named_at;
 	}
+	row->who.flags |= doubts;
 	if (vcpus_differ)
 		row->who.vcpu = NO_ID;
 	if (vmcss_differ)

@@ -44,11 +44,14 @@ int view_row_compare(const struct view_row *a, const struct view_row *b)
 	RETURN_ORDER(x->cr3, y->cr3);
 	RETURN_ORDER(x->space_id, y->space_id);
 	RETURN_ORDER(x->flags & IDENTITY_NESTED, y->flags & IDENTITY_NESTED);
+	RETURN_ORDER(x->flags & IDENTITY_IDLE, y->flags & IDENTITY_IDLE);
 	return 0;
 }
 
 void view_row_add(struct view_row *sum, const struct view_row *next)
 {
+	uint8_t doubts = (sum->who.flags | next->who.flags) & IDENTITY_DOUBTS;
+
 	sum->time += next->time;
 	sum->switches += next->switches;
 	sum->host_time += next->host_time;
@@ -62,6 +65,7 @@ void view_row_add(struct view_row *sum, const struct view_row *next)
 	sum->worst_stall = max_u64(sum->worst_stall, next->worst_stall);
 	if (*next->who.comm || !*sum->who.comm)
 		sum->who = next->who;
+	sum->who.flags |= doubts;
 }
 
 void view_cpu_add(struct view_cpu *sum, const struct view_cpu *next)
@@ -366,7 +370,7 @@ static void select_rows(struct view *view, const struct selection *selection, co
 		const struct view_row *row = &view->rows[i];
 		struct view_cgroup *cgroup = find_cgroup(view, row->who.host_cgroup);
 		bool is_whole = row->kind != VIEW_GUEST_PROCESS && row->kind != VIEW_HOST_PROCESS;
-		bool is_idle = !is_whole && row->who.flags & IDENTITY_IDLE;
+		bool is_idle = row->kind == VIEW_HOST_PROCESS && row->who.flags & IDENTITY_IDLE;
 		bool named = is_named(view, selection, &row->who);
 
 		if (named && cgroup && !selection->cgroups.count)

@@ -5,6 +5,7 @@
 #include "cli/common/host_limits.h"
 #include "cli/common/session.h"
 #include "record/names.h"
+#include "stats/label.h"
 #include "util/parse.h"
 #include "util/util.h"
 
@@ -263,12 +264,14 @@ void identity_cells(struct table *table, const struct identity *who, const char 
 	table_id(table, "pid", who->pid);
 	table_id(table, "tid", who->tid);
 	table_text(table, "comm", *who->comm ? who->comm : NULL);
-	if (table_format(table) == OUTPUT_TABLE)
-		return;
 	before = table_since(table, RELEASE_0_2);
-	table_text(table, "cgroup", cgroup);
-	table_text(table, "vm_id", *who->vm_uuid ? who->vm_uuid : NULL);
-	table_text(table, "named_by", name_source(who));
+	if (table_format(table) != OUTPUT_TABLE) {
+		table_text(table, "cgroup", cgroup);
+		table_text(table, "vm_id", *who->vm_uuid ? who->vm_uuid : NULL);
+		table_text(table, "named_by", name_source(who));
+	}
+	table_text(table, "includes", who->flags & IDENTITY_MIXED ? MIXED_WITH : NULL);
+	table_bool(table, "owner_estimated", who->flags & IDENTITY_ESTIMATED);
 	table_since(table, before);
 }
 

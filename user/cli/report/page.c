@@ -151,7 +151,7 @@ static void write_group(const struct page *page, const struct group *group)
 		if (row->who.vcpu != NO_ID)
 			fprintf(out, "<span class=\"faint\">vCPU %d &rsaquo;</span> ",
 				row->who.vcpu);
-		page_write_text(out, label_process(&row->who).text, LABEL_BYTES);
+		page_write_text(out, label_process_with_doubts(&row->who).text, LABEL_BYTES);
 		write_time_cells(page, "td", row->time);
 		rest -= row->time;
 		listed++;

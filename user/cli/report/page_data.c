@@ -44,7 +44,7 @@ static void write_actors(const struct page *page)
 		const struct identity *who = &page->rows[i].row->who;
 
 		fputs("{\"name\":", out);
-		json_write_string(out, label_process(who).text, true);
+		json_write_string(out, label_process_with_doubts(who).text, true);
 		if (who->vcpu != NO_ID)
 			fprintf(out, ",\"vcpu\":\"vCPU %d\"", who->vcpu);
 		fprintf(out, ",\"kind\":\"%s\",\"group\":%zu},\n", kind_of(who),

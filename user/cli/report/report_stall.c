@@ -66,7 +66,7 @@ static void people_cells(const struct session *session, struct table *table,
 	date_cell(table, &session->input, analysis_host(session->analysis), stall->start);
 	table_quantity(table, "time", stall_length(stall), length);
 	table_text(table, "stalled", label_vcpu_of_vm(who).text);
-	table_text(table, "running", has_process ? label_process(who).text : NULL);
+	table_text(table, "running", has_process ? label_process_with_doubts(who).text : NULL);
 	exit_cell(table, stall);
 	table_text(table, "kind", stall_kind_name(stall_kind(stall)));
 	table_text(table, "culprit", label_culprit(stall).text);

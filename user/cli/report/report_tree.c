@@ -76,7 +76,7 @@ static void add_leaf(struct node *parent, const struct row *row)
 		parent->count = MAX_CHILDREN + 1;
 	}
 	leaf = add_child(parent, 0);
-	memcpy(leaf->label, label_process(&row->who).text, LABEL_BYTES);
+	memcpy(leaf->label, label_process_with_doubts(&row->who).text, LABEL_BYTES);
 	leaf->time = row->time;
 	leaf->bytes = row->bytes;
 	leaf->switches = row->switches;

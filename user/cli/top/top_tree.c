@@ -87,7 +87,7 @@ static void add_row(struct top_tree *tree, const struct view_row *row)
 		label = label_process(&who);
 	} else {
 		who.vm_id = 0; /* label a VMM by its process's name, not by its VM's */
-		label = label_process(&who);
+		label = label_process_with_doubts(&who);
 	}
 	add_line(tree, row->kind == VIEW_HOST_PROCESS ? BRANCH_HOST : vm_key(&row->who),
 		 row->kind != VIEW_VM, label.text)

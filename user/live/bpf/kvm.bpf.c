@@ -97,6 +97,8 @@ static __always_inline bool identify(struct ptwho_vcpu *out, const struct kvm_vc
 	out->flags = vcpu_flags(nested, BPF_CORE_READ(vcpu, arch.efer));
 	copy_comm(out->vmm_comm, BPF_CORE_READ(vmm, group_leader), SELDOM);
 	out->vcpu = vcpu_number(vcpu, out->vmm_comm);
+	out->apic_offset = BPF_CORE_READ(vcpu, vcpu_id) - out->vcpu;
+	out->reserved = 0;
 	return out->vmcs && out->vm_id;
 }
 
