@@ -41,7 +41,7 @@ boot_guest() {
     qemu-system-x86_64 -name "guest=$name,debug-threads=on" -accel kvm -cpu host -m 256 \\
         -M pc,smm=off -nodefaults -display none -no-reboot \\
         -kernel /boot/vmlinux -initrd guest.cpio \\
-        -append 'console=ttyS0 panic=-1 quiet cryptomgr.notests pti=on' -serial stdio \\
+        -append 'console=ttyS0 panic=-1 quiet cryptomgr.notests pti=on'" $guest_options" -serial stdio \\
         "$@" <&3 >/tmp/console.out &
     qemu=$!
     exec 4</tmp/console.out
@@ -62,7 +62,7 @@ def initramfs():
     for name in ("spawn", "spin", "branchy"):
         archive.copy(f"/bin/{name}", BUILD / "rig/bin" / name)
     archive.link("/lib", "usr/lib")
-    modules.add_stock(["virtio_pci", "virtio_console", "vmw_vsock_virtio_transport"])
+    modules.add_stock(["virtio_pci", "virtio_console", "vmw_vsock_virtio_transport", "pktgen"])
     modules.install(archive)
     return archive.pack()
 

@@ -387,7 +387,7 @@ static void map_code(uint64_t space_id, uint64_t page)
 
 	memset(image.path, 'x', sizeof(image.path));
 	say((struct guest_message){ host.now + OFFSET, WIRE_IMAGE,
-				    .image = { &image, sizeof(image) } });
+				    .data = { &image, sizeof(image) } });
 	drain(0);
 }
 

@@ -10,6 +10,12 @@
 /* Two clock pairs closer than this would give a TSC rate that is mostly measurement error. */
 #define MIN_BASELINE_NS (10 * NSEC_PER_MSEC)
 
+/* Switches are kept for a new reader as long as names are, and as many as it could be sent. */
+#define MAX_KEPT_SWITCHES 32768
+
+/* Nothing tells of a cgroup's end. The table may grow by this many between two dumps. */
+#define MAX_NEW_CGROUPS 8192
+
 /* One address space of the guest, and its lifetime. */
 struct space_state {
 	struct ptwho_guest_space space;
@@ -129,7 +135,7 @@ static int queue_image(void *user, uint64_t tsc, const struct named_guest_image 
 {
 	struct agent *agent = user;
 	struct guest_message message = { tsc <= agent->later.tsc ? tsc : 1, WIRE_IMAGE,
-					 .image = { image, size } };
+					 .data = { image, size } };
 
 	return message_list_add(&agent->outbox, &message);
 }
@@ -148,7 +154,7 @@ static int learn_image(struct agent *agent, const struct ptwho_record *record, c
 		return -ENOMEM;
 	return message_list_add(
 		&agent->outbox,
-		&(struct guest_message){ tsc, WIRE_IMAGE, .image = { &image, size } });
+		&(struct guest_message){ tsc, WIRE_IMAGE, .data = { &image, size } });
 }
 
 static int learn_copy(struct agent *agent, const struct ptwho_image_copy *copy, uint64_t tsc)
@@ -183,8 +189,14 @@ static int put(struct record_sink *sink, const struct ptwho_record *record, cons
 		struct ptwho_thread thread;
 		struct ptwho_space space;
 		struct ptwho_image_copy copy;
+		struct ptwho_cgroup cgroup;
 	} body;
 
+	if (switches_put(&agent->switches, record, payload))
+		return -ENOMEM;
+	if (record->type == PTWHO_RECORD_SWITCH)
+		return 0;
+	agent->newest_name = max_u64(agent->newest_name, record->time);
 	record_read(&body, sizeof(body), record, payload);
 	switch (record->type) {
 	case PTWHO_RECORD_THREAD:
@@ -202,8 +214,11 @@ static int put(struct record_sink *sink, const struct ptwho_record *record, cons
 		return learn_image(agent, record, payload);
 	case PTWHO_RECORD_IMAGE_COPY:
 		return learn_copy(agent, &body.copy, tsc_at(agent, record->time));
+	case PTWHO_RECORD_CGROUP:
+		return switch_sender_learn_cgroup(&agent->sender, &body.cgroup);
 	case PTWHO_RECORD_SIDEBAND_LOST:
-		return start_over(agent);
+		/* A CPU's own queue has only its switches. */
+		return record->cpu == PTWHO_NO_CPU ? start_over(agent) : 0;
 	default:
 		return 0;
 	}
@@ -268,6 +283,125 @@ int agent_restate(struct agent *agent)
 	return err;
 }
 
+/* The outbox is filled again from its old messages and the switches, in order of time. */
+struct merge {
+	struct message_list others;
+	size_t next;
+};
+
+static int copy_others(struct agent *agent, struct merge *merge, size_t at_least, uint64_t until)
+{
+	const struct guest_message *others = merge->others.messages;
+
+	for (; merge->next < merge->others.count; merge->next++) {
+		if (merge->next >= at_least && others[merge->next].tsc > until)
+			break;
+		if (message_list_add(&agent->outbox, &others[merge->next]))
+			return -ENOMEM;
+	}
+	return 0;
+}
+
+static int send_turn(struct agent *agent, struct merge *merge, const struct cpu_turn *turn,
+		     uint64_t time)
+{
+	uint64_t tsc = tsc_at(agent, time);
+
+	if (copy_others(agent, merge, 0, tsc))
+		return -ENOMEM;
+	return switch_sender_send(&agent->sender, turn, tsc, &agent->outbox);
+}
+
+/* The count of messages up to and with the last greeting, which voids all before it. */
+static size_t find_greeting(const struct message_list *list)
+{
+	size_t count = list->count;
+
+	while (count && list->messages[count - 1].type != WIRE_HELLO)
+		count--;
+	return count;
+}
+
+static int send_history(struct agent *agent, struct merge *merge, size_t first)
+{
+	const struct switches *switches = &agent->switches;
+	int err = 0;
+
+	for (size_t i = first; i < switches->count && !err; i++)
+		err = send_turn(agent, merge, &switches->turns[i], switches->turns[i].time);
+	return err;
+}
+
+/* Says what the CPUs ran at @time, where the host does not know. */
+static int send_state(struct agent *agent, struct merge *merge, const struct map *turns,
+		      uint64_t time)
+{
+	const struct cpu_turn *turn;
+	int err = 0;
+
+	map_for_each(turns, turn) {
+		if (!err && switch_sender_owes(&agent->sender, turn->cpu))
+			err = send_turn(agent, merge, turn, time);
+	}
+	return err;
+}
+
+static int settle_switches(struct agent *agent)
+{
+	agent->settled = max_u64(agent->later.ns, agent->newest_name);
+	return switches_settle(&agent->switches, agent->settled);
+}
+
+static int merge_switches(struct agent *agent, struct merge *merge)
+{
+	struct switches *switches = &agent->switches;
+	size_t greeting = find_greeting(&merge->others);
+	size_t first = greeting ? 0 : switches->count;
+	int err = copy_others(agent, merge, greeting, 0);
+
+	switch_sender_charge(&agent->sender, &merge->others, agent->later.ns);
+	if (greeting) {
+		switch_sender_start_over(&agent->sender);
+		err = err ?: send_state(agent, merge, &switches->before, switches->trimmed);
+	} else {
+		err = err ?: send_state(agent, merge, &switches->latest, agent->settled);
+	}
+	err = err ?: settle_switches(agent);
+	err = err ?: send_history(agent, merge, first);
+	return err ?: copy_others(agent, merge, SIZE_MAX, 0);
+}
+
+int agent_add_switches(struct agent *agent, bool sends)
+{
+	uint64_t now = agent->later.ns;
+	int err;
+
+	if (sends) {
+		struct merge merge = { agent->outbox };
+
+		agent->outbox = (struct message_list){};
+		err = merge_switches(agent, &merge);
+		message_list_done(&merge.others);
+	} else {
+		err = settle_switches(agent);
+	}
+	return err   ?:
+		       switches_trim(&agent->switches, now - min_u64(now, LINK_PATIENCE_NS),
+				     MAX_KEPT_SWITCHES);
+}
+
+bool agent_drop_cgroups(struct agent *agent)
+{
+	size_t count = map_count(&agent->sender.cgroups);
+
+	agent->dumped_cgroups = agent->dumped_cgroups ?: count;
+	if (count <= agent->dumped_cgroups + MAX_NEW_CGROUPS)
+		return false;
+	map_clear(&agent->sender.cgroups);
+	agent->dumped_cgroups = 0;
+	return true;
+}
+
 void agent_init(struct agent *agent, bool pti, const struct host_moment *now)
 {
 	*agent = (struct agent){
@@ -279,6 +413,8 @@ void agent_init(struct agent *agent, bool pti, const struct host_moment *now)
 		.later = *now,
 	};
 	guest_images_init(&agent->images);
+	switches_init(&agent->switches);
+	switch_sender_init(&agent->sender);
 }
 
 void agent_done(struct agent *agent)
@@ -286,5 +422,7 @@ void agent_done(struct agent *agent)
 	map_clear(&agent->spaces);
 	map_clear(&agent->newest);
 	guest_images_clear(&agent->images);
+	switches_done(&agent->switches);
+	switch_sender_done(&agent->sender);
 	message_list_done(&agent->outbox);
 }

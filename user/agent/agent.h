@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Runs inside a guest. Keeps a table of the guest's address spaces from its BPF sideband, and
- * queues a message for the host at each change.
+ * queues a message for the host at each change, and at each switch of threads.
  */
 #ifndef AGENT_AGENT_H
 #define AGENT_AGENT_H
 
+#include "agent/switch_sender.h"
 #include "guest/vm.h"
 #include "record/sink.h"
 
@@ -16,6 +17,11 @@ struct agent {
 	struct map newest;	    /* pid to the id of its latest space */
 	struct guest_images images; /* their times are guest TSCs */
 	struct host_moment earlier, later;
+	struct switches switches;
+	struct switch_sender sender;
+	size_t dumped_cgroups;
+	uint64_t settled;	    /* ns: the switches up to here are in the history */
+	uint64_t newest_name;	    /* ns: the latest record from any but the CPUs' own queues */
 	struct message_list outbox; /* the caller sends these, and empties the list */
 };
 
@@ -33,6 +39,13 @@ void agent_set_clock(struct agent *agent, const struct host_moment *now);
  * which tells the host that everything before the last agent_set_clock() has been sent.
  */
 int agent_vouch(struct agent *agent);
+/*
+ * Merges the switches into the outbox. Call it last in each round, after the CPUs' queues have been
+ * drained once more. Without @sends they are only kept, for a host that may come.
+ */
+int agent_add_switches(struct agent *agent, bool sends);
+/* Returns whether it has forgotten the cgroups, since most had long ended. A dump must follow. */
+bool agent_drop_cgroups(struct agent *agent);
 /* Replaces the outbox with a greeting and the table, for a new reader. */
 int agent_restate(struct agent *agent);
 

@@ -14,15 +14,16 @@
 #include "util/host.h"
 #include "util/parse.h"
 
-#define PERIOD_MS  100
-#define RING_BYTES (1u << 20)
-#define NO_PORT	   UINT64_MAX
+#define PERIOD_MS   100
+#define RING_BYTES  (2u << 20)
+#define QUEUE_BYTES (256u << 10) /* for each CPU: more switches than a period could send */
+#define NO_PORT	    UINT64_MAX
 
 struct settings {
 	const char *serial, *path;
 	uint64_t vsock;
 	uint64_t duration;
-	bool images;
+	bool images, no_switches;
 };
 
 struct run {
@@ -49,6 +50,8 @@ static const struct option_spec agent_options[] = {
 	  offsetof(struct settings, path), 'o' },
 	{ "images", NULL, "Also send where each process maps its code, for --guest-root",
 	  option_flag, offsetof(struct settings, images) },
+	{ "no-switches", NULL, "Do not follow switches: idle and kernel threads count as processes",
+	  option_flag, offsetof(struct settings, no_switches) },
 	{ "duration", "TIME", "Stop after this long", option_duration,
 	  offsetof(struct settings, duration), 'd' },
 	{},
@@ -65,6 +68,29 @@ static bool has_pti(void)
 	if (file)
 		fclose(file);
 	return found;
+}
+
+/* The host knows a vCPU by its APIC id. Marks the CPUs that have one in @cpus. */
+static int find_cpus(struct agent *agent, __u64 *cpus)
+{
+	FILE *file = fopen("/proc/cpuinfo", "re");
+	unsigned int cpu = PTWHO_MAX_CPUS, apic_id;
+	char *line = NULL;
+	size_t size = 0;
+	int err = 0;
+
+	while (file && !err && getline(&line, &size, file) > 0) {
+		/* NOLINTNEXTLINE(cert-err34-c): the kernel wrote these numbers */
+		if (sscanf(line, "processor : %u", &cpu) == 1 ||
+		    sscanf(line, "apicid : %u", &apic_id) != 1 || cpu >= PTWHO_MAX_CPUS)
+			continue;
+		cpus[cpu / 64] |= 1ull << cpu % 64;
+		err = switch_sender_add_cpu(&agent->sender, cpu, apic_id);
+	}
+	free(line);
+	if (file)
+		fclose(file);
+	return err;
 }
 
 static int cannot_watch(int err)
@@ -128,14 +154,22 @@ static bool reconnect(struct run *run)
 static int gather(struct run *run, bool restate)
 {
 	struct host_moment now = host_moment(0);
+	struct agent *agent = &run->agent;
 	int unfinished, err;
 
-	agent_set_clock(&run->agent, &now);
-	unfinished = sideband_drain(run->sideband, &run->agent.sink);
-	if (unfinished < 0)
-		return unfinished;
-	err = restate ? agent_restate(&run->agent) : 0;
-	return err || unfinished ? err : agent_vouch(&run->agent);
+	agent_set_clock(agent, &now);
+	unfinished = sideband_drain(run->sideband, &agent->sink);
+	err = unfinished < 0 ? unfinished : 0;
+	if (!err && agent_drop_cgroups(agent))
+		err = sideband_dump(run->sideband, &agent->sink);
+	/* The host takes messages in order, so no switch may come after a later name. */
+	if (!err)
+		err = sideband_drain_cpus(run->sideband, &agent->sink);
+	if (!err && restate)
+		err = agent_restate(agent);
+	if (!err)
+		err = agent_add_switches(agent, run->fd >= 0);
+	return err || unfinished ? err : agent_vouch(agent);
 }
 
 /* Returns an exit status. An error on the channel to the host is not fatal: we connect again. */
@@ -193,18 +227,43 @@ static int open_file(struct run *run, const char *path)
 	return EXIT_SUCCESS;
 }
 
+static int open_sideband(struct run *run)
+{
+	__u64 cpus[PTWHO_MAX_CPUS / 64] = {};
+	struct sideband_config config = { SIDEBAND_PROCESSES, cpus, QUEUE_BYTES, RING_BYTES };
+	unsigned int switches = 0;
+	int err = run->settings->no_switches ? 0 : find_cpus(&run->agent, cpus);
+
+	if (err)
+		return err;
+	if (map_count(&run->agent.sender.cpus))
+		switches = SIDEBAND_SWITCHES;
+	config.topics |= switches | (run->settings->images ? SIDEBAND_IMAGES : 0);
+	err = sideband_open(&config, &run->sideband);
+	if (!err || !switches)
+		return err;
+
+	/* Names alone need less of the kernel. */
+	config.topics &= ~switches;
+	err = sideband_open(&config, &run->sideband);
+	if (!err)
+		cli_warning(
+			"cannot follow this kernel's switches, so its idle loop and kernel threads will count as processes");
+	return err;
+}
+
 static int watch(const struct settings *settings)
 {
-	const struct sideband_config config = { SIDEBAND_PROCESSES |
-							(settings->images ? SIDEBAND_IMAGES : 0),
-						.buffer_bytes = RING_BYTES };
 	struct run run = { settings, .fd = -1, .state = 1 };
 	struct host_moment now = host_moment(0);
 	int status, err;
 
 	control_catch_signals();
 	agent_init(&run.agent, has_pti(), &now);
-	err = sideband_open(&config, &run.sideband);
+	/* The other half of what a table may hold is left to the names. */
+	if (settings->path)
+		run.agent.sender.max_total = GUEST_TABLE_MAX_BYTES / 2;
+	err = open_sideband(&run);
 	if (!err) {
 		now = host_moment(0);
 		agent_set_clock(&run.agent, &now);
@@ -252,8 +311,8 @@ const struct command agent_command = {
 		"  ptwho agent -o web01.names  # host: report --guest-table web01=web01.names\n",
 	.details =
 		"It needs root and a kernel with BTF, but neither PT nor the module. It sends each\n"
-		"process's page-table root, pid, name and lifetime, and without --images nothing\n"
-		"else. It runs until SIGINT or SIGTERM, and connects again whenever the host comes\n"
-		"back.\n",
+		"process's page-table root, pid, name and lifetime, and when each thread runs, with\n"
+		"its name and cgroup. Without --images it sends nothing else. It runs until SIGINT\n"
+		"or SIGTERM, and connects again whenever the host comes back.\n",
 	.run = run,
 };

@@ -22,12 +22,14 @@ void guest_vm_init(struct guest_vm *vm, const struct ptwho_vcpu *vcpu,
 	vmm_label(vm->label, facts->name, vcpu);
 	guest_names_init(&vm->names);
 	guest_images_init(&vm->images);
+	guest_thread_table_init(&vm->threads);
 }
 
 void guest_vm_done(struct guest_vm *vm)
 {
 	guest_names_clear(&vm->names);
 	guest_images_clear(&vm->images);
+	guest_thread_table_clear(&vm->threads);
 }
 
 void guest_vm_note_vcpu(struct guest_vm *vm, const struct ptwho_vcpu *vcpu, uint64_t time)
@@ -105,7 +107,7 @@ int guest_vm_send_forget(const struct guest_vm *vm, struct record_sink *sink)
 {
 	const struct ptwho_guest_forget forget = { vm->id };
 
-	if (!map_count(&vm->names.spaces))
+	if (!map_count(&vm->names.spaces) && !map_count(&vm->threads.running))
 		return 0;
 	return send(sink, PTWHO_RECORD_GUEST_FORGET, vm->time, &forget, sizeof(forget));
 }
@@ -116,7 +118,13 @@ int guest_vm_forget(struct guest_vm *vm, struct record_sink *sink)
 
 	guest_names_clear(&vm->names);
 	guest_images_clear(&vm->images);
+	guest_thread_table_clear(&vm->threads);
 	return err;
+}
+
+static enum ptwho_name_source source_of(const struct guest_vm *vm)
+{
+	return vm->table ? PTWHO_NAMED_BY_TABLE : PTWHO_NAMED_BY_AGENT;
 }
 
 static int take_space(struct guest_vm *vm, const struct guest_message *message,
@@ -128,7 +136,7 @@ static int take_space(struct guest_vm *vm, const struct guest_message *message,
 	space.vm_id = vm->id;
 	space.space.root &= GUEST_ROOT_BITS;
 	space.user_root &= GUEST_ROOT_BITS;
-	space.source = vm->table ? PTWHO_NAMED_BY_TABLE : PTWHO_NAMED_BY_AGENT;
+	space.source = source_of(vm);
 	if (!space.space.root || space.pid < 0)
 		return 0;
 
@@ -151,7 +159,7 @@ static int take_image(struct guest_vm *vm, const struct guest_message *message,
 		      struct record_sink *sink)
 {
 	struct named_guest_image image;
-	uint32_t size = guest_image_read(&image, message->image.bytes, message->image.size);
+	uint32_t size = guest_image_read(&image, message->data.bytes, message->data.size);
 
 	image.head.vm_id = vm->id;
 	if (guest_images_put(&vm->images, vm->time, &image, size) == -ENOMEM)
@@ -181,7 +189,7 @@ static int take(struct guest_vm *vm, const struct guest_message *message, uint64
 		return take_image(vm, message, sink);
 	if (message->type == WIRE_IMAGE_COPY)
 		return take_copy(vm, message, sink);
-	return 0;
+	return guest_hear_of_threads(&vm->threads, message, vm->id, source_of(vm), vm->time, sink);
 }
 
 int guest_vm_hear(struct guest_vm *vm, const struct guest_message *message,
@@ -226,5 +234,6 @@ int guest_vm_restate(const struct guest_vm *vm, struct record_sink *sink)
 		if (err)
 			return err;
 	}
-	return guest_images_each(&vm->images, restate_image, sink);
+	return guest_restate_threads(&vm->threads, vm->time, sink) ?:
+		       guest_images_each(&vm->images, restate_image, sink);
 }

@@ -10,6 +10,7 @@
 #include "guest/images.h"
 #include "guest/names.h"
 #include "guest/table.h"
+#include "guest/threads.h"
 #include "guest/vmm.h"
 #include "record/sink.h"
 
@@ -29,10 +30,11 @@ struct guest_vm {
 	struct guest_tsc old_tsc;
 	uint64_t tsc_changed; /* when .tsc replaced .old_tsc, or 0 */
 
-	struct guest_names names;   /* as sent so far */
-	struct guest_images images; /* likewise */
-	uint64_t time;		    /* of the last message */
-	bool overfull;		    /* a name was dropped, because of GUEST_MAX_SPACES */
+	struct guest_names names;	   /* as sent so far */
+	struct guest_images images;	   /* likewise */
+	struct guest_thread_table threads; /* likewise */
+	uint64_t time;			   /* of the last message */
+	bool overfull;			   /* a name was dropped, because of GUEST_MAX_SPACES */
 
 	struct guest_table *table; /* or NULL; not owned */
 	size_t table_next;

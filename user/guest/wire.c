@@ -12,21 +12,27 @@
 #define GREETING_BYTES (sizeof(WIRE_GREETING) - 1)
 
 _Static_assert(GREETING_BYTES == sizeof(struct wire_header), "one read tells the two apart");
+_Static_assert(sizeof(struct wire_thread) >= sizeof(struct ptwho_guest_space), "it is the largest");
 _Static_assert(sizeof(struct ptwho_guest_image_copy) <= sizeof(struct ptwho_guest_space),
 	       "it is sent at that size");
+
+static bool has_data(uint16_t type)
+{
+	return type == WIRE_IMAGE || type == WIRE_CGROUP;
+}
 
 int message_list_add(struct message_list *list, const struct guest_message *message)
 {
 	if (array_reserve(&list->messages, &list->capacity, list->count + 1))
 		return -ENOMEM;
 	list->messages[list->count] = *message;
-	if (message->type == WIRE_IMAGE) {
-		void *copy = malloc(message->image.size + 1);
+	if (has_data(message->type)) {
+		void *copy = malloc(message->data.size + 1);
 
 		if (!copy)
 			return -ENOMEM;
-		list->messages[list->count].image.bytes =
-			memcpy(copy, message->image.bytes, message->image.size);
+		list->messages[list->count].data.bytes =
+			memcpy(copy, message->data.bytes, message->data.size);
 	}
 	list->count++;
 	return 0;
@@ -50,8 +56,8 @@ void message_list_sort(struct message_list *list)
 void message_list_empty(struct message_list *list)
 {
 	for (size_t i = 0; i < list->count; i++) {
-		if (list->messages[i].type == WIRE_IMAGE)
-			free((void *)list->messages[i].image.bytes);
+		if (has_data(list->messages[i].type))
+			free((void *)list->messages[i].data.bytes);
 	}
 	list->count = 0;
 }
@@ -68,12 +74,32 @@ static uint32_t checksum(const uint8_t *message, size_t size)
 	return crc32(0, message + sizeof(uint32_t), size - sizeof(uint32_t));
 }
 
+static size_t payload_size(const struct guest_message *message)
+{
+	switch (message->type) {
+	case WIRE_HELLO:
+		return 0;
+	case WIRE_CLOCK:
+		return sizeof(message->monotonic);
+	case WIRE_THREAD:
+		return sizeof(message->thread);
+	case WIRE_SWITCH:
+		return sizeof(message->change);
+	default:
+		return has_data(message->type) ? message->data.size : sizeof(message->space);
+	}
+}
+
+size_t wire_size(const struct guest_message *message)
+{
+	return sizeof(struct wire_header) + payload_size(message);
+}
+
 size_t wire_encode(const struct guest_message *message, uint8_t *to)
 {
 	struct wire_header header = {
 		.type = message->type,
-		.size = message->type == WIRE_CLOCK ? sizeof(message->monotonic) :
-						      sizeof(message->space),
+		.size = payload_size(message),
 		.tsc = message->tsc,
 	};
 	const void *payload = &message->space;
@@ -82,10 +108,8 @@ size_t wire_encode(const struct guest_message *message, uint8_t *to)
 		memcpy(to, WIRE_GREETING, GREETING_BYTES);
 		return GREETING_BYTES;
 	}
-	if (message->type == WIRE_IMAGE) {
-		payload = message->image.bytes;
-		header.size = message->image.size;
-	}
+	if (has_data(message->type))
+		payload = message->data.bytes;
 	memcpy(to, &header, sizeof(header));
 	memcpy(to + sizeof(header), payload, header.size);
 	header.crc = checksum(to, sizeof(header) + header.size);
@@ -127,10 +151,10 @@ int wire_decode(const uint8_t *bytes, size_t size, struct guest_message *ret)
 
 	ret->tsc = header.tsc;
 	ret->type = header.type;
-	memcpy(&ret->space, bytes + sizeof(header), min_u64(header.size, sizeof(ret->space)));
-	if (header.type == WIRE_IMAGE) {
-		ret->image.bytes = bytes + sizeof(header);
-		ret->image.size = header.size;
+	memcpy(&ret->thread, bytes + sizeof(header), min_u64(header.size, sizeof(ret->thread)));
+	if (has_data(header.type)) {
+		ret->data.bytes = bytes + sizeof(header);
+		ret->data.size = header.size;
 	}
 	return (int)whole;
 }

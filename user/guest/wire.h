@@ -27,6 +27,24 @@ enum wire_type {
 	WIRE_SPACE_END,	 /* likewise */
 	WIRE_IMAGE,	 /* struct ptwho_guest_image and its path; likewise */
 	WIRE_IMAGE_COPY, /* struct ptwho_guest_image_copy; likewise */
+	WIRE_THREAD,	 /* struct wire_thread */
+	WIRE_SWITCH,	 /* struct wire_switch */
+	WIRE_CGROUP,	 /* a __u32 number, as in struct ptwho_guest_cgroup, and then the path */
+};
+
+#define WIRE_THREAD_SLOTS 4096
+#define WIRE_NO_THREAD	  0xffffffffu
+
+/* In later switches, .slot stands for this thread. */
+struct wire_thread {
+	__u32 slot;
+	__u32 cgroup; /* its number, or 0 */
+	struct ptwho_thread thread;
+};
+
+struct wire_switch {
+	__u32 apic_id;
+	__u32 slot; /* with one that is empty, what runs is not known */
 };
 
 struct wire_header {
@@ -45,10 +63,13 @@ struct guest_message {
 		struct ptwho_guest_space space;
 		uint64_t monotonic;
 		struct ptwho_guest_image_copy copy;
+		struct wire_thread thread;
+		struct wire_switch change;
+		/* WIRE_IMAGE and WIRE_CGROUP */
 		struct {
 			const void *bytes; /* not owned, except in a struct message_list */
 			size_t size;
-		} image;
+		} data;
 	};
 };
 
@@ -64,6 +85,9 @@ int message_list_add(struct message_list *list, const struct guest_message *mess
 void message_list_sort(struct message_list *list);
 void message_list_empty(struct message_list *list);
 void message_list_done(struct message_list *list);
+
+/* With its header. */
+size_t wire_size(const struct guest_message *message);
 
 /* Writes at most WIRE_MAX_MESSAGE bytes, and returns how many. */
 size_t wire_encode(const struct guest_message *message, uint8_t *to);

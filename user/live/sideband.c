@@ -198,6 +198,11 @@ int sideband_drain(struct sideband *sideband, struct record_sink *sink)
 	return err ?: unfinished;
 }
 
+int sideband_drain_cpus(struct sideband *sideband, struct record_sink *sink)
+{
+	return sideband_queue_drain_cpus(sideband->queue, completing(sideband, sink));
+}
+
 int sideband_load(struct sideband *sideband, struct bpf_object_skeleton *skeleton)
 {
 	int err = sideband_queue_share(sideband->queue, *skeleton->obj);

@@ -57,6 +57,7 @@ struct sideband_config {
 	const __u64 *cpus;
 	/* The size of each per-CPU queue: a power of two, or 0. The shared ring is twice that. */
 	uint64_t buffer_bytes;
+	uint64_t ring_bytes; /* if not 0, the shared ring's size instead: a power of two */
 	/*
 	 * The module supplies these two. If 0 they are looked up, which takes CAP_SYSLOG and
 	 * KALLSYMS_ALL.
@@ -95,6 +96,8 @@ int sideband_dump(struct sideband *sideband, struct record_sink *sink);
  * allows one. Until then, each call states a loss of the shared ring as lasting.
  */
 int sideband_drain(struct sideband *sideband, struct record_sink *sink);
+/* Sends only what the CPUs' own queues hold. Returns 0 or the sink's error. */
+int sideband_drain_cpus(struct sideband *sideband, struct record_sink *sink);
 
 /* Has the command lines of VMs that began while the hooks were attached. */
 struct vmm_witness sideband_vmm_witness(struct sideband *sideband);

@@ -130,7 +130,7 @@ int sideband_queue_new(const struct sideband_config *config, bool cpu_queues,
 	queue->cpu_count = cpu_count;
 	queue->last_report = host_now();
 
-	err = create_ring(queue, 2 * bytes);
+	err = create_ring(queue, config->ring_bytes ?: 2 * bytes);
 	if (!err)
 		err = create_cpu_queues(queue, config->cpus,
 					cpu_queues ? bytes / sizeof(struct slot) : 0);
@@ -234,7 +234,7 @@ static int drain_cpu_queue(struct sideband_queue *queue, struct cpu_queue *cpu_q
 	return err;
 }
 
-int sideband_queue_drain(struct sideband_queue *queue, struct record_sink *sink)
+int sideband_queue_drain_cpus(struct sideband_queue *queue, struct record_sink *sink)
 {
 	for (int cpu = 0; cpu < queue->cpu_count; cpu++) {
 		int err = drain_cpu_queue(queue, cpu_queue_at(queue, QUEUE_OF_CPU(cpu)), sink);
@@ -242,7 +242,12 @@ int sideband_queue_drain(struct sideband_queue *queue, struct record_sink *sink)
 		if (err)
 			return err;
 	}
-	return drain_ring(queue, sink);
+	return 0;
+}
+
+int sideband_queue_drain(struct sideband_queue *queue, struct record_sink *sink)
+{
+	return sideband_queue_drain_cpus(queue, sink) ?: drain_ring(queue, sink);
 }
 
 int sideband_queue_report_drops(struct sideband_queue *queue, struct record_sink *sink)

@@ -21,6 +21,7 @@ int sideband_queue_next_cpu(const struct sideband_queue *queue, int cpu);
 
 /* Returns as sideband_drain() does. */
 int sideband_queue_drain(struct sideband_queue *queue, struct record_sink *sink);
+int sideband_queue_drain_cpus(struct sideband_queue *queue, struct record_sink *sink);
 /*
  * Sends a record for each queue that has dropped any since the last call, and returns how many. A
  * loss of the shared ring is stated again by each call, until sideband_queue_end_loss().
