@@ -17,7 +17,7 @@ from harness import BUILD, ROOT, ptwho, ptwho_json
 from rig import rig
 
 CAPTURE = ROOT / "tests/data/format-1.ptwho"
-PACKAGES = ["ptwho", "ptwho-dkms", "libptwho0", "libptwho-dev"]
+PACKAGES = ["ptwho", "ptwho-agent", "ptwho-dkms", "libptwho0", "libptwho-dev"]
 # What `make test` was told must not reach the builds here.
 PLAIN = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "LC_ALL": "C.UTF-8"}
 
@@ -79,6 +79,17 @@ def test_a_private_prefix_has_a_unit_that_finds_its_command_and_settings(made):
 def test_the_packages_hold_the_files_that_the_rig_runs_under_systemd(made):
     for name, folder in ("ptwho.service", "lib/systemd/system"), ("ptwho.conf", "etc/ptwho"):
         assert (made / "unpacked" / folder / name).read_text() == (ROOT / "data" / name).read_text()
+
+
+def test_the_agents_package_starts_it_and_needs_nothing_of_the_host(made):
+    package, = made.glob("ptwho-agent_*.deb")
+    unit = (made / "unpacked/lib/systemd/system/ptwho-agent.service").read_text()
+    assert unit == (ROOT / "data/ptwho-agent.service").read_text()
+    assert "--vsock" in run(made / "unpacked" / re.search(r"^ExecStart=/(\S+)", unit, re.M)[1],
+                            "--help")
+    assert "start 'ptwho-agent.service'" in run("dpkg-deb", "--info", package, "postinst").replace(
+        "$_dh_action", "start")
+    assert not re.search("ptwho|libipt", run("dpkg-deb", "--field", package, "Depends"))
 
 
 def test_lintian_finds_nothing(made):

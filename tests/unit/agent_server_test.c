@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -428,6 +429,148 @@ static void nothing_is_kept_of_a_vm_that_has_ended(void **state)
 	assert_int_equal(uplink_wait(host.agent, 0), -ENOTCONN);
 }
 
+static const char *in_folder(const char *prefix, const char *name)
+{
+	static char text[128];
+
+	snprintf(text, sizeof(text), "%s%s/%s", prefix, host.folder, name);
+	return text;
+}
+
+static struct channel_spec spec_of(const char *prefix, const char *name)
+{
+	struct channel_spec spec;
+
+	assert_true(channel_parse(in_folder(prefix, name), &spec));
+	return spec;
+}
+
+static int set_channels(struct channel_spec *specs, size_t count)
+{
+	const struct channel_spec *failed;
+
+	return agent_server_set_channels(
+		host.agent_server, &(struct agent_server_config){ specs, count, .warn = warn },
+		&failed);
+}
+
+static void choose_channel(const char *prefix, const char *name)
+{
+	struct channel_spec spec = spec_of(prefix, name);
+
+	assert_int_equal(set_channels(&spec, 1), 0);
+	drain(1);
+}
+
+static void a_change_of_channels_disturbs_only_those_that_go(void **state)
+{
+	struct channel_spec specs[] = { host.spec, spec_of("listen:", "other") };
+
+	greet();
+	assert_int_equal(set_channels(specs, 2), 0);
+	drain(1);
+	assert_int_equal(owner(ROOT), 7);
+	assert_int_equal(set_channels(specs + 1, 1), 0);
+	drain(1);
+	assert_int_equal(owner(ROOT), NO_ID);
+	assert_int_equal(access(host.spec.path, F_OK), -1);
+	host.spec = specs[1];
+	greet();
+	assert_int_equal(owner(ROOT), 7);
+	assert_int_equal(host.troubles, 0);
+}
+
+static void a_change_that_fails_changes_nothing(void **state)
+{
+	struct channel_spec specs[] = { spec_of("listen:", "other"), spec_of("listen:", ".") };
+
+	greet();
+	assert_int_equal(set_channels(specs, 2), -EADDRINUSE);
+	drain(1);
+	assert_int_equal(owner(ROOT), 7);
+	assert_int_equal(access(specs[0].path, F_OK), -1);
+}
+
+/* As Firecracker's jailer does for each run of a VM. */
+static void remake_the_jail_twice(void)
+{
+	host.spec = spec_of("listen:", "jail/socket");
+	for (int run = 0; run < 2; run++) {
+		assert_int_equal(mkdir(in_folder("", "jail"), 0700), 0);
+		drain(500);
+		greet();
+		assert_int_equal(owner(ROOT), 7);
+		tell_vcpu(PTWHO_RECORD_VCPU_END, VM_ID, getpid());
+		tell_vcpu(PTWHO_RECORD_VCPU, VM_ID, getpid());
+		assert_int_equal(owner(ROOT), NO_ID);
+		assert_int_equal(unlink(host.spec.path) || rmdir(in_folder("", "jail")), 0);
+	}
+}
+
+static void a_socket_waits_for_its_folder_and_is_made_again(void **state)
+{
+	choose_channel("listen:", "jail/socket");
+	remake_the_jail_twice();
+	assert_int_equal(host.troubles, 1u << GUEST_NO_FOLDER);
+}
+
+static void each_folder_that_fits_a_pattern_gets_a_socket(void **state)
+{
+	choose_channel("listen:", "j*/socket");
+	remake_the_jail_twice();
+	assert_int_equal(host.troubles, 0);
+}
+
+static void expect_the_host_on(const char *file)
+{
+	struct channel_spec spec = spec_of("listen:", file);
+	struct channel_listener listener;
+	struct channel_peer peer;
+
+	assert_int_equal(channel_listen(&spec, &listener), 0);
+	drain(500);
+	host.agent = channel_accept(&spec, listener.fd, &peer);
+	assert_true(host.agent >= 0);
+	say((struct guest_message){ .type = WIRE_HELLO });
+	name(ROOT, 7);
+	drain(1);
+	assert_int_equal(owner(ROOT), 7);
+	channel_stop_listening(&spec, &listener);
+}
+
+static void a_socket_that_fits_a_pattern_is_found_when_it_comes(void **state)
+{
+	choose_channel("connect:", "*.sock");
+	expect_the_host_on("web01.sock");
+	assert_int_equal(host.troubles, 0);
+}
+
+static void libvirt_says_which_socket_is_whose(void **state)
+{
+	FILE *status;
+
+	/* The socket's maker is then no VMM. */
+	tell_vcpu(PTWHO_RECORD_VCPU_END, VM_ID, getpid());
+	tell_vcpu(PTWHO_RECORD_VCPU, VM_ID, getppid());
+	choose_channel("libvirt:", "");
+	status = fopen(in_folder("", "web01.xml"), "w");
+	assert_non_null(status);
+	fprintf(status,
+		"<domstatus state='running' reason='booted' pid='%d'>\n  <domain type='kvm'>\n"
+		"    <devices>\n"
+		"      <channel type='unix'>\n        <source mode='bind' path='%s/qga'/>\n"
+		"        <target type='virtio' name='org.qemu.guest_agent.0'/>\n      </channel>\n"
+		"      <channel type='unix'>\n        <source mode='bind' path='%s/r&amp;d'/>\n"
+		"        <target type='virtio' name='org.ptwho.agent' state='connected'/>\n"
+		"      </channel>\n    </devices>\n  </domain>\n</domstatus>\n",
+		getppid(), host.folder, host.folder);
+	assert_int_equal(fclose(status), 0);
+	expect_the_host_on("r&d");
+	assert_int_equal(unlink(in_folder("", "web01.xml")), 0);
+	drain(500);
+	assert_int_equal(owner(ROOT), NO_ID);
+}
+
 #define AGENT_SERVER_TEST(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -447,6 +590,12 @@ int main(void)
 		AGENT_SERVER_TEST(a_dump_stands_alone),
 		AGENT_SERVER_TEST(a_dump_has_the_images_of_live_spaces),
 		AGENT_SERVER_TEST(nothing_is_kept_of_a_vm_that_has_ended),
+		AGENT_SERVER_TEST(a_change_of_channels_disturbs_only_those_that_go),
+		AGENT_SERVER_TEST(a_change_that_fails_changes_nothing),
+		AGENT_SERVER_TEST(a_socket_waits_for_its_folder_and_is_made_again),
+		AGENT_SERVER_TEST(each_folder_that_fits_a_pattern_gets_a_socket),
+		AGENT_SERVER_TEST(a_socket_that_fits_a_pattern_is_found_when_it_comes),
+		AGENT_SERVER_TEST(libvirt_says_which_socket_is_whose),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

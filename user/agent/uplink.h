@@ -5,8 +5,6 @@
 
 #include "guest/wire.h"
 
-#define UPLINK_PORT_NAME "org.ptwho.agent"
-
 /*
  * Each returns a descriptor or a negative errno. A serial @port is a device's path, or the name
  * that the VMM gave the virtio-serial port. -ENOTCONN means that nobody is listening on the host.

@@ -42,7 +42,7 @@ static const char *set_port(void *field, const char *value)
 }
 
 static const struct option_spec agent_options[] = {
-	{ "serial", "PORT", "A virtio-serial port's name or path (default " UPLINK_PORT_NAME ")",
+	{ "serial", "PORT", "A virtio-serial port's name or path (default " WIRE_PORT_NAME ")",
 	  option_text, offsetof(struct settings, serial) },
 	{ "vsock", "PORT", "Connect to this vsock port of the host", set_port,
 	  offsetof(struct settings, vsock) },
@@ -297,7 +297,7 @@ static int run(int argc, char **argv)
 	if (settings.path && !strcmp(settings.path, "-") && isatty(STDOUT_FILENO))
 		cli_usage_error(&agent_command, "the table is binary; redirect it or use -o FILE");
 	if (!choices)
-		settings.serial = UPLINK_PORT_NAME;
+		settings.serial = WIRE_PORT_NAME;
 	return watch(&settings);
 }
 

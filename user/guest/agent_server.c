@@ -1,27 +1,20 @@
 // SPDX-License-Identifier: MIT
 #include <errno.h>
+#include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "guest/agent_server.h"
+#include "guest/channel_set.h"
 
 #define RETRY_NS    (250 * NSEC_PER_MSEC)
 #define MAX_ACCEPTS 32
 
 /* Agents that ran before us need this long to notice. Their names reach back to our start. */
 #define MUSTER_NS NSEC_PER_SEC
-
-struct channel {
-	const struct channel_spec *spec;
-	int listener;
-	uint64_t vm_id; /* CHANNEL_CONNECT: whose link it is, or last was */
-	uint64_t retry_time;
-	bool heard;
-	bool strange; /* it has led to no VM */
-	unsigned int warned;
-};
 
 struct member {
 	struct guest_vm vm;
@@ -40,14 +33,20 @@ struct agent_server {
 	uint64_t began;	    /* the first drain */
 	uint64_t watermark;
 	struct host_moment now; /* the last */
-	struct channel channels[];
+
+	/* Another thread may change the channels, so they are used only in a drain, under the lock.
+	 */
+	pthread_mutex_t lock;
+	struct channel_set set;
+	void (*_Atomic warn)(enum guest_trouble trouble, const char *name);
+	atomic_bool has_had_channels; /* a reader that has had a watermark waits for the next */
 };
 
 static void warn_once(const struct agent_server *agent_server, unsigned int *warned,
 		      enum guest_trouble trouble, const char *name)
 {
-	if (agent_server->config.warn && !(*warned & 1u << trouble))
-		agent_server->config.warn(trouble, name);
+	if (agent_server->warn && !(*warned & 1u << trouble))
+		agent_server->warn(trouble, name);
 	*warned |= 1u << trouble;
 }
 
@@ -268,7 +267,7 @@ static int admit(struct agent_server *agent_server, struct channel *channel, int
 	else if (channel->spec->kind != CHANNEL_CONNECT)
 		warn_of_channel(agent_server, channel, GUEST_STRANGER);
 	else
-		channel->strange = true;
+		channel->origin->strange = true;
 	return 0;
 }
 
@@ -298,7 +297,7 @@ static int answer(struct agent_server *agent_server, struct channel *channel)
 
 	for (int i = 0; i < MAX_ACCEPTS && !err; i++) {
 		struct channel_peer peer;
-		int fd = channel_accept(channel->spec, channel->listener, &peer);
+		int fd = channel_accept(channel->spec, channel->listener.fd, &peer);
 
 		if (fd >= 0)
 			err = admit(agent_server, channel, fd, &peer);
@@ -310,15 +309,50 @@ static int answer(struct agent_server *agent_server, struct channel *channel)
 	return err;
 }
 
+/* Its agents' last words have been read. */
+static int remove_channel(struct agent_server *agent_server, struct channel *channel,
+			  struct record_sink *sink)
+{
+	struct member *member;
+	int err = 0;
+
+	map_for_each(&agent_server->members, member) {
+		if (member->channel != channel)
+			continue;
+		if (member->link.open)
+			err = err ?: guest_vm_forget(&member->vm, sink);
+		link_close(&member->link);
+		member->channel = NULL;
+	}
+	channel_set_remove(&agent_server->set, channel);
+	return err;
+}
+
+static int serve_channel(struct agent_server *agent_server, struct channel *channel, uint64_t now)
+{
+	if (channel->is_gone || channel->spec->is_pattern)
+		return 0;
+	channel->origin->heard |= channel->heard;
+	if (channel->spec->kind == CHANNEL_CONNECT)
+		return dial(agent_server, channel, now);
+	if (!channel->error)
+		return answer(agent_server, channel);
+	warn_of_channel(agent_server, channel,
+			channel->error == -ENOENT ? GUEST_NO_FOLDER : GUEST_NO_LISTEN);
+	return 0;
+}
+
 static uint64_t find_watermark(const struct agent_server *agent_server, uint64_t now)
 {
+	const struct channel *channel;
 	uint64_t watermark = now;
 	struct member *member;
 
-	for (size_t i = 0;
-	     i < agent_server->config.channel_count && now < agent_server->began + MUSTER_NS; i++) {
-		if (agent_server->channels[i].spec->kind != CHANNEL_CONNECT ||
-		    !agent_server->channels[i].heard)
+	map_for_each(&agent_server->set.channels, channel) {
+		if (now >= agent_server->began + MUSTER_NS)
+			break;
+		if (!channel->spec->is_pattern &&
+		    (channel->spec->kind != CHANNEL_CONNECT || !channel->heard))
 			watermark = agent_server->began;
 	}
 	map_for_each(&agent_server->members, member) {
@@ -345,7 +379,7 @@ static int send_watermark(const struct agent_server *agent_server, struct record
 	size_t count = 0;
 	int err;
 
-	if (!agent_server->config.channel_count || !agent_server->watermark)
+	if (!agent_server->has_had_channels || !agent_server->watermark)
 		return 0;
 	vm_ids = calloc(map_count(&agent_server->members) + 1, sizeof(*vm_ids));
 	if (!vm_ids)
@@ -364,20 +398,24 @@ int agent_server_drain(struct agent_server *agent_server, const struct host_mome
 		       struct record_sink *sink)
 {
 	uint64_t before = agent_server->watermark;
+	struct channel *channel;
 	struct member *member;
-	int err = 0;
+	int err;
 
 	agent_server->now = *now;
 	agent_server->began = agent_server->began ?: now->ns;
-	for (size_t i = 0; i < agent_server->config.channel_count && !err; i++) {
-		struct channel *channel = &agent_server->channels[i];
-
-		err = channel->listener < 0 ? dial(agent_server, channel, now->ns) :
-					      answer(agent_server, channel);
-	}
+	pthread_mutex_lock(&agent_server->lock);
+	err = channel_set_scan(&agent_server->set, now->ns);
+	map_for_each(&agent_server->set.channels, channel)
+		err = err ?: serve_channel(agent_server, channel, now->ns);
 	map_for_each(&agent_server->members, member)
 		err = err ?: hear(agent_server, member, now, sink);
+	map_for_each(&agent_server->set.channels, channel) {
+		if (channel->is_gone && !err)
+			err = remove_channel(agent_server, channel, sink);
+	}
 	agent_server->watermark = find_watermark(agent_server, now->ns);
+	pthread_mutex_unlock(&agent_server->lock);
 	/* While one agent holds it still, others may join or leave the list of those that lag. */
 	if (!err && (agent_server->watermark != before || before + PTWHO_GUEST_LAG_NS < now->ns))
 		err = send_watermark(agent_server, sink);
@@ -425,50 +463,65 @@ int agent_server_conclude(const struct agent_server *agent_server, uint64_t time
 	return err;
 }
 
+int agent_server_set_channels(struct agent_server *agent_server,
+			      const struct agent_server_config *config,
+			      const struct channel_spec **failed)
+{
+	int err;
+
+	pthread_mutex_lock(&agent_server->lock);
+	err = channel_set_choose(&agent_server->set, config->channels, config->channel_count,
+				 failed);
+	if (!err && config->channel_count) {
+		agent_server->warn = config->warn;
+		agent_server->has_had_channels = true;
+	}
+	pthread_mutex_unlock(&agent_server->lock);
+	return err;
+}
+
 int agent_server_open(const struct agent_server_config *config, const struct channel_spec **failed,
 		      struct agent_server **ret)
 {
-	struct agent_server *agent_server = calloc(
-		1, sizeof(*agent_server) + config->channel_count * sizeof(*agent_server->channels));
+	struct agent_server *agent_server = calloc(1, sizeof(*agent_server));
+	int err;
 
 	if (!agent_server)
 		return -ENOMEM;
 	agent_server->watcher.put = watch;
 	agent_server->config = *config;
+	agent_server->warn = config->warn;
 	agent_server->members = MAP_OF(uint64_t, struct member);
+	pthread_mutex_init(&agent_server->lock, NULL);
+	channel_set_init(&agent_server->set);
 
-	for (size_t i = 0; i < config->channel_count; i++) {
-		const struct channel_spec *spec = &config->channels[i];
-		int listener = spec->kind == CHANNEL_CONNECT ? -1 : channel_listen(spec);
-
-		if (listener < 0 && spec->kind != CHANNEL_CONNECT) {
-			*failed = spec;
-			agent_server->config.channel_count = i;
-			agent_server_close(agent_server);
-			return listener;
-		}
-		agent_server->channels[i] = (struct channel){ spec, listener };
-	}
-	*ret = agent_server;
-	return 0;
+	err = agent_server_set_channels(agent_server, config, failed);
+	if (err)
+		agent_server_close(agent_server);
+	else
+		*ret = agent_server;
+	return err;
 }
 
 void agent_server_close(struct agent_server *agent_server)
 {
+	struct channel *channel;
 	struct member *member;
 
 	if (!agent_server)
 		return;
 	map_for_each(&agent_server->members, member)
 		remove_member(agent_server, member);
-	for (size_t i = 0; i < agent_server->config.channel_count; i++) {
-		struct channel *channel = &agent_server->channels[i];
-
-		if (agent_server->began && !channel->heard)
+	map_for_each(&agent_server->set.channels, channel) {
+		if (!channel->is_gone && channel->origin)
+			channel->origin->heard |= channel->heard;
+	}
+	map_for_each(&agent_server->set.channels, channel) {
+		if (agent_server->began && !channel->heard && channel->origin == channel)
 			warn_of_channel(agent_server, channel,
 					channel->strange ? GUEST_STRANGER : GUEST_NO_ANSWER);
-		if (channel->listener >= 0)
-			channel_stop_listening(channel->spec, channel->listener);
 	}
+	channel_set_done(&agent_server->set);
+	pthread_mutex_destroy(&agent_server->lock);
 	free(agent_server);
 }

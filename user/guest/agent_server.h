@@ -20,11 +20,19 @@ struct agent_server_config {
 
 struct agent_server;
 
-/* Begins to listen. If that fails, @failed is the channel. The config's lists are only lent. */
+/* Begins to listen. If that fails, @failed is the channel. The config's tables are only lent. */
 int agent_server_open(const struct agent_server_config *config, const struct channel_spec **failed,
 		      struct agent_server **ret);
 /* Accepts NULL. */
 void agent_server_close(struct agent_server *agent_server);
+
+/*
+ * Takes the channels of @config in place of its own, or none of them. Agents on those that stay are
+ * not disturbed. Any thread may call it.
+ */
+int agent_server_set_channels(struct agent_server *agent_server,
+			      const struct agent_server_config *config,
+			      const struct channel_spec **failed);
 
 /* A sink for the sideband, valid until the next call. It puts a VM's record before its vCPUs'. */
 struct record_sink *agent_server_watch(struct agent_server *agent_server, struct record_sink *next);

@@ -31,7 +31,7 @@ static bool parse_path(const char *text, const char *prefix, struct channel_spec
 	       copy_part(spec->path, sizeof(spec->path), text + skip, strlen(text + skip));
 }
 
-bool channel_parse(const char *text, struct channel_spec *ret)
+static bool parse_kind(const char *text, struct channel_spec *ret)
 {
 	const char *named = strstr(text, "=connect:");
 	uint64_t port;
@@ -39,6 +39,12 @@ bool channel_parse(const char *text, struct channel_spec *ret)
 	*ret = (struct channel_spec){ CHANNEL_LISTEN };
 	if (parse_path(text, "listen:", ret))
 		return true;
+	if (!strcmp(text, "libvirt"))
+		text = "libvirt:" CHANNEL_LIBVIRT_FOLDER;
+	if (parse_path(text, "libvirt:", ret)) {
+		ret->kind = CHANNEL_LIBVIRT;
+		return true;
+	}
 	if (!strncmp(text, "vsock:", strlen("vsock:"))) {
 		if (!parse_number(text + strlen("vsock:"), &port) || port >= VMADDR_PORT_ANY)
 			return false;
@@ -49,6 +55,22 @@ bool channel_parse(const char *text, struct channel_spec *ret)
 	return parse_path(text, "connect:", ret) ||
 	       (named && copy_part(ret->vm, sizeof(ret->vm), text, named - text) &&
 		parse_path(named + 1, "connect:", ret));
+}
+
+bool channel_parse(const char *text, struct channel_spec *ret)
+{
+	const char *wildcard, *name;
+
+	if (!parse_kind(text, ret))
+		return false;
+	wildcard = strpbrk(ret->path, "*?[");
+	name = strrchr(ret->path, '/');
+	/* A socket that we make has no name to be found by, so only its folder can be a pattern. */
+	if (ret->kind == CHANNEL_LISTEN)
+		ret->is_pattern = wildcard && name && wildcard < name;
+	else
+		ret->is_pattern = wildcard || ret->kind == CHANNEL_LIBVIRT;
+	return true;
 }
 
 static int close_with(int fd, int err)
@@ -123,16 +145,30 @@ static int bind_port(int fd, const struct channel_spec *spec)
 	return bind(fd, (struct sockaddr *)&address, sizeof(address));
 }
 
-int channel_listen(const struct channel_spec *spec)
+int channel_listen(const struct channel_spec *spec, struct channel_listener *ret)
 {
 	bool vsock = spec->kind == CHANNEL_VSOCK;
 	int fd = socket(vsock ? AF_VSOCK : AF_UNIX, SOCK_STREAM | SOCKET_FLAGS, 0);
+	struct stat file = {};
 
 	if (fd < 0)
 		return -errno;
-	if ((vsock ? bind_port(fd, spec) : bind_path(fd, spec)) || listen(fd, BACKLOG))
+	if ((vsock ? bind_port(fd, spec) : bind_path(fd, spec)) || listen(fd, BACKLOG) ||
+	    (!vsock && lstat(spec->path, &file)))
 		return close_with(fd, -errno);
-	return fd;
+	*ret = (struct channel_listener){ fd, file.st_dev, file.st_ino };
+	return 0;
+}
+
+/* A bound socket holds on to its inode, so no other file can have that number. */
+bool channel_is_listening(const struct channel_spec *spec, const struct channel_listener *listener)
+{
+	struct stat file;
+
+	if (listener->fd < 0 || spec->kind != CHANNEL_LISTEN)
+		return listener->fd >= 0;
+	return !lstat(spec->path, &file) && file.st_dev == listener->device &&
+	       file.st_ino == listener->inode;
 }
 
 int channel_accept(const struct channel_spec *spec, int listener, struct channel_peer *ret)
@@ -151,9 +187,11 @@ int channel_accept(const struct channel_spec *spec, int listener, struct channel
 	return fd;
 }
 
-void channel_stop_listening(const struct channel_spec *spec, int listener)
+void channel_stop_listening(const struct channel_spec *spec, struct channel_listener *listener)
 {
-	close(listener);
-	if (spec->kind == CHANNEL_LISTEN)
+	if (spec->kind == CHANNEL_LISTEN && channel_is_listening(spec, listener))
 		unlink(spec->path);
+	if (listener->fd >= 0)
+		close(listener->fd);
+	listener->fd = -1;
 }

@@ -5,6 +5,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/types.h>
 #include <sys/un.h>
 
 #include <ptwho/record.h>
@@ -16,12 +17,17 @@ enum channel_kind {
 	CHANNEL_CONNECT, /* to a VMM's socket, as QEMU makes for a virtio-serial port */
 	CHANNEL_LISTEN,	 /* for a VMM that connects, as Firecracker does for its guest's vsock */
 	CHANNEL_VSOCK,	 /* listens on a port of vhost-vsock */
+	CHANNEL_LIBVIRT, /* a pattern: the channels in the status files in the folder .path */
 };
 
+#define CHANNEL_LIBVIRT_FOLDER "/run/libvirt/qemu"
+
+/* They are compared as bytes, so texts are padded with NUL. */
 struct channel_spec {
 	enum channel_kind kind;
 	uint32_t port;
 	char path[sizeof(((struct sockaddr_un *)0)->sun_path)];
+	uint32_t is_pattern; /* it stands for the channels that fit it */
 	/* For CHANNEL_CONNECT, the VM. If empty, it is the VM of the process behind the socket. */
 	char vm[CHANNEL_VM_BYTES];
 };
@@ -32,15 +38,25 @@ struct channel_peer {
 	uint32_t cid;
 };
 
-/* "[VM=]connect:PATH", "listen:PATH" or "vsock:PORT" */
+struct channel_listener {
+	int fd; /* or -1 */
+	dev_t device;
+	ino_t inode; /* of its file, if it has one */
+};
+
+/* "[VM=]connect:PATH", "listen:PATH", "vsock:PORT" or "libvirt[:FOLDER]" */
 bool channel_parse(const char *text, struct channel_spec *ret);
 
 /* Each returns a descriptor or a negative errno. */
-int channel_listen(const struct channel_spec *spec);
 int channel_connect(const struct channel_spec *spec, struct channel_peer *ret);
 /* -EAGAIN if no connection is pending, and -EACCES if a vsock peer's port is not a reserved one. */
 int channel_accept(const struct channel_spec *spec, int listener, struct channel_peer *ret);
 
-void channel_stop_listening(const struct channel_spec *spec, int listener);
+/* Returns 0 or a negative errno. */
+int channel_listen(const struct channel_spec *spec, struct channel_listener *ret);
+/* False once its path leads elsewhere, or nowhere. */
+bool channel_is_listening(const struct channel_spec *spec, const struct channel_listener *listener);
+/* Accepts one that is closed. */
+void channel_stop_listening(const struct channel_spec *spec, struct channel_listener *listener);
 
 #endif /* GUEST_CHANNEL_H */

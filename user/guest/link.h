@@ -20,6 +20,8 @@ enum guest_trouble {
 	GUEST_TWICE,	/* a second source of names for one VM was refused */
 	GUEST_STRANGER, /* the channel's other end is no VM that we know, or could be several */
 	GUEST_NOT_ROOT, /* a guest's process without privilege was refused */
+	GUEST_NO_FOLDER, /* a socket's folder does not exist yet */
+	GUEST_NO_LISTEN, /* a socket could not be made, though its folder has come */
 	GUEST_NO_ANSWER, /* at the end: no agent was ever heard on the channel */
 };
 

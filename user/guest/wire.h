@@ -15,6 +15,7 @@
 
 #define WIRE_GREETING	 "\0\0ptwho agent 1\n"
 #define WIRE_MAX_PAYLOAD 8192
+#define WIRE_PORT_NAME	 "org.ptwho.agent" /* of virtio-serial */
 
 /* The bytes that the host may send back. An agent ignores others. */
 #define WIRE_ASK_RESTATE 'R' /* greet again, and send the whole table */

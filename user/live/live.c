@@ -250,6 +250,12 @@ void live_close(struct live *live)
 	free(live);
 }
 
+int live_set_channels(struct live *live, const struct agent_server_config *config,
+		      const struct channel_spec **failed)
+{
+	return agent_server_set_channels(live->agent_server, config, failed);
+}
+
 int live_fd(const struct live *live)
 {
 	return device_fd(live->device);

@@ -75,6 +75,9 @@ void live_close(struct live *live);
 
 /* POLLHUP means that the module has stopped the trace, as it does before a reboot. */
 int live_fd(const struct live *live);
+/* As agent_server_set_channels(), while the trace runs. */
+int live_set_channels(struct live *live, const struct agent_server_config *config,
+		      const struct channel_spec **failed);
 /* The device, for reading its counters and its status. */
 const struct device *live_device(const struct live *live);
 

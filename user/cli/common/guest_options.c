@@ -21,8 +21,12 @@ static void warn_of_guest(enum guest_trouble trouble, const char *name)
 		[GUEST_TWICE] =
 			"it has an agent or a table already, so another agent was refused; run only one",
 		[GUEST_STRANGER] =
-			"what is at its other end is not exactly one running VM, and was refused; for a socket that libvirt made, write VM=connect:PATH",
+			"what is at its other end is not exactly one running VM, and was refused; for a socket that libvirt made, write VM=connect:PATH or just libvirt",
 		[GUEST_NOT_ROOT] = "a guest's process was refused; run the agent as root",
+		[GUEST_NO_FOLDER] =
+			"its folder does not exist; the socket will be made when it does",
+		[GUEST_NO_LISTEN] =
+			"cannot listen there, and will keep trying; is the name taken, or the folder read-only for the service (ReadWritePaths=)?",
 		[GUEST_NO_ANSWER] =
 			"no agent was heard there; check the path or port, and run 'ptwho agent' in the guest",
 	};
@@ -36,7 +40,7 @@ const char *option_agent(void *field, const char *value)
 	struct channel_spec spec;
 
 	if (!value || !channel_parse(value, &spec))
-		return "[VM=]connect:PATH, listen:PATH or vsock:PORT, with a path of at most 107 bytes";
+		return "[VM=]connect:PATH, listen:PATH, vsock:PORT or libvirt, with a path of at most 107 bytes";
 	if (config->channel_count == MAX_CHANNELS)
 		return "at most 1024 channels; one vsock port serves any number of VMs";
 	config->channels =
@@ -92,13 +96,20 @@ const char *try_guest_table(void *field, const char *value)
 	return load_table(field, value, &status);
 }
 
+static const char *vsock_remedy(int error)
+{
+	if (error == -EADDRINUSE)
+		return "choose another port";
+	if (error == -EACCES)
+		return "a port below 1024 takes CAP_NET_BIND_SERVICE, which the service lacks; choose a higher one, such as 7077";
+	return "load the module vhost_vsock";
+}
+
 int explain_channel_failure(const struct channel_spec *channel, int error)
 {
 	if (channel->kind == CHANNEL_VSOCK)
 		return cli_error("cannot listen on vsock port %u: %s; %s", channel->port,
-				 strerror(-error),
-				 error == -EADDRINUSE ? "choose another port" :
-							"load the module vhost_vsock");
+				 strerror(-error), vsock_remedy(error));
 	return cli_error("cannot listen on %s: %s; choose another path for --agent", channel->path,
 			 strerror(-error));
 }

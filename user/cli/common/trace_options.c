@@ -232,7 +232,7 @@ const struct option_spec trace_options[] = {
 	{ "providers", "LIST", "Add image or task events; no-image, no-exits, no-kvm leave out",
 	  option_providers, AT(topics) },
 	{ "agent", "CHANNEL",
-	  "Hear guests' agents at [VM=]connect:PATH, listen:PATH or vsock:PORT; may be repeated",
+	  "Hear guests' agents at [VM=]connect:PATH, listen:PATH, vsock:PORT or libvirt; a PATH may be a pattern; may be repeated",
 	  option_agent, AT(guests) },
 	{ "guest-table", "VM=FILE", GUEST_TABLE_HELP, option_guest_table, AT(guests.tables) },
 	{ "stacks", NULL, "Record the call stack at each process, image and scheduler event",

@@ -12,6 +12,7 @@
 #include "cli/common/commands.h"
 #include "cli/common/input.h"
 #include "cli/common/trace_failure.h"
+#include "cli/common/guest_options.h"
 #include "cli/common/trace_options.h"
 #include "cli/service/service_config.h"
 #include "cli/service/service_log.h"
@@ -150,6 +151,29 @@ static int change_trace(struct service *service, struct service_config *config)
 	return status ?: start_feed(service);
 }
 
+/* The trace goes on. Its settings take the channels, since they may have to start it again. */
+static bool change_channels(struct service *service, struct service_config *config)
+{
+	struct agent_server_config *from = &config->live.guests;
+	struct agent_server_config *to = &service->tracing->live.guests;
+	const struct channel_spec *failed = NULL;
+	int err = live_set_channels(service->feed.live, from, &failed);
+
+	if (failed)
+		explain_channel_failure(failed, err);
+	else if (err)
+		cli_error("cannot change the agents' channels: %s", strerror(-err));
+	if (err)
+		return false;
+	free(to->channels);
+	to->channels = from->channels;
+	to->channel_count = from->channel_count;
+	to->warn = from->warn;
+	from->channels = NULL;
+	from->channel_count = 0;
+	return true;
+}
+
 static void adopt(struct service *service, struct service_config *config, struct server *server)
 {
 	/* Wait only a second, since a client may be stuck writing a snapshot to a stalled disk. */
@@ -180,6 +204,8 @@ static int reload(struct service *service)
 	    strcmp(config->trace_text, service->tracing->trace_text) != 0) {
 		status = change_trace(service, config);
 		sound = service->tracing == config;
+	} else if (sound && service->tracing) {
+		sound = change_channels(service, config);
 	}
 	if (sound) {
 		adopt(service, config, server);

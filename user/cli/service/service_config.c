@@ -292,7 +292,7 @@ static void take_setting(void *context, const struct ini_setting *setting)
 	if (expected)
 		complain(loader, setting->line, "%s = %s: expected %s", spec->name, setting->value,
 			 expected);
-	if (section->specs == trace_options)
+	if (section->specs == trace_options && spec->set != option_agent)
 		fprintf(loader->trace_text, "%s=%s\n", spec->name, setting->value);
 }
 

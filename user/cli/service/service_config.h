@@ -22,7 +22,7 @@ struct service_config {
 	struct collector_config collector;
 	char socket[CONFIG_PATH_BYTES]; /* empty for none */
 	struct live_config live;
-	char *trace_text; /* the [trace] section's settings, to tell whether they have changed */
+	char *trace_text; /* the [trace] section's settings that need a new trace if they change */
 };
 
 /* Returns NULL after saying what is wrong, with every line that is. Never exits for bad input. */
