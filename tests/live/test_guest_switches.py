@@ -28,6 +28,10 @@ in_guest 'ptwho-agent 2>/tmp/log & until [ -s /tmp/log ]; do sleep 1; done; cat 
 work='{ clock; account; spin --name cron --sleep 20000 --duration 600; echo start >pgctrl;'
 work="$work"' mkdir -p $box; sh -c "echo 0 >$box/cgroup.procs; exec spin --name web --threads 2";'
 work="$work"' clock; account; } >/tmp/work'
+# The guest's accounts would count the time for which the recorder kept its vCPU waiting.
+for thread in /proc/$qemu/task/*; do taskset -p 1 ${thread##*/} >/dev/null; done
+taskset -p 2 $(grep -l KVM /proc/$qemu/task/*/comm | cut -d/ -f5) >/dev/null
+taskset -p 1 $$ >/dev/null
 mkfifo /tmp/begun /tmp/ended
 ptwho record -o out/poll.ptwho --agent connect:/run/poll01.sock -- \\
     sh -c 'echo >/tmp/begun; read x </tmp/ended' &
@@ -36,12 +40,13 @@ in_guest "$work"
 echo >/tmp/ended
 wait $!
 in_guest 'cat /tmp/work' >out/work.txt
+kill $qemu
 """
 
 
 @pytest.fixture(scope="module")
 def result(tmp_path_factory):
-    return rig.run(SCRIPT + "kill $qemu", tmp_path_factory.mktemp("poll"),
+    return rig.run(SCRIPT, tmp_path_factory.mktemp("poll"),
                    **linux_guest.rig_options())
 
 

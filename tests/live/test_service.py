@@ -6,6 +6,7 @@ import re
 import pytest
 
 import made
+import made_guests
 from collecting import read_metrics
 from harness import ROOT, ptwho_json, ptwho_lines
 from rig import service
@@ -91,6 +92,39 @@ state reloaded
 systemctl stop ptwho
 logged 'stopped after'
 cp -r /var/lib/ptwho/captures out
+"""
+
+CHANNELS = BOOT + """
+set -e
+conf=/etc/ptwho/ptwho.conf
+settle() { printf '[capture]\\nkeep-free = 0\\n[trace]\\n%b\\n' "$1" >$conf; }
+modprobe vhost_vsock
+settle 'agent = listen:/var/lib/ptwho/jail/v.sock'
+systemctl start ptwho
+logged 'folder does not exist'
+vmm -name web01 --duration 0 --halt 9000 --tsc-offset 4096 >/dev/null &
+settle 'agent = web01=connect:/run/*.ptwho'
+systemctl reload ptwho
+logged 'new settings'
+standin /run/web01.ptwho honest 4096 1 &
+sleep 1
+settle 'agent = vsock:77'
+systemctl reload ptwho
+logged 'old settings'
+sleep 0.3
+systemctl stop ptwho
+cp -r /var/lib/ptwho/captures out
+
+# This machine stands in for a guest, and a file for the host.
+install -D ptwho-agent /usr/sbin/ptwho-agent
+mkdir -p /etc/default /etc/systemd/system/ptwho-agent.service.d
+cp ptwho-agent.service /etc/systemd/system
+printf '[Unit]\\nConditionVirtualization=\\n[Service]\\nStateDirectory=agent\\n' \\
+    >/etc/systemd/system/ptwho-agent.service.d/rig.conf
+echo 'OPTIONS="--images -d 300ms -o /var/lib/agent/names"' >/etc/default/ptwho-agent
+systemctl daemon-reload
+systemctl start --wait ptwho-agent || { journalctl -u ptwho-agent; exit 1; }
+cp /var/lib/agent/names out
 """
 
 # The watchdog is shorter than the stall.
@@ -259,6 +293,33 @@ def test_a_reload_changes_the_trace_or_goes_back_to_the_old_one(run):
 
 
 @pytest.mark.slow
+@pytest.fixture(scope="module")
+def channels(run):
+    subprocess.run(["make", "-s", "agent-package", f"O={BUILD}"], cwd=ROOT, check=True)
+    return run(CHANNELS, modules=["vhost_vsock"], files={
+        "ptwho-agent": BUILD / "ptwho-agent-shared",
+        "ptwho-agent.service": ROOT / "data/ptwho-agent.service"})
+
+
+@pytest.mark.slow
+def test_a_reload_changes_the_channels_and_leaves_no_gap(channels):
+    file, = (channels.out / "captures").iterdir()
+    assert set(ptwho_json("report", file)["losses"]) <= {"unstated"}
+    guest = [span for span in ptwho_lines("timeline", file) if span["where"] == "guest"]
+    assert guest[0]["comm"] is None and "after" in {span["comm"] for span in guest[-20:]}
+    assert priorities(channels, "folder does not exist") == [4]
+    assert priorities(channels, "a port below 1024") == [3]
+
+
+@pytest.mark.slow
+def test_the_agents_unit_leaves_it_the_rights_that_it_needs(channels):
+    stream = list(made_guests.messages((channels.out / "names").read_bytes()))
+    assert {kind for kind, _ in stream} >= {1, 2, 4, 6, 7, 8}
+    assert any(payload.endswith(b"/ptwho-agent.service") for kind, payload in stream if kind == 8)
+    build_id_sizes = [payload[72] for kind, payload in stream if kind == 4 and b"systemd" in payload]
+    assert build_id_sizes and all(build_id_sizes)
+
+
 def test_a_vanished_directory_and_a_frozen_file_system_are_outlived(run):
     result = run(FROZEN, modules=["loop", "crc32c_generic", "ext4"])
     assert priorities(result, "has vanished") == [3]

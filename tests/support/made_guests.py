@@ -37,6 +37,16 @@ def message(kind, tsc, payload):
     return struct.pack("<I", zlib.crc32(body)) + body
 
 
+def messages(stream):
+    """(type, payload) for each message of an agent's file."""
+    assert stream.startswith(GREETING)
+    at = len(GREETING)
+    while at < len(stream):
+        kind, size = struct.unpack_from("<HH", stream, at + 4)
+        yield kind, stream[at + 16:at + 16 + size]
+        at += 16 + size
+
+
 def clock_message(tsc):
     return message(1, tsc, bytes(8))
 

@@ -69,3 +69,14 @@ def test_format_2_has_its_exits():
     counts = {row["reason"]: row["count"] for row in rows}
     assert (counts["IO_INSTRUCTION"], counts["HLT"], counts["CPUID"]) == (122, 60, 180)
     assert sum(counts.values()) == 470
+
+
+def test_the_stream_of_the_first_agent_still_names_its_guest():
+    """In the rig, release 0.1's `ptwho-agent -o` ran in a guest beside `spawn --prefix job 3`."""
+    data = ROOT / "tests/data"
+    rows = ptwho_json("report", "--strict", "--by", "process", "--guest-table",
+                      f"poll01={data / 'agent-0.1.names'}", data / "agent-0.1.ptwho")["rows"]
+    guests = [row for row in rows if row["where"] == "guest"]
+    assert {(row["pid"], row["comm"]) for row in guests} >= {
+        (113, "job0"), (114, "job1"), (115, "job2")}
+    assert {(row["named_by"], row["includes"]) for row in guests} == {("table", "idle+kernel")}

@@ -17,8 +17,8 @@ struct exit_row {
 	uint64_t order;		/* of first appearance */
 	struct histogram times; /* from exit to re-entry, of the exits whose re-entry was seen */
 	int32_t reason;
-	bool selected; /* one of its exits is of a VM or process that the selection names */
-	uint8_t doubts;			 /* IDENTITY_DOUBTS, of any of its exits */
+	bool selected;	/* one of its exits is of a VM or process that the selection names */
+	uint8_t doubts; /* IDENTITY_DOUBTS, of any of its exits */
 	char comm[PTWHO_COMM_BYTES + 1]; /* the process's name at this row's last exit */
 };
 
