@@ -2,13 +2,14 @@
 """The service under real systemd, from the files that `make install` gives, tracing live."""
 import json
 import re
+import subprocess
 
 import pytest
 
 import made
 import made_guests
 from collecting import read_metrics
-from harness import ROOT, ptwho_json, ptwho_lines
+from harness import BUILD, ROOT, ROOT, ptwho_json, ptwho_lines
 from rig import service
 from rig.oracle import Recording
 from rig.service import BOOT
@@ -116,8 +117,9 @@ systemctl stop ptwho
 cp -r /var/lib/ptwho/captures out
 
 # This machine stands in for a guest, and a file for the host.
-install -D ptwho-agent /usr/sbin/ptwho-agent
-mkdir -p /etc/default /etc/systemd/system/ptwho-agent.service.d
+mkdir -p /usr/sbin /etc/default /etc/systemd/system/ptwho-agent.service.d
+cp ptwho-agent /usr/sbin
+chmod +x /usr/sbin/ptwho-agent
 cp ptwho-agent.service /etc/systemd/system
 printf '[Unit]\\nConditionVirtualization=\\n[Service]\\nStateDirectory=agent\\n' \\
     >/etc/systemd/system/ptwho-agent.service.d/rig.conf
@@ -292,7 +294,6 @@ def test_a_reload_changes_the_trace_or_goes_back_to_the_old_one(run):
     assert list(dict.fromkeys(rings)) == [256 << 10, 512 << 10]
 
 
-@pytest.mark.slow
 @pytest.fixture(scope="module")
 def channels(run):
     subprocess.run(["make", "-s", "agent-package", f"O={BUILD}"], cwd=ROOT, check=True)
@@ -320,6 +321,7 @@ def test_the_agents_unit_leaves_it_the_rights_that_it_needs(channels):
     assert build_id_sizes and all(build_id_sizes)
 
 
+@pytest.mark.slow
 def test_a_vanished_directory_and_a_frozen_file_system_are_outlived(run):
     result = run(FROZEN, modules=["loop", "crc32c_generic", "ext4"])
     assert priorities(result, "has vanished") == [3]

@@ -150,9 +150,9 @@ def test_the_page_opens_with_the_worst_stalls(browser, tmp_path):
     show(browser, tmp_path, data)
     assert texts(browser, "h2")[0] == "Worst stalls"
     assert texts(browser, ".sentence") == [
-        "web01 vCPU 0 stalled for 30.00 ms while running nginx (pid 7): "
+        "web01 vCPU 0 stalled for 30.00 ms while running nginx (pid 7) +idle+kernel: "
         "<b>backup (pid 50) held its CPU for 30.00 ms.",
-        "web01 vCPU 0 stalled for 5.00 ms while running nginx (pid 7): "
+        "web01 vCPU 0 stalled for 5.00 ms while running nginx (pid 7) +idle+kernel: "
         "its own thread (tid 30) ran on the host for 5.00 ms after the exit IO_INSTRUCTION."]
     assert texts(browser, ".parts")[0] == (
         "From the exit EXTERNAL_INTERRUPT, on CPU 0: 30.00 ms held by <b>backup (pid 50) "

@@ -187,7 +187,7 @@ SHARE%    CPU%   COST%  STEAL%  THROT%     STALL  NAME
   30.0    60.0    63.0    37.0       -  40.00 ms  - VM web01 (pid 30)
                 held by VM db (pid 40), 100%
   30.0    60.0    63.0    37.0       -  40.00 ms      vCPU 0
-  30.0    60.0                                        nginx (pid 7)
+  30.0    60.0                                        nginx (pid 7) +idle+kernel
   17.5    35.0                                    - host
   12.5    25.0                                        make (pid 50)
    3.5     7.0                                        qemu (pid 40)
@@ -222,7 +222,7 @@ def test_keys_sort_and_fold(capture):
         assert names(terminal.until("reversed"))[:3] == [folded[1], folded[0], folded[2]]
         terminal.press("Down", "Right")
         assert names(terminal.until("nginx"))[1:4] == [
-            "- VM web01 (pid 30)", "vCPU 0", "nginx (pid 7)"]
+            "- VM web01 (pid 30)", "vCPU 0", "nginx (pid 7) +idle+kernel"]
         terminal.press("Down", "Down", "Left")
         assert terminal.until("+ VM web01")[-1].endswith(" 2/7")
 

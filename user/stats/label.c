@@ -44,16 +44,19 @@ struct label label_process(const struct identity *who)
 	return out;
 }
 
+/* A bare CR3 does not claim to be a process, so it needs no mark. */
+static const char *doubts_of(const struct identity *who)
+{
+	if (who->pid == NO_ID || !(who->flags & IDENTITY_DOUBTS))
+		return "";
+	return who->flags & IDENTITY_MIXED ? " +" MIXED_WITH : " (estimated)";
+}
+
 struct label label_process_with_doubts(const struct identity *who)
 {
-	struct label out = label_process(who);
-	size_t length = strlen(out.text);
+	struct label out;
 
-	/* A bare CR3 does not claim to be a process. */
-	if (who->pid != NO_ID)
-		snprintf(out.text + length, LABEL_BYTES - length, "%s%s",
-			 who->flags & IDENTITY_MIXED ? " +" MIXED_WITH : "",
-			 who->flags & IDENTITY_ESTIMATED ? " (estimated)" : "");
+	snprintf(out.text, LABEL_BYTES, "%.128s%s", label_process(who).text, doubts_of(who));
 	return out;
 }
 
@@ -88,8 +91,8 @@ struct label label_holder(const struct identity *who)
 	if (who->where == WHERE_GUEST && !has_process)
 		return label_vcpu_of_vm(who);
 	if (who->where == WHERE_GUEST)
-		snprintf(out.text, LABEL_BYTES, "%.64s in %s", label_process(who).text,
-			 label_vm_name(who).text);
+		snprintf(out.text, LABEL_BYTES, "%.64s in %s%s", label_process(who).text,
+			 label_vm_name(who).text, doubts_of(who));
 	else if (is_vmm_thread(who))
 		snprintf(out.text, LABEL_BYTES, "%.64s for %s", label_process(who).text,
 			 label_vm_name(who).text);
@@ -160,8 +163,9 @@ struct sentence describe_stall(const struct stall *stall)
 		 label_vcpu_of_vm(&stall->who).text,
 		 stall->flags & STALL_PARTIAL ? "at least " : "",
 		 format_duration(stall_length(stall)).text, names_process ? " while running " : "",
-		 names_process ? label_process(&stall->who).text : "", label_culprit(stall).text,
-		 describe_cause(stall).text, names_exit ? " after the exit " : "",
+		 names_process ? label_process_with_doubts(&stall->who).text : "",
+		 label_culprit(stall).text, describe_cause(stall).text,
+		 names_exit ? " after the exit " : "",
 		 names_exit ? vm_exit_name(stall->exit_reason).text : "");
 	return out;
 }
