@@ -125,7 +125,9 @@ printf '[Unit]\\nConditionVirtualization=\\n[Service]\\nStateDirectory=agent\\n'
     >/etc/systemd/system/ptwho-agent.service.d/rig.conf
 echo 'OPTIONS="--images -d 300ms -o /var/lib/agent/names"' >/etc/default/ptwho-agent
 systemctl daemon-reload
-systemctl start --wait ptwho-agent || { journalctl -u ptwho-agent; exit 1; }
+systemctl start ptwho-agent
+while systemctl -q is-active ptwho-agent; do sleep 0.5; done
+journalctl -u ptwho-agent
 cp /var/lib/agent/names out
 """
 

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """A guest's idle loop, kernel threads, threads and cgroups, in made-up captures."""
 import random
+import re
 import struct
 from collections import Counter
 
@@ -203,3 +204,12 @@ def test_vcpus_that_move_between_cpus_have_the_time_of_the_script(tmp_path, seed
         rows = ptwho_json("report", "--by", "thread", "--threads", count, path)["rows"]
         assert {(row["vm_pid"], row["tid"]): row["time"] for row in rows
                 if row["where"] == "guest"} == expected
+
+
+def test_the_metrics_count_the_time_that_may_be_idle(guest, tmp_path):
+    guest.switch(2, IDLE)
+    file = tmp_path / "metrics.prom"
+    ptwho("collect", "--replay", guest.finish(), "--set", f"metrics.file={file}")
+    mixed = re.findall(r'^ptwho_process_mixed_seconds_total.*process="(\w+)"} (\S+)',
+                       file.read_text(), re.M)
+    assert mixed == [("cron", "0.001000000")]

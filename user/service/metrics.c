@@ -23,7 +23,10 @@
 #define PROCESS_BYTES TEXT_CLEAN_BYTES(PTWHO_COMM_BYTES)
 
 /* The counters of a process. */
-enum { MIXED_TIME = 1, PROCESS_COUNTERS };
+enum {
+	MIXED_TIME = 1,
+	PROCESS_COUNTERS
+};
 
 /* Those of a VM. The other tables have only a time. */
 enum {
@@ -47,7 +50,8 @@ static const struct {
 	[METRICS_VMS] = { { "vm", "vm_id" }, { COUNTERS_OTHERS }, VM_BYTES, VM_COUNTERS },
 	[METRICS_PROCESSES] = { { "vm", "vm_id", "process" },
 				{ "", "", COUNTERS_OTHERS },
-				VM_BYTES + PROCESS_BYTES, PROCESS_COUNTERS },
+				VM_BYTES + PROCESS_BYTES,
+				PROCESS_COUNTERS },
 	[METRICS_CGROUPS] = { { "cgroup" }, { COUNTERS_OTHERS }, CGROUP_PATH_BYTES },
 	[METRICS_HOLDERS] = { { "vm", "vm_id", "holder_vm", "holder_vm_id", "holder_process" },
 			      { COUNTERS_OTHERS, "", "", "", COUNTERS_OTHERS },
@@ -75,8 +79,8 @@ void metrics_init(struct metrics *metrics)
 {
 	*metrics = (struct metrics){};
 	for (int i = 0; i < METRICS_TABLES; i++)
-		counters_init(&metrics->tables[i], tables[i].key_bytes,
-			      tables[i].width ?: 1, tables[i].others);
+		counters_init(&metrics->tables[i], tables[i].key_bytes, tables[i].width ?: 1,
+			      tables[i].others);
 	namesakes_init(&metrics->namesakes);
 }
 
@@ -383,7 +387,8 @@ static void print_counters(FILE *to, const struct metrics *metrics, enum metrics
 	print_head(to, &family);
 	map_for_each(&metrics->tables[table].entries, entry) {
 		/* The host's processes never have any. */
-		if (table == METRICS_PROCESSES && counter == MIXED_TIME && !entry->counters[counter])
+		if (table == METRICS_PROCESSES && counter == MIXED_TIME &&
+		    !entry->counters[counter])
 			continue;
 		list_labels(metrics, table, entry, &labels);
 		print_sample(to, &family, labels.texts, entry->counters[counter]);
