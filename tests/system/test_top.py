@@ -222,7 +222,7 @@ def test_keys_sort_and_fold(capture):
         assert names(terminal.until("reversed"))[:3] == [folded[1], folded[0], folded[2]]
         terminal.press("Down", "Right")
         assert names(terminal.until("nginx"))[1:4] == [
-            "- VM web01 (pid 30)", "vCPU 0", "nginx (pid 7) +idle+kernel"]
+            "- VM web01 (pid 30)", "vCPU 0", "nginx (pid 7) +"]
         terminal.press("Down", "Down", "Left")
         assert terminal.until("+ VM web01")[-1].endswith(" 2/7")
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "cli/top/top_text.h"
+#include "stats/label.h"
 
 #define ELLIPSIS ".."
 
@@ -41,12 +42,23 @@ static void cut_middle(char *text, int width)
 	memcpy(text, ELLIPSIS, sizeof(ELLIPSIS) - 1);
 }
 
+/* The mark of a row that includes idle shrinks to its "+" before the name loses anything. */
+static void cut_mark(char *text)
+{
+	char *mark = strstr(text, " +" MIXED_WITH);
+
+	if (mark && !mark[strlen(" +" MIXED_WITH)])
+		mark[strlen(" +")] = '\0';
+}
+
 void top_add_name(struct top_text *line, const char *name, int width, bool cuts)
 {
 	struct top_text shown = top_clean(name);
 	size_t used = strlen(line->text);
 	int padding;
 
+	if (cuts && (int)text_width(shown.text) > width)
+		cut_mark(shown.text);
 	if (cuts && width >= LEAST_CUT_WIDTH && (int)text_width(shown.text) > width)
 		cut_middle(shown.text, width);
 	padding = width - (int)text_width(shown.text);
