@@ -9,7 +9,7 @@ import pytest
 import made
 import made_guests
 from collecting import read_metrics
-from harness import BUILD, ROOT, ROOT, ptwho_json, ptwho_lines
+from harness import BUILD, ROOT, ptwho_json, ptwho_lines
 from rig import service
 from rig.oracle import Recording
 from rig.service import BOOT
@@ -319,8 +319,8 @@ def test_the_agents_unit_leaves_it_the_rights_that_it_needs(channels):
     stream = list(made_guests.messages((channels.out / "names").read_bytes()))
     assert {kind for kind, _ in stream} >= {1, 2, 4, 6, 7, 8}
     assert any(payload.endswith(b"/ptwho-agent.service") for kind, payload in stream if kind == 8)
-    build_id_sizes = [payload[72] for kind, payload in stream if kind == 4 and b"systemd" in payload]
-    assert build_id_sizes and all(build_id_sizes)
+    id_sizes = [payload[72] for kind, payload in stream if kind == 4 and b"systemd" in payload]
+    assert id_sizes and all(id_sizes)
 
 
 @pytest.mark.slow

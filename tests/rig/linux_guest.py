@@ -41,8 +41,8 @@ boot_guest() {
     qemu-system-x86_64 -name "guest=$name,debug-threads=on" -accel kvm -cpu host -m 256 \\
         -M pc,smm=off -nodefaults -display none -no-reboot \\
         -kernel /boot/vmlinux -initrd guest.cpio \\
-        -append 'console=ttyS0 panic=-1 quiet cryptomgr.notests pti=on'" $guest_options" -serial stdio \\
-        "$@" <&3 >/tmp/console.out &
+        -append 'console=ttyS0 panic=-1 quiet cryptomgr.notests pti=on'" $guest_options" \\
+        -serial stdio "$@" <&3 >/tmp/console.out &
     qemu=$!
     exec 4</tmp/console.out
     await_guest

@@ -65,7 +65,7 @@ static int add_turn(struct guest_threads *threads, struct guest_vcpu *vcpu, stru
 			return 0;
 		turn.at.time = max_u64(turn.at.time, last->at.time);
 	}
-	if (array_reserve(&vcpu->turns, &vcpu->capacity, vcpu->count + 1))
+	if (array_reserve(&vcpu->turns, &vcpu->capacity, vcpu->count + 1) || !vcpu->turns)
 		return -ENOMEM;
 	vcpu->turns[vcpu->count++] = turn;
 	threads->changes++;

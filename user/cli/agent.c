@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "agent/agent.h"
@@ -74,18 +75,20 @@ static bool has_pti(void)
 static int find_cpus(struct agent *agent, __u64 *cpus)
 {
 	FILE *file = fopen("/proc/cpuinfo", "re");
-	unsigned int cpu = PTWHO_MAX_CPUS, apic_id;
+	unsigned long cpu = PTWHO_MAX_CPUS;
 	char *line = NULL;
 	size_t size = 0;
 	int err = 0;
 
 	while (file && !err && getline(&line, &size, file) > 0) {
-		/* NOLINTNEXTLINE(cert-err34-c): the kernel wrote these numbers */
-		if (sscanf(line, "processor : %u", &cpu) == 1 ||
-		    sscanf(line, "apicid : %u", &apic_id) != 1 || cpu >= PTWHO_MAX_CPUS)
+		unsigned long value = strtoul(line + strcspn(line, "0123456789"), NULL, 10);
+
+		if (!strncmp(line, "processor\t", strlen("processor\t")))
+			cpu = value;
+		if (strncmp(line, "apicid\t", strlen("apicid\t")) != 0 || cpu >= PTWHO_MAX_CPUS)
 			continue;
 		cpus[cpu / 64] |= 1ull << cpu % 64;
-		err = switch_sender_add_cpu(&agent->sender, cpu, apic_id);
+		err = switch_sender_add_cpu(&agent->sender, cpu, value);
 	}
 	free(line);
 	if (file)

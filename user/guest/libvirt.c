@@ -18,14 +18,13 @@
 
 static char unescape(const char **at)
 {
-	static const char *const entities[] = { "&&amp;", "<&lt;", ">&gt;", "\"&quot;", "'&apos;" };
+	static const char *const entities[] = { "&amp;", "&lt;", "&gt;", "&quot;", "&apos;" };
+	static const char characters[] = "&<>\"'";
 
 	for (size_t i = 0; i < ARRAY_SIZE(entities); i++) {
-		size_t length = strlen(entities[i] + 1);
-
-		if (!strncmp(*at, entities[i] + 1, length)) {
-			*at += length;
-			return entities[i][0];
+		if (!strncmp(*at, entities[i], strlen(entities[i]))) {
+			*at += strlen(entities[i]);
+			return characters[i];
 		}
 	}
 	return *(*at)++;
