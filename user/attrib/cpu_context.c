@@ -426,10 +426,12 @@ static inline bool is_stale_at(const struct cpu_context *cpu, const struct step 
 static int catch_up_with(struct cpu_context *cpu, const struct step *step)
 {
 	struct instant at = { step->time, STEP_RANK };
-	int err = cpu_context_take_guest_switches(cpu, at);
+	bool has_switches = guest_threads_exist(&cpu->machine->owners.guest_threads);
+	int err = has_switches ? cpu_context_take_guest_switches(cpu, at) : 0;
 
 	cpu_context_move_to(cpu, at);
-	watch_guest_switches(cpu);
+	if (has_switches)
+		watch_guest_switches(cpu);
 	return err;
 }
 

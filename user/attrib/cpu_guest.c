@@ -40,8 +40,6 @@ int cpu_context_take_guest_switches(struct cpu_context *cpu, struct instant unti
 	const struct ptwho_vcpu *vcpu;
 	int err = 0;
 
-	if (!cpu->vmcs || !guest_threads_exist(&owners->guest_threads))
-		return 0;
 	vcpu = owners_vcpu(owners, &(struct viewpoint){ until }, cpu->vmcs);
 	while (vcpu && !err) {
 		const struct guest_turn *next =
@@ -60,8 +58,5 @@ int cpu_context_take_guest_switches(struct cpu_context *cpu, struct instant unti
 
 void watch_guest_switches(struct cpu_context *cpu)
 {
-	const struct owners *owners = &cpu->machine->owners;
-
-	if (cpu->vmcs && guest_threads_exist(&owners->guest_threads))
-		owners_guest_turns(owners, &cpu->view, cpu->vmcs);
+	owners_guest_turns(&cpu->machine->owners, &cpu->view, cpu->vmcs);
 }

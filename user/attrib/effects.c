@@ -187,8 +187,12 @@ static int follow_guest_threads(struct analysis *analysis, const struct held_rec
 	struct owners *owners = &analysis->machine.owners;
 	struct guest_threads *threads = &owners->guest_threads;
 	uint64_t changes = threads->changes;
-	int err = guest_threads_put(threads, &held->record, held->payload, owners->now);
+	int err;
 
+	if (!guest_threads_exist(threads) && held->record.type != PTWHO_RECORD_GUEST_SWITCH &&
+	    held->record.type != PTWHO_RECORD_GUEST_CGROUP)
+		return 0;
+	err = guest_threads_put(threads, &held->record, held->payload, owners->now);
 	if (analysis->defers || threads->changes == changes)
 		return err;
 	for (struct cpu *cpu = analysis->first_cpu; cpu && !err; cpu = cpu->next)

@@ -132,6 +132,8 @@ static inline void note_late_steps(struct cpu *cpu, uint64_t now)
 /* No span may be cut where the CPU's trace has yet to say that the guest still ran. */
 static inline int take_guest_switches(struct cpu *cpu, struct instant until)
 {
+	if (!guest_threads_exist(&cpu->context.machine->owners.guest_threads))
+		return 0;
 	if (until.time > cpu->stream.reached)
 		until = (struct instant){ cpu->stream.reached, STEP_RANK };
 	return cpu_context_take_guest_switches(&cpu->context, until);
