@@ -211,7 +211,8 @@ def test_new_csv_columns_follow_those_of_the_first_release():
     header = ptwho("report", "--by", "vcpu", "--csv", "-", stdin=machine(0).data).stdout
     assert header.startswith(
         "where,cr3,vmcs,vm,vm_pid,vcpu,nested,pid,tid,comm,time,share,host_time,halted,blocked,"
-        "steal,switches,bytes,held_by,held_time,host,cgroup,vm_id,named_by,throttled,")
+        "steal,switches,bytes,held_by,held_time,host,cgroup,vm_id,named_by,includes,"
+        "owner_estimated,throttled,")
 
 
 @pytest.mark.parametrize("options, words", [

@@ -57,10 +57,11 @@ void top_add_name(struct top_text *line, const char *name, int width, bool cuts)
 	size_t used = strlen(line->text);
 	int padding;
 
-	if (cuts && (int)text_width(shown.text) > width)
+	if (cuts && width >= LEAST_CUT_WIDTH && (int)text_width(shown.text) > width) {
 		cut_mark(shown.text);
-	if (cuts && width >= LEAST_CUT_WIDTH && (int)text_width(shown.text) > width)
-		cut_middle(shown.text, width);
+		if ((int)text_width(shown.text) > width)
+			cut_middle(shown.text, width);
+	}
 	padding = width - (int)text_width(shown.text);
 	text_clean(line->text + used, sizeof(line->text) - used, shown.text, sizeof(shown.text),
 		   true);
