@@ -146,9 +146,18 @@ def test_a_thread_has_the_guests_own_cgroup(guest):
     guest.name_cgroup(3, 1, "/batch.slice")
     guest.switch(4, CRON, cgroup=1)
     guest.finish()
-    spans = ptwho_lines("timeline", "--cgroup", "cron.service", guest.path)
+    spans = ptwho_lines("timeline", "--vm", "web01", "--cgroup", "cron.service", guest.path)
     assert [(span["cgroup"], span["end"] - span["start"]) for span in spans] == [
         ("/system.slice/cron.service", 3 * MS)]
+
+
+@pytest.mark.parametrize("command", [["timeline"], ["top", "--json"]])
+def test_a_guest_cannot_put_itself_into_a_cgroup_of_the_host(guest, command):
+    guest.name_cgroup(0, 1, "/machine.slice/other.scope")
+    guest.switch(0, CRON, cgroup=1)
+    command = [*command, "--cgroup", "other.scope", guest.finish()]
+    assert "cron" not in ptwho(*command).stdout
+    assert "cron" in ptwho(*command, "--vm", "web01").stdout
 
 
 def test_a_guest_cannot_make_the_host_keep_any_number_of_paths(guest):

@@ -147,14 +147,17 @@ bool selection_has_cgroup(const struct name_list *cgroups, const char *path)
 	}
 }
 
-/* A guest's time is in its vCPU's cgroup on the host, and in its own cgroup in the guest. */
+/*
+ * A guest's time is in its vCPU's cgroup on the host. Its own cgroups count only where VMs are
+ * chosen too, since a guest can give them the names of the host's.
+ */
 static bool has_cgroup(const struct selection *selection, const struct identity *who)
 {
 	const struct name_list *names = &selection->cgroups;
 
 	return !names->count || !selection->paths ||
 	       selection_has_cgroup(names, cgroups_path(selection->paths, who->host_cgroup)) ||
-	       (who->where == WHERE_GUEST &&
+	       (who->where == WHERE_GUEST && selection->vms.count &&
 		selection_has_cgroup(names, cgroups_path(selection->paths, who->cgroup)));
 }
 

@@ -354,7 +354,8 @@ static bool is_named(const struct view *view, const struct selection *selection,
 
 	return selection_has_identity(selection, who) &&
 	       (selection_has_cgroup(cgroups, view_cgroup_path(view, who->host_cgroup)) ||
-		selection_has_cgroup(cgroups, view_cgroup_path(view, who->cgroup)));
+		((who->where != WHERE_GUEST || selection->vms.count) &&
+		 selection_has_cgroup(cgroups, view_cgroup_path(view, who->cgroup))));
 }
 
 static bool has_vm(const struct map *vms, uint64_t key)
