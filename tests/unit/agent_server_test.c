@@ -1,13 +1,16 @@
 // SPDX-License-Identifier: MIT
 /* The host's end of agents' channels, on real sockets and a made-up clock. We play the VMM. */
 #include <errno.h>
+#include <ftw.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -112,7 +115,7 @@ static void connect_agent(void)
 
 	if (host.agent >= 0)
 		close(host.agent);
-	host.agent = channel_connect(&host.spec, &peer);
+	host.agent = channel_connect(&host.spec, CHANNEL_ANY_LINKS, &peer);
 	assert_true(host.agent >= 0);
 }
 
@@ -527,7 +530,7 @@ static void expect_the_host_on(const char *file)
 	struct channel_listener listener;
 	struct channel_peer peer;
 
-	assert_int_equal(channel_listen(&spec, &listener), 0);
+	assert_int_equal(channel_listen(&spec, CHANNEL_ANY_LINKS, &listener), 0);
 	drain(500);
 	host.agent = channel_accept(&spec, listener.fd, &peer);
 	assert_true(host.agent >= 0);
@@ -545,15 +548,10 @@ static void a_socket_that_fits_a_pattern_is_found_when_it_comes(void **state)
 	assert_int_equal(host.troubles, 0);
 }
 
-static void libvirt_says_which_socket_is_whose(void **state)
+static void write_status(const char *file)
 {
-	FILE *status;
+	FILE *status = fopen(in_folder("", file), "w");
 
-	/* The socket's maker is then no VMM. */
-	tell_vcpu(PTWHO_RECORD_VCPU_END, VM_ID, getpid());
-	tell_vcpu(PTWHO_RECORD_VCPU, VM_ID, getppid());
-	choose_channel("libvirt:", "");
-	status = fopen(in_folder("", "web01.xml"), "w");
 	assert_non_null(status);
 	fprintf(status,
 		"<domstatus state='running' reason='booted' pid='%d'>\n  <domain type='kvm'>\n"
@@ -565,12 +563,219 @@ static void libvirt_says_which_socket_is_whose(void **state)
 		"      </channel>\n    </devices>\n  </domain>\n</domstatus>\n",
 		getppid(), host.folder, host.folder);
 	assert_int_equal(fclose(status), 0);
+}
+
+static void follow_libvirt(void)
+{
+	/* The socket's maker is then no VMM. */
+	tell_vcpu(PTWHO_RECORD_VCPU_END, VM_ID, getpid());
+	tell_vcpu(PTWHO_RECORD_VCPU, VM_ID, getppid());
+	choose_channel("libvirt:", "");
+}
+
+static void libvirt_says_which_socket_is_whose(void **state)
+{
+	follow_libvirt();
+	write_status("web01.xml");
 	expect_the_host_on("r&d");
 	assert_int_equal(unlink(in_folder("", "web01.xml")), 0);
 	drain(500);
 	assert_int_equal(owner(ROOT), NO_ID);
 }
 
+static void make_folder(const char *name, mode_t mode)
+{
+	assert_int_equal(mkdir(in_folder("", name), 0700) || chmod(in_folder("", name), mode), 0);
+}
+
+static void make_link(const char *name, const char *target)
+{
+	assert_int_equal(symlink(target, in_folder("", name)), 0);
+}
+
+static bool exists(const char *name)
+{
+	return !access(in_folder("", name), F_OK);
+}
+
+static int remove_below(const char *path, const struct stat *file, int type, struct FTW *place)
+{
+	return place->level ? remove(path) : 0;
+}
+
+static int clear_and_tear_down(void **state)
+{
+	return nftw(host.folder, remove_below, 8, FTW_DEPTH | FTW_PHYS) ?: tear_down(state);
+}
+
+static void a_status_file_that_could_not_be_read_is_tried_again(void **state)
+{
+	struct channel_spec spec = spec_of("listen:", "r&d");
+	struct channel_listener listener;
+	struct channel_peer peer;
+
+	follow_libvirt();
+	make_folder("later", 0700);
+	make_link("web01.xml", "later/status");
+	assert_int_equal(channel_listen(&spec, CHANNEL_ANY_LINKS, &listener), 0);
+	/* A folder that has changed more recently is read again in any case. */
+	sleep(2);
+	drain(500);
+	write_status("later/status");
+	drain(500);
+	host.agent = channel_accept(&spec, listener.fd, &peer);
+	assert_true(host.agent >= 0);
+	channel_stop_listening(&spec, &listener);
+}
+
+static void only_a_typed_path_connects_through_a_vmms_link(void **state)
+{
+	struct channel_spec other = spec_of("listen:", "other/monitor"), hard;
+	struct channel_listener listener;
+	struct channel_peer peer;
+
+	make_folder("other", 0700);
+	make_folder("jail", 0777);
+	make_link("jail/soft", "../other/monitor");
+	make_link("jail/folder", "../other");
+	assert_int_equal(channel_listen(&other, CHANNEL_ANY_LINKS, &listener), 0);
+	choose_channel("connect:", "j*/soft");
+	choose_channel("connect:", "j*/folder/monitor");
+	hard = spec_of("connect:", "jail/hard");
+	assert_int_equal(link(other.path, hard.path), 0);
+	choose_channel("connect:", "j*/hard");
+	assert_int_equal(channel_accept(&other, listener.fd, &peer), -EAGAIN);
+	choose_channel("connect:", "jail/soft");
+	host.agent = channel_accept(&other, listener.fd, &peer);
+	assert_true(host.agent >= 0);
+	channel_stop_listening(&other, &listener);
+}
+
+static void no_socket_is_made_through_a_vmms_link(void **state)
+{
+	make_folder("other", 0700);
+	make_folder("other/root", 0700);
+	make_folder("jail", 0777);
+	make_link("jail/folder", "../other");
+	choose_channel("listen:", "j*/folder/root/socket");
+	assert_false(exists("other/root/socket"));
+	assert_int_equal(host.troubles, 1u << GUEST_NO_LISTEN);
+
+	/* A typed path is taken at its word, but the VMM gets no second try. */
+	choose_channel("listen:", "jail/folder/socket");
+	assert_int_equal(unlink(in_folder("", "other/socket")), 0);
+	drain(500);
+	assert_false(exists("other/socket"));
+}
+
+static void a_link_like_var_run_is_followed(void **state)
+{
+	struct stat file;
+
+	make_folder("run", 0755);
+	make_folder("run/jail", 0777);
+	make_link("var_run", "run");
+	choose_channel("listen:", "var_run/j*/socket");
+	assert_int_equal(stat(in_folder("", "run/jail/socket"), &file), 0);
+	assert_int_equal(file.st_mode, S_IFSOCK | 0666);
+	choose_channel("connect:", "var_run/*.sock");
+	assert_false(exists("run/jail/socket"));
+	expect_the_host_on("run/web01.sock");
+}
+
+static const char *replacement;
+
+/* Stands in for libc's, so that a file can take the socket's place at the worst moment. */
+int bind(int fd, __CONST_SOCKADDR_ARG address, socklen_t size)
+{
+	int result = (int)syscall(SYS_bind, fd, address.__sockaddr__, size);
+
+	if (replacement)
+		assert_int_equal(rename(replacement, address.__sockaddr_un__->sun_path), 0);
+	replacement = NULL;
+	return result;
+}
+
+static void a_file_that_takes_the_sockets_place_keeps_its_mode(void **state)
+{
+	struct channel_spec spec = spec_of("listen:", "other");
+	struct channel_listener listener;
+	struct stat file;
+
+	replacement = in_folder("", "kernel");
+	assert_int_equal(mknod(replacement, S_IFREG | 0600, 0), 0);
+	assert_int_equal(channel_listen(&spec, CHANNEL_SAFE_LINKS, &listener), -ENOTSOCK);
+	assert_int_equal(stat(spec.path, &file), 0);
+	assert_int_equal(file.st_mode, S_IFREG | 0600);
+}
+
+static void a_path_for_one_vm_is_no_pattern(void **state)
+{
+	assert_false(spec_of("web01=connect:", "*.sock").is_pattern);
+}
+
+static void a_link_that_never_greeted_leaves_the_names(void **state)
+{
+	const struct guest_message space = { .type = WIRE_SPACE,
+					     .space = { .space.root = ROOT, .pid = 8 } };
+	const struct host_moment now = { host.now, host.now, 1000000 };
+	struct link link = {};
+	struct guest_vm vm;
+	int ends[2];
+
+	guest_vm_init(&vm, &(struct ptwho_vcpu){ VMCS, VM_ID, 0, 1ull << 48, getpid() },
+		      &(struct vmm_facts){}, host.now);
+	assert_int_equal(guest_vm_hear(&vm, &space, &now, &host.sink), 0);
+	assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
+	assert_int_equal(link_open(&link, ends[0]), 0);
+	close(ends[1]);
+	assert_int_equal(link_read(&link, &vm, &now, &host.sink), GUEST_GONE);
+	assert_int_equal(owner(ROOT), 8);
+	guest_vm_done(&vm);
+}
+
+static void make_folders(const char *prefix, int count)
+{
+	char name[32];
+
+	for (int i = 0; i < count; i++) {
+		snprintf(name, sizeof(name), "%s%d", prefix, i);
+		make_folder(name, 0700);
+	}
+}
+
+static void a_crowded_jail_is_read_only_in_part(void **state)
+{
+	make_folders("jail", 2);
+	make_folders("jail0/", 300);
+	make_folders("jail1/", 1);
+	choose_channel("listen:", "j*/*/socket");
+	assert_true(exists("jail1/0/socket"));
+	assert_int_equal(host.troubles, 1u << GUEST_TOO_MANY);
+}
+
+/* In a child, since a hard limit cannot be raised again. */
+static void patterns_leave_descriptors_for_the_recorder(void **state)
+{
+	struct channel_spec spec = spec_of("listen:", "j*/socket");
+	int status, left = 0;
+	pid_t child;
+
+	make_folders("jail", 200);
+	child = fork();
+	if (!child) {
+		if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 32, 128 }) || set_channels(&spec, 1))
+			_exit(1);
+		drain(1);
+		while (dup(STDERR_FILENO) >= 0)
+			left++;
+		_exit(left < 64 || host.troubles != 1u << GUEST_TOO_MANY);
+	}
+	assert_int_equal(waitpid(child, &status, 0), child);
+	assert_int_equal(status, 0);
+}
+
+#define FILES_TEST(test)	cmocka_unit_test_setup_teardown(test, set_up, clear_and_tear_down)
 #define AGENT_SERVER_TEST(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -596,6 +801,15 @@ int main(void)
 		AGENT_SERVER_TEST(each_folder_that_fits_a_pattern_gets_a_socket),
 		AGENT_SERVER_TEST(a_socket_that_fits_a_pattern_is_found_when_it_comes),
 		AGENT_SERVER_TEST(libvirt_says_which_socket_is_whose),
+		AGENT_SERVER_TEST(a_path_for_one_vm_is_no_pattern),
+		AGENT_SERVER_TEST(a_link_that_never_greeted_leaves_the_names),
+		FILES_TEST(a_status_file_that_could_not_be_read_is_tried_again),
+		FILES_TEST(only_a_typed_path_connects_through_a_vmms_link),
+		FILES_TEST(no_socket_is_made_through_a_vmms_link),
+		FILES_TEST(a_link_like_var_run_is_followed),
+		FILES_TEST(a_file_that_takes_the_sockets_place_keeps_its_mode),
+		FILES_TEST(a_crowded_jail_is_read_only_in_part),
+		FILES_TEST(patterns_leave_descriptors_for_the_recorder),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

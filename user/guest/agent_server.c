@@ -281,13 +281,15 @@ static const struct link *link_of(const struct agent_server *agent_server,
 
 static int dial(struct agent_server *agent_server, struct channel *channel, uint64_t now)
 {
+	bool is_typed = channel->origin == channel;
 	struct channel_peer peer;
 	int fd;
 
 	if (link_of(agent_server, channel) || now < channel->retry_time)
 		return 0;
 	channel->retry_time = now + RETRY_NS;
-	fd = channel_connect(channel->spec, &peer);
+	fd = channel_connect(channel->spec, is_typed ? CHANNEL_ANY_LINKS : CHANNEL_SAFE_LINKS,
+			     &peer);
 	return fd < 0 ? 0 : admit(agent_server, channel, fd, &peer);
 }
 
@@ -319,8 +321,7 @@ static int remove_channel(struct agent_server *agent_server, struct channel *cha
 	map_for_each(&agent_server->members, member) {
 		if (member->channel != channel)
 			continue;
-		if (member->link.open)
-			err = err ?: guest_vm_forget(&member->vm, sink);
+		err = err ?: link_end(&member->link, &member->vm, sink);
 		link_close(&member->link);
 		member->channel = NULL;
 	}
@@ -330,6 +331,8 @@ static int remove_channel(struct agent_server *agent_server, struct channel *cha
 
 static int serve_channel(struct agent_server *agent_server, struct channel *channel, uint64_t now)
 {
+	if (channel->is_overfull)
+		warn_of_channel(agent_server, channel, GUEST_TOO_MANY);
 	if (channel->is_gone || channel->spec->is_pattern)
 		return 0;
 	channel->origin->heard |= channel->heard;
@@ -454,7 +457,7 @@ int agent_server_conclude(const struct agent_server *agent_server, uint64_t time
 	int err = 0;
 
 	map_for_each(&agent_server->members, member) {
-		if (err || !member->link.open || member->vm.time >= time)
+		if (err || !member->link.greeted || member->vm.time >= time)
 			continue;
 		err = guest_vm_send_forget(&member->vm, ending);
 		if (!err && following)

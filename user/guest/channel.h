@@ -47,13 +47,21 @@ struct channel_listener {
 /* "[VM=]connect:PATH", "listen:PATH", "vsock:PORT" or "libvirt[:FOLDER]" */
 bool channel_parse(const char *text, struct channel_spec *ret);
 
+/* Which links a path may pass through. A VMM must not lead us out of its jail by one. */
+enum channel_links {
+	CHANNEL_ANY_LINKS,  /* the operator has typed this very path */
+	CHANNEL_SAFE_LINKS, /* only to a folder, and only from one that no other user can write */
+};
+
 /* Each returns a descriptor or a negative errno. */
-int channel_connect(const struct channel_spec *spec, struct channel_peer *ret);
+int channel_connect(const struct channel_spec *spec, enum channel_links links,
+		    struct channel_peer *ret);
 /* -EAGAIN if no connection is pending, and -EACCES if a vsock peer's port is not a reserved one. */
 int channel_accept(const struct channel_spec *spec, int listener, struct channel_peer *ret);
 
 /* Returns 0 or a negative errno. */
-int channel_listen(const struct channel_spec *spec, struct channel_listener *ret);
+int channel_listen(const struct channel_spec *spec, enum channel_links links,
+		   struct channel_listener *ret);
 /* False once its path leads elsewhere, or nowhere. */
 bool channel_is_listening(const struct channel_spec *spec, const struct channel_listener *listener);
 /* Accepts one that is closed. */

@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: MIT
+#include <dirent.h>
 #include <errno.h>
 #include <glob.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <time.h>
 
@@ -16,6 +18,22 @@
 
 /* A pattern finds no more than this. */
 #define MAX_CHANNELS 4096
+
+/* A channel takes two descriptors, and three quarters of the limit are left to the recorder. */
+#define FILES_PER_CHANNEL 8
+
+/*
+ * A scan delays the drain, so it reads only so many names. A folder that a wildcard has found may
+ * be a VMM's own, and gets a small share so that it cannot shut the others out.
+ */
+#define MAX_NAMES	       32768
+#define MAX_NAMES_IN_SUBFOLDER 256
+
+/* glob() passes its callbacks no context. It reads one folder at a time, the topmost first. */
+static _Thread_local struct {
+	unsigned int names, last_name;
+	bool is_cut_short, has_failed;
+} walk;
 
 static struct channel *get_channel(struct channel_set *set, const struct channel_spec *spec)
 {
@@ -35,7 +53,7 @@ void channel_set_remove(struct channel_set *set, struct channel *channel)
 	map_remove(&set->channels, channel);
 }
 
-static int keep_listening(struct channel *channel)
+static int keep_listening(struct channel *channel, enum channel_links links)
 {
 	const struct channel_spec *spec = channel->spec;
 
@@ -43,7 +61,7 @@ static int keep_listening(struct channel *channel)
 	    channel_is_listening(spec, &channel->listener))
 		return 0;
 	channel_stop_listening(spec, &channel->listener);
-	channel->error = channel_listen(spec, &channel->listener);
+	channel->error = channel_listen(spec, links, &channel->listener);
 	return channel->error;
 }
 
@@ -59,7 +77,7 @@ int channel_set_choose(struct channel_set *set, const struct channel_spec *specs
 		channel = get_channel(set, &specs[i]);
 		if (!channel)
 			return -ENOMEM;
-		err = channel->is_gone ? keep_listening(channel) : 0;
+		err = channel->is_gone ? keep_listening(channel, CHANNEL_ANY_LINKS) : 0;
 		if (err && err != -ENOENT) {
 			*failed = &specs[i];
 			return err;
@@ -79,13 +97,27 @@ int channel_set_choose(struct channel_set *set, const struct channel_spec *specs
 	return 0;
 }
 
+/* Raises the soft limit on open files only as far as needed, since children inherit it. */
+static bool make_room(size_t channels)
+{
+	rlim_t needed = channels * FILES_PER_CHANNEL;
+	struct rlimit limit;
+
+	if (channels > MAX_CHANNELS || getrlimit(RLIMIT_NOFILE, &limit))
+		return false;
+	return needed <= limit.rlim_cur ||
+	       !setrlimit(RLIMIT_NOFILE, &(struct rlimit){ needed, limit.rlim_max });
+}
+
 static int add_found(struct channel_set *set, struct channel *origin,
 		     const struct channel_spec *spec)
 {
 	struct channel *channel;
 
-	if (!map_find(&set->channels, spec) && map_count(&set->channels) >= MAX_CHANNELS)
+	if (!map_find(&set->channels, spec) && !make_room(map_count(&set->channels) + 1)) {
+		origin->is_overfull = true;
 		return 0;
+	}
 	channel = get_channel(set, spec);
 	if (!channel)
 		return -ENOMEM;
@@ -95,9 +127,9 @@ static int add_found(struct channel_set *set, struct channel *origin,
 	return 0;
 }
 
-/* Returns whether a file that fits the pattern stands for a channel. */
-static bool spec_of_match(const struct channel_spec *pattern, const char *match,
-			  struct channel_spec *ret)
+/* Returns whether a file that fits the pattern stands for a channel, or a negative errno. */
+static int spec_of_match(const struct channel_spec *pattern, const char *match,
+			 struct channel_spec *ret)
 {
 	const char *name = pattern->kind == CHANNEL_LISTEN ? strrchr(pattern->path, '/') : "";
 	struct stat file;
@@ -109,10 +141,36 @@ static bool spec_of_match(const struct channel_spec *pattern, const char *match,
 	memset(ret->path, 0, sizeof(ret->path));
 	if (snprintf(ret->path, sizeof(ret->path), "%s%s", match, name) >= (int)sizeof(ret->path))
 		return false;
-	/* A jailed VMM must not lead us out of its jail by a link. */
-	if (pattern->kind == CHANNEL_LISTEN)
-		return !lstat(match, &file) && S_ISDIR(file.st_mode);
-	return !stat(match, &file) && S_ISSOCK(file.st_mode);
+	if (lstat(match, &file))
+		return false;
+	return pattern->kind == CHANNEL_LISTEN ? S_ISDIR(file.st_mode) : S_ISSOCK(file.st_mode);
+}
+
+static void *walk_open(const char *path)
+{
+	DIR *folder = opendir(path);
+
+	walk.last_name =
+		min_u64(walk.names ? walk.names + MAX_NAMES_IN_SUBFOLDER : MAX_NAMES, MAX_NAMES);
+	walk.has_failed |= !folder;
+	return folder;
+}
+
+static struct dirent *walk_read(void *folder)
+{
+	struct dirent *entry = readdir(folder);
+
+	if (entry && walk.names >= walk.last_name) {
+		walk.is_cut_short = true;
+		return NULL;
+	}
+	walk.names += entry != NULL;
+	return entry;
+}
+
+static void walk_close(void *folder)
+{
+	closedir(folder);
 }
 
 /* libvirt replaces a status file by renaming another, which changes the folder. */
@@ -136,7 +194,11 @@ static int follow_pattern(struct channel_set *set, struct channel *origin)
 	struct channel_spec found;
 	struct channel *channel;
 	char pattern[PATH_MAX];
-	glob_t matches = {};
+	glob_t matches = { .gl_opendir = walk_open,
+			   .gl_readdir = walk_read,
+			   .gl_closedir = walk_close,
+			   .gl_stat = stat,
+			   .gl_lstat = lstat };
 	int err = 0;
 
 	if (is_unchanged(origin))
@@ -147,14 +209,23 @@ static int follow_pattern(struct channel_set *set, struct channel *origin)
 		 spec->kind == CHANNEL_LIBVIRT ? "/*.xml" : "");
 	if (spec->kind == CHANNEL_LISTEN)
 		*strrchr(pattern, '/') = '\0';
+	walk = (typeof(walk)){};
+	origin->is_overfull = false;
 	/* With no match, it gives the text itself, which may be a name with a bracket in it. */
-	if (glob(pattern, GLOB_NOCHECK, NULL, &matches) == GLOB_NOSPACE)
+	if (glob(pattern, GLOB_NOCHECK | GLOB_ALTDIRFUNC, NULL, &matches) == GLOB_NOSPACE)
 		err = -ENOMEM;
 	for (size_t i = 0; i < matches.gl_pathc && !err; i++) {
-		if (spec_of_match(spec, matches.gl_pathv[i], &found))
+		int fits = spec_of_match(spec, matches.gl_pathv[i], &found);
+
+		walk.has_failed |= fits < 0;
+		if (fits > 0)
 			err = add_found(set, origin, &found);
 	}
 	globfree(&matches);
+	origin->is_overfull |= walk.is_cut_short;
+	/* What was missed must not have to wait for a change of the folder. */
+	if (walk.has_failed || origin->is_overfull)
+		origin->read_at = (struct timespec){};
 	return err;
 }
 
@@ -172,7 +243,7 @@ int channel_set_scan(struct channel_set *set, uint64_t now)
 	/* An error is left in .error. It is one VM's, and must not end the recording. */
 	map_for_each(&set->channels, channel) {
 		if (!channel->is_gone)
-			(void)keep_listening(channel);
+			(void)keep_listening(channel, CHANNEL_SAFE_LINKS);
 	}
 	return 0;
 }

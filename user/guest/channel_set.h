@@ -14,6 +14,7 @@ struct channel {
 	struct channel_listener listener;
 	int error;		/* of the last try to listen */
 	struct channel *origin; /* the pattern that found it, or itself if the user named it */
+	bool is_overfull;	/* a pattern: a limit has kept it from finding all */
 	bool is_gone;		/* nothing asks for it any more. The caller removes it */
 
 	/* CHANNEL_LIBVIRT: when its folder had last changed as we read it, if that was long before.

@@ -3,6 +3,7 @@
  * Only libvirt writes these files, and always in one form: single quotes, and five characters
  * escaped wherever they stand in a value. So the three values that we need can be found as text.
  */
+#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -67,7 +68,7 @@ static bool find_channel(char *text, struct channel_spec *ret)
 	return false;
 }
 
-bool libvirt_find_channel(const char *status_file, struct channel_spec *ret)
+int libvirt_find_channel(const char *status_file, struct channel_spec *ret)
 {
 	struct window file = { .fd = open(status_file, O_RDONLY | O_NONBLOCK | O_CLOEXEC) };
 	char *text = NULL;
@@ -75,7 +76,7 @@ bool libvirt_find_channel(const char *status_file, struct channel_spec *ret)
 	int err = 0;
 
 	if (file.fd < 0)
-		return false;
+		return -errno;
 	while (!err && !file.ended && file.size <= MAX_STATUS_BYTES)
 		err = window_fill(&file, 2 * file.size + 1);
 	close(file.fd);
@@ -84,5 +85,5 @@ bool libvirt_find_channel(const char *status_file, struct channel_spec *ret)
 	window_done(&file);
 	found = text && find_channel(text, ret);
 	free(text);
-	return found;
+	return err ?: found;
 }

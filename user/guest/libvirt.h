@@ -7,8 +7,9 @@
 
 /*
  * Reads a running domain's status file. Returns whether it has the agent's port on a socket that we
- * can connect to. libvirt makes that socket, so @ret names the VM, by its VMM's pid.
+ * can connect to. libvirt makes that socket, so @ret names the VM, by its VMM's pid. Returns a
+ * negative errno if the file cannot be read.
  */
-bool libvirt_find_channel(const char *status_file, struct channel_spec *ret);
+int libvirt_find_channel(const char *status_file, struct channel_spec *ret);
 
 #endif /* GUEST_LIBVIRT_H */

@@ -33,6 +33,14 @@ void link_close(struct link *link)
 	*link = (struct link){ .debt = link->debt, .debt_time = link->debt_time };
 }
 
+int link_end(struct link *link, struct guest_vm *vm, struct record_sink *sink)
+{
+	bool had_greeted = link->greeted;
+
+	link_close(link);
+	return had_greeted ? guest_vm_forget(vm, sink) : 0;
+}
+
 void link_ask(const struct link *link, char request)
 {
 	if (link->open)
@@ -110,6 +118,5 @@ int link_read(struct link *link, struct guest_vm *vm, const struct host_moment *
 	if (result == GUEST_FINE)
 		return result;
 	/* Close after a sink's error too: the agent's next greeting sends the whole table again. */
-	link_close(link);
-	return guest_vm_forget(vm, sink) ?: result;
+	return link_end(link, vm, sink) ?: result;
 }

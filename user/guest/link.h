@@ -22,6 +22,7 @@ enum guest_trouble {
 	GUEST_NOT_ROOT, /* a guest's process without privilege was refused */
 	GUEST_NO_FOLDER, /* a socket's folder does not exist yet */
 	GUEST_NO_LISTEN, /* a socket could not be made, though its folder has come */
+	GUEST_TOO_MANY,	 /* a limit has kept a pattern from finding all its channels */
 	GUEST_NO_ANSWER, /* at the end: no agent was ever heard on the channel */
 };
 
@@ -39,14 +40,16 @@ struct link {
 /* Takes @fd, even on failure. Returns 0 or -ENOMEM. */
 int link_open(struct link *link, int fd);
 void link_close(struct link *link);
+/* Closes it, and voids the VM's names if they are its agent's. Returns the sink's error. */
+int link_end(struct link *link, struct guest_vm *vm, struct record_sink *sink);
 
 /* Sends a WIRE_ASK_ byte. It is dropped if the socket is full, as the agent is not reading. */
 void link_ask(const struct link *link, char request);
 
 /*
  * Reads the pending messages, and sends their records to @sink. Returns GUEST_FINE, another enum
- * guest_trouble, or the sink's error. In the last two cases it has closed the link and voided the
- * VM's names.
+ * guest_trouble, or the sink's error. In the last two cases it has closed the link and, if an agent
+ * had greeted on it, voided the VM's names.
  */
 int link_read(struct link *link, struct guest_vm *vm, const struct host_moment *now,
 	      struct record_sink *sink);

@@ -26,7 +26,9 @@ static void warn_of_guest(enum guest_trouble trouble, const char *name)
 		[GUEST_NO_FOLDER] =
 			"its folder does not exist; the socket will be made when it does",
 		[GUEST_NO_LISTEN] =
-			"cannot listen there, and will keep trying; is the name taken, or the folder read-only for the service (ReadWritePaths=)?",
+			"cannot listen there, and will keep trying; is the name taken, a folder on the way a link, or the folder read-only for the service (ReadWritePaths=)?",
+		[GUEST_TOO_MANY] =
+			"too many files or channels are there, so some agents may not be found; narrow the pattern, or raise the hard limit on open files (LimitNOFILE=)",
 		[GUEST_NO_ANSWER] =
 			"no agent was heard there; check the path or port, and run 'ptwho agent' in the guest",
 	};
