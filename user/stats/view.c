@@ -307,9 +307,9 @@ static void *merge(const struct item_type *type, const void *a, size_t a_count, 
 		const char *x = i < a_count ? (const char *)a + i * type->size : NULL;
 		const char *y = j < b_count ? (const char *)b + j * type->size : NULL;
 		char *to = both + count * type->size;
-		int order = x ? -1 : 1;
+		int order = i < a_count ? -1 : 1;
 
-		if (x && y)
+		if (i < a_count && j < b_count)
 			order = type->compare(x, y);
 		memcpy(to, order > 0 ? y : x, type->size);
 		if (!order)
