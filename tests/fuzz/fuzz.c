@@ -61,12 +61,13 @@ uint8_t *fuzz_copy(const uint8_t *bytes, size_t size)
 void fuzz_read(uint8_t choice, const void *bytes, size_t size)
 {
 	const struct command *command = readings[choice % ARRAY_SIZE(readings)].command;
+	bool has_threads =
+		command != &info_command && command != &packets_command && command != &top_command;
 	char line[256], *rest = line, *argv[32] = {};
 	int argc = 0;
 
 	snprintf(line, sizeof(line), "%s %s %s %s", command->name,
-		 readings[choice % ARRAY_SIZE(readings)].options,
-		 command == &info_command || command == &packets_command ? "" : "--threads 1",
+		 readings[choice % ARRAY_SIZE(readings)].options, has_threads ? "--threads 1" : "",
 		 fuzz_file(bytes, size));
 	while ((argv[argc] = strtok_r(rest, " ", &rest)))
 		argc++;
