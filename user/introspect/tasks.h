@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: MIT */
+/* Reads a running guest's processes. The guest changes them meanwhile, and may have forged them. */
+#ifndef INTROSPECT_TASKS_H
+#define INTROSPECT_TASKS_H
+
+#include "introspect/memory.h"
+
+#define MAX_WALKED_TASKS   65536
+#define GUEST_CGROUP_BYTES 256
+
+/*
+ * Calls @take for each process that has an address space, oldest first, with the fields of a sample
+ * that describe one. It may miss some, but what it gives was so at some time during the call.
+ * @is_known spares the reads that only a new address space needs. Sets the memory's budget.
+ */
+struct task_visitor {
+	bool (*is_known)(struct task_visitor *visitor, const struct ptwho_space *space);
+	void (*take)(struct task_visitor *visitor, const struct guest_sample *process);
+};
+
+void guest_tasks_walk(struct guest_memory *memory, const struct guest_layout *layout,
+		      struct task_visitor *visitor);
+
+/* The path of a struct cgroup. False if it is too long, or cannot be read. */
+bool guest_cgroup_path(struct guest_memory *memory, const struct guest_layout *layout,
+		       uint64_t cgroup, char path[GUEST_CGROUP_BYTES]);
+
+#endif /* INTROSPECT_TASKS_H */
