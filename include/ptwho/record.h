@@ -99,6 +99,7 @@ enum ptwho_record_type {
 	PTWHO_RECORD_GUEST_IMAGE_COPY = 0x0606, /* struct ptwho_guest_image_copy */
 	PTWHO_RECORD_GUEST_SWITCH = 0x0607,	/* struct ptwho_guest_switch */
 	PTWHO_RECORD_GUEST_CGROUP = 0x0608,	/* struct ptwho_guest_cgroup, up to its NUL */
+	PTWHO_RECORD_GUEST_STAY = 0x0610,	/* struct ptwho_guest_stay */
 
 	PTWHO_RECORD_CODE = 0x0701, /* struct ptwho_code */
 };
@@ -470,6 +471,20 @@ struct ptwho_guest_space {
 	char comm[PTWHO_COMM_BYTES];
 };
 
+#define PTWHO_STAY_AT_EXIT (1u << 0) /* the stay is the run's last, and not its first */
+
+/*
+ * A name that is certain at one end of a vCPU's run in its guest, and so for as long as the trace
+ * shows its root there without a break. The record's time is that of the run's entry.
+ */
+struct ptwho_guest_stay {
+	struct ptwho_guest_space space;
+	__u64 exited;
+	__u64 from, until; /* outside these, other records say whether the name holds */
+	__u32 cpu;
+	__u32 flags;
+};
+
 /* An executable mapping in a guest. It replaces what it overlaps. Its path follows, with a NUL. */
 struct ptwho_guest_image {
 	__u64 vm_id;
@@ -650,6 +665,8 @@ struct ptwho_code {
 
 #define PTWHO_BINARY_KERNEL   (1u << 0) /* it is at .address in every space of the host */
 #define PTWHO_BINARY_STRIPPED (1u << 1) /* a debug file may have more symbols */
+/* It is at .address in the VM whose id is .inode, from the time .offset on. */
+#define PTWHO_BINARY_GUEST_KERNEL (1u << 2)
 
 /*
  * A run of code: a file's executable segment, the kernel's text, or a module's. Its symbols, their

@@ -13,6 +13,7 @@ from pathlib import Path
 import made
 import made_flow
 import made_guests
+import made_kernel
 import made_machine
 import made_perf
 from harness import BUILD, ROOT, TRACES
@@ -138,16 +139,33 @@ def settings():
             *(b"[trace]\n%s = %s\n" % (name, value) for name in options for value in values)]
 
 
+def memories():
+    return [b"".join(struct.pack("<II", address, len(data)) + data
+                     for address, data in made_kernel.pieces(form, stated))
+            for form, stated in [("6.1", True), ("7.0", False)]]
+
+
+def samples():
+    """Two vCPUs that run a new process on one of three roots every other time."""
+    return [b"".join(struct.pack("<8QiIIHH16s", 10**5, 500, 1, 2 + nth // 2, 0x2000 << nth // 2 % 3,
+                                 2 + nth // 2, 0, 0, nth // 2, 1, nth % 5 // 2, nth % 2, nth // 2,
+                                 b"job") for nth in range(40))]
+
+
 SEEDS = {
     "agent": agent_streams,
+    "btf": lambda: [made_kernel.btf()],
     "columns": columns,
     "config": settings,
     "elf": libraries,
     "files": lambda: with_choices([made.pack(records, 8) for records in captures()] + streams()),
+    "kallsyms": lambda: [made_kernel.kallsyms(form) for form in ("6.1", "6.12", "6.18", "7.0")],
+    "memory": memories,
     "packets": lambda: with_choices(streams()),
     "perf": lambda: with_choices([*perf_files(), *rare_perf_files()]),
     "records": lambda: with_choices(b"".join(map(made.Record.pack, records))
                                     for records in captures()),
+    "samples": samples,
     "table": tables,
 }
 

@@ -9,7 +9,7 @@ from rig.machine.kernel import Kernel
 from rig.machine.rootfs import Modules
 
 FIRMWARE = ["/usr/share/seabios/bios-256k.bin", "/usr/share/qemu/pvh.bin",
-            "/usr/share/qemu/kvmvapic.bin"]
+            "/usr/share/qemu/kvmvapic.bin", "/usr/share/qemu/linuxboot_dma.bin"]
 # For several vCPUs. In the rig, SeaBIOS spins for good when it starts them.
 SMP_FIRMWARE = "/usr/share/qemu/qboot.rom"
 
@@ -50,10 +50,10 @@ boot_guest() {
 """
 
 
-def initramfs():
+def initramfs(kernel="6.1"):
     subprocess.run(["make", f"O={BUILD}", "agent", "rig-programs"], cwd=ROOT, check=True,
                    capture_output=True)
-    archive, modules = Archive(), Modules(Kernel("6.1"), signed=False)
+    archive, modules = Archive(), Modules(Kernel(kernel), signed=False)
     for name in ("dev", "proc", "sys", "tmp"):
         archive.folder(f"/{name}")
     archive.file("/init", INIT.encode(), 0o755)
@@ -62,12 +62,13 @@ def initramfs():
     for name in ("spawn", "spin", "branchy"):
         archive.copy(f"/bin/{name}", BUILD / "rig/bin" / name)
     archive.link("/lib", "usr/lib")
-    modules.add_stock(["virtio_pci", "virtio_console", "vmw_vsock_virtio_transport", "pktgen"])
+    modules.add_stock(["virtio_pci", "virtio_console", "vmw_vsock_virtio_transport",
+                       "pktgen", "virtio_balloon"])
     modules.install(archive)
     return archive.pack()
 
 
-def rig_options():
-    """For rig.run()."""
-    return dict(files={"guest.cpio": initramfs()}, programs=["qemu-system-x86_64"], copy=FIRMWARE,
-                modules=["vhost_vsock"], boot_files=True, timeout=1200)
+def rig_options(kernel="6.1"):
+    """For rig.run(). `kernel` is the one whose modules the guest gets."""
+    return dict(files={"guest.cpio": initramfs(kernel)}, programs=["qemu-system-x86_64"],
+                copy=FIRMWARE, modules=["vhost_vsock"], boot_files=True, timeout=1200)

@@ -208,6 +208,8 @@ int take_next_record(struct analysis *analysis)
 	struct machine *machine = &analysis->machine;
 	int err;
 
+	if (record->type == PTWHO_RECORD_GUEST_STAY)
+		return take_stay(analysis, held);
 	analysis->now = max_u64(analysis->now, held->time);
 	machine->owners.now = (struct instant){ held->time, machine->owners.now.rank + 1 };
 	err = follow_guest_threads(analysis, held);

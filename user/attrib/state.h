@@ -5,6 +5,7 @@
  *	intake.c	holds what comes in, and decides up to which time it can be taken
  *	decoding.c	turns a CPU's records into steps
  *	effects.c	what a sideband record does when it is taken
+ *	stays.c		extends a name from a guest's memory over a vCPU's stay on its root
  *	ordered.c	takes records and steps one by one, in the order of time
  *	epoch.c		takes the records first, and then the steps of all CPUs in parallel
  *	analysis.c	the calls of analysis.h
@@ -176,6 +177,9 @@ int decode_all(struct analysis *analysis);
 int take_next_record(struct analysis *analysis);
 /* Tells the listeners how many VM exits each vCPU made on @cpu, up to @limit. */
 int count_exits(struct analysis *analysis, struct cpu *cpu, uint64_t limit);
+
+/* stays.c */
+int take_stay(struct analysis *analysis, const struct held_record *held);
 
 /* ordered.c and epoch.c. Each takes everything up to and including @limit. */
 int take_in_order(struct analysis *analysis, uint64_t limit);

@@ -5,6 +5,8 @@
 #include <string.h>
 
 #include "cli/common/commands.h"
+#include "flow/guest_kernel.h"
+#include "introspect/reader.h"
 #include "util/util.h"
 
 /* To add a command, name it in commands.h. */
@@ -44,6 +46,10 @@ static int run(int argc, char **argv)
 		print_help(stderr);
 		return EXIT_USAGE;
 	}
+	if (!strcmp(argv[1], READER_ARGUMENT))
+		reader_main();
+	if (!strcmp(argv[1], GUEST_KERNEL_ARGUMENT))
+		guest_kernel_main();
 	if (!strcmp(argv[1], "--version")) {
 		puts("ptwho " PTWHO_VERSION);
 		return EXIT_SUCCESS;

@@ -65,6 +65,7 @@ struct code_map {
 	struct map spaces;    /* by struct space_key */
 	struct file vdso;
 	struct code *kernel;
+	struct map guest_kernels; /* a VM's id to its struct code * */
 	struct user_code *user_code;
 	const char *debug_dirs;
 
@@ -135,6 +136,16 @@ void code_map_set_debug_dirs(struct code_map *code_map, const char *dirs)
 	code_map->debug_dirs = dirs;
 }
 
+static int add_guest_kernel(struct code_map *code_map, struct ptwho_binary *binary, uint64_t time)
+{
+	struct code **list = map_get(&code_map->guest_kernels, &binary->inode);
+
+	if (list)
+		return code_append(list, binary, time);
+	free(binary);
+	return -ENOMEM;
+}
+
 static int add_saved(struct code_map *code_map, struct ptwho_binary *binary, uint64_t time)
 {
 	struct ptwho_image image = { .inode = binary->inode,
@@ -146,6 +157,8 @@ static int add_saved(struct code_map *code_map, struct ptwho_binary *binary, uin
 
 	if (binary->flags & PTWHO_BINARY_KERNEL)
 		return code_append(&code_map->kernel, binary, time);
+	if (binary->flags & PTWHO_BINARY_GUEST_KERNEL)
+		return add_guest_kernel(code_map, binary, time);
 	memcpy(image.build_id, binary->build_id, sizeof(image.build_id));
 	key = file_key_of(&image, 0);
 	file = map_get(&code_map->files, &key);
@@ -368,6 +381,11 @@ static bool find_in_kernel(struct code *list, uint64_t time, uint64_t address,
 	for (struct code *code = list; code; code = code->next) {
 		if (code->saved < time)
 			continue;
+		if (code->binary->flags & PTWHO_BINARY_GUEST_KERNEL &&
+		    time < code->binary->offset) {
+			region->until = min_u64(region->until, code->binary->offset - 1);
+			continue;
+		}
 		region->until = min_u64(region->until, code->saved);
 		if (narrow(region, address, code->binary->address, code->binary->code_bytes)) {
 			region->code = code;
@@ -423,6 +441,8 @@ static int find_in_space(struct code_map *code_map, const struct identity *who, 
 static int find(struct code_map *code_map, const struct identity *who, uint64_t time,
 		uint64_t address, struct region *region)
 {
+	struct code **guest_kernel = map_find(&code_map->guest_kernels, &who->vm_id);
+
 	for (struct user_code *user_code = code_map->user_code; user_code;
 	     user_code = user_code->next)
 		if (is_for(user_code, who) &&
@@ -432,6 +452,8 @@ static int find(struct code_map *code_map, const struct identity *who, uint64_t 
 		return find_in_space(code_map, who, time, address, region);
 	if (who->where == WHERE_HOST)
 		find_in_kernel(code_map->kernel, time, address, region);
+	else if (guest_kernel)
+		find_in_kernel(*guest_kernel, time, address, region);
 	return 0;
 }
 
@@ -479,6 +501,7 @@ struct code_map *code_map_new(void)
 	pthread_mutex_init(&code_map->lock, NULL);
 	code_map->files = MAP_OF(struct file_key, struct file);
 	code_map->spaces = MAP_OF(struct space_key, struct space);
+	code_map->guest_kernels = MAP_OF(uint64_t, struct code *);
 	code_map->debug_dirs = SYSTEM_DEBUG_DIR;
 	code_map->vdso = (struct file){ .missing = function_no_image, .sought = true };
 	code_map->vdso.missing.file = VDSO_NAME;
@@ -487,6 +510,7 @@ struct code_map *code_map_new(void)
 
 void code_map_free(struct code_map *code_map)
 {
+	struct code **guest_kernel;
 	struct space *space;
 	struct file *file;
 
@@ -505,6 +529,9 @@ void code_map_free(struct code_map *code_map)
 		code_free_list(user_code->kernel);
 		free(user_code);
 	}
+	map_for_each(&code_map->guest_kernels, guest_kernel)
+		code_free_list(*guest_kernel);
+	map_clear(&code_map->guest_kernels);
 	map_clear(&code_map->files);
 	map_clear(&code_map->spaces);
 	code_free_list(code_map->vdso.code);

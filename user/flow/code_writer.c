@@ -6,7 +6,9 @@
 
 #include "flow/elf_file.h"
 #include "flow/file_key.h"
+#include "flow/guest_kernel.h"
 #include "flow/kcore.h"
+#include "live/live.h"
 #include "live/sideband_image.h"
 #include "util/map.h"
 
@@ -176,12 +178,24 @@ static void save_file(struct code_writer *writer, struct mapped_file *file)
 	file->fd = -1;
 }
 
+static void save_guest_kernels(struct code_writer *writer, const struct introspector *introspector)
+{
+	const struct introspected_vm *vm = NULL;
+
+	while (!writer->error && (vm = introspector_next_vm(introspector, vm))) {
+		if (vm->is_linux && guest_kernel_read(vm, &writer->binaries) == -ENOEXEC)
+			writer->result.unread_guests++;
+	}
+}
+
 static int save(struct code_writer *writer)
 {
 	struct mapped_file **file;
 
 	if (writer->config.kernel)
 		writer->result.kernel_error = kcore_read("/proc", &writer->binaries);
+	if (writer->config.kernel && writer->config.live && *writer->config.live)
+		save_guest_kernels(writer, live_introspector(*writer->config.live));
 	map_for_each(&writer->files, file) {
 		if (!writer->error)
 			save_file(writer, *file);

@@ -16,16 +16,21 @@
 
 #define DEFAULT_CODE_LIMIT (256ull << 20)
 
+struct live;
+
 struct code_writer_config {
 	bool kernel, user;
 	uint64_t limit; /* in bytes, before compression */
+	struct live *const
+		*live; /* optional: once it is open, its introspected guests' kernels count too */
 };
 
 struct code_writer_result {
 	uint64_t bytes;
-	unsigned int over_limit; /* binaries for which there was no room */
-	unsigned int unreadable; /* files that were gone, or had been replaced */
-	int kernel_error;	 /* of kcore_read() */
+	unsigned int over_limit;    /* binaries for which there was no room */
+	unsigned int unreadable;    /* files that were gone, or had been replaced */
+	unsigned int unread_guests; /* whose kernels could not be read from their memory */
+	int kernel_error;	    /* of kcore_read() */
 };
 
 struct code_writer;

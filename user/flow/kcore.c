@@ -15,7 +15,6 @@
 #include "util/io.h"
 #include "util/util.h"
 
-#define KERNEL_NAME	   "[kernel]"
 #define MAX_KALLSYMS_BYTES (256u << 20)
 
 /* kallsyms has no sizes. Past this distance from a symbol, a module's code is taken to end. */
@@ -62,6 +61,13 @@ static unsigned int rank_of(const char *name)
 	       !strcmp(name, "_stext") || !strcmp(name, "_text");
 }
 
+int kernel_symbol_add(struct symbol_list *list, uint64_t address, char type, const char *name)
+{
+	if (!strchr("tTwW", type) || !strncmp(name, "__pfx_", strlen("__pfx_")))
+		return 0;
+	return symbol_list_add(list, (struct symbol_draft){ address, 0, name, rank_of(name) });
+}
+
 /*
  * Parses "ffffffffc0123000 t name\t[module]" in place. A name without a module is moved down one
  * byte, so that an empty string follows it for module_of().
@@ -71,7 +77,7 @@ static int take_line(struct kernel *kernel, char *line)
 	char *end, *name, *module;
 	uint64_t address = strtoull(line, &end, 16);
 
-	if (end == line || end[0] != ' ' || !end[1] || !strchr("tTwW", end[1]) || end[2] != ' ')
+	if (end == line || end[0] != ' ' || !end[1] || end[2] != ' ')
 		return 0;
 	name = end + 3;
 	module = strchr(name, '\t');
@@ -84,10 +90,7 @@ static int take_line(struct kernel *kernel, char *line)
 		else if (!strcmp(name, "_etext"))
 			kernel->text_end = address;
 	}
-	if (!strncmp(name, "__pfx_", strlen("__pfx_")))
-		return 0;
-	return symbol_list_add(&kernel->list,
-			       (struct symbol_draft){ address, 0, name, rank_of(name) });
+	return kernel_symbol_add(&kernel->list, address, end[1], name);
 }
 
 static int parse_kallsyms(struct kernel *kernel)

@@ -62,6 +62,8 @@ static void warn_of_channel(const struct agent_server *agent_server, struct chan
 
 static void remove_member(struct agent_server *agent_server, struct member *member)
 {
+	if (agent_server->config.reader)
+		agent_server->config.reader->leave(agent_server->config.reader, &member->vm);
 	link_close(&member->link);
 	guest_vm_done(&member->vm);
 	map_remove(&agent_server->members, member);
@@ -70,6 +72,7 @@ static void remove_member(struct agent_server *agent_server, struct member *memb
 static int hear(struct agent_server *agent_server, struct member *member,
 		const struct host_moment *now, struct record_sink *sink)
 {
+	struct guest_reader *reader = agent_server->config.reader;
 	struct guest_vm *vm = &member->vm;
 	uint64_t before = vm->time;
 	int result = link_read(&member->link, vm, now, sink);
@@ -80,6 +83,9 @@ static int hear(struct agent_server *agent_server, struct member *member,
 		warn_once(agent_server, &member->warned, result, vm->label);
 	if (vm->overfull)
 		warn_once(agent_server, &member->warned, GUEST_OVERFULL, vm->label);
+	if (reader && result >= 0)
+		result = reader->read(reader, vm, !member->link.greeted && !vm->table, now->ns,
+				      sink);
 	return result < 0 ? result : guest_vm_read_table(vm, now->ns, now, sink);
 }
 
@@ -174,6 +180,9 @@ static int introduce(struct agent_server *agent_server, const struct ptwho_recor
 	if (err)
 		return err;
 	guest_vm_note_vcpu(&member->vm, vcpu, record->time);
+	if (agent_server->config.reader &&
+	    agent_server->config.reader->note_vcpu(agent_server->config.reader, &member->vm, vcpu))
+		return -ENOMEM;
 	return send_vm(agent_server, record, &member->vm);
 }
 
@@ -359,7 +368,7 @@ static uint64_t find_watermark(const struct agent_server *agent_server, uint64_t
 			watermark = agent_server->began;
 	}
 	map_for_each(&agent_server->members, member) {
-		if (member->link.greeted)
+		if (member->link.greeted || member->vm.is_read)
 			watermark = min_u64(watermark, member->vm.time);
 	}
 	return watermark;
@@ -367,7 +376,8 @@ static uint64_t find_watermark(const struct agent_server *agent_server, uint64_t
 
 static bool lags(const struct agent_server *agent_server, const struct member *member)
 {
-	return member->link.greeted && member->vm.time + PTWHO_GUEST_LAG_NS < agent_server->now.ns;
+	return (member->link.greeted || member->vm.is_read) &&
+	       member->vm.time + PTWHO_GUEST_LAG_NS < agent_server->now.ns;
 }
 
 static int send_watermark(const struct agent_server *agent_server, struct record_sink *sink)
@@ -382,7 +392,8 @@ static int send_watermark(const struct agent_server *agent_server, struct record
 	size_t count = 0;
 	int err;
 
-	if (!agent_server->has_had_channels || !agent_server->watermark)
+	if ((!agent_server->has_had_channels && !agent_server->config.reader) ||
+	    !agent_server->watermark)
 		return 0;
 	vm_ids = calloc(map_count(&agent_server->members) + 1, sizeof(*vm_ids));
 	if (!vm_ids)
@@ -448,6 +459,8 @@ void agent_server_hurry(const struct agent_server *agent_server)
 		if (member->link.greeted)
 			link_ask(&member->link, WIRE_ASK_FLUSH);
 	}
+	if (agent_server->config.reader)
+		agent_server->config.reader->hurry(agent_server->config.reader);
 }
 
 int agent_server_conclude(const struct agent_server *agent_server, uint64_t time,
@@ -457,7 +470,8 @@ int agent_server_conclude(const struct agent_server *agent_server, uint64_t time
 	int err = 0;
 
 	map_for_each(&agent_server->members, member) {
-		if (err || !member->link.greeted || member->vm.time >= time)
+		if (err || (!member->link.greeted && !member->vm.is_read) ||
+		    member->vm.time >= time)
 			continue;
 		err = guest_vm_send_forget(&member->vm, ending);
 		if (!err && following)

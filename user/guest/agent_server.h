@@ -9,11 +9,23 @@
 #include "guest/channel.h"
 #include "guest/link.h"
 
+/* Another source of names, for the VMs that have neither an agent nor a table. */
+struct guest_reader {
+	int (*note_vcpu)(struct guest_reader *reader, struct guest_vm *vm,
+			 const struct ptwho_vcpu *vcpu);
+	/* At each drain. While it names the VM it sets .is_read, and keeps .names and .time. */
+	int (*read)(struct guest_reader *reader, struct guest_vm *vm, bool is_wanted, uint64_t now,
+		    struct record_sink *sink);
+	void (*hurry)(struct guest_reader *reader);
+	void (*leave)(struct guest_reader *reader, struct guest_vm *vm);
+};
+
 /* Zero is VM names only. */
 struct agent_server_config {
 	struct channel_spec *channels;
 	size_t channel_count;
 	struct guest_tables tables;
+	struct guest_reader *reader; /* or NULL */
 	/* Optional. Told once of each trouble of a VM, or of a channel, whose name it gets. */
 	void (*warn)(enum guest_trouble trouble, const char *name);
 };

@@ -150,6 +150,7 @@ static int put(struct record_sink *sink, const struct ptwho_record *record, cons
 		break;
 	case PTWHO_RECORD_GUEST_SPACE:
 	case PTWHO_RECORD_GUEST_SPACE_END:
+	case PTWHO_RECORD_GUEST_STAY:
 	case PTWHO_RECORD_GUEST_FORGET:
 	case PTWHO_RECORD_GUEST_IMAGE:
 	case PTWHO_RECORD_GUEST_IMAGE_COPY:

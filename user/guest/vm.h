@@ -35,6 +35,7 @@ struct guest_vm {
 	struct guest_thread_table threads; /* likewise */
 	uint64_t time;			   /* of the last message */
 	bool overfull;			   /* a name was dropped, because of GUEST_MAX_SPACES */
+	bool is_read;			   /* the names come from its memory */
 
 	struct guest_table *table; /* or NULL; not owned */
 	size_t table_next;

@@ -24,13 +24,15 @@
  */
 #define RUNNING_PATIENCE_NS (50 * NSEC_PER_MSEC)
 #define STOPPED_PATIENCE_NS NSEC_PER_SEC
+#define SEARCH_PATIENCE_NS  (5 * NSEC_PER_SEC)
 
 struct live {
 	struct device *device;
 	struct sideband *sideband; /* NULL without topics */
 	struct agent_server *agent_server;
-	unsigned int topics; /* those asked for */
-	bool begun;	     /* the host record and the history are sent */
+	struct introspector *introspector; /* or NULL */
+	unsigned int topics;		   /* those asked for */
+	bool begun;			   /* the host record and the history are sent */
 
 	/*
 	 * A flight recorder's contents. In other modes, the records that open the next recording.
@@ -137,7 +139,7 @@ static int open_sideband(struct live *live, const struct live_config *config)
 {
 	const struct ptwho_info *info = device_info(live->device);
 	struct sideband_config sideband = {
-		.topics = config->topics,
+		.topics = config->topics | (live->introspector ? SIDEBAND_SAMPLES : 0),
 		.cpus = config->trace.cpus,
 		.buffer_bytes = config->sideband_bytes,
 		.page_offset_base = info->page_offset_base,
@@ -149,6 +151,44 @@ static int open_sideband(struct live *live, const struct live_config *config)
 	if (live->sideband)
 		agent_server_set_witness(live->agent_server, sideband_vmm_witness(live->sideband));
 	return err;
+}
+
+static int open_guests(struct live *live, const struct live_config *config,
+		       struct live_failure *failure)
+{
+	struct agent_server_config guests = config->guests;
+
+	if (config->introspect.count && config->topics & SIDEBAND_EXITS) {
+		live->introspector = introspector_new(&config->introspect, &live->sideband);
+		if (!live->introspector)
+			return -ENOMEM;
+		guests.reader = introspector_reader(live->introspector);
+	}
+	return agent_server_open(&guests, &failure->channel, &live->agent_server);
+}
+
+static int drain_sideband(struct live *live, struct record_sink *sink)
+{
+	int result = 0;
+
+	if (live->sideband)
+		result = sideband_drain(live->sideband,
+					agent_server_watch(live->agent_server, sink));
+	return result ?: drain_guests(live, sink);
+}
+
+/* Names from a guest's memory do not reach back, so the trace waits until its kernel is found. */
+static int meet_guests(struct live *live)
+{
+	uint64_t deadline = host_now() + SEARCH_PATIENCE_NS;
+	int result = drain_guests(live, &live->keeper);
+
+	while (result >= 0 && introspector_is_searching(live->introspector) &&
+	       host_now() < deadline) {
+		usleep(LIVE_PERIOD_MS * 1000);
+		result = drain_sideband(live, &live->keeper);
+	}
+	return result < 0 ? result : 0;
 }
 
 static int errno_of_obstacle(enum ptwho_reason reason)
@@ -188,7 +228,7 @@ static int start(struct live *live, struct live_config *config, struct live_fail
 	}
 
 	failure->step = LIVE_OPEN_CHANNEL;
-	err = agent_server_open(&config->guests, &failure->channel, &live->agent_server);
+	err = open_guests(live, config, failure);
 	if (err)
 		return err;
 
@@ -200,7 +240,7 @@ static int start(struct live *live, struct live_config *config, struct live_fail
 	err = begin_part(live);
 	if (err)
 		return err;
-	err = drain_guests(live, &live->keeper);
+	err = meet_guests(live);
 	if (err)
 		return err;
 
@@ -246,6 +286,7 @@ void live_close(struct live *live)
 	device_close(live->device);
 	sideband_close(live->sideband);
 	agent_server_close(live->agent_server);
+	introspector_free(live->introspector);
 	forget_history(live);
 	free(live);
 }
@@ -264,6 +305,11 @@ int live_fd(const struct live *live)
 const struct device *live_device(const struct live *live)
 {
 	return live->device;
+}
+
+const struct introspector *live_introspector(const struct live *live)
+{
+	return live->introspector;
 }
 
 double live_dump_share(const struct live *live)
@@ -323,16 +369,6 @@ static int begin_once(struct live *live, struct record_sink *sink)
 		live->begun = true;
 	}
 	return err;
-}
-
-static int drain_sideband(struct live *live, struct record_sink *sink)
-{
-	int result = 0;
-
-	if (live->sideband)
-		result = sideband_drain(live->sideband,
-					agent_server_watch(live->agent_server, sink));
-	return result ?: drain_guests(live, sink);
 }
 
 /* Retries until the sideband is drained: a hook preempted in mid-record needs time to finish. */

@@ -19,6 +19,7 @@
 #include <ptwho/uapi.h>
 
 #include "guest/agent_server.h"
+#include "live/introspector.h"
 #include "live/sideband.h"
 
 #define LIVE_PERIOD_MS	       SIDEBAND_PERIOD_MS
@@ -31,7 +32,8 @@ struct live_config {
 	/* The sideband that a flight recorder keeps. By default as much as its rings hold. */
 	uint64_t history_bytes;
 	struct sideband_observer observer;
-	struct agent_server_config guests; /* its lists must outlive the source */
+	struct agent_server_config guests;   /* its lists must outlive the source */
+	struct introspect_config introspect; /* likewise */
 };
 
 enum live_step {
@@ -80,6 +82,8 @@ int live_set_channels(struct live *live, const struct agent_server_config *confi
 		      const struct channel_spec **failed);
 /* The device, for reading its counters and its status. */
 const struct device *live_device(const struct live *live);
+/* NULL unless VMs are introspected. */
+const struct introspector *live_introspector(const struct live *live);
 
 int live_drain(struct live *live, struct record_sink *sink);
 /* Drains and waits in turn. Returns an enum follow_end or a negative errno. */

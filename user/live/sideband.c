@@ -220,6 +220,14 @@ struct kernel_layout *sideband_layout(struct sideband *sideband)
 	return &sideband->layout;
 }
 
+void *sideband_state(const struct sideband *sideband, const struct sideband_provider *provider)
+{
+	for (size_t i = 0; i < PROVIDER_COUNT; i++)
+		if (providers[i] == provider)
+			return sideband->states[i];
+	return NULL;
+}
+
 int sideband_next_cpu(const struct sideband *sideband, int cpu)
 {
 	return sideband_queue_next_cpu(sideband->queue, cpu);

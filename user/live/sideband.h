@@ -36,6 +36,8 @@ enum sideband_topic {
 	 * them. */
 	SIDEBAND_CGROUPS = 1 << 16,
 	SIDEBAND_QUOTAS = 1 << 17,
+
+	SIDEBAND_SAMPLES = 1 << 24, /* with SIDEBAND_EXITS: the hooks of samplers.h */
 };
 
 #define SIDEBAND_ATTRIBUTION \

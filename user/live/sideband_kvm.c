@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "live/samplers.h"
 #include "live/sideband_provider.h"
 #include "util/host.h"
 #include "util/util.h"
@@ -31,6 +32,14 @@ static void choose_programs(struct kvm_bpf *bpf, unsigned int topics, bool has_w
 	bpf_program__set_autoload(bpf->progs.on_vcpu_wakeup, exits && !has_wakes);
 }
 
+static void choose_samples(struct kvm_bpf *bpf, bool samples)
+{
+	bpf->rodata->wants_samples = samples;
+	bpf_program__set_autoload(bpf->progs.survey_vcpu, samples);
+	bpf_program__set_autoattach(bpf->progs.survey_vcpu, false);
+	bpf_map__set_max_entries(bpf->maps.samplers, samples ? MAX_SAMPLED_VCPUS : 1);
+}
+
 static int attach_topics(struct sideband *sideband, unsigned int topics, void **ret_state)
 {
 	struct kvm_bpf *bpf = kvm_bpf__open();
@@ -40,6 +49,7 @@ static int attach_topics(struct sideband *sideband, unsigned int topics, void **
 	if (!bpf)
 		return -errno;
 	choose_programs(bpf, topics, sideband_topics(sideband) & SIDEBAND_WAKES);
+	choose_samples(bpf, topics & SIDEBAND_SAMPLES);
 	bpf->bss->layout = *sideband_layout(sideband);
 	bpf->bss->next_vm_id = host_now();
 	err = sideband_load(sideband, bpf->skeleton);
@@ -97,6 +107,13 @@ static struct vmm_command recall_command(void *state, uint64_t vm_id)
 				     copy->size <= VMM_COMMAND_BYTES };
 }
 
+struct kvm_bpf *sideband_kvm_object(const struct sideband *sideband)
+{
+	const struct kvm_provider *provider = sideband_state(sideband, &sideband_kvm_provider);
+
+	return provider ? provider->bpf : NULL;
+}
+
 static void detach(void *state)
 {
 	struct kvm_provider *provider = state;
@@ -107,7 +124,7 @@ static void detach(void *state)
 
 const struct sideband_provider sideband_kvm_provider = {
 	.name = "kvm_intel",
-	.topics = SIDEBAND_VCPUS | SIDEBAND_EXITS,
+	.topics = SIDEBAND_VCPUS | SIDEBAND_EXITS | SIDEBAND_SAMPLES,
 	.ready = ready,
 	.attach = attach,
 	.dump = dump,

@@ -41,6 +41,8 @@ int sideband_load(struct sideband *sideband, struct bpf_object_skeleton *skeleto
 void sideband_add_topics(struct sideband *sideband, unsigned int topics);
 /* For an object's variable of that name. The process provider completes it. */
 struct kernel_layout *sideband_layout(struct sideband *sideband);
+/* What the provider's .attach gave, or NULL. */
+void *sideband_state(const struct sideband *sideband, const struct sideband_provider *provider);
 /* Runs an attached iterator and sends what it writes. */
 int sideband_iterate(struct bpf_link *iterator, struct record_sink *sink);
 /* The first watched CPU from this one on, online or not; -1 if there is none. */

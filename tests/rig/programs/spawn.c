@@ -19,6 +19,7 @@ static const char usage[] =
 	"  --work US       how long each one computes (200)\n"
 	"  --parallel N    how many live at a time (1)\n"
 	"  --pin CPU,...   pin the processes to these CPUs in turn\n"
+	"  --no-exec       compute in the forked copy, and never exec\n"
 	"  --vfork         compute in the parent's address space too, before the exec\n"
 	"  --from-thread   exec from a second thread, which takes over the first one's id\n";
 
@@ -27,7 +28,7 @@ static struct {
 	char *work;
 	unsigned int count, parallel;
 	struct list cpus;
-	bool vfork, from_thread;
+	bool vfork, from_thread, no_exec;
 } settings = { .prefix = "job", .work = "200", .parallel = 1 };
 
 static void parse_arguments(int argc, char **argv)
@@ -37,6 +38,7 @@ static void parse_arguments(int argc, char **argv)
 		{ "work", required_argument, NULL, 'w' },
 		{ "parallel", required_argument, NULL, 'j' },
 		{ "pin", required_argument, NULL, 'p' },
+		{ "no-exec", no_argument, NULL, 'x' },
 		{ "vfork", no_argument, NULL, 'v' },
 		{ "from-thread", no_argument, NULL, 't' },
 		{ 0 },
@@ -52,6 +54,8 @@ static void parse_arguments(int argc, char **argv)
 			settings.parallel = parse_number(optarg, 1, 1000);
 		else if (option == 'p')
 			settings.cpus = parse_list(optarg, 0, CPU_SETSIZE - 1);
+		else if (option == 'x')
+			settings.no_exec = true;
 		else if (option == 't')
 			settings.from_thread = true;
 		else
@@ -88,6 +92,10 @@ static pid_t start(char *name, unsigned int nth, unsigned long work)
 		pthread_t second;
 
 		pin(0, &settings.cpus, nth);
+		if (settings.no_exec) {
+			burn(work);
+			_exit(EXIT_SUCCESS);
+		}
 		if (settings.vfork)
 			burn(work);
 		else if (settings.from_thread && !pthread_create(&second, NULL, become, name))

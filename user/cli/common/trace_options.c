@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "cli/common/guest_options.h"
+#include "cli/common/introspect_option.h"
 #include "cli/common/provider_options.h"
 #include "cli/common/trace_failure.h"
 #include "live/device.h"
@@ -234,6 +235,9 @@ const struct option_spec trace_options[] = {
 	{ "agent", "CHANNEL",
 	  "Hear guests' agents at [VM=]connect:PATH, listen:PATH, vsock:PORT or libvirt; a PATH may be a pattern; may be repeated",
 	  option_agent, AT(guests) },
+	{ "introspect", "VM",
+	  "Name a Linux guest's processes by reading its memory; a name, pattern or pid; may be repeated",
+	  option_introspect, AT(introspect) },
 	{ "guest-table", "VM=FILE", GUEST_TABLE_HELP, option_guest_table, AT(guests.tables) },
 	{ "stacks", NULL, "Record the call stack at each process, image and scheduler event",
 	  option_stacks, AT(topics) },
@@ -295,6 +299,8 @@ static void warn_of_choices(const struct live_config *config)
 	if ((config->guests.channel_count || config->guests.tables.first) &&
 	    !(config->topics & SIDEBAND_VCPUS))
 		cli_warning("--agent and --guest-table have no effect without the sideband of KVM");
+	if (config->introspect.count && !(config->topics & SIDEBAND_EXITS))
+		cli_warning("--introspect has no effect without the sideband of VM exits");
 	if (config->history_bytes && !(config->trace.flags & PTWHO_OVERWRITE))
 		cli_warning("--history has no effect without --overwrite");
 }

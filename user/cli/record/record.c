@@ -286,6 +286,7 @@ static int record(struct settings *settings)
 	}
 	control_catch_signals();
 	recording.tally = cli_need(malloc(sizeof(*recording.tally)));
+	settings->code.live = &recording.live;
 	recording.code_writer = record_code_writer(settings->code, &settings->live,
 						   capture_writer_sink(recording.output.writer));
 	tally_init(recording.tally, recording.flight ? flight_sink(recording.flight) :

@@ -44,6 +44,10 @@ void record_code_summary(const struct code_writer *code_writer)
 		cli_warning(
 			"cannot save the kernel's code from /proc/kcore and /proc/kallsyms: %s; that needs root, no lockdown and kernel.kptr_restrict below 2",
 			strerror(-result->kernel_error));
+	if (result->unread_guests)
+		cli_warning(
+			"the kernels of %u guests could not be read from their memory; give them to 'ptwho report' with --guest-kernel",
+			result->unread_guests);
 	if (result->over_limit)
 		cli_warning("the code of %u files or modules did not fit; raise --code-limit",
 			    result->over_limit);

@@ -4,6 +4,7 @@
 
 #include "cli/common/guest_options.h"
 #include "cli/common/ini_file.h"
+#include "cli/common/introspect_option.h"
 #include "cli/common/trace_options.h"
 #include "cli/common/trigger_options.h"
 #include "cli/service/service_config.h"
@@ -253,7 +254,7 @@ static bool suits_a_file(struct loader *loader, const struct option_spec *spec,
 	unsigned int *line = cli_need(map_get(&loader->lines, &spec)), earlier = *line;
 
 	*line = setting->line;
-	if (earlier && !IS_AMONG(spec, "range", "agent", "vm", "guest-table"))
+	if (earlier && !IS_AMONG(spec, "range", "agent", "vm", "guest-table", "introspect"))
 		complain(loader, setting->line, "%s is set on line %u too; keep one of them",
 			 spec->name, earlier);
 	else if (IS_AMONG(spec, "directory", "file", "socket") && !strchr("/", *setting->value))
@@ -416,6 +417,7 @@ void service_config_free(struct service_config *config)
 	if (!config)
 		return;
 	free(config->live.guests.channels);
+	introspect_option_done(&config->live.introspect);
 	guest_tables_done(&config->live.guests.tables);
 	free(config->trace_text);
 	free(config);

@@ -107,14 +107,15 @@ static bool has_tracing_options(const struct live_config *config)
 	struct live_config plain;
 
 	trace_options_init(&plain);
-	return config->guests.channel_count || config->trace.ring_bytes != plain.trace.ring_bytes ||
+	return config->guests.channel_count || config->introspect.count ||
+	       config->trace.ring_bytes != plain.trace.ring_bytes ||
 	       config->trace.tick_ns != plain.trace.tick_ns ||
 	       memcmp(config->trace.cpus, plain.trace.cpus, sizeof(plain.trace.cpus)) != 0;
 }
 
 static void parse(struct settings *settings, int argc, char **argv)
 {
-	struct borrowed tracing = { { "cpus", "ring-size", "tick", "agent" } };
+	struct borrowed tracing = { { "cpus", "ring-size", "tick", "agent", "introspect" } };
 	struct borrowed choice = { { "vm", "pid", "comm", "cgroup", "from", "to" } };
 	struct borrowed files = { { "strict", "dates", "guest-table", "pti", "tsc-khz" } };
 	struct input *input = &settings->input;
@@ -237,7 +238,7 @@ const struct command top_command = {
 		    "  ptwho top --batch --count 1 --json\n"
 		    "  ptwho top --interval 100ms trace.ptwho   # play a capture\n",
 	.details = "Without FILE it asks the service, and traces by itself if none runs. --cpus,\n"
-		   "--ring-size, --tick and --agent imply --trace. On the screen, v changes\n"
-		   "the view, ? explains the columns and the other keys, and q quits.\n",
+		   "--ring-size, --tick, --agent and --introspect imply --trace. On the screen, v\n"
+		   "changes the view, ? explains the columns and the other keys, and q quits.\n",
 	.run = run,
 };

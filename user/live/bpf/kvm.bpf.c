@@ -42,6 +42,8 @@ struct {
 	__type(value, struct known_vcpu);
 } vcpus SEC(".maps");
 
+#include "live/bpf/kvm_survey.h"
+
 /* 0 if there are too many VMs. */
 static __always_inline __u64 vm_id(const struct kvm *kvm, bool is_entering)
 {

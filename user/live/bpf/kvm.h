@@ -29,7 +29,22 @@ struct kvm_arch {
 	__u8 vm_type; /* since 6.8 */
 };
 
+struct kvm_memory_slot {
+	struct hlist_node id_node[2];
+	__u64 base_gfn;
+	unsigned long npages;
+	unsigned long userspace_addr;
+	__u32 flags;
+};
+
+struct kvm_memslots {
+	__u64 generation;
+	struct hlist_head id_hash[1];
+	int node_idx;
+};
+
 struct kvm {
+	struct kvm_memslots *memslots[1];
 	struct mm_struct *mm;
 	struct {
 		struct {
@@ -41,6 +56,10 @@ struct kvm {
 
 struct kvm_vcpu_arch {
 	__u64 efer;
+	unsigned long cr3, cr4;
+	struct {
+		__u64 msr_val;
+	} st, pv_eoi;
 	__u64 l1_tsc_offset;
 	__u64 l1_tsc_scaling_ratio;
 	__u64 tsc_offset; /* this and the ratio are L2's while L2 runs */
@@ -81,8 +100,13 @@ struct vcpu_vt {
 	union vmx_exit_reason exit_reason;
 };
 
+struct vmx_uret_msr {
+	__u64 data;
+};
+
 /* It begins with its kvm_vcpu. */
 struct vcpu_vmx {
+	struct vmx_uret_msr guest_uret_msrs[2];
 	union vmx_exit_reason exit_reason; /* until 6.15 */
 	struct vcpu_vt vt;
 	struct loaded_vmcs vmcs01;

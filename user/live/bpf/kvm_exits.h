@@ -4,6 +4,7 @@
 #define LIVE_BPF_KVM_EXITS_H
 
 #include "live/bpf/kvm.h"
+#include "live/bpf/kvm_samples.h"
 #include "live/bpf/kvm_threads.h"
 #include "live/bpf/throttle.h"
 
@@ -102,6 +103,8 @@ int BPF_PROG(on_vm_exit, struct kvm_vcpu *vcpu)
 	thread = thread_at(cpu_queue->vcpu_thread);
 	if (thread && cpu_queue->slots)
 		send_exit(cpu_queue, cpu, thread, vcpu);
+	if (wants_samples && thread && thread->sampler)
+		sample_guest(cpu, thread, vcpu);
 	return 0;
 }
 

@@ -28,7 +28,8 @@ struct vcpu_thread {
 	struct vcpu_state sent; /* as in that record */
 	/* Its next exit, as far as the entry tells. The sequence and the drop count carry over. */
 	struct ptwho_vm_exit exit;
-	__u64 padding[8]; /* so that no two threads write to one cache line */
+	__u64 sampler;	  /* 1 more than its index in kvm_samples.h, or 0 */
+	__u64 padding[7]; /* so that no two threads write to one cache line */
 };
 
 struct {
@@ -92,6 +93,7 @@ static __always_inline void watch_thread(__s32 tid)
 		return;
 	thread->tid = tid;
 	thread->vcpu = NULL;
+	thread->sampler = 0;
 	thread->exit = (struct ptwho_vm_exit){};
 	/* A dump on another CPU may have added the thread meanwhile. */
 	if (bpf_map_update_elem(&thread_indexes, &tid, &index, BPF_NOEXIST))
