@@ -147,9 +147,9 @@ def memories():
 
 def samples():
     """Two vCPUs that run a new process on one of three roots every other time."""
-    return [b"".join(struct.pack("<8QiIIHH16s", 10**5, 500, 1, 2 + nth // 2, 0x2000 << nth // 2 % 3,
-                                 2 + nth // 2, 0, 0, nth // 2, 1, nth % 5 // 2, nth % 2, nth // 2,
-                                 b"job") for nth in range(40))]
+    return [b"".join(struct.pack("<8QiIIHH16s24x", 10**5, 500, 1, 2 + nth // 2,
+                                 0x2000 << nth // 2 % 3, 2 + nth // 2, 0, 0, nth // 2, 1,
+                                 nth % 5 // 2, nth % 2, nth // 2, b"job") for nth in range(40))]
 
 
 SEEDS = {

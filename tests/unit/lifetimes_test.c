@@ -74,8 +74,8 @@ static void play_tick(uint64_t time, unsigned int loss)
 
 static void note_findings(uint64_t from, uint64_t until)
 {
-	const struct finding *finding = guest.lifetimes.findings;
-	const struct finding *end = finding + guest.lifetimes.finding_count;
+	const struct finding *finding = guest.lifetimes.findings.list;
+	const struct finding *end = finding + guest.lifetimes.findings.count;
 
 	for (uint64_t time = from + 1; time <= until; time++) {
 		memcpy(guest.named[time], guest.named[time - 1], sizeof(guest.named[0]));
@@ -94,7 +94,7 @@ static void note_findings(uint64_t from, uint64_t until)
 		}
 	}
 	assert_ptr_equal(finding, end);
-	guest.lifetimes.finding_count = 0;
+	guest.lifetimes.findings.count = 0;
 }
 
 /* As the reader does: one vCPU's samples after the other's, and then the list of tasks. */
@@ -116,6 +116,7 @@ static void settle(uint64_t time, bool walks)
 	if (time <= LAG)
 		return;
 	assert_int_equal(lifetimes_publish(&guest.lifetimes, time - LAG), 0);
+	findings_sort(&guest.lifetimes.findings);
 	note_findings(from, time - LAG);
 }
 

@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "guest/names.h"
-#include "util/array.h"
 #include "util/util.h"
 
 #define PTI_USER_HALF 0x1000
@@ -47,7 +46,7 @@ void lifetimes_done(struct lifetimes *lifetimes)
 {
 	map_clear(&lifetimes->spaces);
 	map_clear(&lifetimes->newest);
-	free(lifetimes->findings);
+	free(lifetimes->findings.list);
 }
 
 static struct space *find_space(const struct lifetimes *lifetimes, const struct ptwho_space *seen)
@@ -161,7 +160,7 @@ void lifetimes_sample(struct lifetimes *lifetimes, const struct guest_sample *sa
 		lifetimes_see(lifetimes, sample);
 		return;
 	}
-	if (sample->previous && last->time && sample->serial == (uint16_t)(last->serial + 1)) {
+	if (sample_follows(sample, last)) {
 		births_count(&lifetimes->births, last->last_mm_id, sample->previous,
 			     sample->previous);
 		space = see(lifetimes, last, sample->previous);
@@ -178,12 +177,11 @@ void lifetimes_sample(struct lifetimes *lifetimes, const struct guest_sample *sa
 static int add(struct lifetimes *lifetimes, uint16_t type, uint64_t time,
 	       const struct ptwho_guest_stay *payload)
 {
-	if (array_reserve(&lifetimes->findings, &lifetimes->finding_capacity,
-			  lifetimes->finding_count + 1))
-		return -ENOMEM;
-	lifetimes->findings[lifetimes->finding_count++] =
-		(struct finding){ time, type, .stay = *payload };
-	return 0;
+	struct finding *finding = findings_add(&lifetimes->findings, type, time);
+
+	if (finding)
+		finding->stay = *payload;
+	return finding ? 0 : -ENOMEM;
 }
 
 static int add_name(struct lifetimes *lifetimes, uint16_t type, uint64_t time,
@@ -256,13 +254,6 @@ static int publish_end(struct lifetimes *lifetimes, struct space *space, uint64_
 			max_u64(end, lifetimes->published + 1), space);
 }
 
-static int by_time(const void *left, const void *right)
-{
-	const struct finding *a = left, *b = right;
-
-	return (a->time > b->time) - (a->time < b->time);
-}
-
 int lifetimes_publish(struct lifetimes *lifetimes, uint64_t until)
 {
 	struct space *space;
@@ -284,8 +275,5 @@ int lifetimes_publish(struct lifetimes *lifetimes, uint64_t until)
 			remove_space(lifetimes, space);
 	}
 	lifetimes->published = until;
-	if (lifetimes->finding_count)
-		qsort(lifetimes->findings, lifetimes->finding_count, sizeof(struct finding),
-		      by_time);
 	return 0;
 }

@@ -13,7 +13,7 @@
 #define INTROSPECT_LIFETIMES_H
 
 #include "introspect/births.h"
-#include "introspect/protocol.h"
+#include "introspect/findings.h"
 #include "util/map.h"
 
 struct lifetimes {
@@ -24,9 +24,8 @@ struct lifetimes {
 	uint64_t published; /* the time up to which all records have been made */
 	struct guest_sample last[MAX_SAMPLED_VCPUS];
 
-	/* What lifetimes_publish() made, in the order of time. The caller empties it. */
-	struct finding *findings;
-	size_t finding_count, finding_capacity;
+	struct findings
+		findings; /* what lifetimes_publish() made. The caller sorts and empties it */
 };
 
 void lifetimes_init(struct lifetimes *lifetimes, bool pti);

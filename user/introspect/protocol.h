@@ -7,6 +7,7 @@
 #ifndef INTROSPECT_PROTOCOL_H
 #define INTROSPECT_PROTOCOL_H
 
+#include "introspect/findings.h"
 #include "introspect/image.h"
 
 /* The reader is this program, run again with these descriptors. */
@@ -39,16 +40,6 @@ struct request {
 		struct guest_machine machine;
 		struct guest_sample samples[ITEMS_AT_ONCE];
 		uint64_t time;
-	};
-};
-
-/* A record that names a guest's processes, without its VM's id. */
-struct finding {
-	uint64_t time;
-	uint64_t type; /* enum ptwho_record_type */
-	union {
-		struct ptwho_guest_space space;
-		struct ptwho_guest_stay stay;
 	};
 };
 

@@ -9,8 +9,10 @@
 
 #include "introspect/kernel.h"
 #include "introspect/lifetimes.h"
+#include "introspect/protocol.h"
 #include "introspect/sandbox.h"
 #include "introspect/tasks.h"
+#include "introspect/turns.h"
 #include "util/host.h"
 #include "util/util.h"
 
@@ -31,6 +33,7 @@ struct reader {
 	struct guest_kernel kernel;
 	bool has_kernel;
 	struct lifetimes lifetimes;
+	struct turns turns;
 	uint64_t settled;
 	/* Of the last walk: when it began, the counter before it, and what it cost. */
 	uint64_t walk_time, walk_counter, walk_ns;
@@ -99,6 +102,21 @@ static void walk_if_due(struct reader *reader, bool is_urgent)
 	reader->walk_ns = host_thread_time() - cpu_time;
 }
 
+static bool find_path(struct turns *turns, uint64_t cgroup, char path[GUEST_CGROUP_BYTES])
+{
+	struct reader *reader = container_of(turns, struct reader, turns);
+
+	return guest_cgroup_path(&reader->vmm.memory, &reader->kernel.layout, cgroup, path);
+}
+
+static void take_sample(struct reader *reader, const struct guest_sample *sample)
+{
+	lifetimes_sample(&reader->lifetimes, sample);
+	/* Without the counts of switches, nothing tells the idle loop from what ran in between. */
+	if (layout_counts_switches(&reader->kernel.layout) && turns_sample(&reader->turns, sample))
+		give_up(MEMORY_READER_LOST);
+}
+
 static void publish(struct reader *reader, uint64_t until)
 {
 	struct lifetimes *lifetimes = &reader->lifetimes;
@@ -107,16 +125,18 @@ static void publish(struct reader *reader, uint64_t until)
 	/* Ids would then be used twice. The recorder starts another reader. */
 	if (lifetimes->births.went_back)
 		give_up(MEMORY_NO_KERNEL);
-	if (lifetimes_publish(lifetimes, until))
+	if (lifetimes_publish(lifetimes, until) ||
+	    turns_publish(&reader->turns, until, &lifetimes->findings))
 		give_up(MEMORY_READER_LOST);
-	for (size_t done = 0; done < lifetimes->finding_count; done += ITEMS_AT_ONCE) {
-		size_t size = min_u64(lifetimes->finding_count - done, ITEMS_AT_ONCE) *
+	findings_sort(&lifetimes->findings);
+	for (size_t done = 0; done < lifetimes->findings.count; done += ITEMS_AT_ONCE) {
+		size_t size = min_u64(lifetimes->findings.count - done, ITEMS_AT_ONCE) *
 			      sizeof(struct finding);
 
-		memcpy(reply.findings, lifetimes->findings + done, size);
+		memcpy(reply.findings, lifetimes->findings.list + done, size);
 		answer(&reply, size);
 	}
-	lifetimes->finding_count = 0;
+	lifetimes->findings.count = 0;
 	reply.kind = REPLY_WATERMARK;
 	reply.time = lifetimes->published;
 	answer(&reply, sizeof(reply.time));
@@ -148,6 +168,7 @@ static void take_machine(struct reader *reader, const struct guest_machine *mach
 			give_up(trouble);
 		reader->has_kernel = true;
 		lifetimes_init(&reader->lifetimes, reader->kernel.image.pti);
+		turns_init(&reader->turns, find_path);
 		walk_if_due(reader, true);
 	}
 	memory->budget = KERNEL_SEARCH_BYTES;
@@ -178,7 +199,7 @@ void reader_main(void)
 			take_machine(&reader, &request.machine);
 		} else if (request.kind == REQUEST_SAMPLES) {
 			for (size_t i = 0; i < count; i++)
-				lifetimes_sample(&reader.lifetimes, &request.samples[i]);
+				take_sample(&reader, &request.samples[i]);
 		} else {
 			settle(&reader, request.time, request.kind == REQUEST_FLUSH);
 		}

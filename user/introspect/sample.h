@@ -47,9 +47,18 @@ static inline __u64 guest_physical(const struct guest_layout *layout, __u64 addr
 	return address - (address >= GUEST_IMAGE_START ? layout->image_shift : layout->direct_map);
 }
 
+/* Whether one read gives both of a task's counts of switches. */
+static inline int layout_counts_switches(const struct guest_layout *layout)
+{
+	return layout->task.nvcsw && layout->task.nivcsw == layout->task.nvcsw + 8;
+}
+
 #define SAMPLE_OWNS_MM (1u << 0) /* the process is the one whose address space this is */
 #define SAMPLE_KERNEL  (1u << 1) /* a kernel thread runs, or with pid 0 the idle loop */
 #define SAMPLE_NEWEST  (1u << 2) /* it is not what ran, but the process that was forked last */
+#define SAMPLE_UNSWITCHED \
+	(1u << 3) /* a kernel thread has not been switched out since the last exit */
+#define SAMPLE_INTERRUPTED (1u << 4) /* the guest did not cause the exit */
 
 /* What ran on a vCPU at a VM exit. Only the times and the CPU are the host's word. */
 struct guest_sample {
@@ -67,6 +76,9 @@ struct guest_sample {
 	__u16 vcpu;   /* counted from 0 in the order in which the VM's vCPUs were seen */
 	__u16 serial; /* counts the vCPU's samples */
 	char comm[PTWHO_COMM_BYTES];
+	char thread_comm[PTWHO_COMM_BYTES];
+	__s32 tid;
+	__u32 reserved;
 };
 
 #endif /* INTROSPECT_SAMPLE_H */

@@ -3,10 +3,10 @@
 #ifndef INTROSPECT_TASKS_H
 #define INTROSPECT_TASKS_H
 
+#include "introspect/findings.h"
 #include "introspect/memory.h"
 
-#define MAX_WALKED_TASKS   65536
-#define GUEST_CGROUP_BYTES 256
+#define MAX_WALKED_TASKS 65536
 
 /*
  * Calls @take for each process that has an address space, oldest first, with the fields of a sample

@@ -8,6 +8,7 @@
 #include "introspect/process.h"
 #include "introspect/reader.h"
 #include "live/samplers.h"
+#include "util/text.h"
 
 /* The pause before another search doubles between these. */
 #define SHORTEST_PAUSE_NS (250 * NSEC_PER_MSEC)
@@ -32,6 +33,7 @@ enum state {
 struct target {
 	struct introspected_vm vm;
 	struct sampler *samplers[MAX_SAMPLED_VCPUS];
+	uint32_t apic_ids[MAX_SAMPLED_VCPUS];
 	unsigned int vcpu_count;
 	struct guest_machine machine;
 	uint64_t generation; /* of its slots */
@@ -136,10 +138,12 @@ static int note_vcpu(struct guest_reader *reader, struct guest_vm *vm,
 			return 0;
 	}
 	sampler = sampler_claim(&introspector->samplers, vcpu, target->vcpu_count);
-	if (sampler)
-		target->samplers[target->vcpu_count++] = sampler;
-	else
+	if (!sampler) {
 		warn_once(introspector, target, vm, MEMORY_TOO_MANY_VCPUS);
+		return 0;
+	}
+	target->apic_ids[target->vcpu_count] = vcpu->vcpu + vcpu->apic_offset;
+	target->samplers[target->vcpu_count++] = sampler;
 	return 0;
 }
 
@@ -202,14 +206,13 @@ static enum memory_trouble survey(const struct introspector *introspector, struc
 	return judge(vm, &best);
 }
 
-static int take_finding(struct guest_vm *vm, struct finding *finding, uint64_t now,
-			struct record_sink *sink)
+static int take_name(struct guest_vm *vm, struct finding *finding, struct record_sink *sink)
 {
 	struct ptwho_guest_space *space = &finding->space;
 	struct ptwho_record record = { sizeof(*space), finding->type, .cpu = PTWHO_NO_CPU };
 	int err = 0;
 
-	record.time = vm->time = min_u64(max_u64(vm->time, finding->time), now);
+	record.time = vm->time;
 	space->vm_id = vm->id;
 	space->source = PTWHO_NAMED_BY_MEMORY;
 	if (finding->type == PTWHO_RECORD_GUEST_SPACE)
@@ -223,6 +226,27 @@ static int take_finding(struct guest_vm *vm, struct finding *finding, uint64_t n
 	if (err)
 		return err == -ENOSPC ? 0 : err;
 	return record_put(sink, &record, space);
+}
+
+static int take_finding(const struct target *target, struct guest_vm *vm, struct finding *finding,
+			uint64_t now, struct record_sink *sink)
+{
+	vm->time = min_u64(max_u64(vm->time, finding->time), now);
+	if (finding->type == PTWHO_RECORD_GUEST_CGROUP) {
+		struct ptwho_guest_cgroup cgroup = { vm->id, finding->cgroup.number };
+
+		text_copy(cgroup.path, sizeof(cgroup.path), finding->cgroup.path,
+			  GUEST_CGROUP_BYTES);
+		return guest_send_cgroup(&vm->threads, &cgroup, vm->time, sink);
+	}
+	if (finding->type != PTWHO_RECORD_GUEST_SWITCH)
+		return take_name(vm, finding, sink);
+	if (finding->change.apic_id >= target->vcpu_count)
+		return 0;
+	finding->change.vm_id = vm->id;
+	finding->change.apic_id = target->apic_ids[finding->change.apic_id];
+	finding->change.source = PTWHO_NAMED_BY_MEMORY;
+	return guest_send_switch(&vm->threads, &finding->change, vm->time, sink);
 }
 
 static void take_plan(struct target *target, struct guest_vm *vm, const struct sampling_plan *plan,
@@ -264,7 +288,7 @@ static int take_reply(struct target *target, struct guest_vm *vm, struct reply *
 	for (size_t i = 0; i < size / sizeof(struct finding) && !err; i++) {
 		target->heard_until =
 			max_u64(target->heard_until, now) + NSEC_PER_SEC / FINDINGS_PER_SECOND;
-		err = take_finding(vm, &reply->findings[i], now, sink);
+		err = take_finding(target, vm, &reply->findings[i], now, sink);
 	}
 	return err;
 }

@@ -116,6 +116,11 @@ static bool has_better_name(const struct row *part, const struct row *row)
 	return (strcmp(part->who.comm, row->who.comm) ?: (part->who.cgroup > row->who.cgroup)) > 0;
 }
 
+static uint64_t placed_at(const struct row *row)
+{
+	return row->who.cgroup ? row->placed_at ?: row->named_at : 0;
+}
+
 static void add_name(struct row *row, const struct row *part)
 {
 	const struct identity *news = &part->who;
@@ -125,10 +130,18 @@ static void add_name(struct row *row, const struct row *part)
 	bool vmcss_differ =
 		both_ran && row->who.vmcs != news->vmcs && !(news->flags & IDENTITY_NESTED);
 	uint8_t doubts = (row->who.flags | news->flags) & IDENTITY_DOUBTS;
+	/* Samples of a guest give only some of a process's spans a cgroup. */
+	const struct row *placed = placed_at(part) > placed_at(row) ? part : row;
+	uint64_t cgroup_at = placed_at(placed);
+	uint32_t cgroup = placed->who.cgroup;
 
 	if (has_better_name(part, row)) {
 		row->who = *news;
 		row->named_at = part->named_at;
+	}
+	if (news->where == WHERE_GUEST) {
+		row->who.cgroup = cgroup;
+		row->placed_at = cgroup_at;
 	}
 	row->who.flags |= doubts;
 	if (vcpus_differ)

@@ -35,9 +35,10 @@ struct row {
 	uint64_t selected;     /* the part of .time that the selection names */
 
 	struct span_place first;
-	uint64_t named_at; /* the end of the span that .who is from */
-	bool has_run;	   /* a span has gone to it */
-	bool is_left_out;  /* the selection names none of its spans */
+	uint64_t named_at;  /* the end of the span that .who is from */
+	uint64_t placed_at; /* the same for a guest's cgroup, if that is from another; or 0 */
+	bool has_run;	    /* a span has gone to it */
+	bool is_left_out;   /* the selection names none of its spans */
 };
 
 struct totals {

@@ -20,6 +20,12 @@
 
 #define KVM_MSR_ENABLED 1ull
 
+#define EXIT_EXTERNAL_INTERRUPT 1
+#define EXIT_PREEMPTION_TIMER	52
+
+/* In kvm_exits.h. */
+static __always_inline void read_exit_reason(__u32 *to, const struct kvm_vcpu *vcpu);
+
 const volatile bool wants_samples;
 
 /* User space gives it its size. */
@@ -79,6 +85,17 @@ static __always_inline __u64 field_of(__u64 object, __u16 offset)
 	return read_field(&word, sizeof(word), object, offset) ? word : 0;
 }
 
+/* How often a task has been switched out, or all ones if that is not known. */
+static __always_inline __u64 switches_of(const struct guest_layout *layout, __u64 task)
+{
+	__u64 counts[2];
+
+	if (!layout_counts_switches(layout) ||
+	    !read_field(counts, sizeof(counts), task, layout->task.nvcsw))
+		return ~0ull;
+	return counts[0] + counts[1];
+}
+
 /*
  * A task that exits gives up its mm, and keeps it only as its active_mm. Once it has been switched
  * out, that may be another's.
@@ -92,8 +109,7 @@ static __always_inline bool owns_active_mm(const struct guest_layout *layout, __
 		return false;
 	if (mm)
 		return mm == active_mm;
-	return layout->task.nvcsw && !field_of(task, layout->task.nvcsw) &&
-	       !field_of(task, layout->task.nivcsw);
+	return !switches_of(layout, task);
 }
 
 static __always_inline void describe_process(struct guest_sample *sample, __u32 index,
@@ -104,8 +120,10 @@ static __always_inline void describe_process(struct guest_sample *sample, __u32 
 	__u64 parent = field_of(task, layout->task.real_parent), process = task;
 
 	__builtin_memcpy(sample->comm, state->comm, sizeof(sample->comm));
+	__builtin_memcpy(sample->thread_comm, state->comm, sizeof(sample->comm));
 	if (!read_field(&sample->pid, sizeof(sample->pid), task, layout->task.tgid) || !parent)
 		return;
+	sample->tid = sample->pid;
 	if (!sample->pid || parent == layout->kthreadd || state->task == layout->kthreadd) {
 		sample->flags = SAMPLE_KERNEL;
 		return;
@@ -115,6 +133,7 @@ static __always_inline void describe_process(struct guest_sample *sample, __u32 
 	    field_of(find_guest_object(index, parent), layout->task.mm) == state->active_mm)
 		return;
 	if (leader != state->task) {
+		sample->tid = (__s32)field_of(task, layout->task.pid);
 		process = find_guest_object(index, leader);
 		if (!read_field(sample->comm, sizeof(sample->comm), process, layout->task.comm))
 			return;
@@ -148,7 +167,7 @@ static __always_inline bool is_same_state(const struct sampled_state *a,
 {
 	return !((a->task ^ b->task) | (a->active_mm ^ b->active_mm) |
 		 (a->last_mm_id ^ b->last_mm_id) | (a->comm[0] ^ b->comm[0]) |
-		 (a->comm[1] ^ b->comm[1]));
+		 (a->comm[1] ^ b->comm[1]) | (a->switches ^ b->switches));
 }
 
 static __always_inline bool may_sample(struct sampler *sampler, const struct vcpu_thread *thread,
@@ -203,6 +222,24 @@ static __always_inline void sample_newest(struct sampler *sampler, __u32 index, 
 	send_sample(sampler);
 }
 
+static __always_inline void note_kernel_thread(struct sampler *sampler, struct guest_sample *sample,
+					       __u64 task, bool stayed, const struct kvm_vcpu *vcpu)
+{
+	bool is_kernel = sample->flags & SAMPLE_KERNEL;
+	__u32 reason;
+
+	if (is_kernel && sampler->kernel_task != sampler->state.task)
+		sampler->state.switches = switches_of(&sampler->layout, task);
+	sampler->kernel_task = is_kernel ? sampler->state.task : 0;
+	if (!is_kernel)
+		return;
+	read_exit_reason(&reason, vcpu);
+	if (stayed)
+		sample->flags |= SAMPLE_UNSWITCHED;
+	if (reason == EXIT_EXTERNAL_INTERRUPT || reason == EXIT_PREEMPTION_TIMER)
+		sample->flags |= SAMPLE_INTERRUPTED;
+}
+
 static __always_inline void sample_guest(__u32 cpu, const struct vcpu_thread *thread,
 					 const struct kvm_vcpu *vcpu)
 {
@@ -223,6 +260,9 @@ static __always_inline void sample_guest(__u32 cpu, const struct vcpu_thread *th
 	    !read_field(state.comm, sizeof(state.comm), task, sampler->layout.task.comm))
 		return;
 
+	state.switches =
+		state.task == sampler->kernel_task ? switches_of(&sampler->layout, task) : 0;
+
 	previous = sampler->sequence + 1 == thread->exit.sequence ? sampler->last_exit : 0;
 	sampler->sequence = thread->exit.sequence;
 	sampler->last_exit = now;
@@ -232,6 +272,9 @@ static __always_inline void sample_guest(__u32 cpu, const struct vcpu_thread *th
 	}
 	if (!is_same_state(&state, &sampler->state) ||
 	    now - sampler->last_sent >= SAMPLE_AGAIN_NS) {
+		bool stayed = previous && state.task == sampler->kernel_task &&
+			      state.switches == sampler->state.switches;
+
 		sampler->state = state;
 		sampler->last_sent = now;
 		sample = &sampler->queue[sampler->head % SAMPLER_QUEUE];
@@ -240,6 +283,7 @@ static __always_inline void sample_guest(__u32 cpu, const struct vcpu_thread *th
 			.cpu = cpu, .vcpu = sampler->number, .serial = sampler->serial++
 		};
 		describe_guest(sample, index, &sampler->layout, &state, task);
+		note_kernel_thread(sampler, sample, task, stayed, vcpu);
 		send_sample(sampler);
 		if (sample->flags & SAMPLE_OWNS_MM && sample->space.id == state.last_mm_id)
 			sampler->seeks_newest_until = 0;

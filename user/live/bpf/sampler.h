@@ -14,6 +14,7 @@
 struct sampled_state {
 	__u64 task, active_mm, last_mm_id;
 	__u64 comm[2];
+	__u64 switches; /* of a kernel thread; otherwise 0 */
 };
 
 /* One vCPU whose guest is sampled. */
@@ -41,6 +42,7 @@ struct sampler {
 	__u64 serial;
 	__u64 seeks_newest_until; /* a new mm was made, whose task may yet be added to the list */
 	__u64 newest_task;
+	__u64 kernel_task; /* .state.task if that is a kernel thread, or 0 */
 	struct sampled_state state;
 	struct guest_sample queue[SAMPLER_QUEUE];
 };
