@@ -107,7 +107,7 @@ def hide_symbols(memory, names):
     # The names come before the tokens. A walk that starts anywhere soon falls into step with them.
     at, hidden = start - (4 << 20), set()
     while at < start:
-        spelling = memory[at + 1:at + 1 + memory[at]]
+        spelling = memory[at + 1:at + 1 + memory[at]] if memory[at] < 32 else b""
         at += 1 + len(spelling)
         name = b"".join(map(tokens.__getitem__, spelling))[1:].decode("latin-1")
         if name in names:

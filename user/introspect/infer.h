@@ -19,7 +19,7 @@ bool infer_mm_ids(struct guest_memory *memory, uint64_t mm_init, struct guest_la
 uint64_t infer_current_task(struct guest_memory *memory, const struct kernel_image *image,
 			    uint64_t getpid);
 
-/* __per_cpu_offset, from the code that begins at @text. */
+/* __per_cpu_offset, from the code at @text. The scheduler, soon after getpid(), uses it much. */
 uint64_t infer_per_cpu_offsets(struct guest_memory *memory, const struct kernel_image *image,
 			       uint64_t text);
 

@@ -21,7 +21,6 @@ enum symbol {
 	CURRENT_TASK,
 	PCPU_HOT,
 	PER_CPU_OFFSET,
-	TEXT,
 	GETPID,
 	MM_INIT,
 	MM_INIT_ISRA,
@@ -37,7 +36,6 @@ static const char *const symbol_names[SYMBOLS] = {
 	[CURRENT_TASK] = "current_task",
 	[PCPU_HOT] = "pcpu_hot",
 	[PER_CPU_OFFSET] = "__per_cpu_offset",
-	[TEXT] = "_stext",
 	[GETPID] = "__x64_sys_getpid",
 	[MM_INIT] = "mm_init",
 	/* gcc renames a function whose arguments it has changed. */
@@ -127,7 +125,7 @@ static void find_per_cpu(struct guest_memory *memory, const struct statements *s
 	kernel->per_cpu_offsets = symbols[PER_CPU_OFFSET];
 	if (kernel->per_cpu_offsets == NO_SYMBOL)
 		kernel->per_cpu_offsets =
-			infer_per_cpu_offsets(memory, &kernel->image, symbols[TEXT]);
+			infer_per_cpu_offsets(memory, &kernel->image, symbols[GETPID]);
 }
 
 static uint64_t field(struct guest_memory *memory, const struct guest_layout *layout,
