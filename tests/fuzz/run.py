@@ -62,7 +62,8 @@ def libraries():
 def captures():
     return [list(excerpts(record for _, records in made.chunks(path.read_bytes())
                           for record in records))
-            for path in sorted((ROOT / "tests/data").glob("*.ptwho"))] + [with_code(), with_quotas()]
+            for path in sorted((ROOT / "tests/data").glob("*.ptwho"))] + [
+                with_code(), with_quotas()]
 
 
 def columns():
