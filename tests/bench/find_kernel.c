@@ -26,8 +26,10 @@ static void print_process(struct task_visitor *visitor, const struct guest_sampl
 {
 	struct vmm_memory own = vmm;
 	char path[GUEST_CGROUP_BYTES];
-	bool has_path = guest_cgroup_path(&own.memory, &kernel.layout, process->cgroup, path);
+	bool has_path;
 
+	own.memory.budget = CGROUP_PATHS_BYTES;
+	has_path = guest_cgroup_path(&own.memory, &kernel.layout, process->cgroup, path);
 	printf("process pid=%d comm=%.16s root=%llu cgroup=%s\n", process->pid, process->comm,
 	       process->space.root, has_path ? path : "none");
 }

@@ -63,6 +63,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		require(layout_is_bounded(&kernel.layout));
 		kernel_find_current(&memory, &kernel, 0x110100);
 		guest_tasks_walk(&memory, &kernel.layout, &(struct task_visitor){ is_known, take });
+		memory.budget = CGROUP_PATHS_BYTES;
 		if (guest_cgroup_path(&memory, &kernel.layout, last_cgroup, path))
 			require(*path == '/' && strnlen(path, sizeof(path)) < sizeof(path));
 	}

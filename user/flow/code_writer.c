@@ -10,9 +10,13 @@
 #include "flow/kcore.h"
 #include "live/live.h"
 #include "live/sideband_image.h"
+#include "util/host.h"
 #include "util/map.h"
 
 #define PART_BYTES (256u << 10)
+
+/* For reading all guests' kernels. */
+#define GUEST_KERNELS_NS (20 * NSEC_PER_SEC)
 
 /* Files kept open while recording: half of the usual RLIMIT_NOFILE. Others open at the end. */
 #define MAX_HELD_FILES 512
@@ -178,13 +182,26 @@ static void save_file(struct code_writer *writer, struct mapped_file *file)
 	file->fd = -1;
 }
 
+/* A guest chooses its kernel's size and how long it takes, so each gets a share of what is left. */
 static void save_guest_kernels(struct code_writer *writer, const struct introspector *introspector)
 {
+	uint64_t deadline = host_now() + GUEST_KERNELS_NS;
 	const struct introspected_vm *vm = NULL;
+	unsigned int left = 0;
 
-	while (!writer->error && (vm = introspector_next_vm(introspector, vm))) {
-		if (vm->is_linux && guest_kernel_read(vm, &writer->binaries) == -ENOEXEC)
-			writer->result.unread_guests++;
+	while ((vm = introspector_next_vm(introspector, vm)))
+		left += vm->is_linux;
+	while (left && !writer->error && (vm = introspector_next_vm(introspector, vm))) {
+		uint64_t now = min_u64(host_now(), deadline);
+		int err;
+
+		if (!vm->is_linux)
+			continue;
+		err = guest_kernel_read(vm, (writer->config.limit - writer->result.bytes) / left,
+					now + (deadline - now) / left, &writer->binaries);
+		writer->result.unread_guests += err == -ENOEXEC;
+		writer->result.over_limit += err == -EFBIG;
+		left--;
 	}
 }
 
@@ -194,12 +211,12 @@ static int save(struct code_writer *writer)
 
 	if (writer->config.kernel)
 		writer->result.kernel_error = kcore_read("/proc", &writer->binaries);
-	if (writer->config.kernel && writer->config.live && *writer->config.live)
-		save_guest_kernels(writer, live_introspector(*writer->config.live));
 	map_for_each(&writer->files, file) {
 		if (!writer->error)
 			save_file(writer, *file);
 	}
+	if (writer->config.kernel && writer->config.live && *writer->config.live)
+		save_guest_kernels(writer, live_introspector(*writer->config.live));
 	return writer->error;
 }
 

@@ -18,7 +18,6 @@
 
 #define MAX_KERNEL_BYTES (128u << 20)
 #define DATAGRAM_BYTES	 (64u << 10)
-#define PATIENCE_NS	 (20 * NSEC_PER_SEC)
 
 /* The process is short-lived, so it frees nothing. */
 static struct ptwho_binary *make_binary(struct guest_memory *memory,
@@ -75,9 +74,8 @@ void guest_kernel_main(void)
 }
 
 /* Returns how many bytes came before the process hung up, or took too long. */
-static size_t receive(int socket, void *to)
+static size_t receive(int socket, void *to, uint64_t deadline)
 {
-	uint64_t deadline = host_now() + PATIENCE_NS;
 	size_t size = 0;
 
 	while (size < MAX_KERNEL_BYTES && host_now() < deadline) {
@@ -93,7 +91,8 @@ static size_t receive(int socket, void *to)
 	return size;
 }
 
-int guest_kernel_read(const struct introspected_vm *vm, struct binary_sink *sink)
+int guest_kernel_read(const struct introspected_vm *vm, uint64_t room, uint64_t deadline,
+		      struct binary_sink *sink)
 {
 	struct request request = { REQUEST_MACHINE, .machine = *vm->machine };
 	struct ptwho_binary *binary = malloc(MAX_KERNEL_BYTES);
@@ -102,9 +101,9 @@ int guest_kernel_read(const struct introspected_vm *vm, struct binary_sink *sink
 
 	if (binary && !reader_process_start(&process, GUEST_KERNEL_ARGUMENT, vm->pid) &&
 	    reader_process_send(&process, &request, sizeof(request.machine)))
-		size = receive(process.socket, binary);
-	reader_process_stop(&process);
-	if (size >= sizeof(*binary)) {
+		size = receive(process.socket, binary, deadline);
+	reader_process_stop(&process, NULL);
+	if (size >= sizeof(*binary) && size <= room) {
 		binary->flags = PTWHO_BINARY_GUEST_KERNEL;
 		binary->inode = vm->id;
 		binary->offset = vm->booted;
@@ -113,5 +112,5 @@ int guest_kernel_read(const struct introspected_vm *vm, struct binary_sink *sink
 			return sink->take(sink, binary);
 	}
 	free(binary);
-	return -ENOEXEC;
+	return size > room ? -EFBIG : -ENOEXEC;
 }

@@ -9,8 +9,12 @@
 /* A program that calls guest_kernel_read() must run guest_kernel_main() when it is given this. */
 #define GUEST_KERNEL_ARGUMENT "--read-guest-kernel"
 
-/* Waits while a process without privileges reads it. Returns 0, -ENOEXEC, or the sink's error. */
-int guest_kernel_read(const struct introspected_vm *vm, struct binary_sink *sink);
+/*
+ * Waits until @deadline while a process without privileges reads it. Returns 0, -ENOEXEC, -EFBIG if
+ * it has more than @room bytes, or the sink's error.
+ */
+int guest_kernel_read(const struct introspected_vm *vm, uint64_t room, uint64_t deadline,
+		      struct binary_sink *sink);
 
 __attribute__((noreturn)) void guest_kernel_main(void);
 

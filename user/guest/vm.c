@@ -127,17 +127,23 @@ static enum ptwho_name_source source_of(const struct guest_vm *vm)
 	return vm->table ? PTWHO_NAMED_BY_TABLE : PTWHO_NAMED_BY_AGENT;
 }
 
+bool guest_vm_adopt_space(const struct guest_vm *vm, struct ptwho_guest_space *space,
+			  enum ptwho_name_source source)
+{
+	space->vm_id = vm->id;
+	space->space.root &= GUEST_ROOT_BITS;
+	space->user_root &= GUEST_ROOT_BITS;
+	space->source = source;
+	return space->space.root && space->pid >= 0;
+}
+
 static int take_space(struct guest_vm *vm, const struct guest_message *message,
 		      struct record_sink *sink)
 {
 	struct ptwho_guest_space space = message->space;
 	int err;
 
-	space.vm_id = vm->id;
-	space.space.root &= GUEST_ROOT_BITS;
-	space.user_root &= GUEST_ROOT_BITS;
-	space.source = source_of(vm);
-	if (!space.space.root || space.pid < 0)
+	if (!guest_vm_adopt_space(vm, &space, source_of(vm)))
 		return 0;
 
 	if (message->type == WIRE_SPACE_END) {

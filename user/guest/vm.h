@@ -66,4 +66,8 @@ int guest_vm_forget(struct guest_vm *vm, struct record_sink *sink);
 /* Sends @sink the record that voids the names, but keeps them in @vm. */
 int guest_vm_send_forget(const struct guest_vm *vm, struct record_sink *sink);
 
+/* Makes a name that is not trusted one of this VM's. False if it must be dropped. */
+bool guest_vm_adopt_space(const struct guest_vm *vm, struct ptwho_guest_space *space,
+			  enum ptwho_name_source source);
+
 #endif /* GUEST_VM_H */

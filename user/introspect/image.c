@@ -35,7 +35,7 @@ static uint64_t find_entry(struct guest_memory *memory, uint64_t table, unsigned
 
 		if (!(entry & PTE_PRESENT))
 			return 0;
-		if (*level == last || (*level <= 3 && entry & PTE_LARGE))
+		if (*level <= last || (*level <= 3 && entry & PTE_LARGE))
 			return entry;
 		table = entry & PTE_ADDRESS;
 	}

@@ -6,9 +6,12 @@
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+#include "util/array.h"
 
 /* Room for some drains of a large VM's samples, if net.core.wmem_max allows it. */
 #define SOCKET_BYTES (4 << 20)
@@ -96,15 +99,38 @@ enum memory_trouble reader_process_start(struct reader_process *process, const c
 	return trouble;
 }
 
-void reader_process_stop(struct reader_process *process)
+static void await(pid_t pid)
+{
+	while (waitpid(pid, NULL, 0) < 0 && errno == EINTR)
+		;
+}
+
+void reader_process_stop(struct reader_process *process, struct dying_readers *dying)
 {
 	if (!process->pid)
 		return;
 	close(process->socket);
 	kill(process->pid, SIGKILL);
-	while (waitpid(process->pid, NULL, 0) < 0 && errno == EINTR)
-		;
+	if (dying && !array_reserve(&dying->pids, &dying->capacity, dying->count + 1))
+		dying->pids[dying->count++] = process->pid;
+	else
+		await(process->pid);
 	process->pid = 0;
+}
+
+void dying_readers_reap(struct dying_readers *dying)
+{
+	for (size_t i = dying->count; i--;) {
+		if (waitpid(dying->pids[i], NULL, WNOHANG))
+			dying->pids[i] = dying->pids[--dying->count];
+	}
+}
+
+void dying_readers_done(struct dying_readers *dying)
+{
+	for (size_t i = 0; i < dying->count; i++)
+		await(dying->pids[i]);
+	free(dying->pids);
 }
 
 bool reader_process_send(const struct reader_process *process, const struct request *request,

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The recorder's end of a reader process. Nothing here waits for it. */
+/* The recorder's end of a reader process. */
 #ifndef INTROSPECT_PROCESS_H
 #define INTROSPECT_PROCESS_H
 
@@ -13,10 +13,22 @@ struct reader_process {
 	int socket;
 };
 
+/* Readers that have been killed, and not yet reaped. Zero-initialised, it is empty. */
+struct dying_readers {
+	pid_t *pids;
+	size_t count, capacity;
+};
+
 /* Runs this program again with @argument, and with the VMM's memory open for reading. */
 enum memory_trouble reader_process_start(struct reader_process *process, const char *argument,
 					 pid_t vmm);
-void reader_process_stop(struct reader_process *process);
+/* Its end may take long, since it may free a whole VM's memory. Only a NULL @dying waits for that.
+ */
+void reader_process_stop(struct reader_process *process, struct dying_readers *dying);
+/* Reaps those that have ended. */
+void dying_readers_reap(struct dying_readers *dying);
+/* Waits for all. */
+void dying_readers_done(struct dying_readers *dying);
 
 /* False if the socket is full. */
 bool reader_process_send(const struct reader_process *process, const struct request *request,

@@ -125,6 +125,7 @@ static void publish(struct reader *reader, uint64_t until)
 	/* Ids would then be used twice. The recorder starts another reader. */
 	if (lifetimes->births.went_back)
 		give_up(MEMORY_NO_KERNEL);
+	reader->vmm.memory.budget = CGROUP_PATHS_BYTES;
 	if (lifetimes_publish(lifetimes, until) ||
 	    turns_publish(&reader->turns, until, &lifetimes->findings))
 		give_up(MEMORY_READER_LOST);

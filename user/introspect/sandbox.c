@@ -72,7 +72,7 @@ int sandbox_enter(void)
 		return -errno;
 	/* Not being dumpable keeps the guest's memory from core files and debuggers. */
 	if (syscall(SYS_capset, &header, no_capabilities) || prctl(PR_SET_DUMPABLE, 0) ||
-	    setrlimit(RLIMIT_DATA, &(struct rlimit){ MAX_MEMORY_BYTES, MAX_MEMORY_BYTES }) ||
+	    setrlimit(RLIMIT_AS, &(struct rlimit){ MAX_MEMORY_BYTES, MAX_MEMORY_BYTES }) ||
 	    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || filter_calls())
 		return -errno;
 	return 0;

@@ -111,7 +111,6 @@ bool guest_cgroup_path(struct guest_memory *memory, const struct guest_layout *l
 	size_t start = GUEST_CGROUP_BYTES - 1;
 	uint64_t node, parent;
 
-	memory->budget = GUEST_CGROUP_BYTES * PAGE_BYTES;
 	node = follow(memory, layout, cgroup, layout->cgroup.kn);
 	path[start] = '\0';
 	/* Each round makes the path longer, which bounds them. */

@@ -21,7 +21,10 @@ struct task_visitor {
 void guest_tasks_walk(struct guest_memory *memory, const struct guest_layout *layout,
 		      struct task_visitor *visitor);
 
-/* The path of a struct cgroup. False if it is too long, or cannot be read. */
+/* A budget for the paths of one publication: about 512 names, at three reads for each. */
+#define CGROUP_PATHS_BYTES (512 * (GUEST_CGROUP_BYTES + 2 * sizeof(uint64_t)))
+
+/* The path of a struct cgroup. False if it is too long, or cannot be read within the budget. */
 bool guest_cgroup_path(struct guest_memory *memory, const struct guest_layout *layout,
 		       uint64_t cgroup, char path[GUEST_CGROUP_BYTES]);
 

@@ -24,6 +24,14 @@
 #define FINDINGS_BURST	    (2 * GUEST_MAX_SPACES)
 #define REPLIES_PER_DRAIN   64
 
+/* The analysis goes through a stay's whole run. The host's tick ends a real one well before this.
+ */
+#define LONGEST_RUN_NS (40 * NSEC_PER_MSEC)
+
+/* A guest can change its slots at will, and each survey of them reads the VMM's maps. */
+#define SLOTS_PERIOD_NS NSEC_PER_SEC
+#define SLOTS_BURST	8
+
 enum state {
 	WAITING,
 	SEARCHING,
@@ -32,9 +40,12 @@ enum state {
 
 struct target {
 	struct introspected_vm vm;
+	uint32_t vcpu_ids[MAX_SAMPLED_VCPUS], apic_ids[MAX_SAMPLED_VCPUS];
+	unsigned int known_count;
 	struct sampler *samplers[MAX_SAMPLED_VCPUS];
-	uint32_t apic_ids[MAX_SAMPLED_VCPUS];
-	unsigned int vcpu_count;
+	unsigned int vcpu_count; /* the first so many of those known have a sampler */
+	uint64_t next_claim;
+	uint64_t surveyed_until; /* by the rate limit, the surveys of slots have taken until then */
 	struct guest_machine machine;
 	uint64_t generation; /* of its slots */
 	bool has_news;	     /* the reader has not been sent this machine */
@@ -42,6 +53,7 @@ struct target {
 
 	enum state state;
 	struct reader_process reader;
+	struct dying_readers *dying;
 	uint64_t search_began, next_search, pause;
 	uint64_t heard_until; /* by the rate limit, the findings so far have taken until then */
 	uint64_t behind_since;
@@ -57,6 +69,7 @@ struct introspector {
 	struct guest_reader reader;
 	struct introspect_config config;
 	struct samplers samplers;
+	struct dying_readers dying;
 	struct map targets; /* by the VM's id */
 	bool matched[];	    /* for each pattern */
 };
@@ -85,7 +98,7 @@ static void stop(struct target *target, struct guest_vm *vm)
 {
 	for (unsigned int i = 0; i < target->vcpu_count; i++)
 		sampler_disarm(target->samplers[i]);
-	reader_process_stop(&target->reader);
+	reader_process_stop(&target->reader, target->dying);
 	target->state = WAITING;
 	vm->is_read = false;
 }
@@ -120,7 +133,6 @@ static int note_vcpu(struct guest_reader *reader, struct guest_vm *vm,
 		     const struct ptwho_vcpu *vcpu)
 {
 	struct introspector *introspector = container_of(reader, struct introspector, reader);
-	struct sampler *sampler;
 	struct target *target;
 
 	if (!is_chosen(introspector, vm))
@@ -130,21 +142,41 @@ static int note_vcpu(struct guest_reader *reader, struct guest_vm *vm,
 		return -ENOMEM;
 	target->vm.id = vm->id;
 	target->vm.pid = vm->pid;
+	target->dying = &introspector->dying;
 	target->vm.machine = &target->machine;
 	if (vcpu->flags & PTWHO_VCPU_NESTED)
 		warn_once(introspector, target, vm, MEMORY_NESTED);
-	for (unsigned int i = 0; i < target->vcpu_count; i++) {
-		if (target->samplers[i]->vcpu_id == vcpu->vcpu)
+	for (unsigned int i = 0; i < target->known_count; i++) {
+		if (target->vcpu_ids[i] == vcpu->vcpu)
 			return 0;
 	}
-	sampler = sampler_claim(&introspector->samplers, vcpu, target->vcpu_count);
-	if (!sampler) {
+	if (target->known_count == MAX_SAMPLED_VCPUS) {
 		warn_once(introspector, target, vm, MEMORY_TOO_MANY_VCPUS);
 		return 0;
 	}
-	target->apic_ids[target->vcpu_count] = vcpu->vcpu + vcpu->apic_offset;
-	target->samplers[target->vcpu_count++] = sampler;
+	target->apic_ids[target->known_count] = vcpu->vcpu + vcpu->apic_offset;
+	target->vcpu_ids[target->known_count++] = vcpu->vcpu;
+	target->next_claim = 0;
 	return 0;
+}
+
+/* False if there are too few. */
+static bool claim_samplers(struct introspector *introspector, struct target *target)
+{
+	for (unsigned int i = target->vcpu_count; i < target->known_count; i++) {
+		target->samplers[i] = sampler_claim(&introspector->samplers, target->vm.id,
+						    target->vcpu_ids[i], i);
+		if (!target->samplers[i])
+			return false;
+		target->vcpu_count++;
+	}
+	return true;
+}
+
+static void release_samplers(struct target *target)
+{
+	while (target->vcpu_count)
+		sampler_release(target->samplers[--target->vcpu_count]);
 }
 
 static void leave(struct guest_reader *reader, struct guest_vm *vm)
@@ -157,8 +189,7 @@ static void leave(struct guest_reader *reader, struct guest_vm *vm)
 	if (target->trouble && !target->has_named)
 		warn_once(introspector, target, vm, target->trouble);
 	stop(target, vm);
-	for (unsigned int i = 0; i < target->vcpu_count; i++)
-		sampler_release(target->samplers[i]);
+	release_samplers(target);
 	map_remove(&introspector->targets, target);
 }
 
@@ -177,7 +208,7 @@ static enum memory_trouble judge(const struct guest_vm *vm, const struct vcpu_su
 
 /* Brings .machine up to date. *@ret_reset says that the kernel that we knew may be gone. */
 static enum memory_trouble survey(const struct introspector *introspector, struct target *target,
-				  const struct guest_vm *vm, bool *ret_reset)
+				  const struct guest_vm *vm, uint64_t now, bool *ret_reset)
 {
 	struct guest_machine *machine = &target->machine;
 	const struct sampler *leader = target->samplers[0];
@@ -198,7 +229,9 @@ static enum memory_trouble survey(const struct introspector *introspector, struc
 		}
 	}
 	machine->registers = (struct guest_registers){ best.lstar, best.cr3, best.cr4 };
-	if (best.anchor && best.generation != target->generation) {
+	if (best.anchor && best.generation != target->generation &&
+	    target->surveyed_until < now + SLOTS_BURST * SLOTS_PERIOD_NS) {
+		target->surveyed_until = max_u64(target->surveyed_until, now) + SLOTS_PERIOD_NS;
 		target->generation = sampler_survey_slots(&introspector->samplers, leader, vm->pid,
 							  &machine->slots);
 		target->has_news = true;
@@ -213,13 +246,14 @@ static int take_name(struct guest_vm *vm, struct finding *finding, struct record
 	int err = 0;
 
 	record.time = vm->time;
-	space->vm_id = vm->id;
-	space->source = PTWHO_NAMED_BY_MEMORY;
+	if (!guest_vm_adopt_space(vm, space, PTWHO_NAMED_BY_MEMORY))
+		return 0;
 	if (finding->type == PTWHO_RECORD_GUEST_SPACE)
 		err = guest_names_put(&vm->names, space);
 	else if (finding->type == PTWHO_RECORD_GUEST_SPACE_END)
 		guest_names_end(&vm->names, &space->space);
-	else if (finding->type == PTWHO_RECORD_GUEST_STAY)
+	else if (finding->type == PTWHO_RECORD_GUEST_STAY &&
+		 finding->stay.exited <= vm->time + LONGEST_RUN_NS)
 		record.size = sizeof(finding->stay);
 	else
 		return 0;
@@ -363,17 +397,12 @@ static enum memory_trouble search(struct target *target, const struct guest_vm *
 	return trouble;
 }
 
-static int read_vm(struct guest_reader *reader, struct guest_vm *vm, bool is_wanted, uint64_t now,
-		   struct record_sink *sink)
+static int follow_vm(const struct introspector *introspector, struct target *target,
+		     struct guest_vm *vm, bool is_wanted, uint64_t now, struct record_sink *sink)
 {
-	struct introspector *introspector = container_of(reader, struct introspector, reader);
-	struct target *target = map_find(&introspector->targets, &vm->id);
 	bool was_reset;
-	int result;
+	int result = survey(introspector, target, vm, now, &was_reset);
 
-	if (!target || !target->vcpu_count)
-		return 0;
-	result = survey(introspector, target, vm, &was_reset);
 	target->vm.booted = was_reset || result ? now : target->vm.booted;
 	target->vm.is_linux = !result;
 	/* An agent's greeting has voided our names. */
@@ -401,6 +430,30 @@ static int read_vm(struct guest_reader *reader, struct guest_vm *vm, bool is_wan
 	if (target->state == WAITING && result < MEMORY_NO_PERMISSION)
 		return 0;
 	return start_over(target, vm, now, sink) ?: (result < 0 ? result : 0);
+}
+
+/* Samplers are few. A VM that has no use for them only borrows them now and then, for a survey. */
+static int read_vm(struct guest_reader *reader, struct guest_vm *vm, bool is_wanted, uint64_t now,
+		   struct record_sink *sink)
+{
+	struct introspector *introspector = container_of(reader, struct introspector, reader);
+	struct target *target = map_find(&introspector->targets, &vm->id);
+	int err;
+
+	dying_readers_reap(&introspector->dying);
+	if (!target)
+		return 0;
+	if (now >= target->next_claim) {
+		target->next_claim = now + SHORTEST_PAUSE_NS;
+		if (!claim_samplers(introspector, target) && is_wanted)
+			warn_once(introspector, target, vm, MEMORY_TOO_MANY_VCPUS);
+	}
+	if (!target->vcpu_count)
+		return 0;
+	err = follow_vm(introspector, target, vm, is_wanted, now, sink);
+	if (!is_wanted || !target->vm.is_linux)
+		release_samplers(target);
+	return err;
 }
 
 static void hurry(struct guest_reader *reader)
@@ -436,6 +489,7 @@ void introspector_free(struct introspector *introspector)
 		if (!introspector->matched[i])
 			introspector->config.warn(MEMORY_NO_SUCH_VM, introspector->config.vms[i]);
 	}
+	dying_readers_done(&introspector->dying);
 	samplers_done(&introspector->samplers);
 	map_clear(&introspector->targets);
 	free(introspector);

@@ -177,16 +177,30 @@ static int drain_sideband(struct live *live, struct record_sink *sink)
 	return result ?: drain_guests(live, sink);
 }
 
-/* Names from a guest's memory do not reach back, so the trace waits until its kernel is found. */
+static int discard(struct record_sink *sink, const struct ptwho_record *record, const void *payload)
+{
+	return 0;
+}
+
+/*
+ * Names from a guest's memory do not reach back, so the trace waits until its kernel is found.
+ * Nothing is kept meanwhile: the first part's dump states all that still holds.
+ */
 static int meet_guests(struct live *live)
 {
+	static struct record_sink nowhere = { discard };
 	uint64_t deadline = host_now() + SEARCH_PATIENCE_NS;
-	int result = drain_guests(live, &live->keeper);
+	int result;
 
+	if (!live->introspector || !live->sideband)
+		return 0;
+	result = sideband_dump(live->sideband, agent_server_watch(live->agent_server, &nowhere));
+	if (!result)
+		result = drain_guests(live, &nowhere);
 	while (result >= 0 && introspector_is_searching(live->introspector) &&
 	       host_now() < deadline) {
 		usleep(LIVE_PERIOD_MS * 1000);
-		result = drain_sideband(live, &live->keeper);
+		result = drain_sideband(live, &nowhere);
 	}
 	return result < 0 ? result : 0;
 }
@@ -237,10 +251,13 @@ static int start(struct live *live, struct live_config *config, struct live_fail
 	err = open_sideband(live, config);
 	if (err)
 		return err;
+	err = meet_guests(live);
+	if (err)
+		return err;
 	err = begin_part(live);
 	if (err)
 		return err;
-	err = meet_guests(live);
+	err = drain_guests(live, &live->keeper);
 	if (err)
 		return err;
 
@@ -556,11 +573,6 @@ int live_cut(struct live *live, struct record_sink *sink)
 	if (err)
 		return err;
 	return send_end(sink);
-}
-
-static int discard(struct record_sink *sink, const struct ptwho_record *record, const void *payload)
-{
-	return 0;
 }
 
 int live_restart(struct live *live)

@@ -9,6 +9,7 @@
 #include <bpf/bpf.h>
 
 #include "introspect/btf_layout.h"
+#include "introspect/devices.h"
 #include "live/bpf/shared.h"
 #include "util/util.h"
 
@@ -40,7 +41,7 @@ static bool map_all(struct samplers *samplers)
 	return samplers->all;
 }
 
-struct sampler *sampler_claim(struct samplers *samplers, const struct ptwho_vcpu *vcpu,
+struct sampler *sampler_claim(struct samplers *samplers, uint64_t vm_id, uint32_t vcpu_id,
 			      unsigned int number)
 {
 	if (!samplers->all && !map_all(samplers))
@@ -52,9 +53,9 @@ struct sampler *sampler_claim(struct samplers *samplers, const struct ptwho_vcpu
 		if (sampler->vm_id)
 			continue;
 		sampler->vcpu = 0;
-		sampler->vcpu_id = vcpu->vcpu;
+		sampler->vcpu_id = vcpu_id;
 		sampler->number = number;
-		sampler->vm_id = vcpu->vm_id;
+		sampler->vm_id = vm_id;
 		return sampler;
 	}
 	return NULL;
@@ -82,30 +83,19 @@ struct vcpu_survey sampler_survey(const struct samplers *samplers, const struct 
 	return run_survey(samplers, sampler, false);
 }
 
-/* A slot may hold the registers of a device that the guest was given. A read can change those. */
-static void drop_devices(int32_t pid, struct guest_slot *slots, size_t count)
+static bool drop_devices(int32_t pid, struct guest_slot *slots, size_t count)
 {
-	char path[32], *line = NULL;
-	size_t capacity = 0;
+	char path[32];
+	bool is_done;
 	FILE *maps;
 
 	snprintf(path, sizeof(path), "/proc/%d/maps", pid);
 	maps = fopen(path, "re");
-	while (maps && getline(&line, &capacity, maps) > 0) {
-		char *dash;
-		uint64_t start = strtoull(line, &dash, 16), end = strtoull(dash + 1, NULL, 16);
-
-		if (!strstr(line, "[vfio-device]") && !strstr(line, " /dev/vfio/"))
-			continue;
-		for (size_t i = 0; i < count; i++) {
-			if (slots[i].host_address < end &&
-			    start < slots[i].host_address + slots[i].bytes)
-				slots[i].bytes = 0;
-		}
-	}
-	free(line);
-	if (maps)
-		fclose(maps);
+	if (!maps)
+		return false;
+	is_done = drop_device_slots(maps, slots, count);
+	fclose(maps);
+	return is_done;
 }
 
 static int largest_first(const void *left, const void *right)
@@ -121,9 +111,10 @@ uint64_t sampler_survey_slots(const struct samplers *samplers, const struct samp
 	struct vcpu_survey survey = run_survey(samplers, sampler, true);
 	struct guest_slot *slots = samplers->bpf->bss->surveyed_slots;
 
-	drop_devices(pid, slots, survey.slot_count);
-	qsort(slots, survey.slot_count, sizeof(*slots), largest_first);
 	*ret = (struct guest_slots){};
+	if (!drop_devices(pid, slots, survey.slot_count))
+		return NO_GENERATION;
+	qsort(slots, survey.slot_count, sizeof(*slots), largest_first);
 	memcpy(ret->slots, slots, min_u64(survey.slot_count, MAX_GUEST_SLOTS) * sizeof(*slots));
 	return survey.generation;
 }

@@ -21,13 +21,16 @@ struct samplers {
 void samplers_done(struct samplers *samplers);
 
 /* NULL if none is free. */
-struct sampler *sampler_claim(struct samplers *samplers, const struct ptwho_vcpu *vcpu,
+struct sampler *sampler_claim(struct samplers *samplers, uint64_t vm_id, uint32_t vcpu_id,
 			      unsigned int number);
 void sampler_release(struct sampler *sampler);
 
 /* Its .is_found is false if the vCPU is gone. */
 struct vcpu_survey sampler_survey(const struct samplers *samplers, const struct sampler *sampler);
-/* The largest slots of the VM whose VMM is @pid. Returns their generation. */
+/*
+ * The largest slots of the VM whose VMM is @pid. Returns their generation. If devices cannot be
+ * told from memory, it gives no slots, and a generation that KVM never has.
+ */
 uint64_t sampler_survey_slots(const struct samplers *samplers, const struct sampler *sampler,
 			      int32_t pid, struct guest_slots *ret);
 
