@@ -41,12 +41,16 @@ cp $C/system.slice/before.service/cpu.stat out/before.stat
 cp $C/{DOCKER}/cpu.stat out/docker.stat
 cp $C/system.slice/cpu.stat out/slice.stat
 
-vmm -name guest=net01 --vhost --io 1 --pin 1 --duration 0 --ready ready >/dev/null &
+# The kernel charges a thread that preempts another from its wake on, and a vhost worker runs on
+# for a while after that. With a CPU to themselves, the VM's threads trade that time only with each
+# other.
+taskset 2 vmm -name guest=net01 --vhost --io 1 --duration 0 --ready ready >/dev/null &
 read -r vm <ready
-kernel_worker=$(grep -l ^vhost- /proc/[0-9]*/comm | sed s/comm/schedstat/)
-threads() {{ cat /proc/$vm/task/*/schedstat $kernel_worker; }}
+worker=$(grep -l ^vhost- /proc/[0-9]*/comm | cut -d/ -f3)
+[ -z "$worker" ] || taskset -p 2 $worker >/dev/null
+threads() {{ cat /proc/$vm/task/*/schedstat ${{worker:+/proc/$worker/schedstat}}; }}
 kill -STOP $vm; sleep 0.05; threads >out/threads.before
-step vhost ptwho record -o out/vhost.ptwho -- sh -c "
+step vhost taskset 1 ptwho record -o out/vhost.ptwho -- sh -c "
     kill -CONT $vm; sleep 0.25; kill -STOP $vm; sleep 0.05"
 threads >out/threads.after
 kill -KILL $vm; wait

@@ -84,7 +84,7 @@ def test_each_vmcs_finds_its_thread(run):
     stated = re.findall(r"vcpu pid=(\d+) index=(\d+) tid=(\d+)", run.text("file.txt"))
     rows = ptwho_json("report", "--by", "thread", run.out / "file.data")["rows"]
     found = {(row["vm_pid"], row["vcpu"], row["tid"]) for row in rows
-             if row["where"] == "host" and row["vm"]}
+             if row["where"] == "host" and row["vcpu"] is not None}
     assert found == {tuple(map(int, ids)) for ids in stated} and len(found) == 3
 
 
