@@ -40,8 +40,8 @@ struct listener {
 	int (*record)(struct listener *listener, const struct ptwho_record *record,
 		      const void *payload);
 	/*
-	 * Every step, once it has taken effect. A summing listener hears it as it does a span, and may
-	 * miss PIPs.
+	 * Every step, once it has taken effect. A summing listener hears it as it does a span, and
+	 * may miss PIPs.
 	 */
 	int (*step)(struct listener *listener, uint32_t cpu, const struct step *step);
 	/* @vcpu has made @count VM exits, those without a record included. Called as .span is. */
