@@ -104,7 +104,7 @@ settle 'agent = listen:/var/lib/ptwho/jail/v.sock'
 systemctl start ptwho
 logged 'folder does not exist'
 vmm -name web01 --duration 0 --halt 9000 --tsc-offset 4096 >/dev/null &
-settle 'agent = web01=connect:/run/*.ptwho'
+settle 'agent = web01=connect:/run/web01.ptwho'
 systemctl reload ptwho
 logged 'new settings'
 standin /run/web01.ptwho honest 4096 1 &
