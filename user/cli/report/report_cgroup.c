@@ -78,12 +78,11 @@ static void name_cell(struct table *table, const struct node *node, const char *
 {
 	char text[2 * (size_t)MAX_INDENT + sizeof(struct cgroup_label)];
 	struct cgroup_label label = { "unknown" };
-	const char *name = label.text;
+	const char *name;
 
 	if (path)
 		label = cgroup_label(path);
-	else if (node->number == IDLE)
-		name = "idle";
+	name = node->number == IDLE ? "idle" : label.text;
 	if (table_format(table) != OUTPUT_TABLE) {
 		table_text(table, "name", name);
 		return;
