@@ -363,6 +363,7 @@ static void list_labels(const struct metrics *metrics, enum metrics_table table,
 	const char *value = map_key(&metrics->tables[table].entries, entry);
 
 	list->count = 0;
+	list->texts[0] = NULL;
 	for (const char *const *name = tables[table].labels; *name; name++) {
 		if (*value || !strcmp(*name, "vm"))
 			add_label(list, *name, value);
