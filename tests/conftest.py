@@ -34,7 +34,7 @@ class CmockaCase(pytest.Item):
 class CmockaFile(pytest.File):
     def collect(self):
         for name in re.findall(r"\t(?:cmocka_unit_test\w*|[A-Z]+_TEST)\(\s*(\w+)",
-                               self.path.read_text()):
+                               re.sub(r"(?m)^#define.*", "", self.path.read_text())):
             yield CmockaCase.from_parent(self, name=name)
 
 

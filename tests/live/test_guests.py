@@ -215,7 +215,7 @@ def messages(data):
     while at < len(data):
         crc, kind, size, tsc = struct.unpack_from("<IHHQ", data, at)
         assert crc == zlib.crc32(data[at + 4:at + 16 + size])
-        pid, comm = struct.unpack_from("<40xi4x16s", data, at + 16) if kind > 1 else (0, b"")
+        pid, comm = struct.unpack_from("<40xi4x16s", data, at + 16) if kind in (2, 3) else (0, b"")
         yield kind, tsc, pid, comm.split(b"\0")[0].decode()
         at += 16 + size
 

@@ -3,6 +3,7 @@
 #include <locale.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cli/common/commands.h"
 #include "flow/guest_kernel.h"
@@ -49,7 +50,7 @@ static int run(int argc, char **argv)
 	if (!strcmp(argv[1], READER_ARGUMENT))
 		reader_main();
 	if (!strcmp(argv[1], GUEST_KERNEL_ARGUMENT))
-		guest_kernel_main();
+		_exit(guest_kernel_main());
 	if (!strcmp(argv[1], "--version")) {
 		puts("ptwho " PTWHO_VERSION);
 		return EXIT_SUCCESS;

@@ -39,12 +39,14 @@ static struct ptwho_binary *make_binary(struct guest_memory *memory,
 	kallsyms_look_up(&kallsyms, ends, ARRAY_SIZE(ends), text);
 	if (!is_in_image(text[0]) || text[1] - text[0] > MAX_KERNEL_BYTES)
 		return NULL;
+	/* NOLINTBEGIN(clang-analyzer-unix.Malloc): the list keeps each name */
 	while (kallsyms_next(&kallsyms, &cursor)) {
 		char *name = strdup(cursor.text + 1);
 
 		if (!name || kernel_symbol_add(&list, cursor.address, *cursor.text, name))
 			return NULL;
 	}
+	/* NOLINTEND(clang-analyzer-unix.Malloc) */
 	symbol_list_sort(&list);
 	binary = binary_new(&(struct ptwho_binary){ text[0], .code_bytes = text[1] - text[0] },
 			    KERNEL_NAME, &list, &code);
@@ -54,14 +56,14 @@ static struct ptwho_binary *make_binary(struct guest_memory *memory,
 		       NULL;
 }
 
-void guest_kernel_main(void)
+int guest_kernel_main(void)
 {
 	const struct ptwho_binary *binary;
 	struct request request;
 	struct vmm_memory vmm;
 
 	if (sandbox_enter() || read(READER_SOCKET, &request, sizeof(request)) <= 0)
-		_exit(EXIT_FAILURE);
+		return EXIT_FAILURE;
 	vmm_memory_init(&vmm, READER_MEM, READER_PAGEMAP);
 	vmm.memory.slots = request.machine.slots;
 	binary = make_binary(&vmm.memory, &request.machine.registers);
@@ -70,7 +72,7 @@ void guest_kernel_main(void)
 			  min_u64(binary_size(binary) - done, DATAGRAM_BYTES)) < 0)
 			break;
 	}
-	_exit(EXIT_SUCCESS);
+	return EXIT_SUCCESS;
 }
 
 /* Returns how many bytes came before the process hung up, or took too long. */

@@ -16,6 +16,7 @@
 int guest_kernel_read(const struct introspected_vm *vm, uint64_t room, uint64_t deadline,
 		      struct binary_sink *sink);
 
-__attribute__((noreturn)) void guest_kernel_main(void);
+/* Returns the exit status. Pass it to _exit(), since its sandbox allows little else. */
+int guest_kernel_main(void);
 
 #endif /* FLOW_GUEST_KERNEL_H */
