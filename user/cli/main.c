@@ -6,8 +6,9 @@
 #include <unistd.h>
 
 #include "cli/common/commands.h"
+#include "cli/memory_reader.h"
 #include "flow/guest_kernel.h"
-#include "introspect/reader.h"
+#include "introspect/protocol.h"
 #include "util/util.h"
 
 /* To add a command, name it in commands.h. */

@@ -65,4 +65,7 @@ struct reply {
 	};
 };
 
+/* Given this argument, ptwho runs as the reader. */
+#define READER_ARGUMENT "--read-guest-memory"
+
 #endif /* INTROSPECT_PROTOCOL_H */

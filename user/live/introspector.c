@@ -6,7 +6,6 @@
 #include <stdlib.h>
 
 #include "introspect/process.h"
-#include "introspect/reader.h"
 #include "live/samplers.h"
 #include "util/text.h"
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include "introspect/reader.h"
+#include "cli/memory_reader.h"
 
 #include <stdlib.h>
 #include <string.h>
