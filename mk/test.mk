@@ -6,7 +6,7 @@ PYTEST = PTWHO_BUILD=$(abspath $(O)) $(PYTHON) -m pytest -n auto --dist loadfile
 
 UNIT_TESTS := $(patsubst %.c,$(O)/%,$(wildcard tests/unit/*_test.c))
 TEST_SUPPORT := $(patsubst %.c,$(O)/%.o,$(wildcard tests/support/*.c))
-TEST_LIBS := -lcmocka -lipt
+TEST_LIBS := -lcmocka -lipt -lsqlite3
 
 $(O)/tests/%.o: ALL_CPPFLAGS += -Itests
 

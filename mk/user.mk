@@ -9,11 +9,11 @@ ALL_CPPFLAGS = -D_GNU_SOURCE -DPTWHO_VERSION='"$(VERSION)"' -Iinclude -Iuser -is
 	$(CPPFLAGS)
 ALL_CFLAGS = -std=gnu11 -fPIC -fno-semantic-interposition -pthread $(WARNINGS) $(CFLAGS)
 LIB_LIBS := -lipt -ldw -lsupc++ -lbpf -lelf -lzstd -lz -lcsv
-CLI_LIBS := -lncursesw -ltinfo -linih -lsystemd
+CLI_LIBS := -lncursesw -ltinfo -linih -lsystemd -lsqlite3
 
 BPF_SOURCES := $(wildcard user/*/bpf/*.bpf.c)
-LIB_SOURCES := $(filter-out user/cli/% user/service/%,$(wildcard user/*/*.c))
-SERVICE_SOURCES := $(wildcard user/service/*.c)
+LIB_SOURCES := $(filter-out user/cli/% user/service/% user/history/%,$(wildcard user/*/*.c))
+SERVICE_SOURCES := $(wildcard user/service/*.c user/history/*.c)
 CLI_SOURCES := $(filter-out user/cli/standalone/%,$(wildcard user/cli/*.c user/cli/*/*.c))
 LIB_OBJECTS := $(LIB_SOURCES:%.c=$(O)/%.o)
 SERVICE_OBJECTS := $(SERVICE_SOURCES:%.c=$(O)/%.o)

@@ -1,0 +1,60 @@
+// SPDX-License-Identifier: MIT
+#include "history/retention.h"
+
+#include "util/util.h"
+
+/* For what is written between two looks at the budget, and for the write-ahead logs. */
+#define HEADROOM_BYTES (32ull << 20)
+
+struct tier_files {
+	struct kept_file *oldest; /* of those that are not needed */
+	size_t count;
+	uint64_t ns;
+};
+
+/* What a wrong clock has dated in the future goes first, or it would crowd out the present. */
+static bool goes_before(const struct kept_file *a, const struct kept_file *b, int64_t now)
+{
+	if ((a->name.date > now) != (b->name.date > now))
+		return a->name.date > now;
+	return a->name.date < b->name.date;
+}
+
+/* The coarser tiers hold the same time in fewer bytes, so the finest gives way. */
+static struct kept_file *victim_of_budget(const struct tier_files *by_tier)
+{
+	for (int tier = 0; tier < TIER_HOURS; tier++) {
+		if (by_tier[tier].count)
+			return by_tier[tier].oldest;
+	}
+	return by_tier[TIER_HOURS].count > 1 ? by_tier[TIER_HOURS].oldest : NULL;
+}
+
+struct kept_file *retention_victim(const struct retention *retention, struct kept_file *files,
+				   size_t count, int64_t now)
+{
+	uint64_t bytes = min_u64(HEADROOM_BYTES, retention->budget_bytes / 4);
+	struct tier_files by_tier[TIERS] = {};
+	struct kept_file *corrupt = NULL;
+
+	for (struct kept_file *file = files; file < files + count; file++) {
+		struct tier_files *tier = &by_tier[file->name.tier];
+
+		bytes += file->bytes;
+		tier->count++;
+		tier->ns += file->ns;
+		if (!file->is_needed && (!tier->oldest || goes_before(file, tier->oldest, now)))
+			tier->oldest = file;
+		if (file->name.is_corrupt)
+			corrupt = file;
+	}
+	for (int i = 0; i < TIERS; i++) {
+		const struct tier_files *tier = &by_tier[i];
+
+		if (tier->oldest && tier->ns - tier->oldest->ns >= retention->ns[i])
+			return tier->oldest;
+	}
+	if (bytes <= retention->budget_bytes)
+		return NULL;
+	return corrupt ?: victim_of_budget(by_tier);
+}
