@@ -5,19 +5,12 @@
 
 #include "history/directory.h"
 #include "history/file.h"
-#include "history/source.h"
-#include "util/array.h"
+#include "history/plan.h"
 #include "util/util.h"
 
 struct listed_file {
 	struct file_name name;
 	bool is_skipped;
-};
-
-struct candidate {
-	struct interval interval;
-	struct listed_file *file;
-	bool is_chosen;
 };
 
 struct local {
@@ -28,8 +21,7 @@ struct local {
 	size_t file_count;
 
 	/* The intervals of the hours that the range touches: by tier, finest first, and by file. */
-	struct candidate *candidates;
-	size_t count, capacity;
+	struct plan plan;
 	struct history_range range;
 };
 
@@ -109,22 +101,13 @@ static int extent(struct history_source *source, int64_t *ret_from, int64_t *ret
 	return !err && !visit.to ? -ENODATA : err;
 }
 
-static bool overlaps(const struct interval *interval, int64_t from, int64_t to)
-{
-	return interval->date < to && interval_end_date(interval) > from;
-}
-
 static int add_candidate(void *context, const struct interval *interval)
 {
 	struct visit *visit = context;
-	struct local *local = visit->local;
 
-	if (!overlaps(interval, visit->from, visit->to))
+	if (!interval_overlaps(interval, visit->from, visit->to))
 		return 0;
-	if (array_reserve(&local->candidates, &local->capacity, local->count + 1))
-		return -ENOMEM;
-	local->candidates[local->count++] = (struct candidate){ *interval, visit->file };
-	return 0;
+	return plan_add(&visit->local->plan, visit->file->name.tier, interval, visit->file);
 }
 
 static int find_candidates(struct history_file *file, struct visit *visit)
@@ -142,7 +125,7 @@ static int load_candidates(struct local *local, const struct history_range *rang
 			       .to = round_date_up(range->to, tiers[TIER_HOURS].ns) };
 	int err = 0;
 
-	local->count = 0;
+	local->plan.count = 0;
 	for (size_t i = 0; i < local->file_count && !err; i++) {
 		visit.file = &local->files[i];
 		if (!visit.file->is_skipped && visit.file->name.date < visit.to &&
@@ -152,104 +135,13 @@ static int load_candidates(struct local *local, const struct history_range *rang
 	return err;
 }
 
-static int64_t step_of(const struct history_range *range, int64_t date)
-{
-	return range->step ? round_date_down(date - range->origin, range->step) : 0;
-}
-
-static bool is_in_one_step(const struct history_range *range, const struct interval *interval)
-{
-	return step_of(range, interval->date) == step_of(range, interval_end_date(interval) - 1);
-}
-
-/* Returns whether the range had to change to take @candidate whole. */
-static bool make_room(struct history_range *range, const struct candidate *candidate)
-{
-	const struct interval *interval = &candidate->interval;
-	int64_t unit = tiers[candidate->file->name.tier].ns;
-	struct history_range before = *range;
-
-	if (interval->date < range->from)
-		range->from = round_date_down(interval->date, unit);
-	if (interval_end_date(interval) > range->to)
-		range->to = round_date_up(interval_end_date(interval), unit);
-	if (!is_in_one_step(range, interval)) {
-		range->step = round_date_up(range->step, unit);
-		range->origin = round_date_down(range->origin, unit);
-	}
-	return range->from != before.from || range->to != before.to || range->step != before.step ||
-	       range->origin != before.origin;
-}
-
-/*
- * From the coarsest down, takes each interval that fits and that no coarser one has covered. One
- * that does not fit is left to the finer tiers if they have all of it. Returns 1 if they have not,
- * so that the range has changed and the choice has to be made again.
- */
-static int choose(struct local *local, struct history_range *range, const struct coverage *finer)
-{
-	struct coverage chosen = {};
-	bool has_changed = false;
-	int err = 0;
-
-	for (size_t i = local->count; i-- && !err;) {
-		struct candidate *candidate = &local->candidates[i];
-		const struct interval *interval = &candidate->interval;
-		struct history_range wider = *range;
-
-		candidate->is_chosen = false;
-		if (!overlaps(interval, range->from, range->to) ||
-		    coverage_has_any(&chosen, interval))
-			continue;
-		if (make_room(&wider, candidate)) {
-			if (coverage_has_all(&finer[candidate->file->name.tier], interval))
-				continue;
-			*range = wider;
-			has_changed = true;
-		}
-		candidate->is_chosen = true;
-		err = coverage_add_interval(&chosen, interval);
-	}
-	coverage_done(&chosen);
-	return err ?: has_changed;
-}
-
-static int describe_choice(const struct local *local, struct history_range *range)
-{
-	int err = 0;
-
-	for (size_t i = 0; i < local->count && !err; i++) {
-		const struct interval *interval = &local->candidates[i].interval;
-		struct boot host = interval->boot;
-
-		if (!local->candidates[i].is_chosen)
-			continue;
-		memset(host.id, 0, sizeof(host.id));
-		range->flags |= interval->flags;
-		err = coverage_add(&range->dates, &host, interval->date,
-				   interval_end_date(interval));
-	}
-	return err;
-}
-
 static int plan(struct history_source *source, struct history_range *range)
 {
 	struct local *local = container_of(source, struct local, source);
-	struct coverage finer[TIERS] = {}; /* what the tiers below each one hold */
-	int err = load_candidates(local, range);
+	int err = load_candidates(local, range) ?: plan_choose(&local->plan, range);
 
-	for (size_t i = 0; i < local->count; i++) {
-		const struct candidate *candidate = &local->candidates[i];
-
-		for (int tier = candidate->file->name.tier + 1; tier < TIERS && !err; tier++)
-			err = coverage_add_interval(&finer[tier], &candidate->interval);
-	}
-	while (!err && (err = choose(local, range, finer)) > 0)
-		err = 0;
-	for (int tier = 0; tier < TIERS; tier++)
-		coverage_done(&finer[tier]);
 	local->range = *range;
-	return err ?: describe_choice(local, range);
+	return err;
 }
 
 static int give_row(void *context, const struct subject *subject, const struct measures *measures)
@@ -302,7 +194,8 @@ static int read_rows(struct history_file *file, struct visit *visit)
 		ids[count++] = at->interval.id;
 		if (next < visit->after && next->is_chosen &&
 		    interval_continues(&at->interval, &next->interval) &&
-		    step_of(range, next->interval.date) == step_of(range, at->interval.date))
+		    range_step_of(range, next->interval.date) ==
+			    range_step_of(range, at->interval.date))
 			continue;
 		visit->interval = &at->interval;
 		err = history_file_rows(file, ids, count, visit->kind, give_row, visit);
@@ -316,8 +209,9 @@ static int read_kind(struct history_source *source, enum subject_kind kind,
 		     struct history_reader *reader)
 {
 	struct local *local = container_of(source, struct local, source);
-	const struct candidate *end = local->candidates + local->count;
-	struct visit visit = { local, .reader = reader, .kind = kind, .after = local->candidates };
+	const struct candidate *end = local->plan.candidates + local->plan.count;
+	struct visit visit = { local, .reader = reader, .kind = kind,
+			       .after = local->plan.candidates };
 	int err = 0;
 
 	while (visit.after < end && !err) {
@@ -337,7 +231,7 @@ static void close_local(struct history_source *source)
 {
 	struct local *local = container_of(source, struct local, source);
 
-	free(local->candidates);
+	free(local->plan.candidates);
 	free(local->files);
 	free(local);
 }
