@@ -3,6 +3,7 @@
 
 #include "export/perfetto.h"
 #include "export/protobuf.h"
+#include "record/host_time.h"
 #include "util/text.h"
 #include "util/util.h"
 
@@ -235,14 +236,6 @@ struct perfetto_track *perfetto_track(struct perfetto *writer, uint64_t group, c
 	return group ? declare(writer, &writer->tracks, group, name, id) : NULL;
 }
 
-/* A TSC of unknown frequency is shown as if it ran at 1 GHz. */
-static uint64_t to_ns(const struct perfetto *writer, uint64_t time)
-{
-	if (has_clock(writer) || !writer->host->tsc_khz)
-		return time;
-	return (__uint128_t)time * NSEC_PER_MSEC / writer->host->tsc_khz;
-}
-
 static void write_event(struct perfetto *writer, struct perfetto_track *track, uint64_t time,
 			unsigned int type, struct message *event)
 {
@@ -251,7 +244,7 @@ static void write_event(struct perfetto *writer, struct perfetto_track *track, u
 	track->time = max_u64(track->time, time);
 	message_number(event, EVENT_TYPE, type);
 	message_number(event, EVENT_TRACK, track->uuid);
-	message_number(&packet, PACKET_TIMESTAMP, to_ns(writer, track->time));
+	message_number(&packet, PACKET_TIMESTAMP, host_time_to_ns(writer->host, track->time));
 	message_nest(&packet, PACKET_TRACK_EVENT, event);
 	write_packet(writer, &packet, NEEDS_STATE);
 }

@@ -4,6 +4,7 @@
 
 #include "cli/common/host_limits.h"
 #include "cli/common/session.h"
+#include "record/host_time.h"
 #include "record/names.h"
 #include "stats/label.h"
 #include "util/parse.h"
@@ -199,10 +200,8 @@ struct short_text session_format_time(const struct session *session, uint64_t ti
 	const struct ptwho_host *host = analysis_host(session->analysis);
 	struct short_text out;
 
-	if (host->flags & PTWHO_HOST_HAS_CLOCK)
-		return format_duration(time);
-	if (host->tsc_khz)
-		return format_duration((__uint128_t)time * NSEC_PER_MSEC / host->tsc_khz);
+	if (host_time_has_ns(host))
+		return format_duration(host_time_to_ns(host, time));
 	snprintf(out.text, sizeof(out.text), "%" PRIu64 " ticks", time);
 	return out;
 }

@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: MIT
 /* Stacks as flame graph tools read them: "owner;outer;inner weight". */
 #include <inttypes.h>
-#include <search.h>
 
 #include "cli/common/flow_session.h"
 #include "cli/export/export.h"
 #include "flow/names.h"
 #include "flow/stack.h"
+#include "record/host_time.h"
 #include "stats/label.h"
-#include "util/util.h"
+#include "util/string_table.h"
 
 /* Keyed by name, so that threads or functions with the same name are summed in one line. */
 struct line_key {
@@ -23,21 +23,16 @@ struct line {
 struct folding {
 	struct flow_session flow;
 	struct map lines;
-	void *texts; /* a search tree */
+	struct string_table names;
 };
-
-static int compare_texts(const void *a, const void *b)
-{
-	return strcmp(a, b);
-}
 
 static struct line *get_line(struct folding *folding, const struct line *parent, const char *name)
 {
-	char **known = tfind(name, &folding->texts, compare_texts);
+	const struct table_string *known = string_table_get(&folding->names, name);
 
 	if (!known)
-		known = cli_need(tsearch(cli_need(strdup(name)), &folding->texts, compare_texts));
-	return cli_need(map_get(&folding->lines, &(struct line_key){ parent, *known }));
+		return cli_need(NULL);
+	return cli_need(map_get(&folding->lines, &(struct line_key){ parent, known->text }));
 }
 
 static struct line *get_owner_line(struct folding *folding, const struct line *parent,
@@ -90,16 +85,15 @@ static void write_line(const struct folding *folding, const struct line *line, u
 static void write_lines(struct folding *folding, FILE *stream)
 {
 	const struct ptwho_host *host = analysis_host(folding->flow.session->analysis);
-	uint32_t khz = host->flags & PTWHO_HOST_HAS_CLOCK ? 0 : host->tsc_khz;
 	const struct line *line;
 
-	if (!(host->flags & PTWHO_HOST_HAS_CLOCK) && !khz)
+	if (!host_time_has_ns(host))
 		cli_warning("the weights are in TSC ticks; give --tsc-khz to have them in ns");
 	for (const struct owner *owner = NULL;
 	     (owner = flow_next_owner(folding->flow.flow, owner));)
 		fold_owner(folding, owner);
 	map_for_each(&folding->lines, line) {
-		uint64_t ns = khz ? (__uint128_t)line->time * NSEC_PER_MSEC / khz : line->time;
+		uint64_t ns = host_time_to_ns(host, line->time);
 
 		if (ns && !ferror(stream))
 			write_line(folding, line, ns, stream);
@@ -118,7 +112,7 @@ int export_folded(struct export *export)
 	if (!status)
 		write_lines(&folding, export->file.stream);
 	map_clear(&folding.lines);
-	tdestroy(folding.texts, free);
+	string_table_done(&folding.names);
 	flow_session_end(&folding.flow);
 	return status;
 }
