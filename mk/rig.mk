@@ -8,4 +8,4 @@ rig:
 	@tests/rig/run --prepare
 
 clean-rig:
-	rm -rf $(addprefix $(RIG_CACHE)/,bochs debug-kernels guest kernels objects simulators snapshots)
+	rm -rf $(addprefix $(RIG_CACHE)/,bochs debug-kernels guest kernels objects pprof simulators snapshots)

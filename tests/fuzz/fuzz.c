@@ -35,6 +35,7 @@ static const struct {
 	{ &report_command, "--by stall --min 100us" },
 	{ &report_command, "--json --by cgroup --cgroup *.scope" },
 	{ &top_command, "--json --interval 100ms --to 1s" },
+	{ &export_command, "--format pprof -o /dev/null" },
 };
 
 const char *fuzz_file(const void *bytes, size_t size)

@@ -14,7 +14,7 @@ def examples_of(*command):
 
 
 def needs_branches(line):
-    return bool(re.search(r"--by function|--format folded", line))
+    return bool(re.search(r"--by function|--format (folded|pprof)", line))
 
 
 def needs_only_a_capture(line):

@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#define MESSAGE_BYTES 1024
+#define MESSAGE_BYTES 8192
 
 /* Only .size needs initialising: see MESSAGE(). */
 struct message {
@@ -27,11 +27,17 @@ static inline void message_number(struct message *message, unsigned int field, u
 	message_varint(message, value);
 }
 
-static inline void message_bytes(struct message *message, unsigned int field, const void *bytes,
-				 size_t size)
+/* Begins a field whose @size bytes the caller adds. */
+static inline void message_head(struct message *message, unsigned int field, size_t size)
 {
 	message_varint(message, field << 3 | 2);
 	message_varint(message, size);
+}
+
+static inline void message_bytes(struct message *message, unsigned int field, const void *bytes,
+				 size_t size)
+{
+	message_head(message, field, size);
 	memcpy(message->bytes + message->size, bytes, size);
 	message->size += size;
 }

@@ -15,11 +15,12 @@ static const struct export_format formats[] = {
 	{ "perf", export_perf, EXPORT_BINARY | EXPORT_SEEKS | EXPORT_PERF, false },
 	{ "raw", export_raw, EXPORT_BINARY, false },
 	{ "folded", export_folded, 0, true },
+	{ "pprof", export_pprof, EXPORT_BINARY, true },
 };
 
 #define DEFAULT_MIN_CALL_NS 1000
 
-#define FORMAT_NAMES "perfetto, perf, raw or folded"
+#define FORMAT_NAMES "perfetto, perf, raw, folded or pprof"
 
 static const char *set_format(void *field, const char *value)
 {
@@ -96,12 +97,13 @@ static int run(int argc, char **argv)
 
 const struct command export_command = {
 	.name = "export",
-	.summary = "Write a recording for Perfetto, perf, libipt or flame graphs",
+	.summary = "Write a recording for Perfetto, perf, libipt, pprof or flame graphs",
 	.operands = "[FILE|DIRECTORY]...",
 	.examples = "  ptwho export --format perfetto -o trace.pftrace trace.ptwho\n"
 		    "  ptwho export --format perf -o perf.data trace.ptwho\n"
 		    "  ptwho export --format raw --cpus 0 -o cpu0.pt trace.ptwho\n"
-		    "  ptwho export --format folded -o stacks.folded branches.ptwho\n",
+		    "  ptwho export --format folded -o stacks.folded branches.ptwho\n"
+		    "  ptwho export --format pprof -o profile.pb.gz branches.ptwho\n",
 	.details =
 		"raw writes one CPU's packets, and prints the options that ptdump and ptxed need.\n"
 		"The output is private (0600), and replaces an older file only once it is whole.\n",

@@ -22,5 +22,6 @@ int export_perfetto(struct export *export);
 int export_perf(struct export *export);
 int export_raw(struct export *export);
 int export_folded(struct export *export);
+int export_pprof(struct export *export);
 
 #endif /* CLI_EXPORT_EXPORT_H */
