@@ -48,6 +48,26 @@ def test_a_selection_that_matches_nothing_says_so(capture):
     assert done.stdout.startswith("where,cr3,") and done.stdout.count("\n") == 1
 
 
+@pytest.mark.parametrize("command, option, value", [
+    (["report"], "--vm", "web01"), (["info"], "--vm", "web*"), (["events"], "--vm", "31"),
+    (["report"], "--guest-table", "web01={}/table"),
+    (["export", "--format", "perfetto", "-o", "{}/out"], "--guest-root", "web01={}"),
+])
+def test_a_name_that_no_vm_has_is_told_with_those_that_exist(capture, tmp_path, command, option,
+                                                             value):
+    (tmp_path / "table").write_text("cr3,pid,name\n0x1000,1,init\n")
+    name, _, rest = value.partition("=")
+
+    def warnings(vm):
+        words = [word.format(tmp_path) for word in (*command, option, vm + f"={rest}" * bool(rest))]
+        return [line for line in ptwho(*words, "--vm", "qemu-30", "-", stdin=capture).stderr
+                .splitlines() if "no VM" in line]
+
+    said, = warnings(name)
+    assert f"'{name}'" in said and said.endswith("the VMs are qemu-30")
+    assert not warnings("qemu-30")
+
+
 @pytest.mark.parametrize("options, roots", [
     (["--vm", "30"], ["0x30000", "0x30000", "0x1000", "0x30000"]),
     (["--pid", "21"], ["0x20000"]),

@@ -95,7 +95,12 @@ static void cpu_lists(void **state)
 
 static bool parse_date_at_noon(const char *text, uint64_t *ret)
 {
-	return parse_date(text, NOON, (int64_t *)ret);
+	struct date_choice date;
+
+	if (!parse_date(text, NOON, &date))
+		return false;
+	*ret = date.first;
+	return true;
 }
 
 static void dates(void **state)
@@ -118,6 +123,22 @@ static void dates(void **state)
 		{ "today", NOON - 12 * HOUR },
 		{ "2 hours ago", NOON - 2 * HOUR },
 		{ "@1772362800", NOON },
+		{ "20260301T110000Z", NOON },
+		{ "20260301T120000", NOON },
+		{ "Sun Mar  1 12:00:00 CET 2026", NOON },
+		{ "Sun Mar  1 11:00:00 UTC 2026", NOON },
+		{ "Sun Mar  1 01:00:00 PM CET 2026", NOON + HOUR },
+		{ "Sat Mar  1 14:00:00 +03 2025", NOON - 365 * 24 * HOUR },
+		{ "Sun  1 Mar 11:00:00 GMT 2026", NOON },
+		{ "Sun 01 Mar 2026 01:00:00 PM CET", NOON + HOUR },
+		{ "Sun, 01 Mar 2026 12:00:00 +0100", NOON },
+		{ "Sun 2026-03-01 12:00:00 CET", NOON },
+		{ "2026-10-25 02:30", 1792888200 * SECONDS },
+		{ "2026-10-25 02:30 CEST", 1792888200 * SECONDS },
+		{ "2026-10-25 02:30 CET", 1792888200 * SECONDS + HOUR },
+		{ "Sun Mar  1 12:00:00 IST 2026", REFUSED },
+		{ "2026-03-01 06:00 0500", REFUSED },
+		{ "Mon 12:00", REFUSED },
 		{ "2026-02-31", REFUSED },
 		{ "01/03/2026", REFUSED },
 		{ "01/03/26", REFUSED },

@@ -386,7 +386,7 @@ static int read_paths(struct ptwho_reader *reader)
 
 	if (reader->path_count > 1 || series_is_needed(reader->paths[0], &reader->selection)) {
 		err = series_read((const char *const *)reader->paths, reader->path_count,
-				  &reader->selection, NULL, &reader->sink, &reader->input);
+				  &reader->selection, NULL, NULL, &reader->sink, &reader->input);
 		reader->truncated = !err && !reader->input.capture.ended;
 		return err;
 	}

@@ -126,7 +126,7 @@ static int resolve_selection(struct analysis *analysis)
 	first = analysis_first_step(analysis);
 	if (first == UINT64_MAX)
 		return 0;
-	return selection_resolve(selection, &analysis->machine.host, first, 0);
+	return selection_resolve(selection, &analysis->machine.host, first, 0, NULL);
 }
 
 static bool has_enough(const struct analysis *analysis)

@@ -46,8 +46,18 @@ static const char *resolve(const struct moment *moment, const struct ptwho_host 
 	return NULL;
 }
 
+static uint64_t resolve_date(struct moment *moment, const struct wall_clock *clock, uint64_t origin,
+			     uint64_t earliest)
+{
+	uint64_t time = wall_clock_time(clock, moment->value, earliest), again;
+
+	if (time < UINT64_MAX && wall_clock_showed(clock, moment->value, time + 1, &again))
+		moment->again = again - origin;
+	return time;
+}
+
 int selection_resolve(struct selection *selection, const struct ptwho_host *host, uint64_t origin,
-		      uint64_t last)
+		      uint64_t last, const struct wall_clock *clock)
 {
 	selection->resolved = true;
 	selection->origin = origin;
@@ -56,6 +66,12 @@ int selection_resolve(struct selection *selection, const struct ptwho_host *host
 	selection->problem = resolve(&selection->from, host, origin, last, &selection->start);
 	if (!selection->problem)
 		selection->problem = resolve(&selection->to, host, origin, last, &selection->end);
+	if (clock && !clock->count)
+		clock = NULL;
+	if (clock && selection->from.kind == MOMENT_DATE)
+		selection->start = resolve_date(&selection->from, clock, origin, 0);
+	if (clock && selection->to.kind == MOMENT_DATE)
+		selection->end = resolve_date(&selection->to, clock, origin, selection->start + 1);
 	if (!selection->problem && selection->from.kind && selection->end <= selection->start)
 		selection->problem = "the range ends before it begins; swap the two";
 	return selection->problem ? -EDOM : 0;

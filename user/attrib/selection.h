@@ -4,6 +4,7 @@
 #define ATTRIB_SELECTION_H
 
 #include "attrib/cgroups.h"
+#include "record/wall_clock.h"
 #include "util/parse.h"
 
 #define MAX_SELECTED 64
@@ -20,6 +21,8 @@ enum moment_kind {
 struct moment {
 	enum moment_kind kind;
 	uint64_t value;
+	/* If the wall clock was set back and showed this date again: how long after the start. */
+	uint64_t again;
 };
 
 struct name_list {
@@ -53,10 +56,15 @@ struct selection {
 
 /*
  * Turns the moments into times. @last is the recording's last time, or 0 if that is not known.
- * Returns 0, or -EDOM and sets .problem.
+ * Without a @clock, dates go by the @host's offset. Returns 0, or -EDOM and sets .problem.
  */
 int selection_resolve(struct selection *selection, const struct ptwho_host *host, uint64_t origin,
-		      uint64_t last);
+		      uint64_t last, const struct wall_clock *clock);
+
+static inline bool selection_has_date(const struct selection *selection)
+{
+	return selection->from.kind == MOMENT_DATE || selection->to.kind == MOMENT_DATE;
+}
 
 static inline bool selection_names_someone(const struct selection *selection)
 {

@@ -12,6 +12,15 @@ struct capture_header capture_file_header(void)
 	return header;
 }
 
+bool capture_header_parse(const uint8_t *bytes, size_t size, struct capture_header *ret)
+{
+	if (size < sizeof(*ret))
+		return false;
+	memcpy(ret, bytes, sizeof(*ret));
+	return !memcmp(ret->magic, CAPTURE_MAGIC, sizeof(ret->magic)) &&
+	       ret->crc == header_crc(ret);
+}
+
 bool chunk_parse(const uint8_t *bytes, size_t size, struct chunk_header *ret)
 {
 	if (size < sizeof(*ret) || memcmp(bytes, CHUNK_MAGIC, sizeof(ret->magic)) != 0)

@@ -59,6 +59,9 @@ static_assert(sizeof(struct ptwho_record) == 32, "part of the file format");
 
 struct capture_header capture_file_header(void);
 
+/* Whether a file header with a right CRC starts at @bytes. */
+bool capture_header_parse(const uint8_t *bytes, size_t size, struct capture_header *ret);
+
 /* Whether a chunk header with a right CRC, and sizes within the limit, starts at @bytes. */
 bool chunk_parse(const uint8_t *bytes, size_t size, struct chunk_header *ret);
 

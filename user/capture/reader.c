@@ -24,15 +24,6 @@ struct reader {
 	uint64_t last_time;
 };
 
-static bool is_file_header(const struct window *input, struct capture_header *header)
-{
-	if (input->size < sizeof(*header))
-		return false;
-	memcpy(header, input->bytes, sizeof(*header));
-	return !memcmp(header->magic, CAPTURE_MAGIC, sizeof(header->magic)) &&
-	       header->crc == header_crc(header);
-}
-
 int capture_detect(struct window *input)
 {
 	size_t magic_bytes = strlen(CAPTURE_MAGIC);
@@ -206,7 +197,7 @@ static int read_all(struct reader *reader)
 
 		if (err || !input->size)
 			return err;
-		if (!is_file_header(input, &header)) {
+		if (!capture_header_parse(input->bytes, input->size, &header)) {
 			skip_damage(reader);
 			continue;
 		}
@@ -216,6 +207,7 @@ static int read_all(struct reader *reader)
 		if (header.version > CAPTURE_VERSION)
 			return -EPROTONOSUPPORT;
 		reader->next_sequence = 0;
+		reader->from_middle = false;
 		window_skip(input, sizeof(header));
 	}
 }

@@ -7,30 +7,34 @@
 #include "util/util.h"
 
 /* These formats may contain a PSB by chance, and would then pass for damaged raw PT. */
-static const struct {
-	const char *magic;
-	const char *name;
-	bool compressed;
-} foreign_formats[] = {
+static const struct foreign_format foreign_formats[] = {
 	{ "\177ELF", "an ELF file", false },	     { "\x1f\x8b\x08", "a gzip file", true },
 	{ "\x28\xb5\x2f\xfd", "a zstd file", true }, { "\3757zXZ", "an xz file", true },
-	{ "PK\x03\x04", "a zip file", true },
+	{ "PK\x03\x04", "a zip file", true },	     { "BZh9", "a bzip2 file", true },
+	{ "\x04\x22\x4d\x18", "an lz4 file", true },
 };
 
-static bool is_foreign(const struct window *input, struct input_state *state)
+const struct foreign_format *foreign_format_of(const uint8_t *bytes, size_t size)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(foreign_formats); i++) {
 		size_t length = strlen(foreign_formats[i].magic);
 
-		if (input->size >= length &&
-		    !memcmp(input->bytes, foreign_formats[i].magic, length)) {
-			state->format = INPUT_FOREIGN;
-			state->foreign = foreign_formats[i].name;
-			state->compressed = foreign_formats[i].compressed;
-			return true;
-		}
+		if (size >= length && !memcmp(bytes, foreign_formats[i].magic, length))
+			return &foreign_formats[i];
 	}
-	return false;
+	return NULL;
+}
+
+static bool is_foreign(const struct window *input, struct input_state *state)
+{
+	const struct foreign_format *format = foreign_format_of(input->bytes, input->size);
+
+	if (format) {
+		state->format = INPUT_FOREIGN;
+		state->foreign = format->name;
+		state->compressed = format->compressed;
+	}
+	return format;
 }
 
 static int read_capture(struct window *input, struct record_sink *sink, struct input_state *state)
@@ -43,6 +47,7 @@ static int read_capture(struct window *input, struct record_sink *sink, struct i
 	state->format = INPUT_CAPTURE;
 	err = capture_read(input, &splice->sink, &state->capture);
 	state->repeated_bytes = splice->repeated_bytes;
+	state->out_of_order = splice->out_of_order;
 	splice_free(splice);
 	if (err)
 		return err;

@@ -20,10 +20,20 @@ struct input_state {
 	bool compressed;     /* the foreign file is compressed, so unpacking it may help */
 	uint64_t bytes;
 	uint64_t repeated_bytes; /* of trace, dropped because that time was already read */
-	uint64_t skipped_files;	 /* by series_read(), as unreadable or deleted */
+	bool out_of_order;	 /* some of that may not have been: see struct splice */
+	uint64_t skipped_files;	 /* by series_read(), as unreadable, compressed or deleted */
 	struct capture_state capture;
 	struct perf_state perf;
 };
+
+struct foreign_format {
+	const char *magic;
+	const char *name;
+	bool compressed;
+};
+
+/* The well-known format of a file that begins with @bytes, or NULL. */
+const struct foreign_format *foreign_format_of(const uint8_t *bytes, size_t size);
 
 /*
  * Reads @fd to its end. Returns 0, the sink's error, the error of a read, or

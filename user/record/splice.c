@@ -15,20 +15,21 @@ static int put_host(struct splice *splice, struct ptwho_record *record, const vo
 	struct ptwho_host host;
 
 	record_read(&host, sizeof(host), record, payload);
-	if (!splice->begun) {
-		splice->first_offset = splice->first_offset ?: host.realtime_offset;
-	} else if (memcmp(host.name, splice->host.name, sizeof(host.name)) != 0) {
+	if (splice->begun && memcmp(host.name, splice->host.name, sizeof(host.name)) != 0)
 		return -EXDEV;
-	} else if (memcmp(host.boot_id, splice->host.boot_id, sizeof(host.boot_id)) != 0) {
+	if (splice->begun &&
+	    memcmp(host.boot_id, splice->host.boot_id, sizeof(host.boot_id)) != 0) {
 		record->time -= splice->shift;
-		splice->shift = (uint64_t)host.realtime_offset - splice->first_offset;
+		splice->shift = (uint64_t)host.realtime_offset - splice->wall_offset;
 		/* If the wall clock was wrong, the new boot would be dropped as a repeat. */
 		if ((int64_t)(record->time + splice->shift) <= (int64_t)splice->newest)
 			splice->shift = splice->newest + 1 - record->time;
 		record->time += splice->shift;
 	}
 	splice->begun = true;
+	splice->awaits_clock = true;
 	splice->host = host;
+	splice->wall_offset = (int64_t)(host.realtime_offset - splice->shift);
 
 	for (uint32_t cpu = 0; cpu < splice->cpu_limit; cpu++)
 		catch_up(&splice->cpus[cpu]);
@@ -36,9 +37,19 @@ static int put_host(struct splice *splice, struct ptwho_record *record, const vo
 
 	if (!splice->shift)
 		return record_put(splice->next, record, payload);
-	host.realtime_offset = (int64_t)(host.realtime_offset - splice->shift);
+	host.realtime_offset = splice->wall_offset;
 	record->size = sizeof(host);
 	return record_put(splice->next, record, &host);
+}
+
+static void check_order(struct splice *splice, uint64_t time)
+{
+	if (splice->awaits_clock && time > splice->newest_clock)
+		splice->unbroken_since = time;
+	if (splice->awaits_clock && time < splice->unbroken_since)
+		splice->out_of_order = true;
+	splice->awaits_clock = false;
+	splice->newest_clock = max_u64(splice->newest_clock, time);
 }
 
 static int put_clock(struct splice *splice, struct splice_cpu *cpu, struct ptwho_record *record,
@@ -47,6 +58,7 @@ static int put_clock(struct splice *splice, struct splice_cpu *cpu, struct ptwho
 	struct ptwho_clock clock;
 
 	record_read(&clock, sizeof(clock), record, payload);
+	check_order(splice, record->time);
 	if (cpu->catching_up) {
 		if (record->time < cpu->clock || clock.kind == PTWHO_CLOCK_STOP)
 			return 0;
@@ -55,7 +67,10 @@ static int put_clock(struct splice *splice, struct splice_cpu *cpu, struct ptwho
 	}
 	cpu->clock = record->time;
 	splice->newest = max_u64(splice->newest, record->time);
-	clock.realtime_offset = (int64_t)(clock.realtime_offset - splice->shift);
+	if (clock.realtime_offset) {
+		clock.realtime_offset = (int64_t)(clock.realtime_offset - splice->shift);
+		splice->wall_offset = clock.realtime_offset;
+	}
 	record->size = sizeof(clock);
 	return record_put(splice->next, record, &clock);
 }
@@ -142,6 +157,11 @@ struct splice *splice_new(struct record_sink *next)
 		vm_aliases_init(&splice->aliases, &splice->joiner);
 	}
 	return splice;
+}
+
+void splice_place(struct splice *splice, const struct ptwho_host *host, uint64_t shift)
+{
+	splice->wall_offset = (int64_t)(host->realtime_offset - shift);
 }
 
 void splice_free(struct splice *splice)

@@ -29,17 +29,23 @@ struct splice {
 	struct record_sink joiner;
 	struct record_sink *next;
 	struct ptwho_host host; /* the latest, as it was recorded */
-	int64_t first_offset;	/* the first one's .realtime_offset, unless set beforehand */
+	int64_t wall_offset;	/* the latest, from the joined clock. It places the next boot */
 	uint64_t shift;
 	uint64_t newest;
 	uint64_t repeated_bytes; /* of trace */
 	uint32_t cpu_limit;
 	bool begun;
+	bool awaits_clock;	 /* the latest recording has had no clock record yet */
+	uint64_t newest_clock;	 /* of any CPU */
+	uint64_t unbroken_since; /* all time from here to .newest_clock was passed on */
+	bool out_of_order;	 /* a recording began before that, so it may have been no repeat */
 	struct splice_cpu cpus[PTWHO_MAX_CPUS + 1]; /* the last is for PTWHO_NO_CPU */
 };
 
 /* Its sink returns -EXDEV for a recording from another host. */
 struct splice *splice_new(struct record_sink *next);
+/* If the next recording, which has this @host, is of another boot, moves its times by @shift. */
+void splice_place(struct splice *splice, const struct ptwho_host *host, uint64_t shift);
 /* Accepts NULL. */
 void splice_free(struct splice *splice);
 

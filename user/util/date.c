@@ -13,7 +13,8 @@
 #define SECOND ((int64_t)NSEC_PER_SEC)
 
 static const char *const day_formats[] = {
-	"%Y-%m-%d", "%Y/%m/%d", "%d %b %Y", "%b %d, %Y", "%b %d %Y", "%d %b", "%b %d", "",
+	"%Y-%m-%d", "%Y/%m/%d", "%d %b %Y",	 "%b %d, %Y", "%b %d %Y",
+	"%d %b",    "%b %d",	"%Y%m%dT%H%M%S", /* as in the names of the collector's files */
 };
 
 static const char *const time_formats[] = {
@@ -34,8 +35,32 @@ static const char *take_fraction(const char *text, int64_t *ret_ns)
 	return text;
 }
 
+/*
+ * A local time occurs twice when summer time ends. If @zone is not "", it must be the name that the
+ * local zone then has.
+ */
+static bool local_seconds(const struct tm *fields, const char *zone, struct date_choice *ret)
+{
+	int count = 0;
+
+	for (int summer = 1; summer >= 0; summer--) {
+		struct tm local = *fields;
+		time_t seconds;
+
+		local.tm_isdst = summer;
+		seconds = mktime(&local);
+		if (local.tm_isdst != summer || (*zone && strcasecmp(zone, local.tm_zone) != 0))
+			continue;
+		if (!count++ || seconds < ret->first)
+			ret->first = seconds;
+		if (count == 1 || seconds > ret->last)
+			ret->last = seconds;
+	}
+	return count;
+}
+
 /* Converts @fields to seconds since 1970. @zone is the rest of the text: a time zone, or "". */
-static bool to_seconds(struct tm *fields, const char *zone, time_t *ret)
+static bool to_seconds(struct tm *fields, const char *zone, struct date_choice *ret)
 {
 	struct tm offset = {}, checked = *fields;
 
@@ -48,9 +73,12 @@ static bool to_seconds(struct tm *fields, const char *zone, time_t *ret)
 		return false;
 
 	zone += strspn(zone, " ");
+	if (local_seconds(fields, zone, ret))
+		return true;
+	/* The start of summer time skipped this time. */
 	if (!*zone) {
 		fields->tm_isdst = -1;
-		*ret = mktime(fields);
+		ret->first = ret->last = mktime(fields);
 		return true;
 	}
 	if (strcasecmp(zone, "UTC") != 0 && strcasecmp(zone, "GMT") != 0) {
@@ -58,21 +86,21 @@ static bool to_seconds(struct tm *fields, const char *zone, time_t *ret)
 		if (!zone || *zone)
 			return false;
 	}
-	*ret = timegm(fields) - offset.tm_gmtoff;
+	ret->first = ret->last = timegm(fields) - offset.tm_gmtoff;
 	return true;
 }
 
-static bool parse_time_of_day(const char *text, const struct tm *day, int64_t *ret)
+static bool parse_time_of_day(const char *text, const struct tm *day, struct date_choice *ret)
 {
 	text += strspn(text, " ,T");
 	for (size_t i = 0; i < ARRAY_SIZE(time_formats); i++) {
 		struct tm fields = *day;
 		const char *rest = strptime(text, time_formats[i], &fields);
 		int64_t fraction;
-		time_t seconds;
 
-		if (rest && to_seconds(&fields, take_fraction(rest, &fraction), &seconds)) {
-			*ret = seconds * SECOND + fraction;
+		if (rest && to_seconds(&fields, take_fraction(rest, &fraction), ret)) {
+			ret->first = ret->first * SECOND + fraction;
+			ret->last = ret->last * SECOND + fraction;
 			return true;
 		}
 	}
@@ -106,27 +134,56 @@ static struct tm midnight(int64_t now, int days_back)
 	return day;
 }
 
-bool parse_date(const char *text, int64_t now, int64_t *ret)
+/* date(1) puts the day of the week first, and in some locales the year last, after the zone. */
+static bool parse_day_and_time(const char *text, struct tm day, struct date_choice *ret)
+{
+	const char *rest = strptime(text, "%a", &(struct tm){});
+	char copy[128], *year;
+	bool has_year;
+
+	if (rest && (*rest == ' ' || *rest == ','))
+		text = rest + strspn(rest, " ,");
+	if (!isalnum((unsigned char)*text) || strlen(text) >= sizeof(copy))
+		return false;
+	text_copy(copy, sizeof(copy), text, strlen(text));
+	year = strrchr(copy, ' ');
+	has_year = year && strchr(copy, ':') && strspn(year + 1, "0123456789") == 4 && !year[5];
+	if (has_year) {
+		strptime(year, "%Y", &day);
+		*year = '\0';
+	}
+
+	for (size_t i = 0; i < ARRAY_SIZE(day_formats); i++) {
+		struct tm fields = day;
+
+		rest = strptime(copy, day_formats[i], &fields);
+		if (rest && (!has_year || fields.tm_year == day.tm_year) &&
+		    parse_time_of_day(rest, &fields, ret))
+			return true;
+	}
+	return false;
+}
+
+bool parse_date(const char *text, int64_t now, struct date_choice *ret)
 {
 	bool yesterday = !strncasecmp(text, "yesterday", 9);
 	struct tm today = midnight(now, yesterday);
 	uint64_t ns = now;
 
 	if (!strcasecmp(text, "now") || (*text == '@' && parse_duration(text + 1, &ns))) {
-		*ret = (int64_t)ns;
+		ret->first = ret->last = (int64_t)ns;
 		return true;
 	}
 	if (yesterday || !strncasecmp(text, "today", 5))
 		return parse_time_of_day(text + (yesterday ? 9 : 5), &today, ret);
-
-	for (size_t i = 0; i < ARRAY_SIZE(day_formats) && isalnum((unsigned char)*text); i++) {
-		struct tm day = today;
-		const char *rest = strptime(text, day_formats[i], &day);
-
-		if (rest && parse_time_of_day(rest, &day, ret))
-			return true;
-	}
-	return parse_ago(text, now, ret);
+	if (parse_day_and_time(text, today, ret))
+		return true;
+	if (isdigit((unsigned char)*text) && parse_time_of_day(text, &today, ret))
+		return true;
+	if (!parse_ago(text, now, &ret->first))
+		return false;
+	ret->last = ret->first;
+	return true;
 }
 
 struct short_text format_date(int64_t ns)

@@ -8,12 +8,18 @@
 
 #include "util/text.h"
 
+/* In ns since 1970. The two differ only for a local time that occurs twice, as summer time ends. */
+struct date_choice {
+	int64_t first, last;
+};
+
 /*
- * "2026-03-01 14:05", "2026-03-01T14:05:30.5Z", "1 Mar 2026 2:05 pm", "Mar 1 14:05", "14:05",
- * "yesterday 14:05", "10 minutes ago", "now", "@1772373900". Local time unless a zone follows.
- * Forms that differ by country, such as 01/03/2026, are refused. Both times are ns since 1970.
+ * "2026-03-01 14:05", "2026-03-01T14:05:30.5Z", "20260301T140530Z", "1 Mar 2026 2:05 pm", "Mar 1
+ * 14:05", "Sun Mar  1 14:05:30 CET 2026", "14:05", "yesterday 14:05", "10 minutes ago", "now",
+ * "@1772373900". Local time unless a zone follows. Forms that differ by country are refused, such
+ * as 01/03/2026, and the names of zones other than the local one and UTC.
  */
-bool parse_date(const char *text, int64_t now, int64_t *ret);
+bool parse_date(const char *text, int64_t now, struct date_choice *ret);
 
 /* "2026-03-01 14:05:30", in local time. */
 struct short_text format_date(int64_t ns);

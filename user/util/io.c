@@ -31,8 +31,12 @@ int window_fill(struct window *window, size_t wanted)
 	window->bytes = window->buffer;
 
 	while (!err && window->size < wanted && !window->ended) {
-		ssize_t got = read(window->fd, window->buffer + window->size, room - window->size);
+		size_t count = room - window->size;
+		ssize_t got;
 
+		if (window->end)
+			count = min_u64(count, window->end - window->offset - window->size);
+		got = read(window->fd, window->buffer + window->size, count);
 		if (got >= 0) {
 			window->size += got;
 			window->ended = !got;

@@ -13,6 +13,7 @@ struct window {
 	const uint8_t *bytes; /* valid until the next window_fill() */
 	size_t size;
 	uint64_t offset; /* of .bytes in the input */
+	uint64_t end;	 /* if not 0, the input counts as ending at this offset */
 	bool ended;
 	uint8_t *buffer;
 	size_t capacity;

@@ -40,6 +40,8 @@ static int explain(const char *option, const char *path, int err)
 static int add_all(struct flow_session *flow, const char *option, const struct name_list *list,
 		   bool for_guests, int (*add)(struct code_map *, const char *, const char *))
 {
+	struct input *input = &flow->session->input;
+
 	for (unsigned int i = 0; i < list->count; i++) {
 		const char *path = list->names[i], *vm = for_guests ? EVERY_VM : NULL;
 		const char *sign = strchr(path, '=');
@@ -48,6 +50,7 @@ static int add_all(struct flow_session *flow, const char *option, const struct n
 		if (for_guests && sign && access(path, F_OK)) {
 			vm = keep(flow, strndup(path, sign - path));
 			path = sign + 1;
+			input->named_vms[input->named_vm_count++] = (struct named_vm){ option, vm };
 		}
 		err = add(flow_code_map(flow->flow), vm, path);
 		if (err)

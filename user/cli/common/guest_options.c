@@ -116,7 +116,7 @@ int explain_channel_failure(const struct channel_spec *channel, int error)
 			 strerror(-error));
 }
 
-void warn_of_unused_tables(const struct guest_tables *tables)
+void warn_of_unused_tables(const struct guest_tables *tables, const char *known_vms)
 {
 	for (const struct guest_table *table = tables->first; table; table = table->next) {
 		if (table->damaged_at)
@@ -124,9 +124,9 @@ void warn_of_unused_tables(const struct guest_tables *tables)
 				    " on, so later names are missing; copy it again",
 				    table->path, table->damaged_at);
 		if (!table->matched)
-			cli_warning(
-				"%s was not used, since there was no VM '%s'; 'ptwho report --by vm' lists their names",
-				table->path, table->vm);
+			cli_warning("%s was not used, since there was no VM '%s'; %s", table->path,
+				    table->vm,
+				    known_vms ?: "'ptwho report --by vm' lists their names");
 		else if (!table->used)
 			cli_warning(
 				"%s names nothing in the recorded time of VM %s; is it from another run, or another guest?",

@@ -18,7 +18,8 @@ option_setter try_guest_table;
 int explain_channel_failure(const struct channel_spec *channel, int error);
 
 /* Warns of each table that matched no VM. Call it once the input has been read. */
-void warn_of_unused_tables(const struct guest_tables *tables);
+/* @known_vms is from vm_roster_describe(), or NULL. */
+void warn_of_unused_tables(const struct guest_tables *tables, const char *known_vms);
 void warn_of_shadow_paging(void);
 
 #endif /* CLI_COMMON_GUEST_OPTIONS_H */

@@ -2,14 +2,15 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cli/common/guest_options.h"
 #include "cli/common/input.h"
 #include "cli/common/lead_in.h"
 #include "cli/common/series.h"
+#include "cli/common/vm_roster.h"
 #include "guest/replay.h"
-#include "input/series.h"
 #include "record/rtit.h"
 #include "record/signature.h"
 #include "util/parse.h"
@@ -169,33 +170,105 @@ static int read_one(struct input *input, struct record_sink *sink)
 	return 0;
 }
 
+int input_spool(struct input *input)
+{
+	bool piped = is_stdin(input);
+	struct stat status;
+	struct window from = {};
+	int to, err;
+
+	if (input->path_count > 1 ||
+	    (piped ? fstat(STDIN_FILENO, &status) : stat(input->path, &status)) ||
+	    S_ISREG(status.st_mode) || S_ISDIR(status.st_mode))
+		return 0;
+
+	from.fd = piped ? STDIN_FILENO : open(input->path, O_RDONLY | O_CLOEXEC);
+	if (from.fd < 0)
+		return input_explain(input, input->path, -errno);
+	to = open_scratch_file();
+	err = to < 0 ? to : window_copy(&from, to);
+	window_done(&from);
+	if (!err && (lseek(to, 0, SEEK_SET) || dup2(to, STDIN_FILENO) < 0))
+		err = -errno;
+	if (to >= 0)
+		close(to);
+	if (!piped)
+		close(from.fd);
+	input->path = "-";
+	if (err)
+		return cli_error(
+			"cannot keep the input for a second pass: %s; set TMPDIR, or name a file",
+			strerror(-err));
+	return 0;
+}
+
+/* A date is found by a search for the wall clock's steps, and the end by reading it. */
+static bool must_seek(const struct selection *selection)
+{
+	return selection_has_date(selection) || selection->from.kind == MOMENT_BEFORE_END ||
+	       selection->to.kind == MOMENT_BEFORE_END;
+}
+
+static void warn_of_repeats(struct input *input)
+{
+	struct short_text size = format_size(input->state.repeated_bytes);
+
+	if (input->state.out_of_order) {
+		cli_warning(
+			"the captures in %s are not in time order, so %s of trace was left out; name their files or their directory instead",
+			input_name(input), size.text);
+		input->lossy = true;
+	} else {
+		cli_note(
+			"%s of trace was no later than what came before it, and was not counted again",
+			size.text);
+	}
+}
+
+static void warn_of_vms(const struct input *input, const struct vm_roster *roster)
+{
+	const struct name_list *vms = &input->selection.vms;
+	char *known;
+
+	for (unsigned int i = 0; i < vms->count && !input->quiet; i++)
+		vm_roster_check(roster, "vm", vms->names[i]);
+	for (unsigned int i = 0; i < input->named_vm_count && !input->quiet; i++)
+		vm_roster_check(roster, input->named_vms[i].option, input->named_vms[i].name);
+	known = vm_roster_describe(roster);
+	warn_of_unused_tables(&input->guest_tables, known);
+	free(known);
+}
+
 int input_run(struct input *input, struct record_sink *sink)
 {
 	struct guest_replay guests;
+	struct vm_roster roster;
 	struct lead_in lead_in;
-	int status;
+	int status = must_seek(&input->selection) ? input_spool(input) : 0;
 
+	if (status)
+		return status;
 	sink = wall_clock_begin(&input->wall_clock, sink);
 	lead_in_init(&lead_in, progress_begin(&input->progress, &input->state, sink));
-	guest_replay_init(&guests, &input->guest_tables, &lead_in.sink);
-	if (input->path_count > 1 ||
-	    (!is_stdin(input) && series_is_needed(input->path, &input->selection)))
+	vm_roster_init(&roster, &lead_in.sink);
+	guest_replay_init(&guests, &input->guest_tables, &roster.sink);
+	if (is_series(input))
 		status = series_run(input, &guests.sink);
 	else
 		status = read_one(input, &guests.sink);
 	progress_end(&input->progress);
+	input_warn_of_range(input);
 	if (!status)
-		warn_of_unused_tables(&input->guest_tables);
+		warn_of_vms(input, &roster);
 	if (!status && guests.last_vm.flags & PTWHO_VM_SHADOW_PAGING)
 		warn_of_shadow_paging();
 	guest_replay_done(&guests);
+	vm_roster_done(&roster);
 	lead_in_done(&lead_in);
 	input->bytes_before_psb = lead_in.bytes;
 	guest_tables_done(&input->guest_tables);
 
 	if (!status && !input->quiet && input->state.repeated_bytes)
-		cli_note(
-			"%s of trace was no later than what came before it, and was not counted again",
-			format_size(input->state.repeated_bytes).text);
+		warn_of_repeats(input);
 	return status;
 }

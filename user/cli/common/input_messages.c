@@ -7,6 +7,11 @@
 #include "capture/format.h"
 #include "cli/common/input.h"
 #include "util/text.h"
+#include "util/util.h"
+
+#define DAY_SECONDS 86400
+/* About 32 years. The nanoseconds since 1970 are more. */
+#define MAX_UPTIME_NS (NSEC_PER_SEC * NSEC_PER_SEC)
 
 const char *input_name(const struct input *input)
 {
@@ -76,4 +81,44 @@ void input_warn_of_damage(struct input *input, const char *name,
 			name, capture->chunks);
 		input->lossy = true;
 	}
+}
+
+static void warn_of_repeated_date(const char *option, const struct moment *moment)
+{
+	if (moment->again)
+		cli_warning(
+			"the wall clock was set back, so the date in --%s occurs twice; the first is taken, and the second is %llu.%09llus",
+			option, moment->again / NSEC_PER_SEC, moment->again % NSEC_PER_SEC);
+}
+
+/* A whole number that is far from the input's times was probably meant as seconds, or as a date. */
+static void warn_of_whole_number(const struct input *input, const char *option,
+				 const struct moment *moment)
+{
+	const struct wall_clock *clock = &input->wall_clock;
+	uint64_t origin = input->selection.origin + clock->base, value = moment->value;
+	int64_t date = clock->count ? (int64_t)(origin + clock->settings[0].offset) : 0;
+	bool is_near_date = date && llabs((int64_t)(value - date / NSEC_PER_SEC)) < DAY_SECONDS;
+
+	if (moment->kind != MOMENT_CLOCK || !value ||
+	    (value >= origin / 2 && value < MAX_UPTIME_NS && !is_near_date))
+		return;
+	cli_warning(
+		"--%s %" PRIu64
+		" is a whole number, so it is on the input's own clock, which begins at %" PRIu64
+		"; write seconds after the start as 30s, and seconds since 1970 as @1772370300",
+		option, value, origin);
+}
+
+void input_warn_of_range(struct input *input)
+{
+	const struct selection *selection = &input->selection;
+
+	if (!selection->resolved || input->range_checked)
+		return;
+	input->range_checked = true;
+	warn_of_repeated_date("from", &selection->from);
+	warn_of_repeated_date("to", &selection->to);
+	warn_of_whole_number(input, "from", &selection->from);
+	warn_of_whole_number(input, "to", &selection->to);
 }

@@ -24,7 +24,7 @@ static void draw(const struct progress *progress)
 	 * are nearly all trace, so count their trace bytes.
 	 */
 	if (progress->input->format == INPUT_CAPTURE)
-		done = progress->before + lseek(progress->fd, 0, SEEK_CUR);
+		done = progress->before + lseek(progress->fd, 0, SEEK_CUR) - progress->begin;
 	if (total)
 		snprintf(text + length, sizeof(text) - length, ", %" PRIu64 "%%",
 			 min_u64(done * 100 / total, 100));
@@ -57,13 +57,20 @@ struct record_sink *progress_begin(struct progress *progress, const struct input
 	return &progress->sink;
 }
 
+void progress_follow_range(struct progress *progress, int fd, uint64_t begin, uint64_t end)
+{
+	progress->fd = fd;
+	progress->before += progress->size;
+	progress->begin = begin;
+	progress->size = end - begin;
+}
+
 void progress_follow(struct progress *progress, int fd)
 {
 	struct stat status;
 
-	progress->fd = fd;
-	progress->before += progress->size;
-	progress->size = !fstat(fd, &status) && S_ISREG(status.st_mode) ? status.st_size : 0;
+	progress_follow_range(progress, fd, 0,
+			      !fstat(fd, &status) && S_ISREG(status.st_mode) ? status.st_size : 0);
 }
 
 void progress_end(struct progress *progress)

@@ -42,7 +42,7 @@ static const char *set_moment(void *field, const char *value)
 	bool has_sign = *value == '+' || *value == '-';
 	struct moment *moment = field;
 	struct timespec now;
-	int64_t date;
+	struct date_choice date;
 
 	clock_gettime(CLOCK_REALTIME, &now);
 	if (parse_number(value, &moment->value)) {
@@ -53,9 +53,13 @@ static const char *set_moment(void *field, const char *value)
 		   parse_duration(value + has_sign, &moment->value)) {
 		moment->kind = *value == '-' ? MOMENT_BEFORE_END : MOMENT_AFTER_START;
 	} else if (parse_date(value, now.tv_sec * (int64_t)NSEC_PER_SEC + now.tv_nsec, &date)) {
-		*moment = (struct moment){ MOMENT_DATE, date > 0 ? date : 0 };
+		*moment = (struct moment){ MOMENT_DATE, date.first > 0 ? date.first : 0 };
+		if (date.last != date.first)
+			cli_warning(
+				"'%s' occurs twice, since summer time ends then; the first is taken, and the second is %s",
+				value, format_exact_date(date.last).text);
 	} else {
-		return "a time after the start (1.5s), before the end (-5m), a date (2026-03-01 14:05) or a whole number as in --json";
+		return "a time after the start (1.5s), before the end (-5m), a date (2026-03-01 14:05, with a zone such as UTC or +0100 if it is not local) or a whole number as in --json";
 	}
 	return NULL;
 }

@@ -15,13 +15,23 @@ static struct input *input_of(struct series_observer *observer)
 	return container_of(observer, struct messages, observer)->input;
 }
 
-static void warn_of_skip(struct series_observer *observer, const char *path, bool deleted)
+static void warn_of_skip(struct series_observer *observer, const char *path, enum series_skip why)
 {
-	if (deleted)
+	struct input *input = input_of(observer);
+
+	if (input->quiet)
+		return;
+	if (why == SERIES_SKIP_UNBEGUN)
+		cli_note("%s is empty; its recorder was stopped before it wrote anything", path);
+	else if (why == SERIES_SKIP_DELETED)
 		cli_warning("%s was deleted before it could be read", path);
+	else if (why == SERIES_SKIP_COMPRESSED)
+		cli_warning("%s is compressed, and is left out; decompress it first", path);
 	else
-		cli_warning("%s holds no readable trace, and is left out", path);
-	input_of(observer)->lossy = true;
+		cli_warning(
+			"%s holds no readable trace, or a capture joined in it holds none; that is left out",
+			path);
+	input->lossy |= why != SERIES_SKIP_UNBEGUN;
 }
 
 static void set_total(struct series_observer *observer, uint64_t bytes)
@@ -29,10 +39,9 @@ static void set_total(struct series_observer *observer, uint64_t bytes)
 	input_of(observer)->progress.total += bytes;
 }
 
-static void follow_file(struct series_observer *observer, int fd, const struct ptwho_host *head)
+static void follow_file(struct series_observer *observer, int fd, uint64_t begin, uint64_t end)
 {
-	wall_clock_next_file(&input_of(observer)->wall_clock, head);
-	progress_follow(&input_of(observer)->progress, fd);
+	progress_follow_range(&input_of(observer)->progress, fd, begin, end);
 }
 
 static void warn_of_damage(struct series_observer *observer, const char *path,
@@ -46,7 +55,7 @@ static int explain(const struct input *input, const struct series_failure *failu
 	switch (failure->fault) {
 	case SERIES_NOT_A_CAPTURE:
 		return cli_error(
-			"%s is not a capture file, and only those can be joined; read it by itself",
+			"%s is not a capture file, and only those can be joined; read it by itself, or decompress it",
 			failure->path);
 	case SERIES_NO_CAPTURE:
 		return cli_error(
@@ -70,6 +79,16 @@ static void report_failure(struct series_observer *observer, const struct series
 	messages->status = explain(messages->input, failure);
 }
 
+static const char *series_path(const struct input *input)
+{
+	return strcmp(input->path, "-") ? input->path : series_stdin;
+}
+
+bool is_series(const struct input *input)
+{
+	return input->path_count > 1 || series_is_needed(series_path(input), &input->selection);
+}
+
 int series_run(struct input *input, struct record_sink *sink)
 {
 	struct messages messages = {
@@ -82,9 +101,10 @@ int series_run(struct input *input, struct record_sink *sink)
 	};
 	/* The default capture is in .path alone. */
 	bool several = input->path_count > 1;
-	int err = series_read(several ? (const char *const *)input->paths : &input->path,
+	const char *path = series_path(input);
+	int err = series_read(several ? (const char *const *)input->paths : &path,
 			      several ? input->path_count : 1, &input->selection,
-			      &messages.observer, sink, &input->state);
+			      &input->wall_clock, &messages.observer, sink, &input->state);
 
 	/* Only a lack of memory comes without an explanation. */
 	if (err && !messages.status)

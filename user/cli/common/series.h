@@ -5,6 +5,8 @@
 
 #include "cli/common/input.h"
 
+bool is_series(const struct input *input);
+
 /* Gives the records to @sink. Returns 0, or an exit status after saying what went wrong. */
 int series_run(struct input *input, struct record_sink *sink);
 

@@ -129,6 +129,7 @@ int session_run(struct session *session)
 	if (status)
 		return status;
 	err = analysis_finish(session->analysis);
+	input_warn_of_range(&session->input);
 	if (err)
 		return input_explain(&session->input, name, err);
 	if (!session->losses.bytes && selection_is_all(&session->input.selection))

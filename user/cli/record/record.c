@@ -296,7 +296,7 @@ static int record(struct settings *settings)
 	if (!status) {
 		status = record_live(&recording);
 		live_close(recording.live);
-		warn_of_unused_tables(&settings->live.guests.tables);
+		warn_of_unused_tables(&settings->live.guests.tables, NULL);
 	}
 	flight_free(recording.flight);
 	code_writer_free(recording.code_writer);

@@ -82,7 +82,8 @@ static int open_replay(const char *path, int *ret_fd)
 	int err = fd < 0 || fstat(fd, &status) ? -errno : 0;
 
 	if (!err)
-		err = S_ISREG(status.st_mode) ? capture_extent(fd, &extent) : -EBADMSG;
+		err = S_ISREG(status.st_mode) ? capture_extent(fd, 0, status.st_size, &extent) :
+						-EBADMSG;
 	if (!err && lseek(fd, 0, SEEK_SET))
 		err = -errno;
 	*ret_fd = fd;
