@@ -32,6 +32,8 @@ def test_the_shipped_file_is_sound_with_its_defaults_switched_on(tmp_path):
     "[capture] # disk\nbacklog = 2G  # why not\n",
     "[capture]\nbacklog = \"2G\" # quoted\n",
     "#" + "long " * 100 + "\n[capture]\nbacklog = 2147483648\n",
+    "\ufeff;" + "long " * 100 + "\r\n[capture]\r\n\t#" + "x" * 198 + "\r\nbacklog = 2G",
+    "[capture] ;".ljust(199, "x") + "\n" + " " * 300 + "backlog = 2G #".ljust(199, "x") + "\n",
 ])
 def test_spellings_give_the_same_value(text, tmp_path):
     check(tmp_path, text, 0)
@@ -69,8 +71,9 @@ def test_each_error_names_its_line(text, line, words, tmp_path):
 
 
 def test_every_bad_setting_is_named_at_once(tmp_path):
-    said = check(tmp_path, "[capture]\nbudget = x\nenabled = perhaps\n[trace]\nmode = all\n", 2)
-    assert re.findall(r"conf:(\d+)", said) == ["2", "3", "5"]
+    said = check(tmp_path, "[capture]\nbudget = x\nenabled\nbacklog\n[trace]\nmode = all\n", 2)
+    assert re.findall(r"conf:(\d+)", said) == ["2", "3", "4", "6"]
+    assert len(check(tmp_path, "another kind of file\n" * 1000, 2).splitlines()) == 10
 
 
 def test_bad_files_and_overrides(tmp_path):
@@ -79,5 +82,6 @@ def test_bad_files_and_overrides(tmp_path):
 
     assert "No such file" in said(tmp_path / "missing")
     assert "Is a directory" in said(tmp_path)
+    assert "is it the right one?" in said("/dev/zero")
     assert "SECTION.NAME=VALUE" in said(SHIPPED, "--set", "budget=1G")
     assert "--set: budget = x" in said(SHIPPED, "--set", "capture.budget=x")

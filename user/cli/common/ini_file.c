@@ -7,60 +7,24 @@
 #include "cli/common/cli.h"
 #include "cli/common/ini_file.h"
 
-#define MAX_LINES      10000
+#define MAX_FILE_BYTES (4 << 20)
+#define MAX_LINE_BYTES 199 /* what inih's buffer holds */
+#define MAX_REFUSALS   10
+#define BOM	       "\xef\xbb\xbf"
 #define NO_BREAK_SPACE "\xc2\xa0"
 
 struct ini_file {
-	FILE *file;
 	const char *path;
 	ini_taker *take;
 	void *context;
-	unsigned int line;
-	bool failed;
+	char heading[MAX_LINE_BYTES + 1]; /* the latest "[section]" */
+	unsigned int line, refusals;
 };
 
-static char *refuse(struct ini_file *ini, const char *problem)
+static void refuse(struct ini_file *ini, const char *problem)
 {
 	cli_error("%s:%u: %s", ini->path, ini->line, problem);
-	ini->failed = true;
-	return NULL;
-}
-
-static int next_character(FILE *file)
-{
-	int character = getc(file), following;
-
-	if (character != '\r')
-		return character;
-	following = getc(file);
-	if (following != '\n')
-		ungetc(following, file);
-	return '\n';
-}
-
-/*
- * inih's replacement for fgets(). By itself, inih would join an indented line to the one before,
- * and read the end of an overlong line as a new line.
- */
-static char *read_line(char *line, int size, void *context)
-{
-	struct ini_file *ini = context;
-	int character, length = 0;
-
-	if (++ini->line > MAX_LINES)
-		return refuse(ini, "the file has more than 10000 lines; is it the right one?");
-	while ((character = next_character(ini->file)) != EOF && character != '\n') {
-		if (!character)
-			return refuse(ini, "this is not UTF-8 text; save the file as that");
-		if (length < size - 1 && (length || !isblank(character)))
-			line[length++] = (char)character;
-		else if (length && !strchr("#;", line[0]))
-			return refuse(ini, "the line is longer than 199 bytes; shorten it");
-	}
-	if (ferror(ini->file))
-		return refuse(ini, strerror(errno));
-	line[length] = '\0';
-	return length || character != EOF ? line : NULL;
+	ini->refusals++;
 }
 
 /* Strips a # comment and quotes from a value. inih has already removed a ; comment. */
@@ -97,14 +61,61 @@ static int take_setting(void *context, const char *section, const char *name, co
 	return 1;
 }
 
+/*
+ * inih gets each line by itself, under its section's heading. Given the whole file, it would join
+ * an indented line to the one before, tell no setting's line, and treat a long comment differently
+ * from one release to the next. Only Debian's build has switches for such things.
+ */
+static void take_line(struct ini_file *ini, const char *line)
+{
+	char text[sizeof(ini->heading) + 1 + MAX_LINE_BYTES];
+
+	line += strspn(line, " \t");
+	if (strchr("#;", *line))
+		return;
+	if (strlen(line) > MAX_LINE_BYTES) {
+		refuse(ini, "the line is longer than 199 bytes; shorten it");
+		return;
+	}
+	snprintf(text, sizeof(text), "%s\n%s", ini->heading, line);
+	if (ini_parse_string(text, take_setting, ini))
+		refuse(ini, "expected [section], name = value, or a comment after #");
+	else if (*line == '[')
+		snprintf(ini->heading, sizeof(ini->heading), "%.*s]", (int)strcspn(line, "]"),
+			 line);
+}
+
+/* A line ends in LF, CRLF or CR. There is a NUL at @end. */
+static void take_lines(struct ini_file *ini, char *line, const char *end)
+{
+	for (; line < end && ini->refusals < MAX_REFUSALS; ini->line++) {
+		char *stop = line + strcspn(line, "\r\n");
+		char *next = stop + (strncmp(stop, "\r\n", 2) ? 1 : 2);
+
+		if (!*stop && stop < end) {
+			refuse(ini, "this is not UTF-8 text; save the file as that");
+			return;
+		}
+		*stop = '\0';
+		take_line(ini, line);
+		line = next;
+	}
+}
+
 bool ini_file_read(FILE *file, const char *path, ini_taker *take, void *context)
 {
-	struct ini_file ini = { file, path, take, context };
-	int bad_line = ini_parse_stream(read_line, &ini, take_setting, &ini);
+	struct ini_file ini = { path, take, context, .line = 1 };
+	char *text = cli_need(malloc(MAX_FILE_BYTES + 1));
+	size_t size = fread(text, 1, MAX_FILE_BYTES, file);
 
-	if (bad_line) {
-		ini.line = bad_line;
-		refuse(&ini, "expected [section], name = value, or a comment after #");
-	}
-	return !ini.failed;
+	text[size] = '\0';
+	if (ferror(file))
+		refuse(&ini, strerror(errno));
+	else if (size == MAX_FILE_BYTES)
+		refuse(&ini, "the file has 4 MiB or more; is it the right one?");
+	else
+		take_lines(&ini, text + (strncmp(text, BOM, strlen(BOM)) ? 0 : strlen(BOM)),
+			   text + size);
+	free(text);
+	return !ini.refusals;
 }
