@@ -2,7 +2,9 @@
 """`report --by vcpu` and `--by exit` on made-up captures, whose right answers are exact."""
 import csv
 import random
+import re
 import struct
+import subprocess
 
 import pytest
 
@@ -170,6 +172,23 @@ def test_percentiles_are_within_their_bound(tmp_path):
     gaps.sort()
     assert (total, most) == (sum(gaps), gaps[-1])
     assert (median, p99) == pytest.approx((gaps[499], gaps[989]), rel=0.016)
+
+
+def test_exit_reasons_have_the_kernels_names_and_newer_ones(tmp_path):
+    expanded = subprocess.check_output(["cc", "-E", "-P", "-include", "asm/vmx.h", "-"],
+                                       input="VMX_EXIT_REASONS", text=True)
+    names = {int(number): name for number, name in re.findall(r'(\d+), "(\w+)"', expanded)}
+    assert names[CPUID] == "CPUID"
+    names |= {76: "SEAMCALL", 77: "TDCALL", 84: "MSR_READ_IMM", 85: "MSR_WRITE_IMM", 35: "0x23"}
+    host, now = recorder(WEB), 100
+    web = Vm(host, WEB, "web01")
+    # Each reason's count tells its number.
+    for number in names:
+        for _ in range(number + 1):
+            web.run(now, now + 5, A, number)
+            now += 10
+    rows = ptwho_json("report", "--by", "exit", save(host, tmp_path, now))["rows"]
+    assert {row["count"] - 1: row["reason"] for row in rows} == names
 
 
 def test_dropped_exits_are_counted_and_spoil_no_time(tmp_path):
