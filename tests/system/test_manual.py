@@ -48,6 +48,19 @@ def options_of(command):
     return options_in(ptwho(command, "--help").stdout.split("Options:")[1].split("\n\n")[0])
 
 
+def test_export_takes_every_option_that_it_lists(tmp_path):
+    values = {"--format": "perfetto", "--output": "out", "--min-call": "1us", "--from": "0s",
+              "--to": "1h", "--cpu-model": "6/85/7", "--tsc-art": "2:1",
+              "--guest-table": "a=/dev/null"}
+    (tmp_path / "trace.ptwho").symlink_to(ROOT / "tests/data/format-1.ptwho")
+    listed = re.findall(r"^ {2,7}(?:-\w, )?(--[\w-]+)( \S)?", ptwho("export", "-h").stdout, re.M)
+    assert len(listed) > 20
+    for option, takes_value in listed:
+        value = values.get(option, "1") if takes_value else ""
+        done = bash(f"ptwho export --format perfetto -o out {option} {value}", tmp_path)
+        assert done.returncode in (0, 1), done.stderr
+
+
 def man(page):
     done = subprocess.run(["man", "--warnings", "-l", BUILD / "man" / page], capture_output=True,
                           text=True, env=dict(os.environ, MANWIDTH="80", LC_ALL="C.UTF-8"))

@@ -25,6 +25,7 @@ struct command {
 	const char *examples; /* whole lines, each indented by two spaces */
 	const char *details;  /* whole lines to follow the options, or NULL */
 	bool follows_flow;    /* it takes the options that say where code is */
+	bool has_own_formats; /* it takes neither --json nor --csv */
 	/* argv[0] is the command's name. Returns the exit status. */
 	int (*run)(int argc, char **argv);
 };

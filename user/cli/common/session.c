@@ -36,14 +36,14 @@ static const struct option_spec live_options[] = {
 static void begin(struct session *session, const struct command *command,
 		  const struct option_group *own, bool may_be_live, int argc, char **argv)
 {
+	static const struct option_spec none[] = { {} };
 	const struct option_group groups[] = {
-		own ? *own : (struct option_group){ (const struct option_spec[]){ {} } },
-		{ may_be_live ? live_options : (const struct option_spec[]){ {} }, session },
-		{ output_options, &session->format },
+		own ? *own : (struct option_group){ none },
+		{ may_be_live ? live_options : none, session },
+		{ command->has_own_formats ? none : output_options, &session->format },
 		{ select_options, &session->input.selection },
 		{ session_options, session },
-		{ command->follows_flow ? flow_options : (const struct option_spec[]){ {} },
-		  &session->code },
+		{ command->follows_flow ? flow_options : none, &session->code },
 		{ input_options, &session->input },
 		{},
 	};

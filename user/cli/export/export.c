@@ -54,8 +54,6 @@ static void check_usage(const struct export *export)
 		cli_usage_error(&export_command, "choose a --format: " FORMAT_NAMES);
 	if (!export->path)
 		cli_usage_error(&export_command, "name the file to write with -o");
-	if (export->session.format != OUTPUT_TABLE)
-		cli_usage_error(&export_command, "--json and --csv are for report and timeline");
 	if (!export->format->attributes &&
 	    (selection_names_someone(selection) || selection->from.kind || selection->to.kind))
 		cli_usage_error(
@@ -106,7 +104,9 @@ const struct command export_command = {
 		    "  ptwho export --format pprof -o profile.pb.gz branches.ptwho\n",
 	.details =
 		"raw writes one CPU's packets, and prints the options that ptdump and ptxed need.\n"
+		"perf and raw copy whole streams, so of the selections they take only --cpus.\n"
 		"The output is private (0600), and replaces an older file only once it is whole.\n",
 	.follows_flow = true,
+	.has_own_formats = true,
 	.run = run,
 };
