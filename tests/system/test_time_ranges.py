@@ -266,3 +266,21 @@ def test_a_compressed_capture_in_a_directory_is_named(name, compress, tmp_path):
     assert f"{name} is compressed" in said
     (folder / "1.ptwho").write_bytes(second)
     assert len(selected(folder)) == 2
+
+
+def test_info_counts_each_thread_once(tmp_path):
+    old = [Thread(10, "init", 0x10000), Thread(20, "db", 0x20000), Thread(20, "io", 0x20000, 21)]
+    child = Thread(30, "child", 0x30000, born=UPTIME + SECOND)
+    files = []
+    for nth in range(3):
+        host = Recorder(zero=UPTIME + nth * MINUTE, date=DATE + nth * MINUTE)
+        for thread in old + [child] * bool(nth):
+            host.add(made.THREAD, -1, thread.pack())
+        host.start(made.IDLE if nth == 1 else old[0])
+        if not nth:
+            host.add(made.FORK, SECOND, child.pack(), 0, old[0].ids)
+        files.append(host.finish(MINUTE))
+    folder = write(tmp_path / "split", files)
+    facts = ptwho_json("info", folder)
+    assert (facts["threads_at_start"], facts["forks"]) == (3, 1)
+    assert ptwho_json("info", folder / "1.ptwho")["threads_at_start"] == 4

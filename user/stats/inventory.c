@@ -46,6 +46,28 @@ static int count_stream(struct inventory *inventory, const struct ptwho_record *
 	return 0;
 }
 
+/*
+ * Every dump states all threads again, also those whose fork was recorded. A dump has an idle task
+ * only if it happens to run, so those are left out.
+ */
+static int count_thread(struct inventory *inventory, const struct ptwho_record *record,
+			const void *payload)
+{
+	struct ptwho_thread thread;
+	uint64_t *born;
+
+	record_read(&thread, sizeof(thread), record, payload);
+	born = map_find(&inventory->births, &thread.tid);
+	if (!thread.tid || (born && *born == thread.born))
+		return 0;
+	born = map_get(&inventory->births, &thread.tid);
+	if (!born)
+		return -ENOMEM;
+	*born = thread.born;
+	inventory->threads += record->type == PTWHO_RECORD_THREAD;
+	return 0;
+}
+
 static int put(struct record_sink *sink, const struct ptwho_record *record, const void *payload)
 {
 	struct inventory *inventory = container_of(sink, struct inventory, sink);
@@ -67,11 +89,10 @@ static int put(struct record_sink *sink, const struct ptwho_record *record, cons
 		inventory->gaps[PTWHO_GAP_SIDEBAND] += !(lost.flags & PTWHO_LOST_CONTINUES);
 		break;
 	case PTWHO_RECORD_THREAD:
-		inventory->threads++;
-		break;
+		return count_thread(inventory, record, payload);
 	case PTWHO_RECORD_FORK:
 		inventory->forks++;
-		break;
+		return count_thread(inventory, record, payload);
 	case PTWHO_RECORD_EXEC:
 		inventory->execs++;
 		break;
@@ -92,10 +113,12 @@ void inventory_init(struct inventory *inventory)
 	*inventory = (struct inventory){
 		.sink.put = put,
 		.cpus = MAP_OF(uint32_t, struct cpu_inventory),
+		.births = MAP_OF(int32_t, uint64_t),
 	};
 }
 
 void inventory_done(struct inventory *inventory)
 {
 	map_clear(&inventory->cpus);
+	map_clear(&inventory->births);
 }

@@ -23,7 +23,8 @@ struct inventory {
 	const struct selection *selection;
 	const struct excerpt *excerpt;
 	struct ptwho_host host;
-	struct map cpus; /* of struct cpu_inventory */
+	struct map cpus;   /* of struct cpu_inventory */
+	struct map births; /* from a tid to when its latest thread was born */
 	uint64_t bytes;
 	uint64_t first_time, last_time; /* of the clock records */
 	uint64_t gaps[PTWHO_GAP_CAUSES];
