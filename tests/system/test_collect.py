@@ -1,16 +1,19 @@
 # SPDX-License-Identifier: MIT
 """The collector on a replay: files, budgets, faults of the disk, snapshots and churn."""
+import contextlib
 import os
 import re
 import shutil
+import signal
 import socket
+import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from collecting import Collector, simulate
-from harness import ptwho, ptwho_json, ptwho_lines
+from harness import BUILD, ptwho, ptwho_json, ptwho_lines
 
 SECOND, KIB, MIB = 10**9, 1 << 10, 1 << 20
 CPUS = 2
@@ -282,7 +285,7 @@ def test_snapshot_explains_each_refusal(endless, tmp_path):
         collector.says("in force")
         assert "recorder is off" in refusal()
 
-        clients = [socket.socket(socket.AF_UNIX) for _ in range(16)]
+        clients = [socket.socket(socket.AF_UNIX) for _ in range(24)]
         for client in clients:
             client.connect(str(collector.socket))
         assert "too many clients" in refusal(6)
@@ -291,6 +294,49 @@ def test_snapshot_explains_each_refusal(endless, tmp_path):
             pass
         assert "recorder is off" in refusal()
         collector.stop()
+
+
+def test_snapshot_gives_up_on_a_stopped_collector_and_leaves_no_request(endless, tmp_path):
+    with Collector(tmp_path, endless, "--speed", 1) as collector:
+        traced_for(collector, 0)
+        collector.process.send_signal(signal.SIGSTOP)
+        os.waitpid(collector.process.pid, os.WUNTRACED)
+        assert "it is stopped" in ptwho("snapshot", "--socket", collector.socket, status=1).stderr
+        collector.process.send_signal(signal.SIGCONT)
+        path = snapshot(collector)
+        collector.stop()
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_idle_tops_leave_room_for_a_snapshot(endless, tmp_path):
+    with Collector(tmp_path, endless, "--speed", 1) as collector, contextlib.ExitStack() as stack:
+        traced_for(collector, 0)
+        words, tops = ["top", "--json", "--interval", "100ms", "--socket", collector.socket], []
+        for _ in range(16):
+            top = subprocess.Popen([BUILD / "ptwho", *words], stdout=subprocess.PIPE)
+            stack.enter_context(top)
+            stack.callback(top.kill)
+            assert top.stdout.readline()
+            top.send_signal(signal.SIGSTOP)
+            tops.append(top)
+        assert "close another top" in ptwho(*words, status=6).stderr
+        assert ptwho_json("report", "--strict", snapshot(collector))["rows"]
+        tops[0].kill()
+        collector.until(lambda: not subprocess.run([BUILD / "ptwho", *words, "--count", "1"],
+                                                   capture_output=True).returncode)
+        collector.stop()
+
+
+@pytest.mark.slow
+def test_a_client_that_asks_nothing_loses_its_place_but_a_slow_top_does_not(endless, tmp_path):
+    with Collector(tmp_path, endless, "--speed", 1) as collector:
+        traced_for(collector, 0)
+        with socket.socket(socket.AF_UNIX) as client:
+            client.connect(str(collector.socket))
+            assert ptwho_lines("top", "--interval", "12s", "--count", 1, "--socket",
+                               collector.socket)
+            client.settimeout(90)
+            assert client.recv(64) == b""
 
 
 def test_a_second_collector_is_refused_but_a_dead_one_is_replaced(endless, minute, tmp_path):

@@ -1,21 +1,12 @@
 // SPDX-License-Identifier: MIT
 #include <errno.h>
 #include <sys/socket.h>
-#include <sys/time.h>
 #include <unistd.h>
 
 #include "service/client.h"
 #include "service/protocol.h"
 
-#define VIEW_PATIENCE_SECONDS	  10
 #define SNAPSHOT_PATIENCE_SECONDS 120
-
-static int set_patience(int fd, int option, time_t seconds)
-{
-	struct timeval time = { .tv_sec = seconds };
-
-	return setsockopt(fd, SOL_SOCKET, option, &time, sizeof(time)) ? -errno : 0;
-}
 
 int client_connect(const char *path)
 {
@@ -27,7 +18,7 @@ int client_connect(const char *path)
 	fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	if (fd < 0)
 		return -errno;
-	err = set_patience(fd, SO_SNDTIMEO, VIEW_PATIENCE_SECONDS);
+	err = protocol_set_patience(fd, PROTOCOL_PATIENCE_SECONDS);
 	if (!err && connect(fd, (struct sockaddr *)&address, sizeof(address)))
 		err = errno == EAGAIN ? -ETIMEDOUT : -errno;
 	if (err)
@@ -38,7 +29,7 @@ int client_connect(const char *path)
 static int ask(int fd, enum request_kind kind, time_t patience)
 {
 	struct message message = { PROTOCOL_VERSION, kind };
-	int err = set_patience(fd, SO_RCVTIMEO, patience);
+	int err = protocol_set_patience(fd, patience);
 
 	if (!err)
 		err = protocol_send(fd, &message, sizeof(message));
@@ -52,16 +43,24 @@ static int ask(int fd, enum request_kind kind, time_t patience)
 
 int client_view(int fd, struct view *ret, uint64_t *ret_reach)
 {
-	int err = ask(fd, REQUEST_VIEW, VIEW_PATIENCE_SECONDS);
+	int err = ask(fd, REQUEST_VIEW, PROTOCOL_PATIENCE_SECONDS);
 
 	return err ?: protocol_receive_view(fd, ret, ret_reach);
 }
 
 int client_snapshot(int fd, bool trigger, struct snapshot_file *ret)
 {
-	enum request_kind kind = trigger ? REQUEST_TRIGGER : REQUEST_SNAPSHOT;
-	int err = ask(fd, kind, SNAPSHOT_PATIENCE_SECONDS), received = err;
+	/*
+	 * A snapshot may take long, so first learn whether the collector runs at all. A stopped one
+	 * then also finds no request later, for a file that nobody waits for.
+	 */
+	int err = ask(fd, REQUEST_PING, PROTOCOL_PATIENCE_SECONDS), received;
 
+	*ret->path = '\0';
+	if (err)
+		return err;
+	err = ask(fd, trigger ? REQUEST_TRIGGER : REQUEST_SNAPSHOT, SNAPSHOT_PATIENCE_SECONDS);
+	received = err;
 	/* No path follows if the request was not taken. */
 	if (err != -ETIMEDOUT)
 		received = protocol_receive(fd, ret, sizeof(*ret));

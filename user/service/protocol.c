@@ -14,6 +14,16 @@ static int last_error(void)
 	return errno == EAGAIN ? -ETIMEDOUT : -errno;
 }
 
+int protocol_set_patience(int fd, time_t seconds)
+{
+	struct timeval time = { .tv_sec = seconds };
+
+	if (setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &time, sizeof(time)) ||
+	    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &time, sizeof(time)))
+		return -errno;
+	return 0;
+}
+
 int protocol_send(int fd, const void *bytes, size_t size)
 {
 	for (size_t done = 0; done < size;) {

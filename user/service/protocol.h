@@ -17,6 +17,7 @@ enum request_kind {
 	REQUEST_VIEW,	  /* answered by protocol_send_view() */
 	REQUEST_SNAPSHOT, /* by a struct snapshot_file, after an error too */
 	REQUEST_TRIGGER,  /* likewise */
+	REQUEST_PING,	  /* by nothing more */
 };
 
 /* A request, and the start of its answer. */
@@ -32,6 +33,12 @@ struct view_head {
 	uint64_t cpu_count, row_count, hold_count, cgroup_count, stall_count;
 	uint64_t reach; /* of the flight recorder */
 };
+
+/* How long either end waits for what the other should send at once. */
+#define PROTOCOL_PATIENCE_SECONDS 10
+
+/* After that long without a byte, connecting, sending and receiving give up. 0 is for ever. */
+int protocol_set_patience(int fd, time_t seconds);
 
 /* These return 0 or a negative errno, -ECONNRESET if the other end has gone. */
 int protocol_send(int fd, const void *bytes, size_t size);

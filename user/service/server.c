@@ -16,6 +16,8 @@ struct client {
 	int fd; /* the server closes it, so that its number is not reused too early */
 	pthread_t thread;
 	struct watcher watcher;
+	bool is_watching;
+	atomic_int *watchers; /* the server's */
 	atomic_bool in_snapshot, gone;
 };
 
@@ -24,6 +26,7 @@ struct server {
 	struct sockaddr_un address;
 	int fd;
 	struct client *clients[SERVER_MAX_CLIENTS];
+	atomic_int watchers;
 };
 
 static int answer(int fd, int error)
@@ -46,6 +49,16 @@ static int send_view(struct client *client)
 					 collector_health(client->collector).recorder.reach);
 	view_done(&view);
 	return err;
+}
+
+static int watch(struct client *client)
+{
+	if (client->is_watching)
+		return send_view(client);
+	client->is_watching = true;
+	if (++*client->watchers > SERVER_MAX_WATCHERS)
+		return answer(client->fd, -EUSERS) ?: -EUSERS;
+	return protocol_set_patience(client->fd, 0) ?: send_view(client);
 }
 
 static int send_snapshot(struct client *client, enum request_kind kind)
@@ -72,12 +85,11 @@ static int serve_request(struct client *client)
 
 	if (err)
 		return err;
-	if (request.version == PROTOCOL_VERSION && request.kind == REQUEST_VIEW)
-		return send_view(client);
-	if (request.version == PROTOCOL_VERSION &&
-	    (request.kind == REQUEST_SNAPSHOT || request.kind == REQUEST_TRIGGER))
-		return send_snapshot(client, request.kind);
-	return answer(client->fd, -EPROTO) ?: -EPROTO;
+	if (request.version != PROTOCOL_VERSION || request.kind > REQUEST_PING)
+		return answer(client->fd, -EPROTO) ?: -EPROTO;
+	if (request.kind == REQUEST_PING)
+		return answer(client->fd, 0);
+	return request.kind == REQUEST_VIEW ? watch(client) : send_snapshot(client, request.kind);
 }
 
 static void *serve(void *argument)
@@ -85,8 +97,11 @@ static void *serve(void *argument)
 	struct client *client = argument;
 
 	thread_become_worker("ptwho-client");
+	/* Only a watcher may be idle. Anyone else loses its place. */
+	(void)protocol_set_patience(client->fd, PROTOCOL_PATIENCE_SECONDS);
 	while (!serve_request(client))
 		;
+	*client->watchers -= client->is_watching;
 	monitor_unwatch(collector_monitor(client->collector), &client->watcher);
 	client->gone = true;
 	shutdown(client->fd, SHUT_RDWR);
@@ -136,6 +151,7 @@ static int admit(struct server *server, int fd)
 		return -ENOMEM;
 	client->collector = server->collector;
 	client->fd = fd;
+	client->watchers = &server->watchers;
 	err = pthread_create(&client->thread, NULL, serve, client);
 	if (err)
 		free(client);
@@ -231,6 +247,8 @@ int server_close(struct server *server, uint64_t deadline)
 			 server->clients[i]->in_snapshot ? SHUT_RD : SHUT_RDWR);
 		err = dismiss(&server->clients[i], deadline) ?: err;
 	}
-	free(server);
+	/* A thread that is stuck will yet use .watchers. */
+	if (!err)
+		free(server);
 	return err;
 }

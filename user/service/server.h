@@ -5,7 +5,9 @@
 
 #include "service/collector.h"
 
-#define SERVER_MAX_CLIENTS 16
+/* A top keeps its place for as long as it likes, so some places are left for snapshots. */
+#define SERVER_MAX_WATCHERS 16
+#define SERVER_MAX_CLIENTS  24
 
 struct server;
 

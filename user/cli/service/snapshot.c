@@ -48,8 +48,12 @@ static int explain(const char *socket, const char *directory, int error)
 		cli_error("only root may use %s; try sudo", socket);
 		return EXIT_NO_PERMISSION;
 	case -EUSERS:
-		cli_error("the collector has too many clients; close a 'ptwho top'");
+		cli_error("the collector has too many clients; try again in a moment");
 		return EXIT_BUSY;
+	case -ETIMEDOUT:
+		return cli_error(
+			"the collector on %s does not answer, so it is stopped or its disk is stalled; see 'systemctl status ptwho'",
+			socket);
 	case -EPROTO:
 		return cli_error(
 			"the collector is of another version; run 'systemctl restart ptwho'");
