@@ -67,10 +67,14 @@ class Vm:
 
 
 class Machine:
-    """Its `data` is a capture. Its other fields are the truth, with times from `zero`."""
+    """Its `data` is a capture. Its other fields are the truth, with times from `zero`.
 
-    def __init__(self, seed, losses=(), ticks=6):
-        self.dice, self.host, self.losses = random.Random(seed), Recorder(flags=HOST_FLAGS), losses
+    All takes `slowness` times as long. The `host` options are the Recorder's.
+    """
+
+    def __init__(self, seed, losses=(), ticks=6, slowness=1, **host):
+        self.dice, self.losses, self.slowness = random.Random(seed), losses, slowness
+        self.host = Recorder(flags=HOST_FLAGS, **host)
         self.zero, self.loss, self.throttles, self.vm_count = self.host.zero, None, set(), 0
         self.runs = [[] for _ in range(CPUS)]  # (start, end, VM's name, pid on the host)
         self.times, self.cgroup_times, self.held, self.stalls = Counter(), Counter(), Counter(), []
@@ -284,9 +288,9 @@ class Machine:
             self.dump()
 
     def play_tick(self):
-        end, gap = self.now + TICK, None
+        end, gap = self.now + TICK * self.slowness, None
         while self.now < end:
-            self.pass_time(int(self.dice.expovariate(1 / 20_000)) + 2)
+            self.pass_time(int(self.dice.expovariate(1 / 20_000 / self.slowness)) + 2)
             kind = self.losses and self.dice.random() < 0.003 and self.dice.choice(self.losses)
             if self.loss and self.dice.random() < 0.01:
                 self.end_loss()

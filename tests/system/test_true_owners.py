@@ -222,3 +222,16 @@ def test_new_csv_columns_follow_those_of_the_first_release():
 ])
 def test_bad_bounds_are_refused(options, words):
     assert words in ptwho("report", *options, "-", status=2).stderr
+
+
+def test_a_later_boot_has_the_stalls_and_exits_that_it_has_alone(tmp_path):
+    hosts = [Machine(boot, boot=boot, date=(1_772_000_000 + 60 * boot) * 10**9) for boot in (1, 2)]
+    for nth, host in enumerate(hosts):
+        (tmp_path / f"{nth}.ptwho").write_bytes(host.data)
+    together = ptwho_json("report", "--by", "stall", "--min", "100us", "--limit", 20000, tmp_path)
+    alone = [stall for host in hosts for stall in all_stalls(host)]
+    assert sorted((row["date"], row["time"], row["vm"]) for row in together["rows"]) == \
+        sorted((row["date"], row["time"], row["vm"]) for row in alone)
+    exits = ptwho_json("report", "--by", "exit", tmp_path)["rows"]
+    assert sum(row["time"] or 0 for row in exits) == \
+        sum(row["time"] or 0 for host in hosts for row in report(host, "exit")["rows"]) > 0

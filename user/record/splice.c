@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <stdlib.h>
 
+#include "record/payload_times.h"
 #include "record/splice.h"
 #include "util/util.h"
 
@@ -89,22 +90,21 @@ static int put_trace(struct splice *splice, struct splice_cpu *cpu, struct ptwho
 	return record_put(splice->next, record, payload);
 }
 
+static int put_moved(struct splice *splice, const struct ptwho_record *record, const void *payload)
+{
+	if (!splice->shift)
+		return record_put(splice->next, record, payload);
+	return record_put_shifted(splice->next, record, payload, splice->shift);
+}
+
 static int put_sideband(struct splice *splice, struct splice_cpu *cpu, struct ptwho_record *record,
 			const void *payload)
 {
-	struct ptwho_sideband_lost lost;
-
 	if (cpu->floor && record->time <= cpu->floor)
 		return 0;
 	cpu->sideband = max_u64(cpu->sideband, record->time);
 	splice->newest = max_u64(splice->newest, record->time);
-	if (record->type != PTWHO_RECORD_SIDEBAND_LOST || !splice->shift)
-		return record_put(splice->next, record, payload);
-
-	record_read(&lost, sizeof(lost), record, payload);
-	lost.since += splice->shift;
-	record->size = sizeof(lost);
-	return record_put(splice->next, record, &lost);
+	return put_moved(splice, record, payload);
 }
 
 static int join(struct record_sink *sink, const struct ptwho_record *original, const void *payload)
@@ -133,7 +133,7 @@ static int join(struct record_sink *sink, const struct ptwho_record *original, c
 			return record_put(splice->next, &record, payload);
 		/* Guests' records come late, so an old time is no sign of a (harmless) repeat. */
 		if (record.type >> 8 == PTWHO_RECORD_GUEST_SPACE >> 8)
-			return record_put(splice->next, &record, payload);
+			return put_moved(splice, &record, payload);
 		return put_sideband(splice, cpu, &record, payload);
 	}
 }
