@@ -29,7 +29,7 @@ $(O)/%.o: %.c | $(SKELETONS)
 		-MT '$(abspath $@) $(patsubst $(CURDIR)/%,%,$(abspath $@))'
 
 # The assembler includes the HTML page's style and script, which the compiler's own list omits.
-$(O)/user/cli/report/page.o: $(wildcard user/cli/report/page/*)
+$(O)/user/cli/report/page.o $(O)/user/cli/common/page_text.o: $(wildcard user/cli/report/page/*)
 
 # gcc pairs the stores of the hot loops here into vectors, which costs more than it saves.
 $(O)/user/clock/clock.o $(O)/user/stats/totals.o $(O)/user/stats/losses.o $(O)/user/attrib/cpu_context.o: \

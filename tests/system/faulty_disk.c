@@ -5,11 +5,17 @@
  *	stall	writes to captures wait while it exists
  *	full	they store half of their bytes, and fail
  *	size	the disk has as many bytes as this file, for the one directory that is asked about
+ *
+ *	history-stall, history-full
+ *		as the first two, for the files of a history
+ *	history-kill
+ *		SIGKILL comes in the middle of a write to one: the Nth, if this file has N bytes
  */
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,6 +25,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#define PAGE_BYTES 4096
+
 static bool has_fault(const char *name, struct stat *ret)
 {
 	char path[PATH_MAX];
@@ -27,12 +35,17 @@ static bool has_fault(const char *name, struct stat *ret)
 	return !stat(path, ret);
 }
 
-static bool is_capture(int fd)
+static bool has_in_path(int fd, const char *text)
 {
 	char link[32], path[PATH_MAX] = "";
 
 	snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
-	return readlink(link, path, sizeof(path) - 1) > 0 && strstr(path, ".ptwho");
+	return readlink(link, path, sizeof(path) - 1) > 0 && strstr(path, text);
+}
+
+static bool is_capture(int fd)
+{
+	return has_in_path(fd, ".ptwho");
 }
 
 /* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): glibc's are reserved */
@@ -45,6 +58,29 @@ ssize_t write(int fd, const void *bytes, size_t size)
 	if (!is_capture(fd) || !has_fault("full", &fault))
 		return syscall(SYS_write, fd, bytes, size);
 	syscall(SYS_write, fd, bytes, size / 2);
+	errno = ENOSPC;
+	return -1;
+}
+
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
+ssize_t pwrite64(int fd, const void *bytes, size_t size, off64_t offset)
+{
+	static _Atomic long writes;
+	struct stat fault;
+	bool kills;
+
+	if (!has_in_path(fd, "Z.db"))
+		return syscall(SYS_pwrite64, fd, bytes, size, offset);
+	while (has_fault("history-stall", &fault))
+		usleep(10000);
+	kills = has_fault("history-kill", &fault) && ++writes == fault.st_size;
+	if (!kills && !has_fault("history-full", &fault))
+		return syscall(SYS_pwrite64, fd, bytes, size, offset);
+	/* The kernel copies a page at a time, and looks for a fatal signal only between pages. */
+	if ((offset + size - 1) / PAGE_BYTES > offset / PAGE_BYTES)
+		syscall(SYS_pwrite64, fd, bytes, PAGE_BYTES - offset % PAGE_BYTES, offset);
+	if (kills)
+		kill(getpid(), SIGKILL);
 	errno = ENOSPC;
 	return -1;
 }

@@ -376,7 +376,7 @@ def test_a_reload_takes_all_or_nothing(endless, tmp_path):
 def test_a_replay_takes_only_a_capture(tmp_path):
     (tmp_path / "text").write_text("hello")
     assert "not a capture" in ptwho("collect", "--replay", tmp_path / "text", status=1).stderr
-    assert "not a capture" in ptwho("collect", "--replay", tmp_path, status=1).stderr
+    assert "holds no capture" in ptwho("collect", "--replay", tmp_path, status=1).stderr
     assert "needs --replay" in ptwho("collect", "--speed", 2, status=2).stderr
 
 

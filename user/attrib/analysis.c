@@ -197,6 +197,19 @@ uint64_t analysis_first_step(const struct analysis *analysis)
 	return first;
 }
 
+uint64_t analysis_untraced_until(const struct analysis *analysis)
+{
+	uint64_t until = analysis_first_step(analysis);
+
+	for (const struct cpu *cpu = analysis->first_cpu; cpu; cpu = cpu->next) {
+		if (!cpu_context_is_stopped(&cpu->context))
+			return 0;
+		if (cpu->stream.active)
+			until = min_u64(until, cpu->stream.reached);
+	}
+	return until;
+}
+
 static uint64_t first_held_time(const struct analysis *analysis)
 {
 	return min_u64(record_queue_time(&analysis->sideband), analysis_first_step(analysis));

@@ -63,6 +63,12 @@ uint64_t analysis_now(const struct analysis *analysis);
 /* The time at which analysis_cut() would cut. It may be ahead of that by an epoch. */
 uint64_t analysis_due(const struct analysis *analysis);
 
+/*
+ * No CPU is traced from analysis_now() up to this time. It is 0 if one is traced now, and
+ * UINT64_MAX if none is known to start again.
+ */
+uint64_t analysis_untraced_until(const struct analysis *analysis);
+
 /* All zeros before the first record. Times are in ns with PTWHO_HOST_HAS_CLOCK, else TSC ticks. */
 const struct ptwho_host *analysis_host(const struct analysis *analysis);
 

@@ -125,7 +125,7 @@ static inline void count_user_time(struct cpu_context *cpu, uint64_t time)
 	cpu->user_since = time;
 }
 
-static bool is_stopped(const struct cpu_context *cpu)
+bool cpu_context_is_stopped(const struct cpu_context *cpu)
 {
 	return cpu->loss == PTWHO_GAP_OFFLINE || cpu->loss == PTWHO_GAP_NOT_RECORDING;
 }
@@ -133,8 +133,9 @@ static bool is_stopped(const struct cpu_context *cpu)
 /* Starting or stopping the trace leaves spans of no length, which would only be noise. */
 static bool is_void(const struct cpu_context *cpu, uint64_t end)
 {
-	return cpu->open.start == end && (is_stopped(cpu) || (cpu->loss == PTWHO_GAP_UNSTATED &&
-							      cpu->offset <= cpu->open.offset));
+	return cpu->open.start == end &&
+	       (cpu_context_is_stopped(cpu) ||
+		(cpu->loss == PTWHO_GAP_UNSTATED && cpu->offset <= cpu->open.offset));
 }
 
 static inline int tell(struct listener *to, const struct span *spans, size_t count)
@@ -221,7 +222,7 @@ int cpu_context_end_span(struct cpu_context *cpu, uint64_t time, bool estimated)
 int cpu_context_cut(struct cpu_context *cpu, uint64_t time)
 {
 	/* Time without tracing counts only if tracing resumes. */
-	if (is_stopped(cpu) || time <= cpu->open.start)
+	if (cpu_context_is_stopped(cpu) || time <= cpu->open.start)
 		return 0;
 	return cpu_context_end_span(cpu, time, false);
 }

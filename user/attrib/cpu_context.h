@@ -67,6 +67,8 @@ struct cpu_context {
 void cpu_context_init(struct cpu_context *cpu, const struct machine *machine,
 		      struct identity_index *index, uint32_t number);
 void cpu_context_configure(struct cpu_context *cpu, const struct ptwho_cpu *setup);
+/* Whether the CPU is offline, or its trace has ended. */
+bool cpu_context_is_stopped(const struct cpu_context *cpu);
 
 /* The calls that follow look at the owners as of @at. A step sets that by itself. */
 void cpu_context_move_to(struct cpu_context *cpu, struct instant at);

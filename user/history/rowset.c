@@ -14,7 +14,7 @@
 /* How many rows of a kind an interval keeps, and what becomes of the rest. */
 struct limit {
 	enum subject_kind kind;
-	size_t rows;
+	unsigned int rows;
 	bool is_of_pids; /* it counts the rows that have a pid, and the rest only lose that */
 };
 

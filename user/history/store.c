@@ -334,12 +334,12 @@ static int load(struct history_store *store)
 
 static int try_to_open(const struct store_config *config, struct history_store **ret)
 {
-	struct history_store *store = calloc(1, sizeof(*store));
+	struct history_store *store = malloc(sizeof(*store));
 	int err;
 
 	if (!store)
 		return -ENOMEM;
-	store->config = *config;
+	*store = (struct history_store){ *config };
 	store->directory = open(config->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	if (store->directory < 0 || flock(store->directory, LOCK_EX | LOCK_NB))
 		err = errno == EWOULDBLOCK ? HISTORY_TAKEN : -errno;

@@ -33,6 +33,7 @@ struct collector {
 	struct stage stages[STAGES];
 	struct recorder recorder;
 	struct triggers *triggers;
+	struct history_writer *history;
 	struct exporter exporter;
 
 	/* Only the source's thread uses these, so they need no lock. */
@@ -165,6 +166,7 @@ void collector_configure(struct collector *collector, const struct collector_con
 {
 	set_limits(collector, config);
 	archive_configure(collector->archive, &config->archive);
+	history_writer_configure(collector->history, &config->history);
 	monitor_configure(collector->monitor, config);
 	exporter_configure(&collector->exporter, &config->metrics);
 	collector->cut_asked = true;
@@ -176,6 +178,7 @@ struct health collector_health(struct collector *collector)
 		.archive = archive_figures(collector->archive),
 		.recorder = recorder_figures(&collector->recorder),
 		.triggers = triggers_figures(collector->triggers),
+		.history = history_writer_figures(collector->history),
 		.trace_bytes = collector->trace_bytes,
 	};
 
@@ -250,7 +253,12 @@ static int start(struct collector *collector, const struct collector_config *con
 		err = triggers_start(&collector->recorder, notify,
 				     collector->flags & COLLECTOR_PATIENT, &collector->triggers);
 	if (!err)
-		err = monitor_new(config, collector->triggers, &collector->monitor);
+		err = history_writer_start(&config->history, notify,
+					   collector->flags & COLLECTOR_PATIENT,
+					   &collector->history);
+	if (!err)
+		err = monitor_new(config, collector->triggers, collector->history, notify,
+				  &collector->monitor);
 	collector->stages[STAGE_CAPTURE] =
 		(struct stage){ STAGE_CAPTURE, archive_work, archive_finish, collector->archive,
 				notify };
@@ -304,6 +312,7 @@ int collector_finish(struct collector *collector, uint64_t deadline)
 		if (i == STAGE_ANALYSIS)
 			err = triggers_stop(collector->triggers, deadline) ?: err;
 	}
+	err = history_writer_stop(collector->history, deadline) ?: err;
 	return exporter_stop(&collector->exporter, deadline + NSEC_PER_SEC) ?: err;
 }
 
@@ -313,6 +322,7 @@ void collector_free(struct collector *collector)
 		return;
 	recorder_done(&collector->recorder);
 	monitor_free(collector->monitor);
+	history_writer_free(collector->history);
 	triggers_free(collector->triggers);
 	archive_free(collector->archive);
 	progress_done(&collector->progress);

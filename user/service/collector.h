@@ -3,7 +3,7 @@
  * The collector: one source's records to the disk, to live analysis and to a flight recorder.
  *
  *	source -> batches -+-> capture stage  -> rotated files, and packed parts for the recorder
- *	                   +-> analysis stage -> views -> metrics, watchers; events -> triggers
+ *	                   +-> analysis stage -> views -> metrics, history, watchers; triggers
  *	                   +-> recorder       -> snapshots
  *
  * The source's thread only copies. A stage that falls behind loses records by itself, and takes up

@@ -7,6 +7,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "history/retention.h"
+
 /* Less than PATH_MAX, so that a file's name can be appended. */
 #define CONFIG_PATH_BYTES (PATH_MAX / 4)
 
@@ -43,6 +45,14 @@ struct metrics_config {
 	uint64_t most_vms, most_processes, most_cgroups, most_holders;
 };
 
+struct history_config {
+	bool enabled;
+	char directory[CONFIG_PATH_BYTES];
+	struct retention retention;
+	/* Where a stall's capture may be found later. Each may be empty. */
+	char captures[CONFIG_PATH_BYTES], snapshots[CONFIG_PATH_BYTES], replayed[CONFIG_PATH_BYTES];
+};
+
 #define MAX_TRIGGER_VMS 32
 
 struct trigger_config {
@@ -69,6 +79,7 @@ struct collector_config {
 	struct metrics_config metrics;
 	uint64_t backlog_bytes;
 	struct trigger_config trigger;
+	struct history_config history;
 };
 
 enum stage_id {
@@ -99,6 +110,10 @@ enum notice_kind {
 	NOTICE_CANNOT_EXPORT,
 	NOTICE_EXPORTING,
 	NOTICE_TRIGGERED, /* the snapshot of .event is in .file, unless there is an .error */
+	NOTICE_CANNOT_KEEP_HISTORY, /* in .path, for .error */
+	NOTICE_KEEPING_HISTORY,	    /* in .path again, after dropping .lost of the wall clock */
+	NOTICE_HISTORY_SET_ASIDE,   /* a corrupt file is now .path */
+	NOTICE_CLOCK_STEPPED,	    /* .from one date .to another */
 };
 
 /* An event for the log. It is sent once when a problem begins, changes or ends. */
@@ -111,6 +126,7 @@ struct notice {
 	const struct trigger_event *event;
 	const struct snapshot_file *file;
 	uint64_t skipped; /* events of that kind since the one before */
+	int64_t from, to; /* ns since 1970 */
 };
 
 /* Called from any of the collector's threads. */

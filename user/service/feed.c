@@ -75,18 +75,50 @@ static int put_in_time(struct record_sink *sink, const struct ptwho_record *reco
 }
 
 /* Reads without record/splice.h, which would remove the dumps that let each part stand alone. */
+static int replay_capture(struct pacer *pacer, const struct member *member)
+{
+	struct ptwho_record end = { .type = PTWHO_RECORD_END, .cpu = PTWHO_NO_CPU };
+	struct capture_state state = {};
+	struct feed *feed = pacer->feed;
+	int fd = member_open(member), err;
+
+	/* A running collector deletes its oldest files. */
+	if (fd < 0)
+		return fd == -ENOENT && member->listed ? 0 : fd;
+	err = capture_read_range(fd, member->extent.begin, member->extent.end, &pacer->sink,
+				 &state);
+	close(fd);
+	state.ended |= err == SINK_HAS_ENOUGH || member_is_growing(member);
+	capture_state_add(&feed->replayed, &state);
+	if (err && err != SINK_HAS_ENOUGH)
+		return err;
+	return pacer->in_part ? record_put(&pacer->sink, &end, NULL) : 0;
+}
+
+static bool has_backlog(struct collector *collector)
+{
+	struct health health = collector_health(collector);
+
+	for (int i = 0; i < STAGES; i++) {
+		if (health.stages[i].backlog && !health.stages[i].error)
+			return true;
+	}
+	return false;
+}
+
 static int replay(struct feed *feed)
 {
 	struct pacer pacer = { { put_in_time }, feed, .due = host_now() };
-	struct ptwho_record end = { .type = PTWHO_RECORD_END, .cpu = PTWHO_NO_CPU };
-	struct window input = { .fd = feed->replay_fd };
-	int err = capture_read(&input, &pacer.sink, &feed->replayed);
+	int err = 0;
 
-	window_done(&input);
-	if (err && err != SINK_HAS_ENOUGH)
-		return err;
-	feed->replayed.ended |= err == SINK_HAS_ENOUGH;
-	return pacer.in_part ? record_put(collector_sink(feed->collector), &end, NULL) : 0;
+	feed->replayed.ended = true;
+	for (size_t i = 0; i < feed->captures.count && !err && !feed->stopping; i++)
+		err = replay_capture(&pacer, &feed->captures.at[i]);
+	/* A stop has a deadline, and the stages may have more than that to do. */
+	err = err ?: collector_publish(feed->collector);
+	while (!err && !feed->speed && !feed->stopping && has_backlog(feed->collector))
+		usleep(LIVE_PERIOD_MS * 1000);
+	return err;
 }
 
 static void *run(void *argument)

@@ -1,13 +1,14 @@
 /* SPDX-License-Identifier: MIT */
-/* The thread that drains a source into a collector: the running host, or a stored capture. */
+/* The thread that drains a source into a collector: the running host, or stored captures. */
 #ifndef SERVICE_FEED_H
 #define SERVICE_FEED_H
 
 #include "capture/reader.h"
+#include "input/members.h"
 #include "live/live.h"
 #include "service/collector.h"
 
-/* The caller sets .collector, and then either .refused and .live, or .replay_fd and .speed. */
+/* The caller sets .collector, and then either .refused and .live, or .captures and .speed. */
 struct feed {
 	struct collector *collector;
 	/* Called for each CPU that came online and is not traced. */
@@ -15,7 +16,7 @@ struct feed {
 	struct live *live;
 
 	/* A capture cannot be cut at will: its parts are those that it was written with. */
-	int replay_fd;
+	struct members captures;
 	uint64_t speed; /* times as fast as it was recorded; 0 for no limit */
 	struct capture_state replayed;
 

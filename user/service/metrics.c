@@ -72,7 +72,7 @@ struct family {
 
 struct vm_labels {
 	const char *name;
-	char id[PTWHO_VM_UUID_BYTES + 1];
+	char id[VM_ID_BYTES];
 };
 
 void metrics_init(struct metrics *metrics)
@@ -101,16 +101,8 @@ void metrics_configure(struct metrics *metrics, const struct metrics_config *con
 
 static int get_vm_labels(struct metrics *metrics, const struct identity *who, struct vm_labels *ret)
 {
-	uint32_t number;
-
 	ret->name = *who->vm ? who->vm : UNNAMED;
-	text_copy(ret->id, sizeof(ret->id), who->vm_uuid, sizeof(who->vm_uuid));
-	if (*ret->id || !who->vm_id)
-		return 0;
-	number = namesakes_number(&metrics->namesakes, who);
-	if (number > 1)
-		snprintf(ret->id, sizeof(ret->id), "#%u", number);
-	return number ? 0 : -ENOMEM;
+	return namesakes_id(&metrics->namesakes, who, ret->id);
 }
 
 static int add_time(struct metrics *metrics, enum metrics_table table, const char *const *values,
@@ -519,6 +511,9 @@ static void print_health(FILE *to, const struct health *health)
 		     health->recorder.bytes);
 	print_single(to, "recorder_limit_bytes", "The flight recorder's size.",
 		     health->recorder.limit);
+	print_single(to, "history_bytes", "The history on the disk.", health->history.bytes);
+	print_single(to, "history_dropped_seconds_total", "Time that the history could not store.",
+		     health->history.dropped);
 	print_triggers(to, &health->triggers);
 	print_stages(to, "backlog_bytes", "Records that wait for a stage.", capture->backlog,
 		     analysis->backlog);

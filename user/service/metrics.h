@@ -7,6 +7,7 @@
 
 #include "service/archive.h"
 #include "service/counters.h"
+#include "service/history_writer.h"
 #include "service/namesakes.h"
 #include "service/triggers.h"
 #include "stats/view.h"
@@ -17,6 +18,7 @@ struct health {
 	struct archive_figures archive;
 	struct recorder_figures recorder;
 	struct trigger_figures triggers;
+	struct history_figures history;
 	uint64_t trace_bytes;
 };
 

@@ -4,6 +4,7 @@
 #include "record/progress.h"
 #include "record/splice.h"
 #include "service/detector.h"
+#include "service/history_cutter.h"
 #include "service/monitor.h"
 #include "util/util.h"
 
@@ -25,6 +26,7 @@ struct monitor {
 
 	struct detector detector;
 	struct metrics metrics;
+	struct history_cutter cutter;
 	struct watcher *watchers;
 };
 
@@ -51,6 +53,8 @@ static int share_view(struct monitor *monitor)
 	monitor->viewed = analysis_now(monitor->analysis);
 	detector_see_view(&monitor->detector, &view);
 	err = metrics_add(&monitor->metrics, &view, analysis_owners(monitor->analysis));
+	if (!err)
+		err = history_cutter_add(&monitor->cutter, &view);
 	for (struct watcher *watcher = monitor->watchers; watcher && !err;
 	     watcher = watcher->next) {
 		if (watcher->view.row_count > WATCHER_MAX_ROWS ||
@@ -60,6 +64,11 @@ static int share_view(struct monitor *monitor)
 	}
 	view_done(&view);
 	return err;
+}
+
+static int take_view(struct history_cutter *cutter)
+{
+	return share_view(container_of(cutter, struct monitor, cutter));
 }
 
 static int begin_part(struct monitor *monitor, const struct ptwho_record *record,
@@ -114,6 +123,7 @@ void monitor_finish(void *context)
 	monitor->error = analysis_finish(monitor->analysis) ?: viewer_finish(monitor->viewer);
 	/* The last view may fire a trigger, which has to happen before those are stopped. */
 	monitor->error = share_view(monitor);
+	history_cutter_finish(&monitor->cutter);
 	unlock(monitor);
 }
 
@@ -165,11 +175,12 @@ void monitor_configure(struct monitor *monitor, const struct collector_config *c
 	lock(monitor);
 	metrics_configure(&monitor->metrics, &config->metrics);
 	detector_configure(&monitor->detector, &config->trigger);
+	history_cutter_turn(&monitor->cutter, config->history.enabled);
 	unlock(monitor);
 }
 
 int monitor_new(const struct collector_config *config, struct triggers *triggers,
-		struct monitor **ret)
+		struct history_writer *history, notice_handler *notify, struct monitor **ret)
 {
 	struct monitor *monitor = calloc(1, sizeof(*monitor));
 	int err;
@@ -184,8 +195,13 @@ int monitor_new(const struct collector_config *config, struct triggers *triggers
 	err = analysis_new(&monitor->analysis);
 	err = err ?: analysis_follow_live(monitor->analysis);
 	err = err ?: viewer_new(monitor->analysis, &monitor->viewer);
-	if (!err)
-		monitor->splice = splice_new(analysis_sink(monitor->analysis));
+	if (!err) {
+		monitor->cutter =
+			(struct history_cutter){ monitor->analysis, history,
+						 &monitor->metrics.namesakes, notify, take_view };
+		history_cutter_init(&monitor->cutter);
+		monitor->cutter.splice = monitor->splice = splice_new(&monitor->cutter.sink);
+	}
 	if (!monitor->splice) {
 		monitor_free(monitor);
 		return -ENOMEM;
@@ -201,6 +217,7 @@ void monitor_free(struct monitor *monitor)
 	if (!monitor)
 		return;
 	splice_free(monitor->splice);
+	history_cutter_done(&monitor->cutter);
 	viewer_free(monitor->viewer);
 	analysis_free(monitor->analysis);
 	metrics_done(&monitor->metrics);

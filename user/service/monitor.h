@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The analysis stage: batches into views, and those into the metrics and to each watcher. It also
- * fires the triggers.
+ * The analysis stage: batches into views, and those into the metrics, the history and each
+ * watcher. It also fires the triggers.
  */
 #ifndef SERVICE_MONITOR_H
 #define SERVICE_MONITOR_H
@@ -22,7 +22,7 @@ struct watcher {
 struct monitor;
 
 int monitor_new(const struct collector_config *config, struct triggers *triggers,
-		struct monitor **ret);
+		struct history_writer *history, notice_handler *notify, struct monitor **ret);
 /* Accepts NULL. */
 void monitor_free(struct monitor *monitor);
 

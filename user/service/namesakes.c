@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: MIT
+#include <errno.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "service/namesakes.h"
+#include "util/text.h"
 
 struct place {
 	char name[VM_NAME_BYTES];
@@ -45,7 +48,8 @@ void namesakes_release(struct namesakes *namesakes, const struct owners *owners)
 	}
 }
 
-uint32_t namesakes_number(struct namesakes *namesakes, const struct identity *who)
+/* From 1 up, or 0 if memory ran out. */
+static uint32_t get_number(struct namesakes *namesakes, const struct identity *who)
 {
 	struct namesake *vm = map_get(&namesakes->vms, &who->vm_id);
 
@@ -63,4 +67,17 @@ uint32_t namesakes_number(struct namesakes *namesakes, const struct identity *wh
 		return vm->place.number;
 	vm->taken = map_get(&namesakes->taken, &vm->place);
 	return vm->taken ? vm->place.number : 0;
+}
+
+int namesakes_id(struct namesakes *namesakes, const struct identity *who, char ret[VM_ID_BYTES])
+{
+	uint32_t number;
+
+	text_copy(ret, VM_ID_BYTES, who->vm_uuid, sizeof(who->vm_uuid));
+	if (*ret || !who->vm_id)
+		return 0;
+	number = get_number(namesakes, who);
+	if (number > 1)
+		snprintf(ret, VM_ID_BYTES, "#%u", number);
+	return number ? 0 : -ENOMEM;
 }

@@ -24,7 +24,9 @@ void namesakes_done(struct namesakes *namesakes);
  */
 void namesakes_release(struct namesakes *namesakes, const struct owners *owners);
 
-/* From 1 up, or 0 if memory ran out. */
-uint32_t namesakes_number(struct namesakes *namesakes, const struct identity *who);
+#define VM_ID_BYTES (PTWHO_VM_UUID_BYTES + 1)
+
+/* The VM's own id, or else "#2" and so on for all but the first of a name. Returns 0 or -ENOMEM. */
+int namesakes_id(struct namesakes *namesakes, const struct identity *who, char ret[VM_ID_BYTES]);
 
 #endif /* SERVICE_NAMESAKES_H */

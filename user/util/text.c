@@ -98,6 +98,22 @@ struct short_text format_duration(uint64_t ns)
 	return out;
 }
 
+struct short_text format_period(uint64_t ns)
+{
+	double minutes = (double)ns / (60 * NSEC_PER_SEC);
+	struct short_text out;
+
+	if (minutes < 5)
+		return format_duration(ns);
+	if (minutes < 60)
+		snprintf(out.text, sizeof(out.text), "%.1f min", minutes);
+	else if (minutes < 48 * 60)
+		snprintf(out.text, sizeof(out.text), "%.2f h", minutes / 60);
+	else
+		snprintf(out.text, sizeof(out.text), "%.2f d", minutes / (24 * 60));
+	return out;
+}
+
 struct short_text format_size(uint64_t bytes)
 {
 	int power = (63 - __builtin_clzll(bytes | 1)) / 10;

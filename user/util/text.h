@@ -29,6 +29,7 @@ struct short_text {
 };
 
 struct short_text format_duration(uint64_t ns); /* "12.35 ms" */
-struct short_text format_size(uint64_t bytes);	/* "1.5 MiB" */
+struct short_text format_period(uint64_t ns); /* likewise, but also "12.5 min", "3.0 h", "30.0 d" */
+struct short_text format_size(uint64_t bytes); /* "1.5 MiB" */
 
 #endif /* UTIL_TEXT_H */

@@ -12,6 +12,7 @@
 	X(collect) \
 	X(snapshot) \
 	X(top) \
+	X(history) \
 	X(report) \
 	X(timeline) \
 	X(events) \

@@ -66,7 +66,7 @@ static bool is_recording(const char *path, unsigned int flags, const struct inpu
 
 	if (stat(path, &output) || !S_ISREG(output.st_mode))
 		return false;
-	for (int i = 0; i < (input->path_count ?: 1); i++) {
+	for (int i = 0; input && i < (input->path_count ?: 1); i++) {
 		const char *name = i ? input->paths[i] : input->path;
 
 		if (!(strcmp(name, "-") ? stat(name, &other) : fstat(STDIN_FILENO, &other)) &&

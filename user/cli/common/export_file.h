@@ -25,7 +25,10 @@ struct export_file {
 	int target; /* where .fd, a scratch file, is copied to in the end; or -1 */
 };
 
-/* "-" is standard output. Returns 0, or an exit status after saying what went wrong. */
+/*
+ * "-" is standard output. @input may be NULL. Returns 0, or an exit status after saying what went
+ * wrong.
+ */
 int export_file_open(struct export_file *file, const char *path, unsigned int flags,
 		     const struct input *input);
 

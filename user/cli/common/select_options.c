@@ -7,7 +7,7 @@
 #include "util/util.h"
 
 /* A name may contain a comma, so the option is repeated and takes no list. */
-static const char *add_name(void *field, const char *value)
+const char *option_names(void *field, const char *value)
 {
 	struct name_list *list = field;
 
@@ -68,13 +68,13 @@ static const char *set_moment(void *field, const char *value)
 
 const struct option_spec select_options[] = {
 	{ "vm", "NAME|PID", "Only this VM, also by its vm_id; may be a pattern, and repeated",
-	  add_name, FIELD(vms) },
+	  option_names, FIELD(vms) },
 	{ "pid", "LIST", "Only these processes or threads", add_pids, FIELD(pids) },
 	{ "comm", "NAME", "Only processes or threads of this name; may be a pattern, and repeated",
-	  add_name, FIELD(comms) },
+	  option_names, FIELD(comms) },
 	{ "cgroup", "PATTERN",
 	  "Only this cgroup and those below it: a path, a unit or a container's id; may be repeated",
-	  add_name, FIELD(cgroups) },
+	  option_names, FIELD(cgroups) },
 	{ "cpus", "LIST", "Only these CPUs, such as 0-3,8", option_cpus, FIELD(cpus) },
 	{ "from", "TIME",
 	  "Begin at 1.5s after the start, -5m before the end, a date such as '2026-03-01 14:05' or '1h ago', or a whole number as in --json",

@@ -111,3 +111,16 @@ int series_run(struct input *input, struct record_sink *sink)
 		cli_need(NULL);
 	return messages.status;
 }
+
+int series_find(struct input *input, struct members *ret)
+{
+	struct messages messages = { { .skipped = warn_of_skip, .failed = report_failure }, input };
+	int err;
+
+	*ret = (struct members){ &messages.observer, &input->state };
+	err = members_find(ret, &input->path, 1);
+	ret->observer = NULL;
+	if (err && !messages.status)
+		cli_need(NULL);
+	return messages.status;
+}

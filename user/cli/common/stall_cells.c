@@ -1,4 +1,6 @@
 // SPDX-License-Identifier: MIT
+#include <stdio.h>
+
 #include "attrib/vm_exits.h"
 #include "cli/common/json.h"
 #include "cli/common/moment.h"
@@ -57,4 +59,44 @@ void stall_cells(struct table *table, const struct stall_source *source, const s
 	table_text(table, "quota", *stall->quota ? stall->quota : NULL);
 	table_text(table, "culprit", label_culprit(stall).text);
 	holder_cells(table, source, stall);
+}
+
+static void exit_cell(struct table *table, const struct stall *stall)
+{
+	if (stall->exit_reason != NO_ID)
+		table_text(table, "exit", vm_exit_name(stall->exit_reason).text);
+	else if (stall->flags & STALL_AFTER_HALT)
+		table_text(table, "exit", "(woken)");
+	else
+		table_null(table, "exit");
+}
+
+static uint64_t culprit_time(const struct stall *stall)
+{
+	const uint64_t times[] = {
+		[STALL_STEAL] = stall->culprit.time,
+		[STALL_THROTTLED] = stall->throttled,
+		[STALL_BLOCKED] = stall->blocked,
+		[STALL_HOST_TIME] = stall->host_time,
+	};
+
+	return times[stall_kind(stall)];
+}
+
+void stall_cells_for_people(struct table *table, const struct stall_source *source,
+			    const struct stall *stall, const char *time)
+{
+	const struct identity *who = &stall->who;
+	bool has_process = who->pid != NO_ID || who->cr3 != NO_ADDRESS;
+	char length[sizeof(struct short_text) + 1];
+
+	snprintf(length, sizeof(length), "%s%s", stall->flags & STALL_PARTIAL ? ">" : "", time);
+	date_cell(table, source->input, source->host, stall->start);
+	table_quantity(table, "time", stall_length(stall), length);
+	table_text(table, "stalled", label_vcpu_of_vm(who).text);
+	table_text(table, "running", has_process ? label_process_with_doubts(who).text : NULL);
+	exit_cell(table, stall);
+	table_text(table, "kind", stall_kind_name(stall_kind(stall)));
+	table_text(table, "culprit", label_culprit(stall).text);
+	table_share(table, "share", culprit_time(stall), stall_length(stall));
 }

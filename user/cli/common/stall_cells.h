@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A stall for scripts, which is the same in `report` and in `top`. */
+/* The cells of a stall, which are the same in `report`, `top` and `history`. */
 #ifndef CLI_COMMON_STALL_CELLS_H
 #define CLI_COMMON_STALL_CELLS_H
 
@@ -17,5 +17,9 @@ struct stall_source {
 
 /* For a table of JSON or CSV. */
 void stall_cells(struct table *table, const struct stall_source *source, const struct stall *stall);
+
+/* @time is its length as text. */
+void stall_cells_for_people(struct table *table, const struct stall_source *source,
+			    const struct stall *stall, const char *time);
 
 #endif /* CLI_COMMON_STALL_CELLS_H */

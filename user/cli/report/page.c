@@ -11,11 +11,6 @@
 #include "record/names.h"
 #include "util/util.h"
 
-#define EMBED(name, path)                                                            \
-	extern const char name[] __attribute__((visibility("hidden"))); /* NOLINT */ \
-	__asm__(".pushsection .rodata\n" #name ": .incbin \"" path "\"\n.byte 0\n.popsection")
-
-EMBED(page_style, "user/cli/report/page/style.css");
 EMBED(page_script, "user/cli/report/page/timeline.js");
 
 static double percent(const struct page *page, uint64_t time)
@@ -30,14 +25,8 @@ static void write_head(const struct page *page)
 	const struct ptwho_host *host = analysis_host(page->session->analysis);
 	FILE *out = page->out;
 
-	fputs("<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n"
-	      "<meta name=\"viewport\" content=\"width=device-width\">\n"
-	      "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; "
-	      "style-src 'unsafe-inline'; script-src 'unsafe-inline'\">\n<title>ptwho ",
-	      out);
-	page_write_text(out, host->name, sizeof(host->name));
-	fprintf(out, "</title>\n<style>\n%s</style>\n</head>\n<body>\n<h1>Who ran%s", page_style,
-		*host->name ? " on " : "");
+	page_write_head(out, host->name, sizeof(host->name));
+	fprintf(out, "</head>\n<body>\n<h1>Who ran%s", *host->name ? " on " : "");
 	page_write_text(out, host->name, sizeof(host->name));
 	fputs("</h1>\n", out);
 }

@@ -5,6 +5,7 @@
 
 #include <stdio.h>
 
+#include "cli/common/page_text.h"
 #include "cli/common/session.h"
 #include "stats/label.h"
 #include "stats/overview.h"
@@ -53,8 +54,6 @@ static inline bool page_lists(const struct group *group)
 	return !group->is_vm || group->index < PAGE_LISTED_VMS;
 }
 
-/* At most @length bytes of a name or a sentence, as text in HTML. */
-void page_write_text(FILE *out, const char *name, size_t length);
 void page_write_stalls(const struct page *page);
 
 /* The timeline as JSON, which may stand inside a script element. */

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* The service's main thread: signals, reloads, new clients and systemd. */
-#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/signalfd.h>
@@ -8,14 +7,15 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
-#include "capture/index.h"
 #include "cli/common/commands.h"
 #include "cli/common/input.h"
+#include "cli/common/series.h"
 #include "cli/common/trace_failure.h"
 #include "cli/common/guest_options.h"
 #include "cli/common/trace_options.h"
 #include "cli/service/service_config.h"
 #include "cli/service/service_log.h"
+#include "history/file.h"
 #include "record/names.h"
 #include "service/feed.h"
 #include "service/server.h"
@@ -67,30 +67,31 @@ static const struct option_spec collect_options[] = {
 	{ "set", "SECTION.NAME=VALUE", "Override one setting; may be repeated", add_override,
 	  AT(source) },
 	{ "check", NULL, "Only check the settings", option_flag, AT(check) },
-	{ "replay", "FILE", "Play a capture instead of tracing, and end with it", option_text,
-	  AT(replay) },
+	{ "replay", "PATH", "Play a capture, or a directory of them, instead of tracing",
+	  option_text, AT(replay) },
 	{ "speed", "N", "Play at N times the recorded pace, and drop what cannot keep up",
 	  option_number, AT(speed) },
 	{},
 };
 
-static int open_replay(const char *path, int *ret_fd)
+static int open_replay(struct service *service, const char *path)
 {
-	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-	struct capture_extent extent;
-	struct stat status = {};
-	int err = fd < 0 || fstat(fd, &status) ? -errno : 0;
+	const struct archive_config *archive = &service->config->collector.archive;
+	struct stat read, written;
+	struct input *input;
+	int status;
 
-	if (!err)
-		err = S_ISREG(status.st_mode) ? capture_extent(fd, 0, status.st_size, &extent) :
-						-EBADMSG;
-	if (!err && lseek(fd, 0, SEEK_SET))
-		err = -errno;
-	*ret_fd = fd;
-	if (err == -EBADMSG)
-		return cli_error("%s is not a capture file; to replay several, join them with cat",
-				 path);
-	return err ? input_explain(&(struct input){}, path, err) : 0;
+	if (archive->enabled && !stat(path, &read) && !stat(archive->directory, &written) &&
+	    read.st_dev == written.st_dev && read.st_ino == written.st_ino) {
+		cli_error(
+			"the replay would store its captures among those that it reads; add --set capture.enabled=no");
+		return EXIT_USAGE;
+	}
+	input = cli_need(calloc(1, sizeof(*input)));
+	input->path = path;
+	status = series_find(input, &service->feed.captures);
+	free(input);
+	return status;
 }
 
 /* live_open() fills in defaults, so give it a copy: the settings may start another trace later. */
@@ -299,7 +300,7 @@ static int start_collector(struct service *service)
 				&service->collector);
 
 	service->feed.collector = service->collector;
-	return err ? cli_error("cannot start: %s", strerror(-err)) : 0;
+	return err ? cli_error("cannot start: %s", history_strerror(err)) : 0;
 }
 
 /* The trace starts first: a second collector then fails before it touches the first one's files. */
@@ -310,7 +311,7 @@ static int start(struct service *service)
 	int status = catch_signals(service);
 
 	if (!status)
-		status = replay ? open_replay(replay, &service->feed.replay_fd) :
+		status = replay ? open_replay(service, replay) :
 				  start_tracing(service, service->config);
 	if (!status)
 		status = start_collector(service);
@@ -349,8 +350,13 @@ static int finish(struct service *service)
 	describe_health(&health, text, sizeof(text));
 	if (health.trace_bytes)
 		cli_note("stopped after %s", text);
+	if (health.history.repeated)
+		cli_note("the history had %s of that time already, which is not counted again",
+			 format_period(health.history.repeated).text);
 	/* A replay is run for its files, so a failure to store them fails it. */
-	return service->settings->replay && health.archive.error ? EXIT_FAILURE : EXIT_SUCCESS;
+	if (service->settings->replay && (health.archive.error || health.history.error))
+		return EXIT_FAILURE;
+	return EXIT_SUCCESS;
 }
 
 static int collect(const struct settings *settings, struct service_config *config)
@@ -360,13 +366,13 @@ static int collect(const struct settings *settings, struct service_config *confi
 		.config = config,
 		.feed = { .refused = warn_of_untraced_cpu,
 			  .speed = settings->speed,
-			  .replay_fd = -1,
 			  .ended_fd = -1 },
 	};
 	int status = start(&service) ?: serve(&service);
 	int stopped = stop_feed(&service);
 	int finished = service.collector ? finish(&service) : 0;
 
+	members_done(&service.feed.captures);
 	if (service.tracing != service.config)
 		service_config_free(service.tracing);
 	service_config_free(service.config);
@@ -401,11 +407,12 @@ static int run(int argc, char **argv)
 
 const struct command collect_command = {
 	.name = "collect",
-	.summary = "Run the service: rotated captures, a flight recorder and metrics",
+	.summary = "Run the service: captures, a flight recorder, a history and metrics",
 	.examples =
 		"  ptwho collect --check\n"
 		"  ptwho collect --set capture.directory=/data/ptwho --set capture.budget=100G\n"
-		"  ptwho collect --replay trace.ptwho --set metrics.file=trace.prom\n",
+		"  ptwho collect --replay trace.ptwho --set metrics.file=trace.prom\n"
+		"  ptwho collect --replay trace.ptwho --set history.directory=history\n",
 	.details =
 		"Usually systemd runs it: 'systemctl enable --now ptwho'. SIGHUP reloads the\n"
 		"settings, and SIGTERM or SIGINT stops it in good order. A replay reads no file\n"

@@ -28,6 +28,7 @@ static const struct service_config defaults = {
 		.recorder = { .ns = 60 * NSEC_PER_SEC, .place = { "/var/lib/ptwho/snapshots" } },
 		.metrics = { "/var/lib/prometheus/node-exporter/ptwho.prom", true, 15 * NSEC_PER_SEC, 1000, 200, 200, 1000 },
 		.backlog_bytes = DEFAULT_BACKLOG_BYTES,
+		.history = { true, HISTORY_DIRECTORY, DEFAULT_RETENTION },
 	},
 	.socket = COLLECTOR_SOCKET,
 };
@@ -149,6 +150,16 @@ static const struct option_spec metrics_settings[] = {
 	{},
 };
 
+static const struct option_spec history_settings[] = {
+	SETTING("enabled", option_flag, collector.history.enabled),
+	SETTING("directory", set_directory, collector.history.directory),
+	SETTING("budget", set_bytes, collector.history.retention.budget_bytes),
+	SETTING("keep-seconds", set_period, collector.history.retention.ns[TIER_SECONDS]),
+	SETTING("keep-minutes", set_period, collector.history.retention.ns[TIER_MINUTES]),
+	SETTING("keep-hours", set_period, collector.history.retention.ns[TIER_HOURS]),
+	{},
+};
+
 static const struct option_spec control_settings[] = {
 	SETTING("socket", set_socket, socket),
 	{},
@@ -164,6 +175,7 @@ static const struct section {
 	{ "recorder", recorder_settings },
 	{ "trigger", trigger_settings, offsetof(struct service_config, collector.trigger) },
 	{ "metrics", metrics_settings },
+	{ "history", history_settings },
 	{ "control", control_settings },
 };
 
@@ -228,7 +240,7 @@ static void refuse_name(struct loader *loader, const struct ini_setting *setting
 	if (*setting->section && !find_section(setting->section))
 		complain(
 			loader, setting->line,
-			"there is no section [%s]; there are trace, capture, recorder, trigger, metrics and control",
+			"there is no section [%s]; there are trace, capture, recorder, trigger, metrics, history and control",
 			setting->section);
 	else if (home)
 		complain(loader, setting->line, "%s is not known here; put it under [%s]",
@@ -367,6 +379,28 @@ static void check_whole(struct loader *loader)
 		config->recorder.bytes = 0;
 }
 
+static void check_history(struct loader *loader, const char *replay)
+{
+	struct collector_config *config = &loader->config->collector;
+	struct history_config *history = &config->history;
+	const uint64_t *kept = history->retention.ns;
+
+	/* What a coarser tier lacks is summed again from the finer one at each start. */
+	for (int tier = TIER_MINUTES; tier < TIERS; tier++) {
+		if (kept[tier] >= kept[tier - 1])
+			continue;
+		cli_error(
+			"[history]: keep-%s is shorter than keep-%s; raise it, or lower the other",
+			tiers[tier].name, tiers[tier - 1].name);
+		loader->failed = true;
+	}
+	history->enabled &= *history->directory != '\0';
+	memcpy(history->captures, config->archive.directory, sizeof(history->captures));
+	memcpy(history->snapshots, config->recorder.place.directory, sizeof(history->snapshots));
+	if (replay && set_file(history->replayed, replay))
+		*history->replayed = '\0';
+}
+
 static void set_defaults(struct service_config *config, bool replay)
 {
 	struct collector_config *collector = &config->collector;
@@ -379,7 +413,7 @@ static void set_defaults(struct service_config *config, bool replay)
 	collector->archive.file_bytes = 0; /* it depends on the budget */
 	if (replay) {
 		*collector->archive.directory = *collector->recorder.place.directory = '\0';
-		*collector->metrics.file = *config->socket = '\0';
+		*collector->metrics.file = *collector->history.directory = *config->socket = '\0';
 	}
 }
 
@@ -402,6 +436,8 @@ struct service_config *service_config_load(const struct config_source *source)
 		check_whole(&loader);
 	if (!loader.failed)
 		check_triggers(&loader, source->replay);
+	if (!loader.failed)
+		check_history(&loader, source->replay);
 
 	map_clear(&loader.lines);
 	if (fclose(loader.trace_text))

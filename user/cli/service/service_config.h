@@ -15,7 +15,8 @@ struct config_source {
 	const char *path;		      /* or NULL for the usual file, which may be missing */
 	const char *overrides[MAX_OVERRIDES]; /* "section.name=value" */
 	unsigned int override_count;
-	bool replay; /* then neither the usual file nor the service's paths are used */
+	const char
+		*replay; /* if it is set, neither the usual file nor the service's paths are used */
 };
 
 struct service_config {

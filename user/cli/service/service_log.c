@@ -3,7 +3,9 @@
 
 #include "cli/common/cli.h"
 #include "cli/common/trigger_options.h"
+#include "history/file.h"
 #include "service/capture_dir.h"
+#include "util/date.h"
 #include "util/text.h"
 
 static const char *storage_cause(int error)
@@ -36,6 +38,36 @@ static const char *write_remedy(int error)
 	}
 }
 
+static void log_history_failure(const struct notice *notice)
+{
+	const char *cause = history_strerror(notice->error), *remedy = write_remedy(notice->error);
+
+	if (notice->error == HISTORY_STALLED) {
+		cause = "the disk is stalled or too slow";
+		remedy = "'ptwho collect --replay' can fill the gap from the captures";
+	} else if (notice->error == HISTORY_TAKEN) {
+		remedy = "stop it first, or choose another directory under [history]";
+	} else if (notice->error == HISTORY_NEWER) {
+		remedy = "upgrade ptwho, or choose another directory under [history]";
+	} else if (notice->error == -EBUSY) {
+		remedy = "end the transaction that it has open";
+	}
+	cli_error("cannot keep the history in %s: %s; %s", notice->path, cause, remedy);
+}
+
+static void log_clock_step(const struct notice *notice)
+{
+	bool is_back = notice->to < notice->from;
+	uint64_t step =
+		is_back ? (uint64_t)notice->from - notice->to : (uint64_t)notice->to - notice->from;
+
+	cli_warning("the wall clock stepped %s by %s, from %s to %s; %s",
+		    is_back ? "back" : "forward", format_period(step).text,
+		    format_date(notice->from).text, format_date(notice->to).text,
+		    is_back ? "the history adds the second pass of those dates to the first" :
+			      "the history has no data for the dates between");
+}
+
 void log_notice(const struct notice *notice)
 {
 	bool capture = notice->stage == STAGE_CAPTURE;
@@ -44,7 +76,7 @@ void log_notice(const struct notice *notice)
 	case NOTICE_BEHIND:
 		cli_warning("%s, so %s trace until it catches up; %s",
 			    capture ? "the disk is stalled or too slow" : "analysis is too slow",
-			    capture ? "captures lack" : "metrics and top lack",
+			    capture ? "captures lack" : "metrics, history and top lack",
 			    "raise backlog for short delays, or trace less");
 		break;
 	case NOTICE_CAUGHT_UP:
@@ -68,6 +100,21 @@ void log_notice(const struct notice *notice)
 		break;
 	case NOTICE_TRIGGERED:
 		log_trigger(notice);
+		break;
+	case NOTICE_CANNOT_KEEP_HISTORY:
+		log_history_failure(notice);
+		break;
+	case NOTICE_KEEPING_HISTORY:
+		cli_note("keeping the history in %s again; it lacks %s", notice->path,
+			 format_duration(notice->lost).text);
+		break;
+	case NOTICE_HISTORY_SET_ASIDE:
+		cli_error(
+			"a file of the history is corrupt, and is set aside as %s; the other tiers answer for its time; check the disk",
+			notice->path);
+		break;
+	case NOTICE_CLOCK_STEPPED:
+		log_clock_step(notice);
 		break;
 	}
 }
