@@ -30,6 +30,11 @@ echo integrity >/sys/kernel/security/lockdown
 rmmod ptwho
 step integrity ptwho check --json
 step integrity-record {RECORD}
+mkdir -p /var/lib/shim-signed/mok /var/lib/dkms
+touch /var/lib/shim-signed/mok/MOK.der
+step ubuntu ptwho check --json
+touch /var/lib/dkms/mok.pub
+step debian ptwho check --json
 """
 
 CONFIDENTIAL = f"""
@@ -229,7 +234,9 @@ def test_perf_holds_pt(skylake):
 def test_lockdown_for_integrity(skylake):
     found = findings(skylake.expect("integrity", 4))
     assert "locked down for integrity" in found["lockdown"]["detail"]
-    assert "mokutil" in found["lockdown"]["remedy"]
+    for step, certificate in [("integrity", "CERTIFICATE"), ("debian", "/var/lib/dkms/mok.pub"),
+                              ("ubuntu", "/var/lib/shim-signed/mok/MOK.der")]:
+        assert f"'mokutil --import {certificate}'" in findings(skylake[step])["lockdown"]["remedy"]
     skylake.expect("integrity-record", 4, "only signed modules")
 
 

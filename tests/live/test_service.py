@@ -161,6 +161,27 @@ systemctl stop ptwho
 cp -r $home/captures out
 """
 
+# The program is another user's, and in a mount namespace that the service does not see.
+CONTAINED = BOOT + """
+set -e
+printf '[capture]\\nkeep-free = 0\\n[trace]\\nproviders = image\\n' >/etc/ptwho/ptwho.conf
+mkdir -p /box /etc/systemd/system/ptwho.service.d
+mkfifo -m 666 /ready
+unshare -m sh -ec "mount -t tmpfs -o mode=755 box /box; cp $(which dash) /box/boxed
+    exec su nobody -c \\"/box/boxed -c 'echo >/ready; sleep 1000; exit'\\"" &
+read -r _ </ready
+record() {
+    systemctl start ptwho
+    systemctl stop ptwho
+    mv /var/lib/ptwho/captures out/$1
+}
+record plain
+cp /usr/share/ptwho/introspect.conf /etc/systemd/system/ptwho.service.d
+systemctl daemon-reload
+record with-drop-in
+sleep 0.5
+"""
+
 NO_PT = BOOT + """
 systemctl start ptwho
 sleep 1.5
@@ -174,8 +195,8 @@ def run(tmp_path_factory):
     root = tmp_path_factory.mktemp("root")
     service.install(root)
 
-    def in_rig(script, **options):
-        return service.run(script, tmp_path_factory.mktemp("service"), root, programs=["chrt"],
+    def in_rig(script, programs=("chrt",), **options):
+        return service.run(script, tmp_path_factory.mktemp("service"), root, programs=programs,
                            **options)
     return in_rig
 
@@ -335,6 +356,22 @@ def test_a_vanished_directory_and_a_frozen_file_system_are_outlived(run):
     assert spans[-1]["end"] - gaps[-1]["end"] > 0.5e9
     assert sum(span["end"] - span["start"] for span in spans
                if span["cause"] not in (None, "slow_writer")) < 1e6
+
+
+@pytest.mark.slow
+def test_a_binary_in_a_container_has_its_build_id_or_a_warning_says_why_not(run):
+    result = run(CONTAINED, programs=["dash"])
+    notes = subprocess.check_output(["readelf", "-n", "/bin/dash"], text=True)
+
+    def build_ids(folder):
+        images = [record.payload for file in (result.out / folder).iterdir()
+                  for _, records in made.chunks(file.read_bytes()) for record in records
+                  if record.payload.endswith(b"/box/boxed\0")]
+        return {bytes.fromhex(re.search(r"Build ID: (\w+)", notes)[1]) in image for image in images}
+
+    assert build_ids("plain") == {False} and build_ids("with-drop-in") == {True}
+    assert priorities(result, "the drop-in introspect.conf") == [4]
+    assert len(priorities(result, "tracing, with captures")) == 2
 
 
 @pytest.mark.slow

@@ -224,6 +224,24 @@ bool host_may_trace(void)
 	return is_capable(CAP_SYS_ADMIN) || (is_capable(CAP_BPF) && is_capable(CAP_PERFMON));
 }
 
+/* See proc_map_files_lookup() and proc_map_files_get_link() in the kernel. */
+bool host_may_open_mappings(void)
+{
+	return is_capable(CAP_SYS_PTRACE) &&
+	       (is_capable(CAP_SYS_ADMIN) || is_capable(CAP_CHECKPOINT_RESTORE));
+}
+
+/* On Ubuntu, DKMS takes the key of the package shim-signed and makes none of its own. */
+const char *host_dkms_certificate(void)
+{
+	static const char ubuntus[] = "/var/lib/shim-signed/mok/MOK.der";
+	static const char own[] = "/var/lib/dkms/mok.pub";
+
+	if (!access(own, F_OK))
+		return own;
+	return access(ubuntus, F_OK) ? NULL : ubuntus;
+}
+
 static bool is_switched_on(const char *parameter_path)
 {
 	char value[4];

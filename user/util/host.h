@@ -42,6 +42,8 @@ bool host_has_module(const char *name);
 bool host_has_btf(const char *name);
 /* Whether this process may load tracing programs. */
 bool host_may_trace(void);
+/* Whether it may follow the links in /proc to the files that any process has mapped. */
+bool host_may_open_mappings(void);
 
 struct host_cgroups {
 	bool has_v2;	 /* the v2 hierarchy is mounted, or has been */
@@ -57,6 +59,8 @@ enum host_lockdown host_lockdown(void);
 bool host_secure_boot(void);
 /* Whether the kernel refuses modules that are not signed by a key it trusts. */
 bool host_demands_signatures(void);
+/* The certificate of the key with which DKMS signs modules here, or NULL if it has none. */
+const char *host_dkms_certificate(void);
 
 /* Reads the first line of a small file, without its newline. */
 int host_read_line(const char *path, char *line, size_t size);

@@ -48,8 +48,22 @@ static void check_kernel(struct checklist *list)
 	checklist_add(list, "kernel", recent ? VERDICT_OK : VERDICT_WARNING, "Linux %.64s",
 		      host.kernel);
 	if (!recent)
-		checklist_advise(list,
-				 "use 6.1 or later, unless this one has their BPF backported");
+		checklist_advise(
+			list,
+			"use Linux 6.1 or later; DKMS builds the module for no older kernel, not even one with backports such as RHEL 9's");
+}
+
+static void advise_signing(struct checklist *list)
+{
+	const char *certificate = host_dkms_certificate();
+	char remedy[160];
+
+	snprintf(remedy, sizeof(remedy), "%s; enrol its key with 'mokutil --import %s' and reboot",
+		 certificate ?
+			 "DKMS signs the module" :
+			 "install the module with DKMS, which signs it and names its certificate",
+		 certificate ?: "CERTIFICATE");
+	checklist_advise(list, remedy);
 }
 
 static void check_lockdown(struct checklist *list)
@@ -69,9 +83,7 @@ static void check_lockdown(struct checklist *list)
 			      lockdown ? "the kernel is locked down for integrity" :
 					 "module.sig_enforce is set");
 		if (!loaded)
-			checklist_advise(
-				list,
-				"DKMS signs the module; enrol its key with 'mokutil --import /var/lib/dkms/mok.pub' and reboot");
+			advise_signing(list);
 	} else {
 		checklist_add(list, "lockdown", VERDICT_OK, "%s, and unsigned modules load", boot);
 	}

@@ -9,6 +9,7 @@
 #include "cli/common/trace_failure.h"
 #include "live/device.h"
 #include "record/rtit.h"
+#include "util/host.h"
 #include "util/parse.h"
 #include "util/util.h"
 
@@ -327,6 +328,9 @@ static void warn_of_host(const struct live_config *config, const struct device *
 	if (no_guests)
 		cli_warning(
 			"this CPU cannot trace while VMX is on, so starting a VM will leave a gap");
+	if (config->topics & SIDEBAND_IMAGES && !host_may_open_mappings())
+		cli_warning(
+			"binaries that are in containers, or deleted, will have no build ids, since opening them takes CAP_SYS_PTRACE and CAP_SYS_ADMIN; run as root, or give the service the drop-in introspect.conf");
 	if (info->flags & PTWHO_INFO_TSC_UNSTABLE)
 		cli_warning(
 			"the kernel has marked the TSC unstable, so times may not compare across CPUs");
