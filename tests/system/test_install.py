@@ -116,6 +116,31 @@ def test_the_settings_survive_upgrades_and_the_module_registers_itself(made):
     assert control("ptwho", "conffiles") == "/etc/ptwho/ptwho.conf\n"
     assert "dkms/common.postinst" in control("ptwho-dkms", "postinst")
     assert "dkms remove" in control("ptwho-dkms", "prerm")
+    assert "remove_metrics" in control("ptwho", "postrm")
+
+
+@pytest.mark.parametrize("line", ["file = /srv/a b.prom", " FILE: '/srv/a b.prom' # it's ours\r",
+                                  "file=/srv/a b.prom ; why", "file = /srv/other.prom"])
+def test_purge_takes_the_metrics_and_leaves_the_records(tmp_path, line):
+    """dpkg's calls, in its order. test_debian_13.py has dpkg itself."""
+    ours = {"var/lib/prometheus/node-exporter/ptwho.prom", "srv/a b.prom"}
+    kept = {"srv/other.prom", "var/lib/ptwho/captures/a", "var/lib/ptwho/history/a"}
+    settings = tmp_path / "etc/ptwho/ptwho.conf"
+    for path in settings, *(tmp_path / name for name in ours | kept):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("node_load1 1\n")
+    for name in ours:
+        ptwho("collect", "--replay", CAPTURE, "--set", f"metrics.file={tmp_path / name}")
+    settings.write_text(f"[capture]\nfile-size = 1G\n[metrics]\n{line}\n")
+    ptwho("collect", "--check", "--config", settings)
+
+    postrm = "env", f"DPKG_ROOT={tmp_path}", "sh", ROOT / "debian/ptwho.postrm"
+    run(*postrm, "upgrade")
+    assert files_in(tmp_path) > ours | kept
+    run(*postrm, "remove")
+    settings.unlink()
+    run(*postrm, "purge")
+    assert files_in(tmp_path) == kept | ({"srv/a b.prom"} if "other" in line else set())
 
 
 @pytest.mark.slow
@@ -142,6 +167,18 @@ def test_versions_and_build_dependencies_agree(version):
     to_build = (ROOT / "scripts/packages.txt").read_text().split("[build]")[1].split("[")[0]
     declared = re.findall(r"^ (\S+),$", (ROOT / "debian/control").read_text(), re.M)
     assert set(to_build.split()) - set(declared) == {"build-essential"}, "add to debian/control"
+
+
+def test_check_and_dkms_refuse_the_same_kernels():
+    allowed = re.search(r'EXCLUSIVE_KERNEL="(.*)"', (ROOT / "dkms.conf").read_text())[1]
+    assert [release for release in ("5.14.0-503.el9.x86_64", "6.0.19", "6.1.0-9", "6.12.0", "7.0.1")
+            if re.search(allowed, release)] == ["6.1.0-9", "6.12.0", "7.0.1"]
+    # That personality is the only way to an older release without another kernel.
+    said = subprocess.run(["setarch", "--uname-2.6", BUILD / "ptwho", "check", "--json"],
+                          capture_output=True).stdout
+    kernel, = (check for check in json.loads(said)["checks"] if check["name"] == "kernel")
+    assert kernel["status"] == "warning"
+    assert "6.1 or later; DKMS builds the module for no older kernel" in kernel["remedy"]
 
 
 def make(*words):
