@@ -85,3 +85,44 @@ def test_bad_files_and_overrides(tmp_path):
     assert "is it the right one?" in said("/dev/zero")
     assert "SECTION.NAME=VALUE" in said(SHIPPED, "--set", "budget=1G")
     assert "--set: budget = x" in said(SHIPPED, "--set", "capture.budget=x")
+
+
+def advice(*settings, replay=()):
+    said = ptwho("collect", "--check", "--config", SHIPPED, *replay,
+                 *(f"--set={setting}" for setting in settings)).stderr
+    warnings = [line for line in said.splitlines() if "warning:" in line]
+    assert ("are sound" in said) == (not warnings)
+    return warnings, said
+
+
+@pytest.mark.parametrize("settings, words", [
+    (["metrics.file={}/ptwho.prom", "capture.directory={}/new/er", "trigger.stall=5ms"], None),
+    (["metrics.file={}/ptwho.txt"], "ends in .prom"),
+    (["metrics.file={}/missing/ptwho.prom"], "there is no {}/missing"),
+    (["metrics.file={}/file/ptwho.prom"], "{}/file is not a directory"),
+    (["capture.directory={}/file/below"], "[capture]: {}/file is not a directory"),
+    (["capture.directory={}/file", "capture.enabled=no"], None),
+    (["history.directory={}/file"], "[history]: {}/file is not a directory"),
+    (["control.socket={}/file/socket"], "[control]: {}/file is not a directory"),
+    (["capture.directory={}", "capture.keep-free=1000000T"], "lower keep-free"),
+    (["trigger.vm=web01"], "vm has no effect"),
+    (["trigger.stall=5ms", "trigger.before=59s"], "raise time under [recorder]"),
+])
+def test_what_is_unlikely_to_work_gets_a_warning(settings, words, tmp_path):
+    (tmp_path / "file").touch()
+    warnings, _ = advice(f"recorder.directory={tmp_path}", "capture.keep-free=0",
+                         *(setting.format(tmp_path) for setting in settings),
+                         replay=["--replay", "unread"])
+    assert [words.format(tmp_path) in line for line in warnings] == [True] * bool(words)
+
+
+def test_the_check_knows_where_the_unit_lets_the_service_write():
+    unit = (ROOT / "data/ptwho.service").read_text()
+    for pattern, above in [("StateDirectory=", "/var/lib/"), ("RuntimeDirectory=", "/run/"),
+                           ("ReadWritePaths=-", "")]:
+        place = above + re.search(f"^{pattern}(.*)", unit, re.M)[1]
+        assert "ptwho.service" not in advice(f"history.directory={place}/below")[1]
+        assert "ReadWritePaths=" in advice(f"history.directory={place}-beside")[1]
+    for place in "/tmp/ptwho", "/home/me/ptwho":
+        assert f"warning: [history]: ptwho.service cannot see {place}" in advice(
+            f"history.directory={place}")[1]

@@ -13,7 +13,7 @@
 #include "cli/common/trace_failure.h"
 #include "cli/common/guest_options.h"
 #include "cli/common/trace_options.h"
-#include "cli/service/service_config.h"
+#include "cli/service/service_advice.h"
 #include "cli/service/service_log.h"
 #include "history/file.h"
 #include "record/names.h"
@@ -66,7 +66,8 @@ static const struct option_spec collect_options[] = {
 	  AT(source.path), 'c' },
 	{ "set", "SECTION.NAME=VALUE", "Override one setting; may be repeated", add_override,
 	  AT(source) },
-	{ "check", NULL, "Only check the settings", option_flag, AT(check) },
+	{ "check", NULL, "Only check the settings, and warn of doubtful ones", option_flag,
+	  AT(check) },
 	{ "replay", "PATH", "Play a capture, or a directory of them, instead of tracing",
 	  option_text, AT(replay) },
 	{ "speed", "N", "Play at N times the recorded pace, and drop what cannot keep up",
@@ -400,8 +401,11 @@ static int run(int argc, char **argv)
 		return EXIT_USAGE;
 	if (!settings.check)
 		return collect(&settings, config);
+	if (warn_of_settings(config, !settings.replay))
+		cli_note("the settings can be used, but see the warnings");
+	else
+		cli_note("the settings are sound");
 	service_config_free(config);
-	cli_note("the settings are sound");
 	return EXIT_SUCCESS;
 }
 
