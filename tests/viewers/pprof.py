@@ -18,7 +18,7 @@ from rig.machine import apt, cache
 GOPATH = Path("/usr/share/gocode")
 SOURCE = GOPATH / "src/github.com/google/pprof"
 
-Frame = collections.namedtuple("Frame", "name source line")
+Frame = collections.namedtuple("Frame", "name source line symbol")
 Location = collections.namedtuple("Location", "file frames")  # the innermost frame first
 Sample = collections.namedtuple("Sample", "locations values labels")
 
@@ -62,9 +62,11 @@ class Profile:
             return table
 
         files = by_id("mapping", lambda it: string(it, "filename"))
-        functions = by_id("function", lambda it: (string(it, "name"), string(it, "filename")))
+        functions = by_id("function", lambda it: Frame(string(it, "name"), string(it, "filename"),
+                                                       0, string(it, "system_name")))
         locations = by_id("location", lambda it: Location(files[one(it, "mapping_id")], tuple(
-            Frame(*functions[one(line, "function_id")], one(line, "line")) for line in it["line"])))
+            functions[one(line, "function_id")]._replace(line=one(line, "line"))
+            for line in it["line"])))
         self.units = {string(it, "type"): string(it, "unit") for it in fields["sample_type"]}
         self.samples = [Sample([locations[number] for number in it["location_id"]],
                                dict(zip(self.units, it["value"], strict=True)),

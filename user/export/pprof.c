@@ -12,6 +12,7 @@
 #include <zlib.h>
 
 #include "export/protobuf.h"
+#include "flow/debug_info.h"
 #include "record/host_time.h"
 #include "stats/label.h"
 #include "util/string_table.h"
@@ -48,19 +49,27 @@ enum {
 	LOCATION_LINE = 4,
 
 	LINE_FUNCTION_ID = 1,
+	LINE_LINE = 2,
 
 	FUNCTION_ID = 1,
 	FUNCTION_NAME = 2,
 	FUNCTION_SYSTEM_NAME = 3,
+	FUNCTION_FILENAME = 4,
 };
 
 /* There are no more locations than nodes, so an id takes up to 4 bytes. The rest is for labels. */
 _Static_assert(MAX_NODES < 1 << 28 && 4 * MAX_SHOWN_FRAMES + 256 <= MESSAGE_BYTES,
 	       "a sample must fit");
+_Static_assert(16 * MAX_INLINE_DEPTH + 256 <= MESSAGE_BYTES, "a location must fit");
 
 /* For deflateInit2(): the largest window, and a gzip header. */
 #define GZIP_WINDOW    (MAX_WBITS + 16)
 #define GZIP_MEM_LEVEL 8
+
+struct location_key {
+	const struct function *innermost;
+	uint64_t rest; /* the id of the location into which it is inlined, or 0 */
+};
 
 struct pprof {
 	FILE *file;
@@ -68,7 +77,8 @@ struct pprof {
 	z_stream gzip;
 	struct string_table strings;
 	struct map mappings;  /* the number of a file's name to an id */
-	struct map locations; /* a struct function's address to an id */
+	struct map functions; /* the numbers of a name, a symbol and a source file to an id */
+	struct map locations; /* struct location_key to an id */
 	int error;
 };
 
@@ -150,35 +160,56 @@ static uint64_t mapping_id(struct pprof *pprof, const char *file)
 	return id;
 }
 
-static void write_function(struct pprof *pprof, const struct function *function, uint64_t id)
+static uint64_t function_id(struct pprof *pprof, const struct function *function)
 {
 	char *name = function_name(function);
+	uint64_t strings[3] = {}, id;
 	MESSAGE(message);
 
-	if (!name) {
+	if (name)
+		strings[0] = string_number(pprof, name);
+	else
 		pprof->error = -ENOMEM;
-		return;
-	}
-	message_number(&message, FUNCTION_ID, id);
-	message_number(&message, FUNCTION_NAME, string_number(pprof, name));
-	message_number(&message, FUNCTION_SYSTEM_NAME, string_number(pprof, function->symbol));
-	write_message(pprof, PROFILE_FUNCTION, &message);
 	free(name);
+	strings[1] = string_number(pprof, function->symbol);
+	strings[2] = string_number(pprof, function->source ?: "");
+	if (!take_id(pprof, &pprof->functions, strings, &id))
+		return id;
+	message_number(&message, FUNCTION_ID, id);
+	message_number(&message, FUNCTION_NAME, strings[0]);
+	message_number(&message, FUNCTION_SYSTEM_NAME, strings[1]);
+	message_number(&message, FUNCTION_FILENAME, strings[2]);
+	write_message(pprof, PROFILE_FUNCTION, &message);
+	return id;
 }
 
-static uint64_t location_id(struct pprof *pprof, const struct function *function)
+/*
+ * Whether @node is inlined in its parent, and so is a part of the same location. At the greatest
+ * depth, frames between the two may be missing.
+ */
+static bool joins_parent(const struct node *node)
 {
+	return node->function->inlined && node->depth < MAX_SHOWN_FRAMES;
+}
+
+/* @parent_id is the location of the node's parent. */
+static uint64_t location_id(struct pprof *pprof, const struct node *node, uint64_t parent_id)
+{
+	struct location_key key = { node->function, joins_parent(node) ? parent_id : 0 };
 	uint64_t id;
 	MESSAGE(location);
 	MESSAGE(line);
 
-	if (!take_id(pprof, &pprof->locations, &function, &id))
+	if (!take_id(pprof, &pprof->locations, &key, &id))
 		return id;
-	write_function(pprof, function, id);
 	message_number(&location, LOCATION_ID, id);
-	message_number(&location, LOCATION_MAPPING_ID, mapping_id(pprof, function->file));
-	message_number(&line, LINE_FUNCTION_ID, id);
-	message_nest(&location, LOCATION_LINE, &line);
+	message_number(&location, LOCATION_MAPPING_ID, mapping_id(pprof, node->function->file));
+	for (bool more = true; more; node = node->parent) {
+		message_number(&line, LINE_FUNCTION_ID, function_id(pprof, node->function));
+		message_number(&line, LINE_LINE, node->function->line);
+		message_nest(&location, LOCATION_LINE, &line);
+		more = joins_parent(node);
+	}
 	write_message(pprof, PROFILE_LOCATION, &location);
 	return id;
 }
@@ -232,8 +263,11 @@ static void write_sample(struct pprof *pprof, const struct node *node, const uin
 
 	if (!counts->self && !counts->instructions && !counts->calls)
 		return;
-	for (size_t depth = node->depth; depth; depth--)
-		message_varint(&list, path[depth]);
+	for (; node->depth; node = node->parent) {
+		message_varint(&list, path[node->depth]);
+		while (joins_parent(node))
+			node = node->parent;
+	}
 	message_nest(&sample, SAMPLE_LOCATION_ID, &list);
 	message_varint(&list, host_time_to_ns(analysis_host(pprof->analysis), counts->self));
 	message_varint(&list, counts->instructions);
@@ -252,7 +286,7 @@ static void write_owner(struct pprof *pprof, const struct owner *owner)
 
 	add_labels(pprof, &labels, &owner->who);
 	while (!ferror(pprof->file) && (node = node_next(node, owner->root))) {
-		path[node->depth] = location_id(pprof, node->function);
+		path[node->depth] = location_id(pprof, node, path[node->depth - 1]);
 		write_sample(pprof, node, path, &labels);
 	}
 }
@@ -291,7 +325,8 @@ int pprof_write(FILE *file, const struct flow *flow, struct analysis *analysis, 
 		uint64_t end)
 {
 	struct pprof pprof = { file, analysis, .mappings = MAP_OF(uint64_t, uint64_t),
-			       .locations = MAP_OF(const struct function *, uint64_t) };
+			       .functions = MAP_OF(uint64_t[3], uint64_t),
+			       .locations = MAP_OF(struct location_key, uint64_t) };
 	const struct owner *owner = NULL;
 
 	if (deflateInit2(&pprof.gzip, Z_BEST_SPEED, Z_DEFLATED, GZIP_WINDOW, GZIP_MEM_LEVEL,
@@ -305,6 +340,7 @@ int pprof_write(FILE *file, const struct flow *flow, struct analysis *analysis, 
 	deflateEnd(&pprof.gzip);
 	string_table_done(&pprof.strings);
 	map_clear(&pprof.mappings);
+	map_clear(&pprof.functions);
 	map_clear(&pprof.locations);
 	return pprof.error;
 }

@@ -136,6 +136,20 @@ void code_map_set_debug_dirs(struct code_map *code_map, const char *dirs)
 	code_map->debug_dirs = dirs;
 }
 
+const char *code_map_debug_dirs(const struct code_map *code_map)
+{
+	return code_map->debug_dirs;
+}
+
+const char *code_map_root(const struct code_map *code_map, size_t index)
+{
+	for (const struct user_code *user_code = code_map->user_code; user_code;
+	     user_code = user_code->next)
+		if (user_code->root && !index--)
+			return user_code->root;
+	return NULL;
+}
+
 static int add_guest_kernel(struct code_map *code_map, struct ptwho_binary *binary, uint64_t time)
 {
 	struct code **list = map_get(&code_map->guest_kernels, &binary->inode);

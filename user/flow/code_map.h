@@ -34,6 +34,10 @@ int code_map_add_kernel(struct code_map *code_map, const char *vm, const char *p
 int code_map_add_root(struct code_map *code_map, const char *vm, const char *folder);
 void code_map_set_debug_dirs(struct code_map *code_map, const char *dirs);
 
+const char *code_map_debug_dirs(const struct code_map *code_map);
+/* The root folders of the host and of all VMs, from 0 on. NULL after the last. */
+const char *code_map_root(const struct code_map *code_map, size_t index);
+
 /*
  * Takes PTWHO_RECORD_CODE in the file's order, and the records of mappings ("images") in time
  * order. Ignores other records.

@@ -299,24 +299,75 @@ static struct ptwho_binary *merge_symbols(const struct ptwho_binary *binary, int
 	return merged;
 }
 
-struct ptwho_binary *elf_file_add_symbols(const struct ptwho_binary *binary, const char *debug_dirs)
+int open_debug_file(const struct ptwho_binary *binary, const char **debug_dirs)
 {
 	char id[2 * PTWHO_BUILD_ID_BYTES + 1] = "", path[PATH_MAX];
-	struct ptwho_binary *merged = NULL;
+	const char *dir = *debug_dirs;
+	int length = (int)strcspn(dir, ":");
 
+	*debug_dirs += length + !!dir[length];
 	for (size_t i = 0; i < binary->build_id_size; i++)
 		snprintf(id + 2 * i, sizeof(id) - 2 * i, "%02x", binary->build_id[i]);
-	for (const char *dir = debug_dirs; *id && *dir && !merged;) {
-		int length = (int)strcspn(dir, ":"), fd;
+	snprintf(path, sizeof(path), "%.*s/.build-id/%.2s/%s.debug", length, dir, id, id + 2);
+	return *id ? open_regular_file(path) : -ENOENT;
+}
 
-		snprintf(path, sizeof(path), "%.*s/.build-id/%.2s/%s.debug", length, dir, id,
-			 id + 2);
-		dir += length + !!dir[length];
-		fd = open_regular_file(path);
+struct ptwho_binary *elf_file_add_symbols(const struct ptwho_binary *binary, const char *debug_dirs)
+{
+	struct ptwho_binary *merged = NULL;
+
+	while (*debug_dirs && !merged) {
+		int fd = open_debug_file(binary, &debug_dirs);
+
 		if (fd < 0)
 			continue;
 		merged = merge_symbols(binary, fd);
 		close(fd);
 	}
 	return merged;
+}
+
+static bool is_same_build(const struct elf_file *file, const struct ptwho_binary *binary)
+{
+	GElf_Phdr segment;
+	Elf_Data *data;
+
+	if (binary->build_id_size)
+		return has_build_id(file, binary->build_id, binary->build_id_size);
+	for (int i = 0; gelf_getphdr(file->elf, i, &segment); i++) {
+		if (segment.p_type != PT_LOAD || segment.p_vaddr != binary->address ||
+		    segment.p_filesz != binary->code_bytes)
+			continue;
+		data = elf_getdata_rawchunk(file->elf, (int64_t)segment.p_offset, segment.p_filesz,
+					    ELF_T_BYTE);
+		return data && !memcmp(data->d_buf, binary_code(binary), binary->code_bytes);
+	}
+	return false;
+}
+
+int elf_file_open_same(int fd, const struct ptwho_binary *binary, const char *debug_dirs,
+		       struct elf_file **ret)
+{
+	struct elf_file *file = malloc(sizeof(*file));
+	int err = file ? open_file(file, fd, debug_dirs) : -ENOMEM;
+
+	if (!err && !is_same_build(file, binary))
+		err = -ESTALE;
+	if (err)
+		elf_file_close(file);
+	else
+		*ret = file;
+	return err;
+}
+
+void elf_file_close(struct elf_file *file)
+{
+	if (file)
+		close_file(file);
+	free(file);
+}
+
+Dwarf *elf_file_dwarf(struct elf_file *file, uint64_t *ret_bias)
+{
+	return dwfl_module_getdwarf(file->module, ret_bias);
 }

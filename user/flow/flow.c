@@ -187,8 +187,10 @@ static int play(struct flow *flow, struct pipeline *pipeline, struct replay *rep
 
 int flow_decode(struct flow *flow, const struct flow_options *options)
 {
-	struct replay_config config = { &flow->trace_index, &flow->tree, &flow->totals,
-					options->observer, switch_time(flow) };
+	struct replay_config config = {
+		&flow->trace_index, &flow->tree,       &flow->totals,
+		options->observer,  switch_time(flow), options->walk.places
+	};
 	struct pipeline *pipeline;
 	struct replay *replay;
 	int err = flow->trace_index.takes_kin ? kin_select(&flow->trace_index) : 0;

@@ -24,6 +24,12 @@ struct function {
 	const char *file;   /* or NULL */
 	uint64_t address;   /* as linked */
 	enum function_kind kind;
+
+	/* Only the frames of places.h have these. */
+	const char *source; /* the file that declares it, or that has the line; or NULL */
+	uint32_t line;	    /* 0 if it is not known */
+	bool is_line;	    /* the frame stands for one line of the function, not for all of it */
+	bool inlined;
 };
 
 extern const struct function function_incomplete, function_no_image, function_no_kernel,

@@ -193,6 +193,24 @@ int memory_count_before(struct memory *memory, const struct block *block, uint64
 	return part.exit != EXIT_BROKEN && part.next_ip == ip ? part.instructions : -1;
 }
 
+uint64_t memory_next_instruction(struct memory *memory, const struct block *block, uint64_t ip)
+{
+	struct block part = *block;
+
+	part.ip = ip;
+	read_block(memory, &part, 1);
+	return part.exit == EXIT_BROKEN ? ip : part.next_ip;
+}
+
+const struct code *memory_code_of(const struct memory *memory, const struct block *block,
+				  uint32_t *ret_offset)
+{
+	const struct section *section = &memory->sections.at[block->section];
+
+	*ret_offset = block->ip - section->base;
+	return section->code;
+}
+
 struct view *memory_view(struct memory *memory)
 {
 	return &memory->view;

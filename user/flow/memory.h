@@ -60,4 +60,11 @@ int memory_find(struct memory *memory, uint64_t ip, struct block **ret);
 /* How many of @block's instructions come before @ip. Negative if none of them begins there. */
 int memory_count_before(struct memory *memory, const struct block *block, uint64_t ip);
 
+/* The address of the instruction after the one at @ip, which is in @block and not its last. */
+uint64_t memory_next_instruction(struct memory *memory, const struct block *block, uint64_t ip);
+
+/* The code that @block was read from, and its offset there. */
+const struct code *memory_code_of(const struct memory *memory, const struct block *block,
+				  uint32_t *ret_offset);
+
 #endif /* FLOW_MEMORY_H */

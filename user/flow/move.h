@@ -29,6 +29,7 @@ struct move {
 	uint64_t first_ip;
 	uint64_t last_ip; /* of the instruction that left or was interrupted; 0 if not known */
 	uint64_t instructions;
+	uint32_t place; /* see places.h; 0 if it has none */
 	uint8_t kind;
 	bool at_entry; /* .first_ip is where the function begins */
 	bool guest;

@@ -99,6 +99,7 @@ static ALWAYS_INLINE void move_writer_open(struct move_writer *writer, enum move
 	move->function = block->function;
 	move->first_ip = block->ip;
 	move->last_ip = 0;
+	move->place = 0;
 	move->kind = kind;
 	move->at_entry = block->at_entry;
 	move->guest = guest;

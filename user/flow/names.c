@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "flow/names.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -19,13 +20,30 @@ char *frame_text(const char *text)
 	return clean;
 }
 
+static char *frame_name(const struct function *function)
+{
+	const char *mark = function->inlined ? " (inlined)" : "";
+	char *plain = function_name(function), *name;
+	int length;
+
+	if (!plain)
+		return NULL;
+	if (function->is_line && function->source)
+		length = asprintf(&name, "%s %s:%u%s", plain, basename(function->source),
+				  function->line, mark);
+	else
+		length = asprintf(&name, "%s%s", plain, mark);
+	free(plain);
+	return length < 0 ? NULL : name;
+}
+
 const char *function_names_get(struct map *names, const struct function *function)
 {
 	char **known = map_get(names, &function), *name;
 
 	if (!known || *known)
 		return known ? *known : NULL;
-	name = function_name(function);
+	name = frame_name(function);
 	*known = name ? frame_text(name) : NULL;
 	free(name);
 	return *known;

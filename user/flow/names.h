@@ -9,8 +9,8 @@
 #define FUNCTION_NAMES MAP_OF(const struct function *, char *)
 
 /*
- * Returns a printable name with no semicolon, since that separates frames in a folded stack. NULL
- * if memory ran out.
+ * Returns a printable name with no semicolon, since that separates frames in a folded stack. It
+ * says if the frame is inlined, and its line if it stands for one. NULL if memory ran out.
  */
 const char *function_names_get(struct map *names, const struct function *function);
 void function_names_done(struct map *names);

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "flow/inline_stack.h"
 #include "util/heap.h"
 #include "util/util.h"
 
@@ -11,6 +12,7 @@
 
 struct thread {
 	struct stack stack;
+	struct inline_stack inline_stack; /* only with places */
 	const struct owner *owner;
 	uint64_t left; /* when it last ran */
 	bool exits;
@@ -56,6 +58,7 @@ static void release(struct replay *replay, struct player *player, bool guest)
 	thread->owner = NULL;
 	if (thread->exits) {
 		stack_done(&thread->stack);
+		inline_stack_done(&thread->inline_stack);
 		*thread = (struct thread){};
 	}
 }
@@ -74,6 +77,7 @@ static int take_task_event(struct replay *replay, struct player *player,
 			   const struct task_event *task_event)
 {
 	struct thread *thread = player->threads[false], *child;
+	int err;
 
 	if (task_event->type == PTWHO_RECORD_FORK) {
 		child = map_get(&replay->threads,
@@ -86,8 +90,12 @@ static int take_task_event(struct replay *replay, struct player *player,
 		stack_forget(&child->stack);
 		if (!thread || !thread->owner || !thread->owner->selected)
 			return 0;
-		return stack_fork(&child->stack, &thread->stack, replay->config.tree,
-				  task_event->is_thread);
+		err = stack_fork(&child->stack, &thread->stack, replay->config.tree,
+				 task_event->is_thread);
+		if (err || !replay->config.places)
+			return err;
+		return inline_stack_fork(&child->inline_stack, &child->stack, &thread->inline_stack,
+					 &thread->stack);
 	}
 	if (thread && thread->owner && thread->owner->who.tid == task_event->tid) {
 		thread->exits |= task_event->type == PTWHO_RECORD_EXIT;
@@ -230,6 +238,7 @@ static inline int play_move(struct replay *replay, struct player *player, struct
 	struct stack *stack = &thread->stack;
 	enum move_kind kind = move->kind;
 	size_t depth = stack->frames.count;
+	struct node *entered;
 	int result;
 
 	if (unlikely(player->moved))
@@ -244,9 +253,15 @@ static inline int play_move(struct replay *replay, struct player *player, struct
 	if (unlikely(result < 0))
 		return result;
 	stack->last_ip = move->last_ip;
+	entered = stack_top(stack);
+	if (replay->config.places) {
+		if (inline_stack_follow(&thread->inline_stack, stack, replay->config.tree,
+					places_get(replay->config.places, move->place)))
+			return -ENOMEM;
+		entered = inline_stack_top(&thread->inline_stack)->entered;
+	}
 	if (is_selected(replay, thread, player->now))
-		count_call(stack_top(stack), kind == MOVE_CALL && stack->frames.count > depth,
-			   result);
+		count_call(entered, kind == MOVE_CALL && stack->frames.count > depth, result);
 	return 0;
 }
 
@@ -271,7 +286,8 @@ static inline int charge(struct replay *replay, struct player *player, struct th
 	if (unlikely(!thread || !is_selected(replay, thread, player->now)))
 		return 0;
 
-	node = stack_top(&thread->stack);
+	node = replay->config.places ? inline_stack_top(&thread->inline_stack)->innermost :
+				       stack_top(&thread->stack);
 	node->counts.self += end - player->now;
 	node->counts.instructions += instructions;
 	totals->time_by_kind[move->function->kind] += end - player->now;
@@ -385,7 +401,7 @@ static int play_until(struct replay *replay, uint64_t time)
 		replay->limit = min_u64(heap_time(&replay->waiting), time);
 		while (!err && player->move < player->end) {
 			err = advance(replay, player);
-			if (!err && !replay->config.observer)
+			if (!err && !replay->config.observer && !replay->config.places)
 				err = advance_plainly(replay, player);
 		}
 		if (err == YIELD)
@@ -481,8 +497,10 @@ void replay_free(struct replay *replay)
 		return;
 	map_for_each(&replay->players, player)
 		free(player->moves.at);
-	map_for_each(&replay->threads, thread)
+	map_for_each(&replay->threads, thread) {
 		stack_done(&thread->stack);
+		inline_stack_done(&thread->inline_stack);
+	}
 	map_clear(&replay->players);
 	map_clear(&replay->threads);
 	heap_done(&replay->waiting);

@@ -55,6 +55,7 @@ struct replay_config {
 	struct flow_totals *totals;
 	struct stay_observer *observer; /* or NULL */
 	uint64_t switch_time;		/* no switch of threads takes longer */
+	const struct places *places; /* if set, the counts go to the frames of the moves' places */
 };
 
 struct replay;

@@ -33,6 +33,7 @@ struct walker {
 	struct view *view;
 	struct branch_list branches;
 	struct piece *piece;
+	struct map stretches; /* for places_of_block() */
 
 	const struct item *next; /* the next item, after any TNT bits left in .bits */
 	uint64_t bits;		 /* unused TNT bits from bit 63 down, and then a stop bit */
@@ -81,6 +82,40 @@ static int go_blind(struct walker *walker, const struct function *why, enum move
 		    uint64_t ip)
 {
 	return begin_move(walker, kind, BLIND(why, ip));
+}
+
+/*
+ * Counts the first @count instructions of the walker's block, each in a move of its place. The one
+ * after those gets its move too, since an interrupt there belongs to its line.
+ */
+static int execute_by_place(struct walker *walker, unsigned int count)
+{
+	const struct block *block = walker->block;
+	const struct stretch *stretch;
+	int err = places_of_block(walker->options.places, &walker->stretches, walker->memory, block,
+				  &stretch);
+
+	for (unsigned int done = 0; !err; stretch++) {
+		if (walker->moves.open->place && walker->moves.open->place != stretch->place) {
+			err = begin_move(walker, MOVE_ON, block);
+			walker->moves.open->at_entry = false;
+		}
+		walker->moves.open->place = stretch->place;
+		walker->moves.executed += min_u64(stretch->instructions, count - done);
+		done += stretch->instructions;
+		if (done > count || done >= block->instructions)
+			break;
+	}
+	return err;
+}
+
+/* Counts the first @count instructions of the walker's block as having run. */
+static ALWAYS_INLINE int execute(struct walker *walker, unsigned int count)
+{
+	if (unlikely(walker->options.places))
+		return execute_by_place(walker, count);
+	walker->moves.executed += count;
+	return 0;
 }
 
 /*
@@ -237,8 +272,10 @@ static int leave_trace(struct walker *walker, const struct item *item, enum move
 static int take_interruption(struct walker *walker, unsigned int instructions)
 {
 	const struct item *fup = walker->next;
+	int err = execute(walker, instructions);
 
-	walker->moves.executed += instructions;
+	if (err)
+		return err;
 	walker->moves.open->last_ip = fup->value;
 	move_writer_date(&walker->moves, fup);
 	if (fup[1].kind != ITEM_TIP && fup[1].kind != ITEM_PGD)
@@ -264,10 +301,10 @@ static int take_event(struct walker *walker)
 {
 	const struct item *item = peek(walker);
 	const struct block *block = walker->block;
-	int count;
+	int count, err;
 
 	if (item->kind == ITEM_END)
-		return WALK_ENDED;
+		return execute(walker, 0) ?: WALK_ENDED;
 	if (item->kind == ITEM_FUP && item->value - block->ip <= block->last_ip - block->ip) {
 		count = memory_count_before(walker->memory, block, item->value);
 		if (count >= 0)
@@ -275,7 +312,9 @@ static int take_event(struct walker *walker)
 	}
 	if (item->kind != ITEM_PGD || !ends_trace(block, item))
 		return WALK_ON;
-	walker->moves.executed += block->instructions;
+	err = execute(walker, block->instructions);
+	if (err)
+		return err;
 	walker->moves.open->last_ip = block->last_ip;
 	move_writer_date(&walker->moves, walker->next++);
 	return leave_trace(walker, item, block->kind);
@@ -304,11 +343,12 @@ static ALWAYS_INLINE struct block *skim(struct walker *walker)
 /* Decodes from the walker's block on, for as long as the code and the trace agree. */
 static int follow(struct walker *walker)
 {
+	bool skims = !walker->options.every_branch && !walker->options.places;
 	unsigned int idle = 0;
 	int err = 0;
 
 	while (likely(!err)) {
-		struct block *block = walker->options.every_branch ? walker->block : skim(walker);
+		struct block *block = skims ? skim(walker) : walker->block;
 
 		if (unlikely(walker->next->kind > ITEM_TIP) && walker->bits == NO_BITS) {
 			err = take_event(walker);
@@ -317,7 +357,9 @@ static int follow(struct walker *walker)
 				continue;
 			}
 		}
-		walker->moves.executed += block->instructions;
+		err = execute(walker, block->instructions);
+		if (unlikely(err))
+			break;
 
 		if (block->exit == EXIT_CONDITIONAL) {
 			idle = 0;
@@ -476,6 +518,7 @@ struct walker *walker_new(const struct trace_index *trace_index, const struct wa
 		return NULL;
 	walker->trace_index = trace_index;
 	walker->options = *options;
+	walker->stretches = places_new_cache();
 	walker->memory = memory_new(trace_index->code_map);
 	if (!walker->memory) {
 		free(walker);
@@ -491,6 +534,7 @@ void walker_free(struct walker *walker)
 	if (!walker)
 		return;
 	memory_free(walker->memory);
+	map_clear(&walker->stretches);
 	branch_list_done(&walker->branches);
 	free(walker);
 }

@@ -7,10 +7,12 @@
 #define FLOW_WALKER_H
 
 #include "flow/move.h"
+#include "flow/places.h"
 #include "flow/trace_index.h"
 
 struct walk_options {
-	bool every_branch; /* each taken branch begins a move, within a function too */
+	bool every_branch;     /* each taken branch begins a move, within a function too */
+	struct places *places; /* if set, each change of place begins a move too */
 };
 
 struct piece {

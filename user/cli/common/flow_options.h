@@ -8,6 +8,7 @@
 
 struct flow_settings {
 	struct name_list kernels, roots, guest_kernels, guest_roots, debug_dirs;
+	bool inlined, lines;
 };
 
 /* The group's settings are a struct flow_settings. */

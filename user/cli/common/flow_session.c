@@ -83,6 +83,8 @@ int flow_session_begin(struct flow_session *flow, struct session *session, bool 
 	*flow = (struct flow_session){ session, .names = FUNCTION_NAMES, .optional = optional };
 	flow->flow = cli_need(flow_new(session->analysis, &session->input.selection, optional));
 	session->sink = flow_sink(flow->flow);
+	if (code->inlined || code->lines)
+		flow->places = cli_need(places_new(flow_code_map(flow->flow), code->lines));
 
 	status = add_debug_dirs(flow, &code->debug_dirs);
 	if (status)
@@ -106,11 +108,16 @@ static void warn(struct flow_session *flow)
 	struct session *session = flow->session;
 	const char *example;
 	unsigned int stale = code_map_stale_files(flow_code_map(flow->flow), &example);
+	unsigned int bare;
 
 	if (stale)
 		cli_warning(
 			"%s%s not used, since the build id differs; give the right files with --root or --guest-root",
 			example, stale > 1 ? " and others are" : " is");
+	if (flow->places && (bare = places_bare_files(flow->places, &example)))
+		cli_warning(
+			"no debug information for %s%s, so no inlined functions or lines there; build with -g, and give the same build with --root, --guest-root or --debug-dir",
+			example, bare > 1 ? " and others" : "");
 	if (times[FUNCTION_NO_IMAGE])
 		cli_warning(
 			"%s ran in code of which there is no image; see --guest-kernel, --guest-root, --kernel and --root",
@@ -128,11 +135,13 @@ static void warn(struct flow_session *flow)
 int flow_session_decode(struct flow_session *flow, const struct walk_options *walk,
 			struct stay_observer *observer)
 {
-	const struct flow_options options = { flow->session->threads ?: default_threads(),
-					      walk ? *walk : (struct walk_options){}, observer };
+	struct flow_options options = { flow->session->threads ?: default_threads(),
+					walk ? *walk : (struct walk_options){}, observer };
 	const char *name = input_name(&flow->session->input);
-	int err = flow_decode(flow->flow, &options);
+	int err;
 
+	options.walk.places = flow->places;
+	err = flow_decode(flow->flow, &options);
 	if (err == -ENODATA && flow->optional)
 		return 0;
 	if (err == -EOVERFLOW)
@@ -156,6 +165,7 @@ int flow_session_decode(struct flow_session *flow, const struct walk_options *wa
 void flow_session_end(struct flow_session *flow)
 {
 	function_names_done(&flow->names);
+	places_free(flow->places);
 	flow_free(flow->flow);
 	for (size_t i = 0; i < flow->strings.count; i++)
 		free(flow->strings.at[i]);

@@ -10,7 +10,8 @@
 struct flow_session {
 	struct session *session;
 	struct flow *flow;
-	struct map names; /* for function_names_get() */
+	struct places *places; /* with --inline or --lines */
+	struct map names;      /* for function_names_get() */
 	LIST_OF(char *) strings;
 	bool optional;
 };

@@ -43,17 +43,26 @@ static const struct option_spec options[] = {
 	  FIELD(min_call) },
 	{ "no-calls", NULL, "perfetto: draw no calls from a branch capture", option_flag,
 	  FIELD(no_calls) },
+	{ "inline", NULL, "Show inlined functions, from debug information", option_flag,
+	  FIELD(session.code.inlined) },
+	{ "lines", NULL, "As --inline, with a frame for each line of source", option_flag,
+	  FIELD(session.code.lines) },
 	{},
 };
 
 static void check_usage(const struct export *export)
 {
 	const struct selection *selection = &export->session.input.selection;
+	const struct flow_settings *code = &export->session.code;
 
 	if (!export->format)
 		cli_usage_error(&export_command, "choose a --format: " FORMAT_NAMES);
 	if (!export->path)
 		cli_usage_error(&export_command, "name the file to write with -o");
+	if ((code->inlined || code->lines) && (!export->format->attributes || export->no_calls))
+		cli_usage_error(
+			&export_command,
+			"--inline and --lines are for the calls in perfetto, folded and pprof");
 	if (!export->format->attributes &&
 	    (selection_names_someone(selection) || selection->from.kind || selection->to.kind))
 		cli_usage_error(

@@ -7,8 +7,11 @@ int export_pprof(struct export *export)
 {
 	struct session *session = &export->session;
 	struct flow_session flow;
-	int status = flow_session_begin(&flow, session, false);
+	int status;
 
+	/* pprof can join the lines of a function by itself. */
+	session->code.lines |= session->code.inlined;
+	status = flow_session_begin(&flow, session, false);
 	if (!status)
 		status = session_run(session);
 	if (!status)

@@ -117,6 +117,7 @@ struct choices {
 	const struct report_kind *kind;
 	const char *html;
 	uint64_t min_length, limit;
+	bool inlined, lines;
 };
 
 static const char *set_min(void *field, const char *value)
@@ -145,6 +146,10 @@ static int run(int argc, char **argv)
 		  offsetof(struct choices, min_length) },
 		{ "limit", "N", "With --by stall, only the N longest (default: 20)", set_limit,
 		  offsetof(struct choices, limit) },
+		{ "inline", NULL, "With --by function, show inlined functions", option_flag,
+		  offsetof(struct choices, inlined) },
+		{ "lines", NULL, "As --inline, with a row for each line of source", option_flag,
+		  offsetof(struct choices, lines) },
 		{ "html", "FILE", "Write one page with the totals and a timeline", option_text,
 		  offsetof(struct choices, html) },
 		{},
@@ -161,6 +166,10 @@ static int run(int argc, char **argv)
 		cli_usage_error(&report_command, "--html goes with none of --by, --json and --csv");
 	if ((choices.min_length || choices.limit) && (!kind || kind->run != report_stalls))
 		cli_usage_error(&report_command, "--min and --limit go only with --by stall");
+	if ((choices.inlined || choices.lines) && (!kind || kind->run != report_functions))
+		cli_usage_error(&report_command, "--inline and --lines go only with --by function");
+	session.code.inlined = choices.inlined;
+	session.code.lines = choices.lines;
 	if (choices.html)
 		return session_end(&session, report_html(&session, choices.html));
 	if (!kind)
@@ -181,6 +190,7 @@ const struct command report_command = {
 		"  ptwho report --by vcpu trace.ptwho\n"
 		"  ptwho report --by process --json trace.ptwho\n"
 		"  ptwho report --by function branches.ptwho # after record --mode branches\n"
+		"  ptwho report --by function --inline branches.ptwho\n"
 		"  ptwho report --html page.html trace.ptwho\n",
 	.details = "Without --by, people get a tree, and JSON and CSV get the rows of --by space.\n"
 		   "FILE is trace.ptwho unless named, and - is standard input.\n",

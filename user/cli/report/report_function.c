@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include <limits.h>
 #include <stdio.h>
 
 #include "cli/common/flow_session.h"
@@ -30,12 +31,24 @@ static void vm_cell(struct table *table, const struct identity *who)
 	table_text(table, "vm", who->where == WHERE_GUEST || who->vm_id ? text : NULL);
 }
 
+/* For people. A line of 0 is one that the compiler did not name. */
+static void source_cell(struct table *table, const struct function *function)
+{
+	char text[NAME_MAX + 16];
+
+	if (function->source)
+		snprintf(text, sizeof(text), "%.*s:%u", NAME_MAX, basename(function->source),
+			 function->line);
+	table_text(table, "source", function->source ? text : NULL);
+}
+
 static void row_cells(const struct session *session, struct table *table,
 		      const struct profile_row *row)
 {
 	const struct function *function = row->function;
 	const struct identity *who = &row->who;
-	char *name = cli_need(function_name(function));
+	char *name = cli_need(function_name(function)), *marked = NULL;
+	bool has_sources = session->code.inlined || session->code.lines;
 	bool for_people = table_format(table) == OUTPUT_TABLE;
 
 	if (for_people) {
@@ -51,17 +64,32 @@ static void row_cells(const struct session *session, struct table *table,
 	session_time_cell(session, table, "self", row->counts.self);
 	table_share(table, "share", row->counts.self, session->losses.total);
 	session_time_cell(session, table, "total", row->total);
-	table_number(table, "calls", row->counts.calls);
+	/* No branch shows where an inlined function is entered. */
+	table_id(table, "calls", function->inlined ? NO_ID : (int64_t)row->counts.calls);
 	if (!for_people)
-		table_number(table, "tail_calls", row->counts.tail_calls);
+		table_id(table, "tail_calls",
+			 function->inlined ? NO_ID : (int64_t)row->counts.tail_calls);
 	table_number(table, "instructions", row->counts.instructions);
 	table_text(table, "file",
 		   for_people && function->file ? basename(function->file) : function->file);
-	table_text(table, "function", name);
+	if (for_people && has_sources)
+		source_cell(table, function);
+	if (for_people && function->inlined && asprintf(&marked, "%s (inlined)", name) < 0)
+		cli_need(NULL);
+	table_text(table, "function", marked ?: name);
 	if (!for_people && function->address)
 		table_hex(table, "address", function->address);
 	else if (!for_people)
 		table_null(table, "address");
+	if (!for_people && has_sources) {
+		enum release before = table_since(table, RELEASE_0_2);
+
+		table_bool(table, "inlined", function->inlined);
+		table_text(table, "source", function->source);
+		table_id(table, "line", function->line ? (int64_t)function->line : NO_ID);
+		table_since(table, before);
+	}
+	free(marked);
 	free(name);
 }
 
