@@ -264,7 +264,7 @@ void trace_index_init(struct trace_index *trace_index, struct analysis *analysis
 		      const struct selection *selection, struct code_map *code_map)
 {
 	*trace_index = (struct trace_index){
-		.sink.put = put,
+		.sink = { put, analysis_sink(analysis)->ahead },
 		.listener = { .span = take_span, .record = take_record, .step = take_step },
 		.analysis = analysis,
 		.selection = selection,

@@ -7,7 +7,6 @@
 
 #include "event/flow_events.h"
 #include "flow/elf_file.h"
-#include "flow/names.h"
 #include "util/pipeline.h"
 
 #define EVERY_VM "*"
@@ -80,7 +79,7 @@ int flow_session_begin(struct flow_session *flow, struct session *session, bool 
 	const struct flow_settings *code = &session->code;
 	int status;
 
-	*flow = (struct flow_session){ session, .names = FUNCTION_NAMES, .optional = optional };
+	*flow = (struct flow_session){ session, .optional = optional };
 	flow->flow = cli_need(flow_new(session->analysis, &session->input.selection, optional));
 	session->sink = flow_sink(flow->flow);
 	if (code->inlined || code->lines)
@@ -164,15 +163,9 @@ int flow_session_decode(struct flow_session *flow, const struct walk_options *wa
 
 void flow_session_end(struct flow_session *flow)
 {
-	function_names_done(&flow->names);
 	places_free(flow->places);
 	flow_free(flow->flow);
 	for (size_t i = 0; i < flow->strings.count; i++)
 		free(flow->strings.at[i]);
 	free(flow->strings.at);
-}
-
-const char *flow_session_name(struct flow_session *flow, const struct function *function)
-{
-	return cli_need((char *)function_names_get(&flow->names, function));
 }

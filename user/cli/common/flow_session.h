@@ -11,7 +11,6 @@ struct flow_session {
 	struct session *session;
 	struct flow *flow;
 	struct places *places; /* with --inline or --lines */
-	struct map names;      /* for function_names_get() */
 	LIST_OF(char *) strings;
 	bool optional;
 };
@@ -27,8 +26,5 @@ int flow_session_decode(struct flow_session *flow, const struct walk_options *wa
 			struct stay_observer *observer);
 
 void flow_session_end(struct flow_session *flow);
-
-/* Exits if memory runs out. */
-const char *flow_session_name(struct flow_session *flow, const struct function *function);
 
 #endif /* CLI_COMMON_FLOW_SESSION_H */

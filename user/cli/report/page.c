@@ -6,12 +6,14 @@
 #include <inttypes.h>
 
 #include "cli/common/export_file.h"
+#include "cli/common/flow_session.h"
 #include "cli/common/moment.h"
 #include "cli/report/page.h"
 #include "record/names.h"
 #include "util/util.h"
 
 EMBED(page_script, "user/cli/report/page/timeline.js");
+EMBED(flames_script, "user/cli/report/page/flames.js");
 
 static double percent(const struct page *page, uint64_t time)
 {
@@ -258,14 +260,14 @@ static void add_row(struct page *page, const struct row *row)
 }
 
 static void write_page(FILE *out, const struct session *session, const struct overview *overview,
-		       const struct vcpu_lanes *lanes)
+		       const struct vcpu_lanes *lanes, const struct flow *flow)
 {
 	struct group *groups[PAGE_ROWS + 1];
 	struct page_row page_rows[PAGE_ROWS];
-	struct page page = {
-		out,	session,	  overview, lanes, MAP_OF(uint64_t, struct group),
-		groups, .rows = page_rows
-	};
+	struct page page = { out,      session,
+			     overview, lanes,
+			     flow,     MAP_OF(uint64_t, struct group),
+			     groups,   .rows = page_rows };
 	size_t count;
 	struct row **rows = cli_need(totals_sorted(&overview->totals, &count));
 
@@ -280,6 +282,8 @@ static void write_page(FILE *out, const struct session *session, const struct ov
 	write_summary(&page);
 	page_write_stalls(&page);
 	write_timeline(&page);
+	if (flow)
+		page_write_flames(&page, flames_script);
 	write_totals(&page);
 	write_losses(&page);
 	fputs("<script id=\"data\" type=\"application/json\">\n", out);
@@ -289,8 +293,10 @@ static void write_page(FILE *out, const struct session *session, const struct ov
 	free(rows);
 }
 
-int report_html(struct session *session, const char *path)
+int report_html(struct session *session, const char *path, bool no_calls)
 {
+	struct flow_session flow = {};
+	bool has_calls;
 	struct export_file file;
 	struct vcpu_lanes *lanes;
 	struct overview *overview;
@@ -304,12 +310,18 @@ int report_html(struct session *session, const char *path)
 	session_listen(session, &overview->totals.listener);
 	lanes = cli_need(malloc(sizeof(*lanes)));
 	vcpu_lanes_init(lanes, session->analysis, &session->input.selection, PAGE_STALLS);
-	status = session_run(session);
+	status = no_calls ? 0 : flow_session_begin(&flow, session, true);
+	if (!status)
+		status = session_run(session);
+	has_calls = flow.flow && flow_has_branches(flow.flow);
+	if (!status && has_calls)
+		status = flow_session_decode(&flow, NULL, NULL);
 	if (!status && (overview_finish(overview) || vcpu_lanes_finish(lanes)))
 		cli_need(NULL);
 	session->has_match = lanes->shown_count;
 	if (!status)
-		write_page(file.stream, session, overview, lanes);
+		write_page(file.stream, session, overview, lanes, has_calls ? flow.flow : NULL);
+	flow_session_end(&flow);
 	vcpu_lanes_done(lanes);
 	free(lanes);
 	overview_done(overview);

@@ -7,6 +7,7 @@
 
 #include "cli/common/page_text.h"
 #include "cli/common/session.h"
+#include "flow/flow.h"
 #include "stats/label.h"
 #include "stats/overview.h"
 #include "stats/vcpu_lanes.h"
@@ -41,6 +42,7 @@ struct page {
 	const struct session *session;
 	const struct overview *overview;
 	const struct vcpu_lanes *lanes;
+	const struct flow *flow; /* once decoded; NULL if the input has no branches */
 	struct map groups_by_key;
 	struct group **groups; /* VMs, longest first; then the host */
 	size_t group_count;
@@ -55,11 +57,16 @@ static inline bool page_lists(const struct group *group)
 }
 
 void page_write_stalls(const struct page *page);
+/* The section of the flame graph, with the @script that draws it. */
+void page_write_flames(const struct page *page, const char *script);
 
 /* The timeline as JSON, which may stand inside a script element. */
 void page_write_data(const struct page *page);
 
-/* Runs the session and writes the page. Returns 0 or an exit status. */
-int report_html(struct session *session, const char *path);
+/*
+ * Runs the session and writes the page. That of a branch capture has a flame graph, unless
+ * @no_calls. Returns 0 or an exit status.
+ */
+int report_html(struct session *session, const char *path, bool no_calls);
 
 #endif /* CLI_REPORT_PAGE_H */

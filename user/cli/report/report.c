@@ -117,7 +117,7 @@ struct choices {
 	const struct report_kind *kind;
 	const char *html;
 	uint64_t min_length, limit;
-	bool inlined, lines;
+	bool inlined, lines, no_calls;
 };
 
 static const char *set_min(void *field, const char *value)
@@ -146,18 +146,21 @@ static int run(int argc, char **argv)
 		  offsetof(struct choices, min_length) },
 		{ "limit", "N", "With --by stall, only the N longest (default: 20)", set_limit,
 		  offsetof(struct choices, limit) },
-		{ "inline", NULL, "With --by function, show inlined functions", option_flag,
-		  offsetof(struct choices, inlined) },
+		{ "inline", NULL, "With --by function or --html, show inlined functions",
+		  option_flag, offsetof(struct choices, inlined) },
 		{ "lines", NULL, "As --inline, with a row for each line of source", option_flag,
 		  offsetof(struct choices, lines) },
 		{ "html", "FILE", "Write one page with the totals and a timeline", option_text,
 		  offsetof(struct choices, html) },
+		{ "no-calls", NULL, "With --html, draw no flame graph from a branch capture",
+		  option_flag, offsetof(struct choices, no_calls) },
 		{},
 	};
 	struct choices choices = {};
 	const struct report_kind *kind;
 	struct report_kind chosen;
 	struct session session;
+	bool has_calls;
 
 	session_begin(&session, &report_command, &(struct option_group){ options, &choices }, argc,
 		      argv);
@@ -166,12 +169,17 @@ static int run(int argc, char **argv)
 		cli_usage_error(&report_command, "--html goes with none of --by, --json and --csv");
 	if ((choices.min_length || choices.limit) && (!kind || kind->run != report_stalls))
 		cli_usage_error(&report_command, "--min and --limit go only with --by stall");
-	if ((choices.inlined || choices.lines) && (!kind || kind->run != report_functions))
-		cli_usage_error(&report_command, "--inline and --lines go only with --by function");
+	if (choices.no_calls && !choices.html)
+		cli_usage_error(&report_command, "--no-calls goes only with --html");
+	has_calls = kind ? kind->run == report_functions : choices.html && !choices.no_calls;
+	if ((choices.inlined || choices.lines) && !has_calls)
+		cli_usage_error(
+			&report_command,
+			"--inline and --lines are for --by function, and for the flame graph of --html");
 	session.code.inlined = choices.inlined;
 	session.code.lines = choices.lines;
 	if (choices.html)
-		return session_end(&session, report_html(&session, choices.html));
+		return session_end(&session, report_html(&session, choices.html, choices.no_calls));
 	if (!kind)
 		kind = session.format == OUTPUT_TABLE ? &tree : &kinds[0];
 	chosen = *kind;
