@@ -18,6 +18,12 @@ $(O)/rig/bin/stacks: $(addprefix $(STACKS_LIB)/libstacks,.so -one.so -two.so)
 $(O)/rig/bin/stacks: private RIG_FLAGS = -fPIE -pie -pthread $(STACKS_FLAGS)
 $(O)/rig/bin/stacks: private RIG_LIBS = -L$(STACKS_LIB) -lstacks -Wl,-rpath,'$$ORIGIN/../lib:/work'
 
+# `engine` is in C++. It is static, so that it runs in a guest too.
+$(O)/rig/bin/engine: $(wildcard tests/rig/programs/engine/*) $(STACKS_DIR)/stacks.h
+	$(call step,CXX)$(CXX) -O2 -g -Wall -Wextra -Werror -fPIE -static-pie $(STACKS_FLAGS) \
+		$(filter %.cc,$^) -o $@
+rig-programs: $(O)/rig/bin/engine
+
 # Lists the branches that the flow decoder finds, to be held against perf's.
 $(O)/tests/rig/branches: %: %.o $(O)/internal.a
 	$(call step,LD)$(CC) $(ALL_CFLAGS) $(LDFLAGS) $^ $(LIB_LIBS) -o $@

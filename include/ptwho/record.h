@@ -667,6 +667,7 @@ struct ptwho_code {
 #define PTWHO_BINARY_STRIPPED (1u << 1) /* a debug file may have more symbols */
 /* It is at .address in the VM whose id is .inode, from the time .offset on. */
 #define PTWHO_BINARY_GUEST_KERNEL (1u << 2)
+#define PTWHO_BINARY_CALL_SITES	  (1u << 3) /* see struct ptwho_call_site */
 
 /*
  * A run of code: a file's executable segment, the kernel's text, or a module's. Its symbols, their
@@ -690,6 +691,19 @@ struct ptwho_symbol {
 	__u32 offset; /* in the code */
 	__u32 size;
 	__u32 name; /* an offset in the names */
+};
+
+/*
+ * An exception that passes a call in this range of the code goes on at .landing_pad.
+ *
+ * A binary's names end with an array of these, in the order of the code and aligned to 4 bytes. One
+ * more entry follows, whose .offset is their count and whose other fields are zero. So a reader that
+ * knows nothing of them sees only names that no symbol uses.
+ */
+struct ptwho_call_site {
+	__u32 offset;
+	__u32 size;
+	__u32 landing_pad; /* an offset in the code */
 };
 
 #endif /* PTWHO_RECORD_H */

@@ -5,9 +5,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "flow/cold.h"
 #include "flow/elf_file.h"
+#include "util/util.h"
 
 #define SWITCH_SYMBOL "__switch_to"
+
+#define PAGE_BYTES 4096
 
 int code_append(struct code **list, struct ptwho_binary *binary, uint64_t saved)
 {
@@ -48,9 +52,9 @@ static int list_functions(struct code *code)
 
 		code->functions[i] =
 			(struct function){ name, names, binary->address + symbols[i].offset,
-					   switches ? FUNCTION_SWITCH : FUNCTION_PLAIN };
+					   switches ? FUNCTION_SWITCH : FUNCTION_PLAIN, code };
 	}
-	return 0;
+	return cold_join_parts(code);
 }
 
 int code_prepare(struct code *code, const char *debug_dirs)
@@ -68,10 +72,10 @@ int code_prepare(struct code *code, const char *debug_dirs)
 	return list_functions(code);
 }
 
-const struct function *code_function(const struct code *code, uint32_t offset, uint32_t *ret_start,
-				     uint32_t *ret_end)
+const struct function *code_function(const struct code *code, uint32_t offset, uint32_t *ret_end)
 {
 	const struct ptwho_symbol *symbols = binary_symbols(code->binary);
+	const struct function *function = &code->rest;
 	uint32_t low = 0, high = code->binary->symbols;
 
 	while (low < high) {
@@ -82,13 +86,51 @@ const struct function *code_function(const struct code *code, uint32_t offset, u
 		else
 			high = middle;
 	}
-	*ret_start = low ? symbols[low - 1].offset + symbols[low - 1].size : 0;
-	if (offset >= *ret_start) {
-		*ret_end = low < code->binary->symbols ? symbols[low].offset :
-							 code->binary->code_bytes;
-		return &code->rest;
+	*ret_end = low < code->binary->symbols ? symbols[low].offset : code->binary->code_bytes;
+	if (low && offset - symbols[low - 1].offset < symbols[low - 1].size) {
+		*ret_end = symbols[low - 1].offset + symbols[low - 1].size;
+		function = &code->functions[low - 1];
 	}
-	*ret_end = *ret_start;
-	*ret_start = symbols[low - 1].offset;
-	return &code->functions[low - 1];
+	return function->whole ?: function;
+}
+
+/*
+ * A frame does not know where its code was loaded. But that is a whole number of pages from where
+ * it was linked, so the place within a page tells one function's landing pads apart.
+ */
+static enum landing landing_in_part(const struct function *part, uint64_t site, uint64_t ip)
+{
+	const struct ptwho_binary *binary = part->code->binary;
+	const struct ptwho_symbol *symbol = &binary_symbols(binary)[part - part->code->functions];
+	enum landing found = LANDING_NONE;
+	uint32_t count, low = 0;
+	const struct ptwho_call_site *sites = binary_call_sites(binary, &count);
+
+	for (uint32_t high = count; low < high;) {
+		uint32_t middle = (low + high) / 2;
+
+		if (sites[middle].offset < symbol->offset)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	for (; low < count && sites[low].offset - symbol->offset < symbol->size; low++) {
+		uint64_t base = ip - sites[low].landing_pad;
+
+		if ((base - binary->address) % PAGE_BYTES)
+			continue;
+		if (site - base - sites[low].offset < sites[low].size)
+			return LANDING_MATCH;
+		found = LANDING_OTHER;
+	}
+	return found;
+}
+
+enum landing code_landing(const struct function *function, uint64_t site, uint64_t ip)
+{
+	enum landing best = LANDING_NONE;
+
+	for (const struct function *part = function; part && part->code; part = part->next_part)
+		best = max_u64(best, landing_in_part(part, site, ip));
+	return best;
 }

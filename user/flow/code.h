@@ -27,8 +27,19 @@ void code_free_list(struct code *list);
  */
 int code_prepare(struct code *code, const char *debug_dirs);
 
-/* Returns the function at @offset in the code, and the range around @offset that it covers. */
-const struct function *code_function(const struct code *code, uint32_t offset, uint32_t *ret_start,
-				     uint32_t *ret_end);
+/* Returns the function at @offset in the code, and where its stretch of code there ends. */
+const struct function *code_function(const struct code *code, uint32_t offset, uint32_t *ret_end);
+
+enum landing {
+	LANDING_NONE,  /* @ip is no landing pad of the function */
+	LANDING_OTHER, /* it is one, but for other calls */
+	LANDING_MATCH,
+};
+
+/*
+ * Whether an exception that passes the call at @site in @function goes on at @ip. Both addresses
+ * are as loaded.
+ */
+enum landing code_landing(const struct function *function, uint64_t site, uint64_t ip);
 
 #endif /* FLOW_CODE_H */

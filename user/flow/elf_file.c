@@ -15,6 +15,8 @@
 #include <elfutils/libdwfl.h>
 #include <linux/openat2.h>
 
+#include "flow/call_sites.h"
+
 enum rank {
 	RANK_FUNCTION,
 	RANK_LABEL,
@@ -68,6 +70,7 @@ static void close_file(struct elf_file *file)
 {
 	dwfl_end(file->dwfl);
 	free(file->list.symbols);
+	free(file->list.call_sites);
 }
 
 /*
@@ -210,6 +213,8 @@ static int gather_symbols(struct elf_file *file)
 		if (segment.p_type == PT_GNU_EH_FRAME)
 			err = add_nameless(file, &segment);
 	}
+	if (!err)
+		err = call_sites_read(file->elf, &file->list);
 	symbol_list_sort(&file->list);
 	drop_inner_symbols(&file->list);
 	return err;
@@ -271,6 +276,19 @@ int elf_file_read(int fd, const char *name, const struct ptwho_image *image, con
 	return found ? 0 : -ENOEXEC;
 }
 
+static int copy_call_sites(struct symbol_list *list, const struct ptwho_binary *binary)
+{
+	uint32_t count;
+	const struct ptwho_call_site *site = binary_call_sites(binary, &count);
+	int err = 0;
+
+	for (; !err && count--; site++)
+		err = symbol_list_add_call_site(
+			list, (struct call_site_draft){ binary->address + site->offset, site->size,
+							binary->address + site->landing_pad });
+	return err;
+}
+
 static struct ptwho_binary *merge_symbols(const struct ptwho_binary *binary, int fd)
 {
 	const struct ptwho_symbol *old = binary_symbols(binary);
@@ -288,6 +306,8 @@ static struct ptwho_binary *merge_symbols(const struct ptwho_binary *binary, int
 			&file.list,
 			(struct symbol_draft){ binary->address + old[i].offset, old[i].size,
 					       binary_names(binary) + old[i].name, RANK_NAMELESS });
+	if (!err)
+		err = copy_call_sites(&file.list, binary);
 	if (!err) {
 		symbol_list_sort(&file.list);
 		drop_inner_symbols(&file.list);

@@ -19,6 +19,8 @@ enum function_kind {
 	FUNCTION_LOST,
 };
 
+struct code;
+
 struct function {
 	const char *symbol; /* as in the file; "" if only its start is known */
 	const char *file;   /* or NULL */
@@ -30,6 +32,11 @@ struct function {
 	uint32_t line;	    /* 0 if it is not known */
 	bool is_line;	    /* the frame stands for one line of the function, not for all of it */
 	bool inlined;
+
+	const struct code *code; /* that has its symbol, or NULL */
+	/* If this is only a part of a function, that function. Frames never stand for a part. */
+	const struct function *whole;
+	const struct function *next_part; /* from the whole on, through all of its parts */
 };
 
 extern const struct function function_incomplete, function_no_image, function_no_kernel,

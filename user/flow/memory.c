@@ -140,10 +140,11 @@ static void read_block(struct memory *memory, struct block *block, uint64_t max_
 	const struct section *section = &memory->sections.at[block->section];
 	const struct ptwho_binary *binary = section->code->binary;
 	uint64_t offset = block->ip - section->base;
-	uint32_t start, end;
+	uint32_t end;
 
-	block->function = code_function(section->code, offset, &start, &end);
-	block->at_entry = block->function->kind <= FUNCTION_SWITCH && offset == start;
+	block->function = code_function(section->code, offset, &end);
+	block->at_entry = block->function->kind <= FUNCTION_SWITCH &&
+			  block->function->address == binary->address + offset;
 	max_bytes = min_u64(max_bytes, min_u64(end - offset, section->last - block->ip + 1));
 	block_read(memory->reader,
 		   &(struct block_source){ binary_code(binary) + offset, max_bytes,

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "flow/code.h"
 #include "util/util.h"
 
 /* A stack that grows beyond this must have missed its returns, and is dropped. */
@@ -100,6 +101,28 @@ static size_t find_function(const struct stack *stack, const struct move *move)
 	return 0;
 }
 
+static bool is_landing_pad(const struct move *move)
+{
+	return code_landing(move->function, 0, move->first_ip) != LANDING_NONE;
+}
+
+/*
+ * An exception has come to a landing pad. Under recursion the function has several frames, and the
+ * unwinder has stopped at the innermost one whose call leads to this pad.
+ */
+static int take_exception(struct stack *stack, struct tree *tree, const struct move *move)
+{
+	stack->paused = false;
+	for (size_t at = stack->frames.count - 1; at > base_of(stack); at--) {
+		const struct call_frame *frame = &stack->frames.at[at];
+
+		if (frame[-1].node->function == move->function &&
+		    code_landing(move->function, frame->site, move->first_ip) == LANDING_MATCH)
+			return unwind(stack, tree, at, move->function);
+	}
+	return lose_frames(stack, tree, move->function);
+}
+
 static int replace_top(struct stack *stack, struct tree *tree, const struct move *move)
 {
 	bool is_call = move->at_entry && stack_top(stack)->function != move->function;
@@ -113,8 +136,11 @@ static int replace_top(struct stack *stack, struct tree *tree, const struct move
 /* Handles an arrival in the middle of a function that is not a plain return from the top frame. */
 static int land(struct stack *stack, struct tree *tree, const struct move *move)
 {
-	size_t count = find_site(stack, move, false) ?: find_function(stack, move);
+	size_t count;
 
+	if (is_landing_pad(move))
+		return take_exception(stack, tree, move);
+	count = find_site(stack, move, false) ?: find_function(stack, move);
 	if (count) {
 		stack->paused &= count == stack->frames.count;
 		return unwind(stack, tree, count, move->function);
@@ -152,13 +178,17 @@ static inline int take_call(struct stack *stack, struct tree *tree, const struct
 	return push(stack, tree, move->function, stack->last_ip, false);
 }
 
-/* A jump into the middle of a function that is on the stack is a longjmp or a C++ exception. */
+/* A jump into the middle of another function that is on the stack is an exception or a longjmp. */
 static int take_indirect_jump(struct stack *stack, struct tree *tree, const struct move *move)
 {
-	size_t count = move->at_entry || move->function->kind > FUNCTION_SWITCH ?
-			       0 :
-			       find_function(stack, move);
+	size_t count;
 
+	if (move->at_entry || move->function->kind > FUNCTION_SWITCH ||
+	    move->function == stack_top(stack)->function)
+		return replace_top(stack, tree, move);
+	if (is_landing_pad(move))
+		return take_exception(stack, tree, move);
+	count = find_function(stack, move);
 	return count ? unwind(stack, tree, count, move->function) : replace_top(stack, tree, move);
 }
 
@@ -188,6 +218,8 @@ static int emerge(struct stack *stack, struct tree *tree, const struct move *mov
 		stack->paused = true;
 		return unwind(stack, tree, stack->frames.count - 1, move->function);
 	}
+	if (is_landing_pad(move) && !(count && stack->frames.at[count].interrupt))
+		return take_exception(stack, tree, move);
 	if (count)
 		return unwind(stack, tree, count, move->function);
 	if (from == FUNCTION_MISMATCH || strayed || stack->frames.count >= MAX_FRAMES)

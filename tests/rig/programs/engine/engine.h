@@ -1,0 +1,16 @@
+/* SPDX-License-Identifier: MIT */
+/* What the parts of `engine` share. */
+#ifndef RIG_ENGINE_H
+#define RIG_ENGINE_H
+
+#include "../burn.h"
+#include "../stacks/stacks.h"
+
+#define INLINE inline __attribute__((always_inline))
+
+extern "C" {
+void mark(void);
+void with_namesake(void);
+}
+
+#endif
