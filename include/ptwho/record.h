@@ -101,7 +101,9 @@ enum ptwho_record_type {
 	PTWHO_RECORD_GUEST_CGROUP = 0x0608,	/* struct ptwho_guest_cgroup, up to its NUL */
 	PTWHO_RECORD_GUEST_STAY = 0x0610,	/* struct ptwho_guest_stay */
 
-	PTWHO_RECORD_CODE = 0x0701, /* struct ptwho_code */
+	PTWHO_RECORD_CODE = 0x0701,	    /* struct ptwho_code */
+	PTWHO_RECORD_CODE_PAGE = 0x0702,    /* struct ptwho_code_page */
+	PTWHO_RECORD_JIT_FUNCTION = 0x0703, /* struct ptwho_jit_function */
 };
 
 struct ptwho_record {
@@ -308,6 +310,7 @@ struct ptwho_kernel_space {
 
 #define PTWHO_IMAGE_VDSO	 (1u << 0)
 #define PTWHO_IMAGE_PARTIAL_PATH (1u << 1) /* the path's start is missing, or it never had one */
+#define PTWHO_IMAGE_WRITABLE	 (1u << 2) /* told only of anonymous memory */
 #define PTWHO_BUILD_ID_BYTES	 20
 
 /*
@@ -697,13 +700,36 @@ struct ptwho_symbol {
  * An exception that passes a call in this range of the code goes on at .landing_pad.
  *
  * A binary's names end with an array of these, in the order of the code and aligned to 4 bytes. One
- * more entry follows, whose .offset is their count and whose other fields are zero. So a reader that
- * knows nothing of them sees only names that no symbol uses.
+ * more entry follows, whose .offset is their count and whose other fields are zero. So a reader
+ * that knows nothing of them sees only names that no symbol uses.
  */
 struct ptwho_call_site {
 	__u32 offset;
 	__u32 size;
 	__u32 landing_pad; /* an offset in the code */
+};
+
+#define PTWHO_PAGE_BYTES 4096
+
+/* The page has just been made executable and read-only, so the copy holds from now on. */
+#define PTWHO_PAGE_SEALED (1u << 0)
+/* No bytes follow: this page, and any at higher addresses, may have gone without a copy. */
+#define PTWHO_PAGE_LOST (1u << 1)
+
+/* A page of anonymous code follows, as it was at the record's time. */
+struct ptwho_code_page {
+	__u64 space_id;
+	__u64 address;
+	__u32 flags;
+	__u32 uid; /* of the record's thread */
+};
+
+/* A function that a JIT compiler has listed. Its name follows, with a NUL, and maybe its code. */
+struct ptwho_jit_function {
+	__u64 space_id;
+	__u64 address;
+	__u64 size;
+	__u64 since; /* when it was put there, or 0 if that is not known */
 };
 
 #endif /* PTWHO_RECORD_H */

@@ -53,10 +53,11 @@ def with_quotas():
 
 def libraries():
     with tempfile.NamedTemporaryFile() as file:
-        subprocess.run(["cc", "-xc", "-", "-shared", "-Wl,-z,noseparate-code", "-o", file.name],
-                       input=b"int getpid(void); int _ZN1a1bEv(void) { return getpid(); }",
-                       check=True)
-        return [Path(file.name).read_bytes()]
+        subprocess.run(["c++", "-xc++", "-", "-O2", "-shared", "-fPIC", "-Wl,-z,noseparate-code",
+                        "-o", file.name], check=True,
+                       input=b"int a(); int b() { try { return a(); } catch (...) { return 1; } }")
+        return [Path(file.name).read_bytes(), b"1000 10 f\n0x1008 0x10 g\n",
+                made_flow.jitdump([(0x1000, 2, "f", 1, b"ab"), (0x1001, 1, "g", 2, b"c")])]
 
 
 def captures():

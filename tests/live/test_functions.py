@@ -57,7 +57,8 @@ SCENES = {
     "after thunks": MAIN + "with_thunks;mark",
     "fork": MAIN + "with_fork;mark",
     "interrupts": MAIN + "with_interrupts;mark",
-    "generated code": MAIN + "with_generated_code;[no image];mark",
+    "generated code": MAIN + "with_generated_code;[anonymous];mark",
+    "after generated code": MAIN + "with_generated_code;mark",
     **{f"thread {n}": "*;*;worker;" + "recurse;" * n + "wander;mark" for n in (1, 2, 3)},
 }
 
@@ -126,14 +127,13 @@ def marks(lines):
     return {stack for stack in stacks_of(lines, "stacks") if stack.endswith(";mark")}
 
 
-def assert_scenes(lines):
+def assert_scenes(lines, scenes=SCENES):
     found = marks(lines)
-    for scene, stack in SCENES.items():
+    for scene, stack in scenes.items():
         assert any(map(pattern(stack).fullmatch, found)), scene
-    # What follows generated code is decoded only if an interrupt happens to state its address.
     whole = [stack for stack in found
-             if "[incomplete]" not in stack and not stack.endswith("with_generated_code;mark")]
-    assert len(whole) == len(SCENES), whole
+             if "[incomplete]" not in stack and "[no image]" not in stack]
+    assert len(whole) == len(scenes), whole
 
 
 def test_counts_are_the_simulators(run, report):
@@ -312,7 +312,8 @@ def test_given_files_serve_a_capture_without_code(run, capture, root, debug, tmp
     assert any(stack.endswith("with_libraries;library_apply;hidden;mark") for stack in found)
     made_flow.write_kernel(capture.read_bytes(), tmp_path / "kernel")
     assert_scenes(folded(run.out / "bare.ptwho", "--root", root,
-                         "--kernel", tmp_path / "kernel", *debug))
+                         "--kernel", tmp_path / "kernel", *debug),
+                  {scene: stack for scene, stack in SCENES.items() if "generated" not in scene})
 
 
 def test_a_file_with_another_build_id_is_not_used(run, root, tmp_path):

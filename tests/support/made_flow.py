@@ -140,3 +140,13 @@ def write_kernel(data, folder):
     folder.mkdir()
     (folder / "kcore").write_bytes(kcore(ranges))
     (folder / "kallsyms").write_text("\n".join(lines) + "\n")
+
+
+def jitdump(functions):
+    """From tuples of an address, a size, a name, a time and the code."""
+    data = struct.pack("<6I2Q", 0x4a695444, 1, 40, 62, 0, 0, 0, 0)
+    for index, (address, size, name, time, code) in enumerate(functions):
+        rest = name.encode() + b"\0" + code
+        data += struct.pack("<IIQ8x4Q", 0, 56 + len(rest), time, address, address, size, index)
+        data += rest
+    return data

@@ -441,6 +441,8 @@ int intake_put(struct record_sink *sink, const struct ptwho_record *record, cons
 		return put_host(analysis, record, payload);
 	case PTWHO_RECORD_END:
 	case PTWHO_RECORD_CODE:
+	case PTWHO_RECORD_CODE_PAGE:
+	case PTWHO_RECORD_JIT_FUNCTION:
 		return 0;
 	case PTWHO_RECORD_GUEST_HORIZON:
 		return put_watermark(analysis, record, payload);

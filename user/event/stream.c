@@ -384,6 +384,8 @@ static int hear_record(struct listener *listener, const struct ptwho_record *rec
 		return take_stack(stream, record, payload);
 	case PTWHO_RECORD_VDSO:
 	case PTWHO_RECORD_CODE:
+	case PTWHO_RECORD_CODE_PAGE:
+	case PTWHO_RECORD_JIT_FUNCTION:
 	case PTWHO_RECORD_GUEST_HORIZON:
 		return 0;
 	default:

@@ -22,7 +22,8 @@ struct tables {
 	struct section frames, lsdas;
 	const unsigned char *ident;
 	struct symbol_list *list;
-	/* Bytes of call sites that may yet be read. Only in a hostile file do functions share them. */
+	/* Bytes of call sites that may yet be read. Only in a hostile file do functions share them.
+	 */
 	uint64_t budget;
 };
 
@@ -221,7 +222,8 @@ int call_sites_read(Elf *elf, struct symbol_list *list)
 	    !find_section(elf, ".eh_frame", &tables.frames))
 		return 0;
 	tables.budget = tables.lsdas.data->d_size;
-	for (; !err && !next_entry(&tables, offset, &next, &entry) && next > offset; offset = next) {
+	for (; !err && !next_entry(&tables, offset, &next, &entry) && next > offset;
+	     offset = next) {
 		if (!dwarf_cfi_cie_p(&entry))
 			err = read_fde(&tables, &entry.fde);
 	}

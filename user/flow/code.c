@@ -11,8 +11,6 @@
 
 #define SWITCH_SYMBOL "__switch_to"
 
-#define PAGE_BYTES 4096
-
 int code_append(struct code **list, struct ptwho_binary *binary, uint64_t saved)
 {
 	while (*list)
@@ -52,7 +50,8 @@ static int list_functions(struct code *code)
 
 		code->functions[i] =
 			(struct function){ name, names, binary->address + symbols[i].offset,
-					   switches ? FUNCTION_SWITCH : FUNCTION_PLAIN, code };
+					   switches ? FUNCTION_SWITCH : FUNCTION_PLAIN,
+					   .code = code };
 	}
 	return cold_join_parts(code);
 }
@@ -117,7 +116,7 @@ static enum landing landing_in_part(const struct function *part, uint64_t site, 
 	for (; low < count && sites[low].offset - symbol->offset < symbol->size; low++) {
 		uint64_t base = ip - sites[low].landing_pad;
 
-		if ((base - binary->address) % PAGE_BYTES)
+		if ((base - binary->address) % PTWHO_PAGE_BYTES)
 			continue;
 		if (site - base - sites[low].offset < sites[low].size)
 			return LANDING_MATCH;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "flow/code_map.h"
 
+#include <fnmatch.h>
 #include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -12,12 +13,20 @@
 #include "attrib/selection.h"
 #include "flow/elf_file.h"
 #include "flow/file_key.h"
+#include "flow/jit_code.h"
+#include "flow/jit_files.h"
 #include "flow/kcore.h"
 #include "util/array.h"
 #include "util/io.h"
 #include "util/map.h"
 
 #define VDSO_NAME "[vdso]"
+
+/* A JIT compiler maps its jitdump file as if it were code, so that profilers learn of it. */
+#define JITDUMP_PATTERN "*/jit-*.dump"
+
+/* How far back a new mapping is compared with the earlier ones. */
+#define RECENT_MAPPINGS 64
 
 /* A kernel or a root folder that the user named, for the host or for some VMs. */
 struct user_code {
@@ -45,6 +54,7 @@ struct mapping {
 	uint64_t since;
 	uint64_t start, length, offset;
 	struct file *file; /* NULL for anonymous memory */
+	bool is_writable;
 };
 
 struct space_key {
@@ -57,12 +67,14 @@ struct space {
 	size_t inherited;
 	struct mapping *mappings;
 	size_t count, capacity;
+	struct file *jitdump; /* until it has been sought */
 };
 
 struct code_map {
 	pthread_mutex_t lock; /* for the loading of code */
 	struct map files;     /* by struct file_key */
 	struct map spaces;    /* by struct space_key */
+	struct map jits;      /* a struct space_key to its struct jit_code * */
 	struct file vdso;
 	struct code *kernel;
 	struct map guest_kernels; /* a VM's id to its struct code * */
@@ -240,16 +252,34 @@ static struct file *get_file(struct code_map *code_map, uint64_t vm_id,
 		return file;
 	file->image = *image;
 	file->path = strdup(path);
-	file->missing = function_no_image;
+	file->missing = function_hole;
 	file->missing.file = file->path;
 	return file->path ? file : NULL;
 }
 
+/* A JIT compiler makes the same memory executable again each time that it has added to it. */
+static bool changes_nothing(const struct space *space, const struct mapping *new)
+{
+	for (size_t i = 1; !new->file &&i <= min_u64(space->count, RECENT_MAPPINGS); i++) {
+		const struct mapping *old = &space->mappings[space->count - i];
+
+		if (old->start < new->start + new->length &&new->start < old->start + old->length)
+			return !old->file && old->is_writable == new->is_writable &&
+			       old->start <= new->start &&new->start + new->length <=
+				       old->start + old->length;
+	}
+	return false;
+}
+
 static int add_mapping(struct space *space, struct mapping mapping)
 {
+	if (space && changes_nothing(space, &mapping))
+		return 0;
 	if (!space || array_reserve(&space->mappings, &space->capacity, space->count + 1))
 		return -ENOMEM;
 	space->mappings[space->count++] = mapping;
+	if (mapping.file && mapping.file->path && !fnmatch(JITDUMP_PATTERN, mapping.file->path, 0))
+		space->jitdump = mapping.file;
 	return 0;
 }
 
@@ -263,9 +293,9 @@ static int put_image(struct code_map *code_map, uint64_t vm_id, uint64_t time,
 		return -ENOMEM;
 	if (!key.space_id || image->address + image->length <= image->address)
 		return 0;
-	return add_mapping(
-		map_get(&code_map->spaces, &key),
-		(struct mapping){ time, image->address, image->length, image->offset, file });
+	return add_mapping(map_get(&code_map->spaces, &key),
+			   (struct mapping){ time, image->address, image->length, image->offset,
+					     file, image->flags & PTWHO_IMAGE_WRITABLE });
 }
 
 static int put_copy(struct code_map *code_map, uint64_t vm_id, const struct ptwho_image_copy *copy)
@@ -286,6 +316,15 @@ static int put_copy(struct code_map *code_map, uint64_t vm_id, const struct ptwh
 	return 0;
 }
 
+static struct jit_code *get_jit(struct code_map *code_map, struct space_key key)
+{
+	struct jit_code **jit = map_get(&code_map->jits, &key);
+
+	if (jit && !*jit)
+		*jit = jit_code_new();
+	return jit ? *jit : NULL;
+}
+
 int code_map_put(struct code_map *code_map, const struct ptwho_record *record, const void *payload)
 {
 	union {
@@ -293,12 +332,18 @@ int code_map_put(struct code_map *code_map, const struct ptwho_record *record, c
 		struct ptwho_image_copy copy;
 		struct ptwho_guest_image guest;
 		struct ptwho_guest_image_copy guest_copy;
+		uint64_t space_id; /* the first field of a page, and of a JIT's function */
 	} body;
+	struct jit_code *jit;
 
 	record_read(&body, sizeof(body), record, payload);
 	switch (record->type) {
 	case PTWHO_RECORD_CODE:
 		return put_code(code_map, record, payload);
+	case PTWHO_RECORD_CODE_PAGE:
+	case PTWHO_RECORD_JIT_FUNCTION:
+		jit = get_jit(code_map, (struct space_key){ 0, body.space_id });
+		return jit ? jit_code_put(jit, record, payload) : -ENOMEM;
 	case PTWHO_RECORD_VDSO:
 		return put_vdso(code_map, record, payload);
 	case PTWHO_RECORD_IMAGE:
@@ -326,9 +371,9 @@ static bool is_for(const struct user_code *user_code, const struct identity *who
 	return user_code->vm && (!strcmp(user_code->vm, "*") || selection_has_vm(&vms, who));
 }
 
-static int seek_under(struct code_map *code_map, struct file *file, const char *root)
+static int open_under(const struct file *file, const char *root)
 {
-	int fd = open_in_root(root ?: "/", file->path), err;
+	int fd = open_in_root(root ?: "/", file->path);
 	struct stat status;
 
 	/*
@@ -338,9 +383,15 @@ static int seek_under(struct code_map *code_map, struct file *file, const char *
 	if (fd >= 0 && !root && !file->image.build_id_size &&
 	    (fstat(fd, &status) || status.st_ino != file->image.inode)) {
 		close(fd);
-		return 0;
+		return -ENOENT;
 	}
-	err = read_elf(code_map, fd, file->path, &file->image, &file->code);
+	return fd;
+}
+
+static int seek_under(struct code_map *code_map, struct file *file, const char *root)
+{
+	int err = read_elf(code_map, open_under(file, root), file->path, &file->image, &file->code);
+
 	file->stale |= err == -ESTALE;
 	return err == -ENOMEM || err == -EMFILE ? err : 0;
 }
@@ -370,23 +421,37 @@ static int seek_file(struct code_map *code_map, struct file *file, const struct 
 	return err;
 }
 
-/*
- * Returns whether @address lies in the @size bytes from @start on. Shrinks @region to the part that
- * is inside that range if so, and else to the part outside it that holds @address.
- */
-static bool narrow(struct region *region, uint64_t address, uint64_t start, uint64_t size)
+struct jit_sink {
+	struct record_sink sink;
+	struct jit_code *jit;
+};
+
+static int put_in_jit(struct record_sink *sink, const struct ptwho_record *record,
+		      const void *payload)
 {
-	if (address < start) {
-		region->last = min_u64(region->last, start - 1);
-		return false;
-	}
-	if (address - start >= size) {
-		region->start = max_u64(region->start, start + size);
-		return false;
-	}
-	region->start = max_u64(region->start, start);
-	region->last = min_u64(region->last, start + size - 1);
-	return true;
+	return jit_code_put(container_of(sink, struct jit_sink, sink)->jit, record, payload);
+}
+
+/* Only the recorder knows that a jitdump file's clock is the trace's, so no times are used here. */
+static int seek_jitdump(struct code_map *code_map, const struct file *file,
+			const struct identity *who, struct jit_code *jit)
+{
+	int fd = -1, err;
+	off_t size;
+
+	for (struct user_code *user_code = code_map->user_code; user_code && fd < 0;
+	     user_code = user_code->next)
+		if (user_code->root && is_for(user_code, who))
+			fd = open_under(file, user_code->root);
+	if (fd < 0 && who->where == WHERE_HOST)
+		fd = open_under(file, NULL);
+	if (fd < 0)
+		return 0;
+	size = lseek(fd, 0, SEEK_END);
+	err = jit_read_dump(&(struct jit_file){ fd, size < 0 ? 0 : size },
+			    &(struct jit_sink){ { put_in_jit }, jit }.sink);
+	close(fd);
+	return err == -ENOMEM ? err : 0;
 }
 
 static bool find_in_kernel(struct code *list, uint64_t time, uint64_t address,
@@ -401,7 +466,11 @@ static bool find_in_kernel(struct code *list, uint64_t time, uint64_t address,
 			continue;
 		}
 		region->until = min_u64(region->until, code->saved);
-		if (narrow(region, address, code->binary->address, code->binary->code_bytes)) {
+		if (is_kernel_address(code->binary->address) == is_kernel_address(address))
+			region->blind =
+				is_kernel_address(address) ? &function_kernel_hole : &function_hole;
+		if (region_narrow(region, address, code->binary->address,
+				  code->binary->code_bytes)) {
 			region->code = code;
 			region->base = code->binary->address;
 			return true;
@@ -420,36 +489,55 @@ static const struct mapping *find_mapping(const struct space *space, uint64_t ti
 
 			if (mapping->since > time)
 				region->until = min_u64(region->until, mapping->since - 1);
-			else if (narrow(region, address, mapping->start, mapping->length))
+			else if (region_narrow(region, address, mapping->start, mapping->length))
 				return mapping;
 		}
 	}
 	return NULL;
 }
 
-static int find_in_space(struct code_map *code_map, const struct identity *who, uint64_t time,
-			 uint64_t address, struct region *region)
+static int find_in_file(struct code_map *code_map, const struct identity *who,
+			const struct mapping *mapping, uint64_t address, struct region *region)
 {
-	struct space_key key = { who->where == WHERE_GUEST ? who->vm_id : 0, who->space_id };
-	const struct mapping *mapping =
-		find_mapping(map_find(&code_map->spaces, &key), time, address, region);
-	struct file *file = mapping ? mapping->file : NULL;
+	struct file *file = mapping->file;
 	int err = 0;
 
-	if (!file) {
-		region->blind = mapping ? &function_anonymous : &function_no_image;
-		return 0;
-	}
 	if (!file->code && !file->sought)
 		err = seek_file(code_map, file, who);
 	file->sought = true;
 	region->blind = &file->missing;
 	for (struct code *code = file->code; code && !region->code; code = code->next) {
 		region->base = mapping->start - mapping->offset + code->binary->offset;
-		if (narrow(region, address, region->base, code->binary->code_bytes))
+		if (region_narrow(region, address, region->base, code->binary->code_bytes))
 			region->code = code;
 	}
 	return err;
+}
+
+static int find_in_space(struct code_map *code_map, const struct identity *who, uint64_t time,
+			 uint64_t address, struct region *region)
+{
+	struct space_key key = { who->where == WHERE_GUEST ? who->vm_id : 0, who->space_id };
+	struct space *space = map_find(&code_map->spaces, &key);
+	const struct mapping *mapping = find_mapping(space, time, address, region);
+	struct jit_code *jit;
+	int err = 0;
+
+	if (space)
+		region->blind = mapping ? &function_anonymous : &function_hole;
+	if (mapping && mapping->file)
+		err = find_in_file(code_map, who, mapping, address, region);
+	if (err || !mapping || region->code)
+		return err;
+
+	/* A JIT compiler may also run its code from a file that it shares with itself. */
+	jit = get_jit(code_map, key);
+	if (!jit)
+		return -ENOMEM;
+	if (space->jitdump && !jit_code_has_functions(jit))
+		err = seek_jitdump(code_map, space->jitdump, who, jit);
+	space->jitdump = NULL;
+	return err ?: jit_code_find(jit, time, address, mapping->is_writable, region);
 }
 
 static int find(struct code_map *code_map, const struct identity *who, uint64_t time,
@@ -462,7 +550,7 @@ static int find(struct code_map *code_map, const struct identity *who, uint64_t 
 		if (is_for(user_code, who) &&
 		    find_in_kernel(user_code->kernel, time, address, region))
 			return 0;
-	if (!narrow(region, address, 1ull << 63, 1ull << 63))
+	if (!region_narrow(region, address, 1ull << 63, 1ull << 63))
 		return find_in_space(code_map, who, time, address, region);
 	if (who->where == WHERE_HOST)
 		find_in_kernel(code_map->kernel, time, address, region);
@@ -476,22 +564,15 @@ int code_map_find(struct code_map *code_map, const struct identity *who, uint64_
 {
 	int err;
 
-	*ret = (struct region){ 0, UINT64_MAX, UINT64_MAX, .blind = &function_no_kernel };
+	*ret = (struct region){ 0, UINT64_MAX, UINT64_MAX,
+				.blind = is_kernel_address(address) ? &function_no_kernel :
+								      &function_no_image };
 	pthread_mutex_lock(&code_map->lock);
 	err = find(code_map, who, time, address, ret);
 	if (!err && ret->code)
 		err = code_prepare(ret->code, code_map->debug_dirs);
 	pthread_mutex_unlock(&code_map->lock);
 	return err;
-}
-
-bool code_map_has_host_kernel(const struct code_map *code_map)
-{
-	for (const struct user_code *user_code = code_map->user_code; user_code;
-	     user_code = user_code->next)
-		if (user_code->kernel && !user_code->vm)
-			return true;
-	return code_map->kernel;
 }
 
 unsigned int code_map_stale_files(const struct code_map *code_map, const char **ret_example)
@@ -515,9 +596,10 @@ struct code_map *code_map_new(void)
 	pthread_mutex_init(&code_map->lock, NULL);
 	code_map->files = MAP_OF(struct file_key, struct file);
 	code_map->spaces = MAP_OF(struct space_key, struct space);
+	code_map->jits = MAP_OF(struct space_key, struct jit_code *);
 	code_map->guest_kernels = MAP_OF(uint64_t, struct code *);
 	code_map->debug_dirs = SYSTEM_DEBUG_DIR;
-	code_map->vdso = (struct file){ .missing = function_no_image, .sought = true };
+	code_map->vdso = (struct file){ .missing = function_hole, .sought = true };
 	code_map->vdso.missing.file = VDSO_NAME;
 	return code_map;
 }
@@ -525,6 +607,7 @@ struct code_map *code_map_new(void)
 void code_map_free(struct code_map *code_map)
 {
 	struct code **guest_kernel;
+	struct jit_code **jit;
 	struct space *space;
 	struct file *file;
 
@@ -545,6 +628,9 @@ void code_map_free(struct code_map *code_map)
 	}
 	map_for_each(&code_map->guest_kernels, guest_kernel)
 		code_free_list(*guest_kernel);
+	map_for_each(&code_map->jits, jit)
+		jit_code_free(*jit);
+	map_clear(&code_map->jits);
 	map_clear(&code_map->guest_kernels);
 	map_clear(&code_map->files);
 	map_clear(&code_map->spaces);

@@ -8,18 +8,9 @@
 #define FLOW_CODE_MAP_H
 
 #include "attrib/span.h"
-#include "flow/code.h"
+#include "flow/region.h"
 
 struct code_map;
-
-/* A range of addresses that all lie in one binary, or all have no code. */
-struct region {
-	uint64_t start, last;
-	uint64_t until;	   /* the last time at which it is sure to be valid */
-	struct code *code; /* after code_prepare(); or NULL, and then .blind says why */
-	uint64_t base;	   /* where the code's first byte is, or would be */
-	const struct function *blind;
-};
 
 struct code_map *code_map_new(void);
 void code_map_free(struct code_map *code_map);
@@ -39,7 +30,7 @@ const char *code_map_debug_dirs(const struct code_map *code_map);
 const char *code_map_root(const struct code_map *code_map, size_t index);
 
 /*
- * Takes PTWHO_RECORD_CODE in the file's order, and the records of mappings ("images") in time
+ * Takes the records of code in the file's order, and the records of mappings ("images") in time
  * order. Ignores other records.
  */
 int code_map_put(struct code_map *code_map, const struct ptwho_record *record, const void *payload);
@@ -47,8 +38,6 @@ int code_map_put(struct code_map *code_map, const struct ptwho_record *record, c
 /* Returns 0, or a negative errno if memory or descriptors ran out. */
 int code_map_find(struct code_map *code_map, const struct identity *who, uint64_t time,
 		  uint64_t address, struct region *ret);
-
-bool code_map_has_host_kernel(const struct code_map *code_map);
 
 /* How many files ran but were refused for their build id, and the name of one of them. */
 unsigned int code_map_stale_files(const struct code_map *code_map, const char **ret_example);

@@ -7,6 +7,7 @@
 #include "flow/elf_file.h"
 #include "flow/file_key.h"
 #include "flow/guest_kernel.h"
+#include "flow/jit_writer.h"
 #include "flow/kcore.h"
 #include "live/live.h"
 #include "live/sideband_image.h"
@@ -41,6 +42,7 @@ struct code_writer {
 	struct code_writer_result result;
 	struct map spaces; /* by id */
 	struct map files;  /* struct file_key to a pointer to its struct mapped_file */
+	struct jit_writer jit;
 	bool ends;
 	uint64_t end_time;
 	int error; /* of .next */
@@ -175,6 +177,10 @@ static void save_file(struct code_writer *writer, struct mapped_file *file)
 			   elf_file_read(fd, file->path, &file->image, SYSTEM_DEBUG_DIR,
 					 &writer->binaries);
 
+	if (err == -ENOEXEC) {
+		err = jit_writer_save_dump(&writer->jit, fd, file->image.space.id);
+		writer->error = err == -ENOEXEC ? 0 : err;
+	}
 	/* -ENOEXEC is no failure: a JIT compiler may map its code from a file that is not ELF. */
 	writer->result.unreadable += err && err != -ENOEXEC;
 	if (fd >= 0)
@@ -209,7 +215,8 @@ static int save(struct code_writer *writer)
 {
 	struct mapped_file **file;
 
-	if (writer->config.kernel)
+	writer->error = jit_writer_save(&writer->jit);
+	if (writer->config.kernel && !writer->error)
 		writer->result.kernel_error = kcore_read("/proc", &writer->binaries);
 	map_for_each(&writer->files, file) {
 		if (!writer->error)
@@ -235,6 +242,7 @@ static int put(struct record_sink *sink, const struct ptwho_record *record, cons
 			forget_space(writer, space);
 	} else if (writer->config.user) {
 		err = watch(writer, record, payload);
+		return err ?: jit_writer_put(&writer->jit, record, payload);
 	}
 	return err ?: record_put(writer->next, record, payload);
 }
@@ -250,6 +258,7 @@ struct code_writer *code_writer_new(const struct code_writer_config *config,
 	writer->binaries.take = write_binary;
 	writer->next = next;
 	writer->config = *config;
+	jit_writer_init(&writer->jit, next, &writer->result, config->limit);
 	writer->spaces = MAP_OF(uint64_t, struct watched_space);
 	writer->files = MAP_OF(struct file_key, struct mapped_file *);
 	return writer;
@@ -269,6 +278,7 @@ void code_writer_free(struct code_writer *writer)
 			close((*file)->fd);
 		free(*file);
 	}
+	jit_writer_done(&writer->jit);
 	map_clear(&writer->files);
 	free(writer);
 }

@@ -30,6 +30,9 @@ struct code_writer_result {
 	unsigned int over_limit;    /* binaries for which there was no room */
 	unsigned int unreadable;    /* files that were gone, or had been replaced */
 	unsigned int unread_guests; /* whose kernels could not be read from their memory */
+	unsigned int unread_lists;  /* perf maps and jitdump files that were too large */
+	unsigned int foreign_maps;  /* perf maps of another user or of an earlier process */
+	bool has_lost_pages;	    /* of anonymous code */
 	int kernel_error;	    /* of kcore_read() */
 };
 

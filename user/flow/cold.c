@@ -73,8 +73,8 @@ static void join_by_jumps(struct code *code, const struct map *orphans, uint32_t
 		struct function **part;
 		uint32_t target;
 
-		if (bytes[at - 1] != JMP_NEAR && ((bytes[at - 1] & 0xf0) != JCC_NEAR ||
-						  at == 1 || bytes[at - 2] != TWO_BYTE))
+		if (bytes[at - 1] != JMP_NEAR &&
+		    ((bytes[at - 1] & 0xf0) != JCC_NEAR || at == 1 || bytes[at - 2] != TWO_BYTE))
 			continue;
 		memcpy(&target, bytes + at, sizeof(target));
 		target += at + sizeof(target);

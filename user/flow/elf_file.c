@@ -47,23 +47,38 @@ int open_regular_file(const char *path)
 	return fd < 0 ? -errno : fd;
 }
 
-int open_in_root(const char *root, const char *path)
+int open_place(int place)
+{
+	char link[32];
+	int fd;
+
+	snprintf(link, sizeof(link), "/proc/self/fd/%d", place);
+	fd = open_regular_file(link);
+	close(place);
+	return fd;
+}
+
+int find_in_root(const char *root, const char *path)
 {
 	struct open_how how = { .flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT };
-	int folder = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC), place, fd;
-	char link[32];
+	int folder = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC), place;
 
 	if (folder < 0)
 		return -errno;
 	place = (int)syscall(SYS_openat2, folder, path, &how, sizeof(how));
 	if (place < 0 && errno == ENOSYS)
 		place = openat(folder, path + strspn(path, "/"), O_PATH | O_CLOEXEC);
-	snprintf(link, sizeof(link), "/proc/self/fd/%d", place);
-	fd = place < 0 ? -errno : open_regular_file(link);
-	if (place >= 0)
-		close(place);
+	if (place < 0)
+		place = -errno;
 	close(folder);
-	return fd;
+	return place;
+}
+
+int open_in_root(const char *root, const char *path)
+{
+	int place = find_in_root(root, path);
+
+	return place < 0 ? place : open_place(place);
 }
 
 static void close_file(struct elf_file *file)

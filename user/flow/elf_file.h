@@ -51,4 +51,8 @@ int open_regular_file(const char *path);
  */
 int open_in_root(const char *root, const char *path);
 
+/* Its two steps. A place is an O_PATH descriptor, which open_place() closes. */
+int find_in_root(const char *root, const char *path);
+int open_place(int place);
+
 #endif /* FLOW_ELF_FILE_H */

@@ -12,8 +12,11 @@ char *demangle(const char *name, char *buffer, size_t *size, int *status) __asm_
 const struct function function_incomplete = { "[incomplete]", .kind = FUNCTION_INCOMPLETE };
 const struct function function_no_image = { "[no image]", .kind = FUNCTION_NO_IMAGE };
 const struct function function_no_kernel = { "[no image]", "[kernel]", .kind = FUNCTION_NO_IMAGE };
-const struct function function_anonymous = { "[no image]", "[anonymous]",
-					     .kind = FUNCTION_NO_IMAGE };
+const struct function function_hole = { "[no image]", .kind = FUNCTION_NO_IMAGE, .is_hole = true };
+const struct function function_kernel_hole = { "[no image]", "[kernel]", .kind = FUNCTION_NO_IMAGE,
+					       .is_hole = true };
+const struct function function_anonymous = { "[no image]", ANONYMOUS_FILE,
+					     .kind = FUNCTION_NO_IMAGE, .is_hole = true };
 const struct function function_untraced = { "[untraced]", .kind = FUNCTION_UNTRACED };
 const struct function function_mismatch = { "[mismatch]", .kind = FUNCTION_MISMATCH };
 const struct function function_lost = { "[lost]", .kind = FUNCTION_LOST };

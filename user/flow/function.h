@@ -19,6 +19,8 @@ enum function_kind {
 	FUNCTION_LOST,
 };
 
+#define ANONYMOUS_FILE "[anonymous]"
+
 struct code;
 
 struct function {
@@ -26,6 +28,11 @@ struct function {
 	const char *file;   /* or NULL */
 	uint64_t address;   /* as linked */
 	enum function_kind kind;
+	/*
+	 * Code without an image, in a process or a kernel of which we have other code. It may call
+	 * or return to that other code without a packet, so more than itself can be lost.
+	 */
+	bool is_hole;
 
 	/* Only the frames of places.h have these. */
 	const char *source; /* the file that declares it, or that has the line; or NULL */
@@ -40,7 +47,8 @@ struct function {
 };
 
 extern const struct function function_incomplete, function_no_image, function_no_kernel,
-	function_anonymous, function_untraced, function_mismatch, function_lost;
+	function_hole, function_kernel_hole, function_anonymous, function_untraced,
+	function_mismatch, function_lost;
 
 static inline bool function_is_blind(const struct function *function)
 {

@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: MIT
 #include "flow/memory.h"
 
+#include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
-#include "flow/trace_index.h"
+#include "util/array.h"
+#include "util/map.h"
 #include "util/util.h"
 
 /* That many blocks take about 150 MB, in each thread. */
@@ -11,10 +14,14 @@
 
 #define MODES 4
 
+/* Each function of a JIT compiler is a region of its own, and they are searched in turn. */
+#define MAX_REGIONS 256
+
 /* A binary mapped at one address. Address spaces that map it at the same address share blocks. */
 struct section {
 	const struct code *code;
 	uint64_t start, last, base;
+	const struct function *function;
 };
 
 struct loaded_region {
@@ -95,7 +102,8 @@ void memory_trim(struct memory *memory)
 static int find_section(struct memory *memory, struct loaded_region *loaded)
 {
 	const struct region *region = &loaded->region;
-	struct section section = { region->code, region->start, region->last, region->base };
+	struct section section = { region->code, region->start, region->last, region->base,
+				   region->function };
 	uint32_t *id = map_get(&memory->section_ids, &section);
 
 	if (!id || (!*id && list_append(&memory->sections, section)))
@@ -120,6 +128,8 @@ static int find_region(struct memory *memory, struct half *half, uint64_t addres
 				    &found.region);
 		if (!err && found.region.code)
 			err = find_section(memory, &found);
+		if (at == MAX_REGIONS)
+			half->regions.count = --at;
 		if (err || (err = list_append(&half->regions, found)))
 			return err;
 		half->since = memory->time;
@@ -140,9 +150,9 @@ static void read_block(struct memory *memory, struct block *block, uint64_t max_
 	const struct section *section = &memory->sections.at[block->section];
 	const struct ptwho_binary *binary = section->code->binary;
 	uint64_t offset = block->ip - section->base;
-	uint32_t end;
+	uint32_t end = binary->code_bytes;
 
-	block->function = code_function(section->code, offset, &end);
+	block->function = section->function ?: code_function(section->code, offset, &end);
 	block->at_entry = block->function->kind <= FUNCTION_SWITCH &&
 			  block->function->address == binary->address + offset;
 	max_bytes = min_u64(max_bytes, min_u64(end - offset, section->last - block->ip + 1));

@@ -20,7 +20,7 @@ enum move_kind {
 	MOVE_INTERRUPT,	 /* also an exception, a system call or a VM exit */
 	MOVE_FAR_RETURN, /* also a VM entry */
 	MOVE_EMERGE,	 /* from a blind function (see function.h), by a branch that is not known */
-	MOVE_STRAY,	 /* likewise, but unseen compressed returns may have left that function */
+	MOVE_STRAY,	 /* within a hole, which a compressed return may now have left unseen */
 };
 
 struct move {

@@ -44,7 +44,6 @@ struct replay {
 	uint64_t limit;	   /* other CPUs have come only this far */
 	uint64_t gap_end;  /* any thread may have run unseen until then */
 	uint64_t from, to; /* the selected time */
-	bool sees_switches;
 };
 
 static void release(struct replay *replay, struct player *player, bool guest)
@@ -123,13 +122,10 @@ static int take_task_events(struct replay *replay, struct player *player)
 	return err;
 }
 
-static bool may_switch_here(const struct replay *replay, const struct player *player)
+static bool may_switch_here(const struct move *move)
 {
-	const struct move *move = player->move;
-
 	return move->function->kind == FUNCTION_SWITCH || !is_kernel_address(move->first_ip) ||
-	       move->function->kind == FUNCTION_UNTRACED ||
-	       (function_is_blind(move->function) && !replay->sees_switches);
+	       move->function->kind == FUNCTION_UNTRACED || move->function == &function_no_kernel;
 }
 
 /*
@@ -146,7 +142,7 @@ static int switch_thread(struct replay *replay, struct player *player,
 
 	if (!thread)
 		return -ENOMEM;
-	if (thread != old && old && !guest && !may_switch_here(replay, player)) {
+	if (thread != old && old && !guest && !may_switch_here(player->move)) {
 		player->next_check = 0;
 		if (player->now - interval->start < replay->config.switch_time)
 			return 0;
@@ -226,10 +222,10 @@ static inline bool is_selected(const struct replay *replay, const struct thread 
 	return thread->owner->selected && time >= replay->from && time < replay->to;
 }
 
-static inline void count_call(struct node *node, bool called, bool jumped)
+static inline void count_call(struct node *node, bool called, int entry)
 {
-	node->counts.calls += called | jumped;
-	node->counts.tail_calls += jumped;
+	node->counts.calls += called || entry;
+	node->counts.tail_calls += entry == STACK_TAIL_CALL;
 }
 
 static inline int play_move(struct replay *replay, struct player *player, struct thread *thread)
@@ -292,6 +288,7 @@ static inline int charge(struct replay *replay, struct player *player, struct th
 	node->counts.instructions += instructions;
 	totals->time_by_kind[move->function->kind] += end - player->now;
 	totals->instructions += instructions;
+	totals->has_holes |= move->function->is_hole;
 	if (!observer)
 		return 0;
 	return observer->stay(observer, &(struct stay){ node, &thread->stack, move, player->now,
@@ -483,7 +480,6 @@ struct replay *replay_new(const struct replay_config *config)
 			.threads = MAP_OF(struct thread_key, struct thread),
 			.from = selection->resolved ? selection->start : 0,
 			.to = selection->resolved ? selection->end : UINT64_MAX,
-			.sees_switches = code_map_has_host_kernel(config->trace_index->code_map),
 		};
 	return replay;
 }

@@ -11,8 +11,6 @@
 
 #define SYSCALL_BYTES 2
 
-#define TAIL_CALL 1
-
 static inline struct call_frame *top_of(const struct stack *stack)
 {
 	return &stack->frames.at[stack->frames.count - 1];
@@ -130,7 +128,7 @@ static int replace_top(struct stack *stack, struct tree *tree, const struct move
 
 	if (err)
 		return err;
-	return is_call ? TAIL_CALL : 0;
+	return is_call ? STACK_TAIL_CALL : 0;
 }
 
 /* Handles an arrival in the middle of a function that is not a plain return from the top frame. */
@@ -192,6 +190,15 @@ static int take_indirect_jump(struct stack *stack, struct tree *tree, const stru
 	return count ? unwind(stack, tree, count, move->function) : replace_top(stack, tree, move);
 }
 
+/* Goes on after an interrupt. That may show that the CPU had left a hole without a packet. */
+static int resume(struct stack *stack, struct tree *tree, size_t count, const struct move *move)
+{
+	stack->frames.count = count;
+	if (stack_top(stack)->function->is_hole && !function_is_blind(move->function))
+		return lose_frames(stack, tree, move->function);
+	return unwind(stack, tree, count, move->function);
+}
+
 static int take_far_return(struct stack *stack, struct tree *tree, const struct move *move)
 {
 	/* An IRET to the next instruction only serializes the CPU, and pops no frame. */
@@ -200,14 +207,14 @@ static int take_far_return(struct stack *stack, struct tree *tree, const struct 
 	for (size_t at = stack->frames.count - 1; at > base_of(stack); at--) {
 		if (stack->frames.at[at].interrupt) {
 			stack->paused = false;
-			return unwind(stack, tree, at, move->function);
+			return resume(stack, tree, at, move);
 		}
 	}
 	return land(stack, tree, move);
 }
 
 /* Handles a move out of a blind function, for which the kind of branch is not known. */
-static int emerge(struct stack *stack, struct tree *tree, const struct move *move, bool strayed)
+static int emerge(struct stack *stack, struct tree *tree, const struct move *move)
 {
 	const struct call_frame *top = top_of(stack);
 	enum function_kind from = top->node->function->kind;
@@ -222,8 +229,13 @@ static int emerge(struct stack *stack, struct tree *tree, const struct move *mov
 		return take_exception(stack, tree, move);
 	if (count)
 		return unwind(stack, tree, count, move->function);
-	if (from == FUNCTION_MISMATCH || strayed || stack->frames.count >= MAX_FRAMES)
+	if (from == FUNCTION_MISMATCH || stack->frames.count >= MAX_FRAMES)
 		return lose_frames(stack, tree, move->function);
+	if (top->node->function->is_hole && !function_is_blind(move->function)) {
+		if (!move->at_entry)
+			return lose_frames(stack, tree, move->function);
+		return push(stack, tree, move->function, 0, false) ?: STACK_CALL;
+	}
 	if (move->at_entry || (function_is_blind(move->function) && !find_function(stack, move)))
 		return push(stack, tree, move->function, 0, false);
 	return land(stack, tree, move);
@@ -244,7 +256,7 @@ static int leave_kernel(struct stack *stack, struct tree *tree, const struct mov
 	if (count == 1)
 		return lose_frames(stack, tree, move->function);
 	if (follows(move->first_ip, site, SYSCALL_BYTES))
-		return unwind(stack, tree, count, move->function);
+		return resume(stack, tree, count, move);
 
 	/* Not where it left user mode: sigreturn, a signal's delivery, or an rseq abort. */
 	count = find_site(stack, move, true);
@@ -271,7 +283,7 @@ int stack_move(struct stack *stack, struct tree *tree, const struct move *move, 
 		stack->kernel_base = stack->frames.count;
 		return push(stack, tree, move->function, stack->last_ip, true);
 	}
-	if (unlikely(move->function->kind == FUNCTION_MISMATCH))
+	if (unlikely(move->function->kind == FUNCTION_MISMATCH || kind == MOVE_STRAY))
 		return lose_frames(stack, tree, move->function);
 
 	switch (kind) {
@@ -292,7 +304,7 @@ int stack_move(struct stack *stack, struct tree *tree, const struct move *move, 
 	default:
 		if (move->function != stack_top(stack)->function &&
 		    function_is_blind(stack_top(stack)->function))
-			return emerge(stack, tree, move, kind == MOVE_STRAY);
+			return emerge(stack, tree, move);
 		return unwind(stack, tree, stack->frames.count, move->function);
 	}
 }

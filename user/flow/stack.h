@@ -38,7 +38,13 @@ int stack_set_owner(struct stack *stack, struct tree *tree, struct owner *owner)
 /* Drops all frames. The next move begins a stack with [incomplete] at its base. */
 void stack_forget(struct stack *stack);
 
-/* Applies @move as a move of @kind, which overrides move->kind. Returns 1 if it was a tail call. */
+/* Entries into a function that the kind of a move does not show. */
+enum {
+	STACK_TAIL_CALL = 1,
+	STACK_CALL, /* from a hole */
+};
+
+/* Applies @move as a move of @kind, which overrides move->kind. May return one of the above. */
 int stack_move(struct stack *stack, struct tree *tree, const struct move *move,
 	       enum move_kind kind);
 

@@ -191,7 +191,7 @@ static int put(struct record_sink *sink, const struct ptwho_record *record, cons
 	struct cpu_trace *cpu_trace;
 	int err = 0;
 
-	if (record->type == PTWHO_RECORD_CODE)
+	if (record_is_code(record))
 		return code_map_put(trace_index->code_map, record, payload);
 	if (trace_index->has_enough)
 		return 0;

@@ -52,16 +52,6 @@ struct extent {
 	uint64_t position; /* in the scratch file */
 };
 
-#define LIST_OF(type)                   \
-	struct {                        \
-		type *at;               \
-		size_t count, capacity; \
-	}
-
-#define list_append(list, ...)                                               \
-	(array_reserve(&(list)->at, &(list)->capacity, (list)->count + 1) ?: \
-		 ((list)->at[(list)->count++] = (__VA_ARGS__), 0))
-
 struct cpu_trace {
 	uint32_t cpu;
 	struct ptwho_cpu setup;

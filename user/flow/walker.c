@@ -251,7 +251,7 @@ static ALWAYS_INLINE int take_return(struct walker *walker, const struct block *
 	if (likely(address))
 		return find(walker, address) ?: arrive(walker, MOVE_RETURN, from->last_ip);
 	walker->moves.open->last_ip = from->last_ip;
-	return go_blind(walker, walker->mismatched ? &function_mismatch : &function_no_image,
+	return go_blind(walker, walker->mismatched ? &function_mismatch : &function_hole,
 			MOVE_RETURN, from->last_ip);
 }
 
@@ -408,23 +408,35 @@ static int emerge(struct walker *walker, const struct item *item, enum move_kind
 	return begin_move(walker, kind, walker->block);
 }
 
+/* In a hole, each taken bit among @bits may be a compressed return into any of its callers. */
+static int stray(struct walker *walker, uint64_t bits)
+{
+	const struct move *open = walker->moves.open;
+
+	if (!open->function->is_hole || open->kind == MOVE_STRAY || !walker->compresses ||
+	    !(bits & (bits - 1)))
+		return WALK_BLIND;
+	return go_blind(walker, open->function, MOVE_STRAY, open->first_ip);
+}
+
 /* While in code that we lack, skips from one IP packet to the next until an IP is in known code. */
 static int skip_blind(struct walker *walker)
 {
-	enum move_kind kind =
-		walker->bits != NO_BITS && walker->compresses ? MOVE_STRAY : MOVE_EMERGE;
-	int state = WALK_BLIND;
+	int state = stray(walker, walker->bits);
 
 	walker->bits = NO_BITS;
 	while (state == WALK_BLIND) {
 		const struct item *item = walker->next;
 		bool interrupted = item > walker->branches.items.at && item[-1].kind == ITEM_FUP;
 
+		/* In a hole, the CPU pushes and pops what we do not see. */
+		if (walker->moves.open->function->is_hole)
+			walker->calls.count = 0;
 		if (item->kind == ITEM_END || item->flags & ITEM_CUT)
 			return WALK_ENDED;
 		walker->next++;
 		if (item->kind == ITEM_TNT) {
-			kind = walker->compresses ? MOVE_STRAY : kind;
+			state = stray(walker, item->value);
 			continue;
 		}
 		move_writer_date(&walker->moves, item);
@@ -434,7 +446,7 @@ static int skip_blind(struct walker *walker)
 			state = leave_trace(walker, item,
 					    interrupted ? MOVE_INTERRUPT : MOVE_EMERGE);
 		else
-			state = emerge(walker, item, interrupted ? MOVE_INTERRUPT : kind);
+			state = emerge(walker, item, interrupted ? MOVE_INTERRUPT : MOVE_EMERGE);
 	}
 	return state;
 }

@@ -31,6 +31,7 @@ enum sideband_topic {
 	SIDEBAND_STACKS = 1 << 9,	  /* call stacks, for the records of the other topics */
 	SIDEBAND_ATTRIBUTES = 1 << 10,	  /* threads' priorities and deadlines */
 	SIDEBAND_COMMAND_LINES = 1 << 11, /* in exec records */
+	SIDEBAND_CODE_PAGES = 1 << 12,	  /* with SIDEBAND_IMAGES: copies of anonymous code */
 
 	/* These are not asked for. They come with the switches and the exits, where the host has
 	 * them. */

@@ -222,13 +222,23 @@ static void detach(void *state)
 	free(images);
 }
 
-static int load(struct sideband *sideband, struct images *images)
+/* @drop_function is the kernel's name for what on_drop_pages() hooks, or NULL to copy no pages. */
+static int load(struct sideband *sideband, struct images *images, const char *drop_function)
 {
+	bool with_pages = drop_function;
+
+	image_bpf__destroy(images->bpf);
 	images->bpf = image_bpf__open();
 	if (!images->bpf)
 		return -errno;
 	images->bpf->bss->layout = *sideband_layout(sideband);
 	images->bpf->rodata->with_stacks = sideband_topics(sideband) & SIDEBAND_STACKS;
+	bpf_program__set_autoload(images->bpf->progs.on_protect, with_pages);
+	bpf_program__set_autoload(images->bpf->progs.on_drop_pages, with_pages);
+	bpf_map__set_autocreate(images->bpf->maps.sealed_pages, with_pages);
+	if (with_pages &&
+	    bpf_program__set_attach_target(images->bpf->progs.on_drop_pages, 0, drop_function))
+		return -ESRCH;
 	return sideband_load(sideband, images->bpf->skeleton) ?: image_bpf__attach(images->bpf);
 }
 
@@ -242,7 +252,13 @@ static int attach(struct sideband *sideband, unsigned int topics, void **ret_sta
 	images->sink.put = complete_image;
 	images->build_ids = MAP_OF(struct file_key, struct build_id);
 	elf_version(EV_CURRENT);
-	err = load(sideband, images);
+	/* Linux 7 has renamed the function. If it does so again, the mappings still have to come.
+	 */
+	if (topics & SIDEBAND_CODE_PAGES && (!load(sideband, images, "unmap_page_range") ||
+					     !load(sideband, images, "__zap_vma_range")))
+		err = 0;
+	else
+		err = load(sideband, images, NULL);
 	if (err) {
 		detach(images);
 		return err;
@@ -259,7 +275,7 @@ static bool ready(void)
 
 const struct sideband_provider sideband_image_provider = {
 	.name = "image",
-	.topics = SIDEBAND_IMAGES,
+	.topics = SIDEBAND_IMAGES | SIDEBAND_CODE_PAGES,
 	.ready = ready,
 	.attach = attach,
 	.complete = complete,

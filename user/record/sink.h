@@ -49,6 +49,12 @@ static inline bool record_is_of_stream(const struct ptwho_record *record)
 	return record->type >= PTWHO_RECORD_CPU && record->type <= PTWHO_RECORD_GAP;
 }
 
+/* Whether it holds code, which only the decoding of functions needs. */
+static inline bool record_is_code(const struct ptwho_record *record)
+{
+	return record->type >> 8 == PTWHO_RECORD_CODE >> 8;
+}
+
 /* Whether it stands for a missing piece of a file, which may have held records of any kind. */
 static inline bool sideband_loss_is_damage(const struct ptwho_sideband_lost *lost)
 {

@@ -121,6 +121,11 @@ static void warn(struct flow_session *flow)
 		cli_warning(
 			"%s ran in code of which there is no image; see --guest-kernel, --guest-root, --kernel and --root",
 			session_format_time(session, times[FUNCTION_NO_IMAGE]).text);
+	if (totals->has_holes) {
+		cli_warning(
+			"known code that ran next to code without an image may be counted as [no image], and its calls may be missing");
+		session->input.lossy = true;
+	}
 	if (totals->mismatches) {
 		cli_warning(
 			"%" PRIu64

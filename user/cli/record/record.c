@@ -355,6 +355,8 @@ static int run(int argc, char **argv)
 		cli_usage_error(&record_command, "a capture is binary; redirect it or use -o FILE");
 	if (settings.has_triggers)
 		prepare_triggers(&settings);
+	else
+		record_code_topics(settings.code, &settings.live);
 	return record(&settings);
 }
 

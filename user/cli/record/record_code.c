@@ -23,14 +23,25 @@ const struct option_spec code_options[] = {
 	{},
 };
 
-struct code_writer *record_code_writer(struct code_writer_config asked,
-				       const struct live_config *live, struct record_sink *next)
+static struct code_writer_config usable_part(struct code_writer_config asked, uint32_t flags)
 {
-	uint32_t flags = live->trace.flags;
 	bool has_flow = flags & PTWHO_BRANCHES && !(flags & PTWHO_NO_TNT);
 
 	asked.kernel &= has_flow && !(flags & PTWHO_USER_ONLY);
 	asked.user &= has_flow && !(flags & PTWHO_KERNEL_ONLY);
+	return asked;
+}
+
+void record_code_topics(struct code_writer_config asked, struct live_config *live)
+{
+	if (usable_part(asked, live->trace.flags).user && live->topics & SIDEBAND_IMAGES)
+		live->topics |= SIDEBAND_CODE_PAGES;
+}
+
+struct code_writer *record_code_writer(struct code_writer_config asked,
+				       const struct live_config *live, struct record_sink *next)
+{
+	asked = usable_part(asked, live->trace.flags);
 	return cli_need(code_writer_new(&asked, next));
 }
 
@@ -51,6 +62,17 @@ void record_code_summary(const struct code_writer *code_writer)
 	if (result->over_limit)
 		cli_warning("the code of %u files or modules did not fit; raise --code-limit",
 			    result->over_limit);
+	if (result->has_lost_pages)
+		cli_warning(
+			"some anonymous code was not saved; raise --sideband-size or --code-limit");
+	if (result->unread_lists)
+		cli_warning(
+			"%u perf maps or jitdump files were not read, since they are over 256 MiB or did not fit in --code-limit",
+			result->unread_lists);
+	if (result->foreign_maps)
+		cli_warning(
+			"%u files /tmp/perf-PID.map were not read, since another user owns them or they are from another time than their process",
+			result->foreign_maps);
 	if (result->unreadable)
 		cli_warning(
 			"%u files were gone or replaced before their code could be saved; give copies to 'ptwho report' with --root",

@@ -18,6 +18,9 @@ extern const struct option_spec code_options[];
 struct code_writer *record_code_writer(struct code_writer_config asked,
 				       const struct live_config *live, struct record_sink *next);
 
+/* Adds the sideband that such a writer needs. */
+void record_code_topics(struct code_writer_config asked, struct live_config *live);
+
 /* Says what was saved, and what was not. */
 void record_code_summary(const struct code_writer *code_writer);
 

@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: MIT
 /* What code each address space has mapped. */
+#include "live/bpf/code_pages.h"
 #include "live/bpf/image.h"
 #include "live/bpf/stack.h"
 #include "live/bpf/thread.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
+#define VM_WRITE   0x2
 #define VM_EXEC	   0x4
-#define PAGE_SHIFT 12
 #define MINOR_BITS 20
 
 /* Directories and mounts on the way to the root. */
@@ -21,6 +22,7 @@ struct vm_area_struct {
 	unsigned long vm_flags;
 	unsigned long vm_pgoff;
 	struct mm_struct *vm_mm;
+	const void *vm_ops;
 	struct file *vm_file;
 	void *vm_private_data;
 };
@@ -158,6 +160,8 @@ static __always_inline void describe_image(struct draft_image *draft, __s32 pid,
 		describe_file(draft, file);
 	} else if (is_vdso(vma)) {
 		draft->image.flags = PTWHO_IMAGE_VDSO;
+	} else if (BPF_CORE_READ(vma, vm_flags) & VM_WRITE) {
+		draft->image.flags = PTWHO_IMAGE_WRITABLE;
 	}
 }
 
@@ -248,6 +252,29 @@ int BPF_PROG(on_unmap, struct vm_area_struct *vma)
 		describe_range(image, current_pid(), vma);
 		ring_end(image);
 	}
+	return 0;
+}
+
+static __always_inline bool is_anonymous_code(const struct vm_area_struct *vma)
+{
+	return is_code(vma) && !BPF_CORE_READ(vma, vm_ops) && !BPF_CORE_READ(vma, vm_file);
+}
+
+/* In mprotect(), @vma has its new flags by now. */
+SEC("?fentry/change_protection")
+int BPF_PROG(on_protect, void *tlb, struct vm_area_struct *vma, __u64 start, __u64 end)
+{
+	if (is_anonymous_code(vma) && !(BPF_CORE_READ(vma, vm_flags) & VM_WRITE))
+		copy_code_pages(BPF_CORE_READ(vma, vm_mm), start, end, PTWHO_PAGE_SEALED);
+	return 0;
+}
+
+/* Every way to lose pages leads here: munmap(), madvise(), an exec and an exit. */
+SEC("?fentry")
+int BPF_PROG(on_drop_pages, void *tlb, struct vm_area_struct *vma, __u64 start, __u64 end)
+{
+	if (is_anonymous_code(vma))
+		copy_code_pages(BPF_CORE_READ(vma, vm_mm), start, end, 0);
 	return 0;
 }
 

@@ -11,6 +11,8 @@
 extern "C" {
 void mark(void);
 void with_namesake(void);
+void with_jitdump(void);
+void with_other_jits(void);
 }
 
 #endif

@@ -1,9 +1,16 @@
 // SPDX-License-Identifier: MIT
 /*
- * A C++ program with exceptions, cold parts and inlined functions. Each scene calls mark() at the
- * end of a stack that tests/support/engine.py knows.
+ * A C++ program with exceptions, cold parts, inlined functions and generated code. Each scene calls
+ * mark() at the end of a stack that tests/support/engine.py knows.
+ *
+ *	engine		all scenes
+ *	engine guest	without those whose code only a recorder on the same kernel can save
+ *	engine linger	all scenes; then it prints a line and waits to be killed
  */
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "engine.h"
 
@@ -138,8 +145,10 @@ Widget::Widget()
 	stay();
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
+	const char *mode = argc > 1 ? argv[1] : "";
+
 	for (int round = 0; round < ROUNDS; round++) {
 		dive(1);
 		with_cleanups();
@@ -147,6 +156,14 @@ int main(void)
 		namesake();
 		with_namesake();
 		Widget();
+	}
+	with_jitdump();
+	if (strcmp(mode, "guest") != 0)
+		with_other_jits();
+	if (!strcmp(mode, "linger")) {
+		puts("done");
+		fflush(stdout);
+		pause();
 	}
 	return EXIT_SUCCESS;
 }

@@ -1,0 +1,61 @@
+# SPDX-License-Identifier: MIT
+"""A real JIT compiler: Node.js, with a perf map and with a jitdump file."""
+import re
+from pathlib import Path
+
+import pytest
+
+from folded import folded
+from harness import ptwho_json
+from rig import rig
+
+pytestmark = pytest.mark.slow
+
+# Debian keeps some of the built-in modules in files.
+MODULES = [str(path) for path in Path("/usr/share").glob("nodejs")]
+LAPS = 50
+# The functions are compiled before the recording, which then sees the last run and the exit.
+PROGRAM = f"""
+const fs = require("fs");
+function innerWork(n) {{ let sum = 0; for (let i = 0; i < n; i++) sum += i & 3; return sum; }}
+function outerWork(laps) {{ let sum = 0; while (laps--) sum += innerWork(20); return sum; }}
+for (let i = 0; i < 3000; i++) outerWork(10);
+fs.writeFileSync("/tmp/ready", "\\n");
+fs.readFileSync("/tmp/go");
+outerWork({LAPS});
+fs.writeFileSync("/tmp/ready", "\\n");
+fs.readFileSync("/tmp/go");
+"""
+SCRIPT = """
+set -e
+modprobe ptwho
+mkfifo /tmp/ready /tmp/go
+record() {
+    taskset 2 node $2 --no-turbo-inlining --no-concurrent-recompilation program.js &
+    read line </tmp/ready
+    taskset 1 ptwho record --mode branches --user-only --cpus 1 -o out/$1.ptwho -- \\
+        sh -c "echo >/tmp/go; read line </tmp/ready; $3"
+}
+record map --perf-basic-prof ''
+echo >/tmp/go
+wait
+record dump --perf-prof 'echo >/tmp/go; while pidof node >/dev/null; do usleep 20000; done'
+"""
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return rig.run(SCRIPT, tmp_path_factory.mktemp("node"), files={"program.js": PROGRAM.encode()},
+                   programs=["node"], copy=MODULES, timeout=1200)
+
+
+@pytest.mark.parametrize("name", ["map", "dump"])
+def test_compiled_functions_have_their_names_and_calls(run, name):
+    capture = run.out / f"{name}.ptwho"
+    rows = ptwho_json("report", "--by", "function", "--comm", "node", capture)["rows"]
+    calls = {function: sum(row["calls"] for row in rows
+                           if row["file"] == "[jit]" and f"*{function} " in row["function"])
+             for function in ("outerWork", "innerWork")}
+    assert calls == {"outerWork": 1, "innerWork": LAPS}
+    assert any(re.search(r"\*outerWork [^;]*;[^;]*\*innerWork [^;]*$", stack)
+               for stack in folded("--comm", "node", capture))
