@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+import engine
 import made_flow
 from folded import folded, stacks_of
 from harness import BUILD, ptwho_json
@@ -19,9 +20,10 @@ SCRIPT = linux_guest.SHELL + f"""
 set -e
 modprobe ptwho
 mkfifo /tmp/monitor.in /tmp/monitor.out
-mkdir out/kernel
+mkdir -p out/kernel out/root/tmp
 boot_guest batch01 -monitor pipe:/tmp/monitor -device virtio-serial-pci \\
     -chardev file,id=file,path=out/kernel/kallsyms -device virtserialport,chardev=file,nr=9 \\
+    -chardev file,id=dump,path=out/jit.tar -device virtserialport,chardev=dump,nr=8 \\
     -chardev socket,id=agent,path=/run/batch01.sock,server=on,wait=off \\
     -device virtserialport,chardev=agent,name=org.ptwho.agent
 in_guest 'spin --name old --sleep 20000 --duration 100000 >/dev/null &'
@@ -30,12 +32,15 @@ mkfifo /tmp/begun /tmp/ended
 ptwho record --mode branches --code none --ring-size 64M -o out/guest.ptwho \\
     --agent connect:/run/batch01.sock -- sh -c 'echo >/tmp/begun; read x </tmp/ended' &
 read -r line </tmp/begun
-in_guest 'branchy {ROUNDS}; usleep 50000'
+in_guest 'branchy {ROUNDS}; engine guest; spin --name pair --threads 2 --sleep 500 --duration 20'
+in_guest 'usleep 50000'
 echo >/tmp/ended
 wait $!
 in_guest 'cat /proc/kallsyms >/dev/$(cd /dev; echo vport*p9)'
+in_guest 'tar c -C / tmp >/dev/$(cd /dev; echo vport*p8)'
 printf 'pmemsave 0x1000000 0x1000000 "out/text"\\nquit\\n' >/tmp/monitor.in
 wait $qemu
+tar xf out/jit.tar -C out/root
 """
 
 
@@ -43,7 +48,7 @@ wait $qemu
 def arguments(tmp_path_factory):
     run = rig.run(SCRIPT, tmp_path_factory.mktemp("linux"), **linux_guest.rig_options())
     (run.out / "root/bin").mkdir(parents=True, exist_ok=True)
-    for name in "branchy", "spin":
+    for name in "branchy", "spin", "engine":
         shutil.copy(BUILD / "rig/bin" / name, run.out / "root/bin")
     text = (run.out / "text").read_bytes()
     (run.out / "kernel/kcore").write_bytes(made_flow.kcore([(TEXT, text)]))
@@ -69,3 +74,19 @@ def test_the_guests_kernel_lies_on_its_process(arguments):
 def test_an_older_process_has_its_functions(arguments):
     stacks = stacks_of(folded(*arguments), "batch01;old")
     assert any(stack.endswith("spin_until") for stack in stacks)
+
+
+def test_a_program_with_exceptions_and_a_jit_has_its_calls_and_stacks(arguments):
+    marks = engine.marks(stacks_of(folded(*arguments), "batch01;engine"))
+    rows = ptwho_json("report", "--by", "function", *arguments)["rows"]
+    assert marks == engine.true_marks(engine.DUMPED)
+    assert engine.calls(rows) == engine.true_calls(engine.DUMPED)
+
+
+def test_each_thread_keeps_its_stack_across_switches(arguments):
+    """Both threads sleep after every 500 us of work."""
+    lines = folded(*arguments)
+    first, second = ({stack for stack in stacks_of(lines, f"batch01;{name}")
+                      if stack.endswith(";spin_until")} for name in ("pair", "pair-1"))
+    assert first and all(stack.startswith("_start;__libc_start_main") for stack in first)
+    assert second and all(";start_thread;" in stack for stack in second)

@@ -59,7 +59,7 @@ def initramfs(kernel="6.1"):
     archive.file("/init", INIT.encode(), 0o755)
     archive.copy("/bin/busybox", Path("/bin/busybox"))
     archive.copy("/bin/ptwho-agent", BUILD / "ptwho-agent")
-    for name in ("spawn", "spin", "branchy"):
+    for name in ("spawn", "spin", "branchy", "engine"):
         archive.copy(f"/bin/{name}", BUILD / "rig/bin" / name)
     archive.link("/lib", "usr/lib")
     modules.add_stock(["virtio_pci", "virtio_console", "vmw_vsock_virtio_transport",

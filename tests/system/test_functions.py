@@ -190,6 +190,34 @@ def test_a_guests_process_is_decoded_from_its_root_by_the_agents_mappings(progra
         "[no image]"}
 
 
+@pytest.mark.parametrize("flags, stack", [(0, "[incomplete];main;outer"),
+                                          (made_guests.UNKNOWN, "[incomplete];outer")])
+def test_a_guests_thread_keeps_its_stack_unless_it_may_have_run_unseen(program, flags, stack):
+    """`first` is stopped in leaf(), and returns from it after another thread has run."""
+    vmm, root = made.Thread(50, "vmm", 0x5000), 0x20000
+    main, outer, leaf = (made_flow.LOADED + program.starts[name]
+                         for name in ("main", "outer", "leaf"))
+    host, ip = made_flow.start(vmm), made_flow.ip_packet
+    vm = made_guests.Vm(host, vmm, "web01")
+    host.add(made_guests.SPACE, 1, made_guests.space(root, 7, "first", vmm.pid))
+    host.add(made_guests.IMAGE, 2, struct.pack("<Q", vmm.pid) + program.image(7))
+    for time, comm, tid, how in ((3, "first", 7, 0), (1000, "second", 8, flags),
+                                 (3000, "first", 7, 0)):
+        host.add(made_guests.GUEST_SWITCH, time, made_guests.guest_switch(
+            vmm.pid, made_guests.thread(root, 7, comm, tid), flags=how))
+    host.enter(100, vm.vmcs, root)
+    host.put(200, b"\x99\x01" + ip(0x11, main))
+    host.put(300, ip(0x0d, leaf))
+    host.put(400, ip(0x1d, leaf) + b"\x01")
+    program.run(host, 1100, 1)
+    host.put(3100, ip(0x11, leaf))
+    host.put(3200, ip(0x0d, outer + 5))
+    host.put(3300, ip(0x1d, outer + 5) + b"\x01")
+    lines = folded("-", "--guest-root", program.path.parents[1], "--from", host.zero + 3200,
+                   stdin=host.finish(4000))
+    assert decoded(stacks_of(lines, "web01;first")) == {stack}
+
+
 def test_the_agents_mappings_are_events(guests):
     data, tables = guests
     events = ptwho_lines("events", "--providers", "guest", "--vm", "db01", *tables, "-", stdin=data)

@@ -28,22 +28,21 @@ static struct perfetto_track *find_track(struct perfetto *writer, const struct c
 {
 	const struct identity *who = &thread->owner->who;
 	bool guest = who->where == WHERE_GUEST;
+	uint64_t group = perfetto_group(writer, 0, "Calls", 0), key = 0;
 	char name[2 * LABEL_BYTES];
 
-	if (guest)
-		snprintf(name, sizeof(name), "%s on vCPU %d", label_process(who).text, who->vcpu);
-	else if (who->tid > 0)
+	if (who->tid > 0) {
 		snprintf(name, sizeof(name), "%s (tid %d)", who->comm, who->tid);
-	else
+		key = who->tid;
+	} else if (guest) {
+		snprintf(name, sizeof(name), "%s on vCPU %d", label_process(who).text, who->vcpu);
+		key = who->vmcs;
+	} else {
 		snprintf(name, sizeof(name), "%s on CPU %u", label_process(who).text, thread->cpu);
-	return perfetto_track(writer,
-			      guest ? perfetto_group(writer, perfetto_group(writer, 0, "Calls", 0),
-						     label_vm(who).text, vm_key(who)) :
-				      perfetto_group(writer, 0, "Calls", 0),
-			      name,
-			      guest	   ? who->vmcs :
-			      who->tid > 0 ? (uint32_t)who->tid :
-					     0);
+	}
+	if (guest)
+		group = perfetto_group(writer, group, label_vm(who).text, vm_key(who));
+	return perfetto_track(writer, group, name, key);
 }
 
 static void end_calls(struct perfetto_calls *calls, struct call_track *thread, size_t kept)

@@ -2,7 +2,7 @@
 /*
  * Widens a selection of owners to their kin, on whom their rows in a profile depend. A row sums all
  * threads of a process, and a process begins with the stack of the one that forked it. A guest's
- * processes take turns on one stack for each vCPU, in the midst of the VMM's, so all those are kin.
+ * processes run in the midst of the VMM's, and may share a stack, so all those are kin.
  */
 #ifndef FLOW_KIN_H
 #define FLOW_KIN_H

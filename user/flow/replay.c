@@ -16,6 +16,22 @@ struct thread {
 	const struct owner *owner;
 	uint64_t left; /* when it last ran */
 	bool exits;
+
+	/* In a guest. */
+	struct vm *vm;
+	uint64_t space_id; /* the last that was its own */
+};
+
+/* While a vCPU's switches are not known, any thread of its guest may run there unseen. */
+struct vm {
+	unsigned int unknown_vcpus; /* that are on a CPU now */
+	uint64_t unknown_until;
+};
+
+/* A vCPU may lose its CPU in the middle of a switch, so it keeps its thread meanwhile. */
+struct vcpu {
+	struct thread *thread;
+	struct owner *owner;
 };
 
 /* One CPU's position in the replay. */
@@ -34,12 +50,14 @@ struct player {
 	uint64_t next_check;
 	/* The current thread in the host, and in the guest. */
 	struct thread *threads[2];
+	const struct thread *unseen; /* is about to run, and last ran outside the selection */
 };
 
 struct replay {
 	struct replay_config config;
 	struct map players; /* by CPU */
 	struct map threads;
+	struct map vms, vcpus; /* by id, and by VMCS */
 	struct heap waiting;
 	uint64_t limit;	   /* other CPUs have come only this far */
 	uint64_t gap_end;  /* any thread may have run unseen until then */
@@ -53,6 +71,10 @@ static void release(struct replay *replay, struct player *player, bool guest)
 	player->threads[guest] = NULL;
 	if (!thread)
 		return;
+	if (guest && thread->owner && thread->owner->who.tid == NO_ID) {
+		thread->vm->unknown_vcpus--;
+		thread->vm->unknown_until = max_u64(thread->vm->unknown_until, player->now);
+	}
 	thread->left = player->now;
 	thread->owner = NULL;
 	if (thread->exits) {
@@ -80,7 +102,7 @@ static int take_task_event(struct replay *replay, struct player *player,
 
 	if (task_event->type == PTWHO_RECORD_FORK) {
 		child = map_get(&replay->threads,
-				&(struct thread_key){ 0, task_event->tid, PTWHO_NO_CPU });
+				&(struct thread_key){ .tid = task_event->tid, PTWHO_NO_CPU });
 		if (!child)
 			return -ENOMEM;
 		if (child->owner)
@@ -129,42 +151,128 @@ static bool may_switch_here(const struct move *move)
 }
 
 /*
- * Makes the interval's thread the CPU's current one. A host thread is switched only where
- * may_switch_here(), or else, with both stacks forgotten, once .switch_time has passed. Returns 0,
- * YIELD or a negative errno.
+ * Classifies a VM entry by where the guest resumes: where it left off, just past an emulated
+ * instruction, or in an interrupt handler.
  */
-static int switch_thread(struct replay *replay, struct player *player,
-			 const struct sched_interval *interval)
+static enum move_kind kind_of_entry(const struct stack *stack, const struct move *move)
+{
+	if (function_is_blind(move->function) ||
+	    move->first_ip - stack->last_ip <= LONGEST_INSTRUCTION)
+		return MOVE_ON;
+	return move->at_entry ? MOVE_INTERRUPT : MOVE_INDIRECT_JUMP;
+}
+
+/*
+ * Whether the stack of @old is still in use, though the interval is already that of @next. If
+ * may_switch_here() has not held within .switch_time, the switch was missed, and both stacks are
+ * forgotten.
+ */
+static bool is_switching(struct replay *replay, struct player *player,
+			 const struct sched_interval *interval, struct thread *old,
+			 struct thread *next)
+{
+	const struct move *move = player->move;
+	bool goes_on;
+
+	if (!old || old == next || may_switch_here(move))
+		return false;
+	if (move->guest && !player->in_guest)
+		goes_on = kind_of_entry(&old->stack, move) == MOVE_ON;
+	else
+		goes_on = old == player->threads[move->guest];
+	player->next_check = 0;
+	if (goes_on && player->now - interval->start < replay->config.switch_time)
+		return true;
+	stack_forget(&old->stack);
+	stack_forget(&next->stack);
+	return false;
+}
+
+/* Makes @thread the CPU's current one. Returns 0, YIELD or a negative errno. */
+static int run_thread(struct replay *replay, struct player *player, struct thread *thread,
+		      struct owner *owner)
 {
 	bool guest = player->move->guest;
-	struct thread_key key = thread_key_of(&interval->owner->who, player->cpu_trace->cpu);
-	struct thread *old = player->threads[guest], *thread = map_get(&replay->threads, &key);
 
-	if (!thread)
-		return -ENOMEM;
-	if (thread != old && old && !guest && !may_switch_here(player->move)) {
-		player->next_check = 0;
-		if (player->now - interval->start < replay->config.switch_time)
-			return 0;
-		stack_forget(&old->stack);
-		stack_forget(&thread->stack);
-	}
-	if (thread != old) {
+	if (thread != player->threads[guest]) {
 		release(replay, player, guest);
+		/* A vCPU leaves the CPU with its thread. */
+		release(replay, player, true);
 		if (player->now > replay->limit)
 			return YIELD;
-		if (thread->left < replay->gap_end || interval->unseen)
+		if (thread->left < replay->gap_end || thread == player->unseen)
 			stack_forget(&thread->stack);
+		if (thread == player->unseen)
+			player->unseen = NULL;
 		player->threads[guest] = thread;
-	} else if (thread->owner == interval->owner) {
+	} else if (thread->owner == owner) {
 		return 0;
 	} else if (thread->owner && thread->owner->who.tid == NO_ID &&
 		   function_is_blind(player->move->function)) {
 		/* With no tid to go by, the thread changed in code that we lack. */
 		stack_forget(&thread->stack);
 	}
-	thread->owner = interval->owner;
-	return stack_set_owner(&thread->stack, replay->config.tree, interval->owner);
+	if (guest && !thread->owner && owner->who.tid == NO_ID)
+		thread->vm->unknown_vcpus++;
+	thread->owner = owner;
+	return stack_set_owner(&thread->stack, replay->config.tree, owner);
+}
+
+/* Whether @thread, which now begins to run on @vcpu, may have run since its stack was last seen. */
+static bool is_stale(const struct vcpu *vcpu, const struct thread *thread)
+{
+	if (thread->owner->who.tid == NO_ID)
+		return vcpu->thread;
+	return thread->vm->unknown_vcpus || thread->left <= thread->vm->unknown_until;
+}
+
+static int switch_in_guest(struct replay *replay, struct player *player,
+			   const struct sched_interval *interval, struct thread *thread)
+{
+	struct owner *owner = interval->owner;
+	struct vcpu *vcpu = map_get(&replay->vcpus, &owner->who.vmcs);
+	int err;
+
+	if (!thread->owner)
+		thread->vm = map_get(&replay->vms, &owner->who.vm_id);
+	if (!vcpu || !thread->vm)
+		return -ENOMEM;
+	if (is_switching(replay, player, interval, vcpu->thread, thread))
+		return run_thread(replay, player, vcpu->thread, vcpu->owner);
+	err = run_thread(replay, player, thread, owner);
+	if (err)
+		return err;
+	if (thread != vcpu->thread && is_stale(vcpu, thread))
+		stack_forget(&thread->stack);
+	*vcpu = (struct vcpu){ thread, owner };
+
+	/* No record tells of an exec in a guest, but only an exec gives a thread another space. */
+	if (owner->who.tid > 0 && owner->who.space_id) {
+		thread->stack.fresh |= thread->space_id &&
+				       thread->space_id != owner->who.space_id &&
+				       thread->stack.kernel_base;
+		thread->space_id = owner->who.space_id;
+	}
+	return 0;
+}
+
+/* Goes over to the interval's thread, once the kernel has. Returns as run_thread() does. */
+static int switch_thread(struct replay *replay, struct player *player,
+			 const struct sched_interval *interval)
+{
+	bool guest = player->move->guest;
+	struct thread_key key = thread_key_of(&interval->owner->who, player->cpu_trace->cpu);
+	struct thread *thread = map_get(&replay->threads, &key);
+
+	if (!thread)
+		return -ENOMEM;
+	if (interval->unseen && thread != player->threads[guest])
+		player->unseen = thread;
+	if (guest)
+		return switch_in_guest(replay, player, interval, thread);
+	if (is_switching(replay, player, interval, player->threads[false], thread))
+		return 0;
+	return run_thread(replay, player, thread, interval->owner);
 }
 
 static const struct sched_interval *sched_interval_of(const struct player *player)
@@ -202,18 +310,6 @@ static int catch_up(struct replay *replay, struct player *player)
 	if (err == YIELD)
 		player->next_check = 0;
 	return err ?: take_task_events(replay, player);
-}
-
-/*
- * Classifies a VM entry by where the guest resumes: where it left off, just past an emulated
- * instruction, or in an interrupt handler.
- */
-static enum move_kind kind_of_entry(const struct stack *stack, const struct move *move)
-{
-	if (function_is_blind(move->function) ||
-	    move->first_ip - stack->last_ip <= LONGEST_INSTRUCTION)
-		return MOVE_ON;
-	return move->at_entry ? MOVE_INTERRUPT : MOVE_INDIRECT_JUMP;
 }
 
 static inline bool is_selected(const struct replay *replay, const struct thread *thread,
@@ -478,6 +574,8 @@ struct replay *replay_new(const struct replay_config *config)
 			.config = *config,
 			.players = MAP_OF(uint32_t, struct player),
 			.threads = MAP_OF(struct thread_key, struct thread),
+			.vms = MAP_OF(uint64_t, struct vm),
+			.vcpus = MAP_OF(uint64_t, struct vcpu),
 			.from = selection->resolved ? selection->start : 0,
 			.to = selection->resolved ? selection->end : UINT64_MAX,
 		};
@@ -499,6 +597,8 @@ void replay_free(struct replay *replay)
 	}
 	map_clear(&replay->players);
 	map_clear(&replay->threads);
+	map_clear(&replay->vms);
+	map_clear(&replay->vcpus);
 	heap_done(&replay->waiting);
 	free(replay);
 }

@@ -12,22 +12,6 @@
 #include "flow/stack.h"
 #include "flow/walker.h"
 
-/* Identifies a stack: by tid; for the idle task and unknown threads by CPU; in a guest by VMCS. */
-struct thread_key {
-	uint64_t vmcs;
-	int32_t tid;
-	uint32_t cpu;
-};
-
-static inline struct thread_key thread_key_of(const struct identity *who, uint32_t cpu)
-{
-	if (who->where == WHERE_GUEST)
-		return (struct thread_key){ who->vmcs, NO_ID, PTWHO_NO_CPU };
-	if (who->tid <= 0)
-		return (struct thread_key){ 0, who->tid, cpu };
-	return (struct thread_key){ 0, who->tid, PTWHO_NO_CPU };
-}
-
 /* One CPU had this stack from .start to .end, which may be equal. */
 struct stay {
 	const struct node *node;

@@ -38,8 +38,8 @@ static void reduce_identity(struct identity *to, const struct identity *who)
 	to->process_born = who->process_born;
 	to->thread_born = who->thread_born;
 	to->pid = who->pid;
-	/* A guest's stacks are kept by vCPU, and its tids must not be taken for the host's. */
-	to->tid = who->where == WHERE_GUEST ? NO_ID : who->tid;
+	/* Samples miss switches, so a stack cannot follow the thread that they name. */
+	to->tid = who->flags & IDENTITY_ESTIMATED ? NO_ID : who->tid;
 	to->vm_pid = who->vm_pid;
 	to->vcpu = who->vcpu;
 	to->vm_has_namesake = who->vm_has_namesake;
@@ -97,13 +97,15 @@ static int take_span(struct listener *listener, const struct span *span)
 	interval.owner->selected = interval.owner->matches;
 	interval.space_owner = space_owner_of(cpu_trace, span, interval.owner);
 
-	if (key.where == WHERE_HOST && key.tid > 0) {
+	if (key.where == WHERE_GUEST || (key.where == WHERE_HOST && key.tid > 0)) {
+		struct thread_key thread = thread_key_of(&key, span->cpu);
+
 		/* With its kin, a thread is selected for all its time or for none. */
 		if (!(interval.owner->selected || trace_index->takes_kin) ||
 		    !selection_has_cpu(trace_index->selection, span->cpu)) {
-			if (!map_get(&trace_index->unseen, &key.tid))
+			if (!map_get(&trace_index->unseen, &thread))
 				return -ENOMEM;
-		} else if ((unseen = map_find(&trace_index->unseen, &key.tid))) {
+		} else if ((unseen = map_find(&trace_index->unseen, &thread))) {
 			map_remove(&trace_index->unseen, unseen);
 			interval.unseen = true;
 		}
@@ -271,7 +273,7 @@ void trace_index_init(struct trace_index *trace_index, struct analysis *analysis
 		.code_map = code_map,
 		.cpu_traces = MAP_OF(uint32_t, struct cpu_trace),
 		.owners = MAP_OF(struct identity, struct owner),
-		.unseen = MAP_OF(int32_t, char),
+		.unseen = MAP_OF(struct thread_key, uint64_t),
 		.fd = -1,
 	};
 	analysis_listen(analysis, &trace_index->listener);

@@ -14,8 +14,8 @@
 #include "util/map.h"
 
 /*
- * Who a call tree belongs to: a thread with one name in one address space, or a guest's address
- * space on one vCPU.
+ * Who a call tree belongs to: a thread with one name in one address space. In a guest it
+ * is that on one vCPU, and only the address space if the guest's switches are not known.
  */
 struct owner {
 	struct identity who;
@@ -24,6 +24,26 @@ struct owner {
 	uint64_t needed_until; /* kin.h sets it: for a mere parent, to its last such fork */
 	struct node *root;     /* of its stacks, once it has any */
 };
+
+/*
+ * Identifies a stack. A thread has its own. The idle task and threads that are not known have one
+ * for each CPU, or in a guest for each vCPU.
+ */
+struct thread_key {
+	uint64_t guest; /* the VM's id for a guest's thread, or else the VMCS; 0 on the host */
+	uint64_t born;	/* of a guest's thread, since no record says when its tid is free again */
+	int32_t tid;
+	uint32_t cpu;
+};
+
+static inline struct thread_key thread_key_of(const struct identity *who, uint32_t cpu)
+{
+	if (who->where != WHERE_GUEST)
+		return (struct thread_key){ .tid = who->tid, who->tid > 0 ? PTWHO_NO_CPU : cpu };
+	if (who->tid > 0)
+		return (struct thread_key){ who->vm_id, who->thread_born, who->tid, PTWHO_NO_CPU };
+	return (struct thread_key){ who->vmcs, 0, who->tid, PTWHO_NO_CPU };
+}
 
 /* A time in which one owner ran on a CPU. It lasts until the next interval starts. */
 struct sched_interval {
@@ -77,7 +97,7 @@ struct trace_index {
 	struct code_map *code_map;
 	struct map cpu_traces; /* by CPU */
 	struct map owners;     /* by identity */
-	struct map unseen;     /* the tids whose last span was not selected */
+	struct map unseen;     /* the keys of the threads whose last span was not selected */
 	int fd;
 	uint64_t spooled;
 	bool has_enough;
