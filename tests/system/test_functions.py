@@ -286,3 +286,25 @@ def test_a_context_capture_is_refused_with_the_remedy(command):
 def test_a_wrong_path_is_explained(program, option, path, cause):
     done = ptwho("report", "--by", "function", option, path, "-", stdin=file_of(program), status=1)
     assert option in done.stderr and cause in done.stderr
+
+
+def test_memory_does_not_grow_with_the_trace(program, tmp_path):
+    """Each tick has 400 changes of address space, and then the program runs."""
+    def peak_kib(ticks):
+        host = made_flow.start_job(program)
+        changes = made.cyc(10) + made.pip(0x9000) + made.cyc(10) + made.pip(made_flow.JOB.root)
+        for start in range(0, ticks * 10**7, 10**7):
+            host.put(start, changes * 200)
+            host.streams[0]["time"] += 4000
+            program.run(host, start + 5000, 1)
+            host.tick(start + 10**7)
+        (tmp_path / "capture").write_bytes(host.finish(ticks * 10**7 + 10))
+        # A child of this process would inherit its peak size, and one of GNU time does not.
+        done = subprocess.run(["time", "-f", "%M", BUILD / "ptwho", "report", "--by", "function",
+                               "--json", "--threads", "1", "--root", program.path.parents[1],
+                               tmp_path / "capture"], capture_output=True, text=True, check=True)
+        assert json.loads(done.stdout)["instructions"] == 12 * ticks
+        return int(done.stderr.split()[-1])
+
+    # The longer trace has 1.4 million more changes, so 8 bytes for each would exceed the margin.
+    assert peak_kib(4500) < peak_kib(1000) + 8192

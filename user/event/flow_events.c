@@ -55,6 +55,7 @@ struct flow_events {
 	FILE *held;
 	LIST_OF(uint64_t) rest; /* frames and payload of the held event that was read last */
 	struct map questions;	/* by CPU */
+	struct spill spill;	/* has their moments */
 	struct map frames, names;
 	LIST_OF(struct moment_seen) samples;
 	size_t samples_sent;
@@ -76,8 +77,10 @@ static int ask(struct flow_events *events, const struct ptwho_event *event)
 {
 	struct questions *questions = map_get(&events->questions, &event->cpu);
 
-	return questions ? list_append(&questions->moments, (struct moment_seen){ event->time }) :
-			   -ENOMEM;
+	if (!questions)
+		return -ENOMEM;
+	return spill_append(&events->spill, &questions->moments,
+			    (struct moment_seen){ event->time });
 }
 
 static int open_held(struct flow_events *events)
@@ -183,6 +186,7 @@ static int hear_stay(struct stay_observer *observer, const struct stay *stay)
 		if (moment->time >= stay->start)
 			err = see(events, stay, moment);
 		questions->answered++;
+		spill_touch(&events->spill, sizeof(*moment));
 	}
 	return err;
 }
@@ -246,6 +250,7 @@ static int add_flow(struct flow_events *events, struct held_event *held)
 	struct questions *questions = map_find(&events->questions, &held->event.cpu);
 	const struct moment_seen *moment = &questions->moments.at[questions->used++];
 
+	spill_touch(&events->spill, sizeof(*moment));
 	if (!moment->frame || !happens_in(&held->event, &moment->owner->who))
 		return 0;
 	if (spell_out(events, moment->frame))
@@ -324,14 +329,11 @@ struct flow_events *flow_events_new(const struct flow *flow, const struct event_
 
 void flow_events_free(struct flow_events *events)
 {
-	struct questions *questions;
-
 	if (!events)
 		return;
 	if (events->held)
 		fclose(events->held);
-	map_for_each(&events->questions, questions)
-		free(questions->moments.at);
+	spill_done(&events->spill);
 	map_clear(&events->questions);
 	map_clear(&events->frames);
 	function_names_done(&events->names);

@@ -42,7 +42,7 @@ static int need_until(struct kin *kin, const struct owner *owner, uint64_t time)
 }
 
 /* Latest first, so that one pass finds a whole line of ancestors, if they ran on this CPU. */
-static int add_parents(struct kin *kin, const struct cpu_trace *cpu_trace)
+static int add_parents(struct kin *kin, struct spill *spill, const struct cpu_trace *cpu_trace)
 {
 	int err = 0;
 
@@ -51,9 +51,11 @@ static int add_parents(struct kin *kin, const struct cpu_trace *cpu_trace)
 		struct family child = { .pid = event->tid, .where = WHERE_HOST };
 		size_t at;
 
+		spill_touch(spill, sizeof(*event));
 		if (event->type != PTWHO_RECORD_FORK || !map_find(&kin->families, &child))
 			continue;
 		at = cpu_trace_sched_interval_at(cpu_trace, event->time);
+		spill_touch(spill, PTWHO_PAGE_BYTES);
 		err = need_until(kin, cpu_trace->sched_intervals.at[at].owner, event->time);
 	}
 	return err;
@@ -74,7 +76,7 @@ int kin_select(struct trace_index *trace_index)
 		kin.has_grown = false;
 		map_for_each(&trace_index->cpu_traces, cpu_trace) {
 			if (!err && cpu_trace->sched_intervals.count)
-				err = add_parents(&kin, cpu_trace);
+				err = add_parents(&kin, &trace_index->spill, cpu_trace);
 		}
 	}
 	map_for_each(&trace_index->owners, owner) {

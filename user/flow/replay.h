@@ -29,7 +29,7 @@ struct stay_observer {
 struct flow_totals {
 	uint64_t instructions;
 	uint64_t mismatches;
-	uint64_t decoded_bytes, trace_bytes;
+	uint64_t decoded_bytes;
 	uint64_t time_by_kind[FUNCTION_LOST + 1]; /* of the innermost function */
 	bool has_holes;				  /* see struct function */
 };

@@ -110,14 +110,15 @@ static int take_span(struct listener *listener, const struct span *span)
 			interval.unseen = true;
 		}
 	}
-	return goes_on(cpu_trace, &interval) ? 0 :
-					       list_append(&cpu_trace->sched_intervals, interval);
+	if (goes_on(cpu_trace, &interval))
+		return 0;
+	return spill_append(&trace_index->spill, &cpu_trace->sched_intervals, interval);
 }
 
 static int take_step(struct listener *listener, uint32_t cpu, const struct step *step)
 {
-	struct cpu_trace *cpu_trace =
-		get_cpu_trace(container_of(listener, struct trace_index, listener), cpu);
+	struct trace_index *trace_index = container_of(listener, struct trace_index, listener);
+	struct cpu_trace *cpu_trace = get_cpu_trace(trace_index, cpu);
 	struct time_anchor anchor = { step->offset, step->time, .is_psb = step->kind == STEP_PSB };
 
 	if (!cpu_trace)
@@ -135,7 +136,7 @@ static int take_step(struct listener *listener, uint32_t cpu, const struct step 
 	}
 	if (step->kind == STEP_PSB || step->kind == STEP_WAKE)
 		anchor.bus_cycle_ticks = (float)((double)step->value / RATE_SCALE);
-	return list_append(&cpu_trace->time_anchors, anchor);
+	return spill_append(&trace_index->spill, &cpu_trace->time_anchors, anchor);
 }
 
 static int take_record(struct listener *listener, const struct ptwho_record *record,
@@ -154,9 +155,9 @@ static int take_record(struct listener *listener, const struct ptwho_record *rec
 	if (!cpu_trace)
 		return -ENOMEM;
 	record_read(&thread, sizeof(thread), record, payload);
-	return list_append(&cpu_trace->task_events,
-			   (struct task_event){ record->time, thread.tid, record->type,
-						thread.pid != thread.tid });
+	return spill_append(&trace_index->spill, &cpu_trace->task_events,
+			    (struct task_event){ record->time, thread.tid, record->type,
+						 thread.pid != thread.tid });
 }
 
 static int spool(struct trace_index *trace_index, struct cpu_trace *cpu_trace,
@@ -181,9 +182,9 @@ static int spool(struct trace_index *trace_index, struct cpu_trace *cpu_trace,
 	err = write_all(trace_index->fd, bytes, record->size);
 	if (err)
 		return err;
-	return list_append(&cpu_trace->extents,
-			   (struct extent){ record->offset, record->size,
-					    trace_index->spooled - record->size });
+	return spill_append(&trace_index->spill, &cpu_trace->extents,
+			    (struct extent){ record->offset, record->size,
+					     trace_index->spooled - record->size });
 }
 
 static int put(struct record_sink *sink, const struct ptwho_record *record, const void *payload)
@@ -281,14 +282,7 @@ void trace_index_init(struct trace_index *trace_index, struct analysis *analysis
 
 void trace_index_done(struct trace_index *trace_index)
 {
-	struct cpu_trace *cpu_trace;
-
-	map_for_each(&trace_index->cpu_traces, cpu_trace) {
-		free(cpu_trace->extents.at);
-		free(cpu_trace->time_anchors.at);
-		free(cpu_trace->sched_intervals.at);
-		free(cpu_trace->task_events.at);
-	}
+	spill_done(&trace_index->spill);
 	map_clear(&trace_index->cpu_traces);
 	map_clear(&trace_index->owners);
 	map_clear(&trace_index->unseen);

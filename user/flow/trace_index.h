@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * What flow decoding needs from attribution: each CPU's trace bytes, the offsets in them whose time
- * is known, and who ran when. The bytes wait in a scratch file, because the code needed to decode
+ * is known, and who ran when. All of it waits in scratch files, because the code needed to decode
  * them comes last in a capture.
  */
 #ifndef FLOW_TRACE_INDEX_H
@@ -10,8 +10,8 @@
 #include "attrib/analysis.h"
 #include "flow/code_map.h"
 #include "record/rtit.h"
-#include "util/array.h"
 #include "util/map.h"
+#include "util/spill.h"
 
 /*
  * Who a call tree belongs to: a thread with one name in one address space. In a guest it
@@ -98,6 +98,7 @@ struct trace_index {
 	struct map cpu_traces; /* by CPU */
 	struct map owners;     /* by identity */
 	struct map unseen;     /* the keys of the threads whose last span was not selected */
+	struct spill spill;    /* has the CPUs' lists */
 	int fd;
 	uint64_t spooled;
 	bool has_enough;
