@@ -72,13 +72,20 @@ static int take_unseen_switch(struct cpu_context *cpu, uint64_t time,
 	return err;
 }
 
-static void update_thread(struct cpu_context *cpu, const struct ptwho_thread *thread,
-			  int32_t old_tid)
+static int update_thread(struct cpu_context *cpu, uint64_t time, const struct ptwho_thread *thread,
+			 int32_t old_tid)
 {
-	if (cpu->has_incoming && cpu->incoming.tid == old_tid)
+	int err = 0;
+
+	if (cpu->has_incoming && cpu->incoming.tid == old_tid) {
 		cpu->incoming = *thread;
-	else if (cpu->has_thread && cpu->thread.tid == old_tid)
+	} else if (cpu->has_thread && cpu->thread.tid == old_tid) {
+		/* At an exec, no PIP has ended the old program's span. */
+		if (lacks_pips(cpu) && cpu->thread.space.id != thread->space.id)
+			err = cpu_context_cut(cpu, time);
 		set_thread(cpu, thread, cpu->cgroup);
+	}
+	return err;
 }
 
 static uint32_t find_cgroup(struct cpu_context *cpu, uint64_t id)
@@ -131,11 +138,9 @@ int cpu_context_take_record(struct cpu_context *cpu, const struct ptwho_record *
 			set_thread(cpu, thread, find_cgroup(cpu, body.placed.cgroup));
 		return 0;
 	case PTWHO_RECORD_EXEC:
-		update_thread(cpu, thread, body.exec.old_tid ?: thread->tid);
-		return 0;
+		return update_thread(cpu, record->time, thread, body.exec.old_tid ?: thread->tid);
 	case PTWHO_RECORD_RENAME:
-		update_thread(cpu, thread, thread->tid);
-		return 0;
+		return update_thread(cpu, record->time, thread, thread->tid);
 	case PTWHO_RECORD_CGROUP_MOVE:
 		return take_move(cpu, record->time, &body.move);
 	default:
