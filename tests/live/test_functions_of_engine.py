@@ -95,3 +95,11 @@ def test_another_users_perf_map_names_nothing(run):
     assert "another user owns them" in run.text("contained.txt")
     calls = engine.calls(rows_of(run.out / "contained.ptwho"), "stranger")
     assert not calls["mapped outer"] and calls["mark"] == engine.true_calls()["mark"]
+
+
+def test_inlined_frames_lie_between_those_that_an_exception_leaves(run, root):
+    stacks = stacks_of(folded("--inline", "--root", root, run.out / "plain.ptwho"), "engine")
+    for end in ("dive;" * 6 + "inlined_fail (inlined);fail",
+                "with_cleanups;clean;clean;clean;Guard::~Guard() (inlined);mark",
+                "with_cleanups;clean;Guard::~Guard() (inlined);mark"):
+        assert any(stack.endswith(f";main;{end}") for stack in stacks), end
