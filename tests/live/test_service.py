@@ -2,6 +2,7 @@
 """The service under real systemd, from the files that `make install` gives, tracing live."""
 import json
 import re
+import shutil
 import subprocess
 
 import pytest
@@ -10,6 +11,7 @@ import made
 import made_guests
 from collecting import read_metrics
 from harness import BUILD, ROOT, ptwho_json, ptwho_lines
+from histories import SECOND, TIERS, check_each_tier, figures, fill, only_tiers, query
 from rig import service
 from rig.oracle import Recording
 from rig.service import BOOT
@@ -21,6 +23,8 @@ home=/var/lib/ptwho
 metrics=/var/lib/prometheus/node-exporter/ptwho.prom
 mkdir -p $home ${metrics%/*}
 mount -t tmpfs -o size=2G tmpfs $home
+mkdir $home/history
+mount -t tmpfs -o size=8M,mode=700 tmpfs $home/history
 
 systemctl enable --now ptwho
 state started
@@ -54,10 +58,13 @@ cp $home/snapshots/* out
 state reloaded
 
 mount -o remount,size=1M $home
+cat /dev/zero >$home/history/filler 2>/dev/null || logged 'cannot keep the history'
 logged 'cannot store'
 sleep 0.5
 mount -o remount,size=2G $home
+rm $home/history/filler
 logged 'storing captures'
+logged 'keeping the history'
 state recovered
 
 sleep 0.7
@@ -74,6 +81,7 @@ sleep 0.5
 systemctl stop ptwho
 state stopped
 cp -r $home/captures out/whole
+cp -r $home/history out
 cp $metrics out/ptwho.prom
 """
 
@@ -303,6 +311,27 @@ def test_a_stop_flushes_and_live_totals_equal_the_report(life):
 
 
 @pytest.mark.slow
+def test_the_live_history_equals_the_report_of_the_captures(life, tmp_path):
+    history, captures = shutil.copytree(life.out / "history", tmp_path / "live"), life.out / "whole"
+    reported = figures("report", captures)
+    for tier in TIERS:
+        kept = figures("history", only_tiers(history, tier))
+        for name in "vms", "vcpus", "guest processes":
+            of_db01 = {key: value for key, value in kept[name].items() if key[0] == "db01"}
+            assert of_db01 and of_db01 == reported[name]
+
+    fill(tmp_path / "replayed", captures)
+    check_each_tier(tmp_path / "replayed", captures)
+
+
+def test_the_history_outlives_a_full_disk_and_sigkill_with_no_hole(life):
+    killed_at = float(life.text("killed-at")) * SECOND
+    seconds = sorted(row for file in (life.out / "history").glob("seconds-*.db") for row in query(
+        file, "SELECT monotonic_start, monotonic_end FROM intervals") if row[0] < killed_at)
+    assert [end for _, end in seconds[:-1]] == [start for start, _ in seconds[1:]]
+    assert killed_at - seconds[-1][1] < 3 * SECOND
+
+
 def test_a_reload_changes_the_trace_or_goes_back_to_the_old_one(run):
     result = run(RETRACE)
     assert priorities(result, "ptwrite") == [3]

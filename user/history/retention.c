@@ -9,7 +9,7 @@
 struct tier_files {
 	struct kept_file *oldest; /* of those that are not needed */
 	size_t count;
-	uint64_t ns;
+	uint64_t ns, bytes;
 };
 
 /* What a wrong clock has dated in the future goes first, or it would crowd out the present. */
@@ -20,14 +20,27 @@ static bool goes_before(const struct kept_file *a, const struct kept_file *b, in
 	return a->name.date < b->name.date;
 }
 
-/* The coarser tiers hold the same time in fewer bytes, so the finest gives way. */
-static struct kept_file *victim_of_budget(const struct tier_files *by_tier)
+/*
+ * The coarser tiers hold the same time in fewer bytes, so the finest gives way first. But each
+ * keeps a share of the budget, or a large host's year of hours would leave it no recent detail.
+ */
+static struct kept_file *victim_of_budget(const struct tier_files *by_tier, uint64_t budget)
 {
+	const uint64_t shares[] = { [TIER_SECONDS] = budget / 8, [TIER_MINUTES] = budget / 4 };
+	const struct tier_files *hours = &by_tier[TIER_HOURS];
+
+	for (int tier = 0; tier < TIER_HOURS; tier++) {
+		if (by_tier[tier].bytes > shares[tier] && by_tier[tier].count > 1)
+			return by_tier[tier].oldest;
+	}
+	if (hours->count > 1)
+		return hours->oldest;
+	/* The budget is so small that even the files that are being written must go. */
 	for (int tier = 0; tier < TIER_HOURS; tier++) {
 		if (by_tier[tier].count)
 			return by_tier[tier].oldest;
 	}
-	return by_tier[TIER_HOURS].count > 1 ? by_tier[TIER_HOURS].oldest : NULL;
+	return NULL;
 }
 
 struct kept_file *retention_victim(const struct retention *retention, struct kept_file *files,
@@ -42,6 +55,7 @@ struct kept_file *retention_victim(const struct retention *retention, struct kep
 
 		bytes += file->bytes;
 		tier->count++;
+		tier->bytes += file->bytes;
 		tier->ns += file->ns;
 		if (!file->is_needed && (!tier->oldest || goes_before(file, tier->oldest, now)))
 			tier->oldest = file;
@@ -56,5 +70,5 @@ struct kept_file *retention_victim(const struct retention *retention, struct kep
 	}
 	if (bytes <= retention->budget_bytes)
 		return NULL;
-	return corrupt ?: victim_of_budget(by_tier);
+	return corrupt ?: victim_of_budget(by_tier, retention->budget_bytes);
 }

@@ -16,7 +16,7 @@ struct retention {
 #define HOUR_NS 3600000000000ull
 #define DEFAULT_RETENTION                                                          \
 	{                                                                          \
-		{ 6 * HOUR_NS, 30 * 24 * HOUR_NS, 400 * 24 * HOUR_NS }, 5ull << 30 \
+		{ 4 * HOUR_NS, 14 * 24 * HOUR_NS, 400 * 24 * HOUR_NS }, 5ull << 30 \
 	}
 
 struct kept_file {

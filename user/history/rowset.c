@@ -22,7 +22,7 @@ static const struct limit limits[] = {
 	{ SUBJECT_PROCESS, 400, true },
 	{ SUBJECT_PROCESS, 1200 },
 	{ SUBJECT_CGROUP, 1000 },
-	{ SUBJECT_HOLDER, 800 },
+	{ SUBJECT_HOLDER, 1600 },
 };
 
 struct ranked_row {
