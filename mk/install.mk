@@ -20,7 +20,8 @@ install: install-user install-service install-manual install-dkms
 install-service:
 	sed 's|=/usr/bin/ptwho collect|=$(BINDIR)/ptwho collect$(SETTINGS_OPTION)|' data/ptwho.service | \
 		install -D -m 644 /dev/stdin '$(DESTDIR)$(UNITDIR)/ptwho.service'
-	install -D -m 644 -t '$(DESTDIR)$(DATADIR)/ptwho' data/ptwho.rules.yml data/introspect.conf
+	install -D -m 644 -t '$(DESTDIR)$(DATADIR)/ptwho' data/ptwho.rules.yml data/introspect.conf \
+		data/code.conf
 	test -e '$(DESTDIR)$(SETTINGS)' || install -D -m 644 data/ptwho.conf '$(DESTDIR)$(SETTINGS)'
 
 install-manual: manual

@@ -63,7 +63,7 @@ static int keep_file(struct code_writer *writer, struct mapped_file *file)
 	}
 	free(*kept);
 	*kept = file;
-	if (map_count(&writer->files) <= MAX_HELD_FILES)
+	if (!writer->config.holds_no_files && map_count(&writer->files) <= MAX_HELD_FILES)
 		file->fd = sideband_image_open(&file->image, file->path);
 	return 0;
 }

@@ -20,7 +20,8 @@ struct live;
 
 struct code_writer_config {
 	bool kernel, user;
-	uint64_t limit; /* in bytes, before compression */
+	uint64_t limit;	     /* in bytes, before compression */
+	bool holds_no_files; /* for records that are old already, so that opening early is no use */
 	struct live *const
 		*live; /* optional: once it is open, its introspected guests' kernels count too */
 };

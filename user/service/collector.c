@@ -7,6 +7,7 @@
 #include "service/collector.h"
 #include "service/exporter.h"
 #include "service/recorder.h"
+#include "service/snapshot_code.h"
 #include "service/snapshot_dir.h"
 #include "util/host.h"
 #include "util/util.h"
@@ -28,6 +29,7 @@ struct part {
 
 struct collector {
 	unsigned int flags;
+	notice_handler *notify;
 	struct archive *archive;
 	struct monitor *monitor;
 	struct stage stages[STAGES];
@@ -202,7 +204,11 @@ static int pack_all(struct collector *collector, struct snapshot *ret)
 {
 	int err = recorder_hold(&collector->recorder, 0, UINT64_MAX, ret);
 
-	return err ?: snapshot_pack(ret);
+	if (!err)
+		err = snapshot_pack(ret);
+	if (!err)
+		snapshot_add_code(ret, collector->notify);
+	return err;
 }
 
 int collector_write(struct collector *collector, int fd, struct snapshot_file *ret)
@@ -283,6 +289,7 @@ int collector_new(const struct collector_config *config, unsigned int flags, not
 	if (!collector)
 		return -ENOMEM;
 	collector->flags = flags;
+	collector->notify = notify;
 	collector->sink.put = put;
 	collector->batcher.publish = publish;
 	recorder_init(&collector->recorder);

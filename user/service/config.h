@@ -7,6 +7,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "flow/code_writer.h"
+
 #include "history/retention.h"
 
 /* Less than PATH_MAX, so that a file's name can be appended. */
@@ -29,6 +31,7 @@ struct recorder_config {
 	uint64_t ns;
 	struct snapshot_place place;
 	bool by_cpus; /* .bytes is only a ceiling on a size that follows the number of CPUs */
+	struct code_writer_config code; /* that each snapshot carries */
 };
 
 /* A snapshot that was written. After an error, only .path is set, to the directory. */
@@ -110,6 +113,7 @@ enum notice_kind {
 	NOTICE_CANNOT_EXPORT,
 	NOTICE_EXPORTING,
 	NOTICE_TRIGGERED, /* the snapshot of .event is in .file, unless there is an .error */
+	NOTICE_CODE,	  /* a snapshot has the .code, or none because of .error */
 	NOTICE_CANNOT_KEEP_HISTORY, /* in .path, for .error */
 	NOTICE_KEEPING_HISTORY,	    /* in .path again, after dropping .lost of the wall clock */
 	NOTICE_HISTORY_SET_ASIDE,   /* a corrupt file is now .path */
@@ -125,6 +129,7 @@ struct notice {
 	uint64_t lost; /* ns of traced time, over all CPUs */
 	const struct trigger_event *event;
 	const struct snapshot_file *file;
+	const struct code_writer_result *code;
 	uint64_t skipped; /* events of that kind since the one before */
 	int64_t from, to; /* ns since 1970 */
 };

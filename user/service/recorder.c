@@ -159,7 +159,7 @@ int recorder_hold(struct recorder *recorder, uint64_t since, uint64_t last, stru
 	int err;
 
 	pthread_mutex_lock(&recorder->lock);
-	*ret = (struct snapshot){ .host = recorder->host };
+	*ret = (struct snapshot){ .host = recorder->host, .wanted_code = recorder->config.code };
 	err = hold(recorder, since, last, ret);
 	pthread_mutex_unlock(&recorder->lock);
 	return err;

@@ -40,7 +40,8 @@ int snapshot_pack(struct snapshot *snapshot)
 
 uint64_t snapshot_bytes(const struct snapshot *snapshot)
 {
-	uint64_t bytes = sizeof(struct capture_header);
+	uint64_t bytes =
+		sizeof(struct capture_header) + (snapshot->code ? snapshot->code->size : 0);
 
 	for (size_t i = 0; i < snapshot->count; i++)
 		bytes += snapshot->batches[i]->size;
@@ -49,11 +50,14 @@ uint64_t snapshot_bytes(const struct snapshot *snapshot)
 
 int snapshot_shorten(struct snapshot *snapshot, uint64_t bytes, uint64_t time)
 {
-	while (snapshot_bytes(snapshot) > bytes) {
-		if (snapshot->count == 1 || snapshot->batches[1]->began > time)
+	size_t dropped = 0;
+
+	for (uint64_t size = snapshot_bytes(snapshot); size > bytes; dropped++) {
+		if (dropped + 1 == snapshot->count || snapshot->batches[dropped + 1]->began > time)
 			return -E2BIG;
-		replace(snapshot, 0, 1, NULL);
+		size -= snapshot->batches[dropped]->size;
 	}
+	replace(snapshot, 0, dropped, NULL);
 	return 0;
 }
 
@@ -66,14 +70,23 @@ int snapshot_write(const struct snapshot *snapshot, int fd, struct snapshot_file
 
 	for (size_t i = 0; i < snapshot->count && !err; i++)
 		err = packed_write(snapshot->batches[i], fd, flags, &sequence);
+	if (snapshot->code && !err)
+		err = packed_write(snapshot->code, fd, flags, &sequence);
 	ret->start = snapshot->batches[0]->began;
 	ret->end = snapshot->batches[snapshot->count - 1]->time;
 	ret->bytes = snapshot_bytes(snapshot);
 	return err;
 }
 
+void snapshot_drop_code(struct snapshot *snapshot)
+{
+	batch_release(snapshot->code);
+	snapshot->code = NULL;
+}
+
 void snapshot_done(struct snapshot *snapshot)
 {
+	snapshot_drop_code(snapshot);
 	for (size_t i = 0; i < snapshot->count; i++)
 		batch_release(snapshot->batches[i]);
 	free(snapshot->batches);

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "service/snapshot_code.h"
 #include "service/snapshot_dir.h"
 #include "service/thread.h"
 #include "service/triggers.h"
@@ -234,7 +235,7 @@ void triggers_advance(struct triggers *triggers, const struct batch *batch, uint
 
 static int save(const struct snapshot_place *place, struct snapshot *snapshot,
 		const struct trigger_event *event, const struct snapshot_limits *limits,
-		struct snapshot_file *ret)
+		notice_handler *notify, struct snapshot_file *ret)
 {
 	int err = snapshot_pack(snapshot);
 
@@ -243,6 +244,13 @@ static int save(const struct snapshot_place *place, struct snapshot *snapshot,
 		err = snapshot_shorten(snapshot, limits->budget, event->end);
 	if (err)
 		return err;
+
+	/* The time before the event gives way to the code, but the event itself does not. */
+	snapshot_add_code(snapshot, notify);
+	if (snapshot_shorten(snapshot, limits->budget, event->start)) {
+		snapshot_drop_code(snapshot);
+		notify(&(struct notice){ NOTICE_CODE, .error = -E2BIG });
+	}
 	return snapshot_dir_save(place, snapshot, limits, ret);
 }
 
@@ -268,7 +276,7 @@ static void work(struct triggers *triggers, struct job *waiting)
 
 	snprintf(file.path, sizeof(file.path), "%s", place.directory);
 	if (!err)
-		err = save(&place, &snapshot, &job.event, &limits, &file);
+		err = save(&place, &snapshot, &job.event, &limits, triggers->notify, &file);
 	snapshot_done(&snapshot);
 	triggers->notify(&(struct notice){ NOTICE_TRIGGERED, .error = err, .event = &job.event,
 					   .file = &file, .skipped = job.skipped });

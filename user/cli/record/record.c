@@ -10,7 +10,7 @@
 #include "cli/common/trace_failure.h"
 #include "cli/common/trace_options.h"
 #include "cli/common/trigger_options.h"
-#include "cli/record/record_code.h"
+#include "cli/common/code_options.h"
 #include "cli/record/record_flight.h"
 #include "cli/record/record_output.h"
 #include "cli/record/record_summary.h"
@@ -122,7 +122,7 @@ static int write_snapshot(const struct recording *recording, struct record_outpu
 		err = record_output_commit(output);
 	if (!err)
 		record_summary(tally, output->path, capture_writer_bytes(output->writer));
-	record_code_summary(code_writer);
+	record_code_summary(code_writer_result(code_writer));
 	code_writer_free(code_writer);
 	free(tally);
 	return err;
@@ -225,7 +225,7 @@ static int conclude(const struct recording *recording)
 	else
 		lost = record_summary(recording->tally, output_name(settings->path),
 				      capture_writer_bytes(recording->output.writer));
-	record_code_summary(recording->code_writer);
+	record_code_summary(code_writer_result(recording->code_writer));
 	if (!recording->tally->trace_bytes)
 		return cli_error(
 			"the capture holds no trace; 'ptwho check --selftest' may tell why");
@@ -279,6 +279,7 @@ static int record(struct settings *settings)
 	}
 	if (settings->has_triggers)
 		err = flight_new(settings->path, settings->flight_bytes, &settings->triggers,
+				 usable_code(settings->code, settings->live.trace.flags),
 				 &recording.flight);
 	if (err) {
 		(void)record_output_close(&recording.output);
@@ -325,10 +326,6 @@ static void prepare_triggers(struct settings *settings)
 			"no trigger is set; add --trigger with stall=TIME, loss, marker or request");
 	if (obstacle)
 		cli_usage_error(&record_command, "%s", obstacle);
-	if (settings->live.trace.flags & PTWHO_BRANCHES &&
-	    (settings->code.kernel || settings->code.user))
-		cli_warning(
-			"with --trigger, captures carry no code; read them on this host, or give copies to 'ptwho report' with --root");
 	settings->flight_bytes = settings->live.history_bytes;
 	settings->live.history_bytes = 0;
 	settings->live.trace.flags &= ~PTWHO_OVERWRITE;

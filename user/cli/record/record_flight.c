@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "cli/record/record_flight.h"
 
+#include "cli/common/code_options.h"
 #include "cli/common/trigger_options.h"
 #include "service/collector.h"
 #include "service/thread.h"
@@ -19,6 +20,8 @@ static void log_notice(const struct notice *notice)
 {
 	if (notice->kind == NOTICE_TRIGGERED)
 		log_trigger(notice);
+	else if (notice->kind == NOTICE_CODE)
+		log_snapshot_code(notice);
 	else if (notice->kind == NOTICE_BEHIND)
 		cli_warning(
 			"analysis is too slow, so triggers miss events until it catches up; trace less");
@@ -46,10 +49,10 @@ static int place_beside(struct snapshot_place *place, const char *path)
 }
 
 int flight_new(const char *path, uint64_t bytes, const struct trigger_config *triggers,
-	       struct flight **ret)
+	       struct code_writer_config code, struct flight **ret)
 {
 	struct collector_config config = {
-		.recorder = { bytes, INT64_MAX }, /* only its size limits it */
+		.recorder = { bytes, INT64_MAX, .code = code }, /* only its size limits it */
 		.metrics.interval_ns = 3600 * NSEC_PER_SEC,
 		.backlog_bytes = DEFAULT_BACKLOG_BYTES,
 		.trigger = *triggers,

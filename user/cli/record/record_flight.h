@@ -16,7 +16,7 @@ struct flight;
  * return 0 or a negative errno.
  */
 int flight_new(const char *path, uint64_t bytes, const struct trigger_config *triggers,
-	       struct flight **ret);
+	       struct code_writer_config code, struct flight **ret);
 /* Accepts NULL. */
 void flight_free(struct flight *flight);
 

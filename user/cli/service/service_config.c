@@ -2,6 +2,7 @@
 #include <ctype.h>
 #include <unistd.h>
 
+#include "cli/common/code_options.h"
 #include "cli/common/guest_options.h"
 #include "cli/common/ini_file.h"
 #include "cli/common/introspect_option.h"
@@ -25,7 +26,7 @@
 static const struct service_config defaults = {
 	.collector = {
 		.archive = { true, "/var/lib/ptwho/captures", 256 * MIB, 3600 * NSEC_PER_SEC, 10 * GIB, GIB },
-		.recorder = { .ns = 60 * NSEC_PER_SEC, .place = { "/var/lib/ptwho/snapshots" } },
+		.recorder = { .ns = 60 * NSEC_PER_SEC, .place = { "/var/lib/ptwho/snapshots" }, .code.limit = DEFAULT_CODE_LIMIT },
 		.metrics = { "/var/lib/prometheus/node-exporter/ptwho.prom", true, 15 * NSEC_PER_SEC, 1000, 200, 200, 1000 },
 		.backlog_bytes = DEFAULT_BACKLOG_BYTES,
 		.history = { true, HISTORY_DIRECTORY, DEFAULT_RETENTION },
@@ -137,6 +138,8 @@ static const struct option_spec recorder_settings[] = {
 	SETTING("size", set_recorder_size, collector.recorder),
 	SETTING("time", set_period, collector.recorder.ns),
 	SETTING("directory", set_directory, collector.recorder.place.directory),
+	SETTING("code", option_code, collector.recorder.code),
+	SETTING("code-limit", set_bytes, collector.recorder.code.limit),
 	{},
 };
 
@@ -357,6 +360,22 @@ static void check_triggers(struct loader *loader, bool replay)
 	}
 }
 
+static void check_code(struct loader *loader, bool replay)
+{
+	struct code_writer_config *code = &loader->config->collector.recorder.code;
+	uint32_t flags = loader->config->live.trace.flags;
+
+	if (!code->kernel && !code->user)
+		return;
+	/* A file is checked by its build id. Nothing tells whether this kernel is the replayed one.
+	 */
+	*code = usable_code(*code, replay ? PTWHO_BRANCHES | PTWHO_USER_ONLY : flags);
+	if (!replay && !code->kernel && !code->user)
+		complain(
+			loader, line_of(loader, "recorder", "code"),
+			"this trace has no branches in that code; set mode = branches under [trace], or code = none");
+}
+
 static void check_whole(struct loader *loader)
 {
 	struct collector_config *config = &loader->config->collector;
@@ -436,6 +455,8 @@ struct service_config *service_config_load(const struct config_source *source)
 		check_whole(&loader);
 	if (!loader.failed)
 		check_triggers(&loader, source->replay);
+	if (!loader.failed)
+		check_code(&loader, source->replay);
 	if (!loader.failed)
 		check_history(&loader, source->replay);
 

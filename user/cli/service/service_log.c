@@ -2,6 +2,7 @@
 #include "cli/service/service_log.h"
 
 #include "cli/common/cli.h"
+#include "cli/common/code_options.h"
 #include "cli/common/trigger_options.h"
 #include "history/file.h"
 #include "service/capture_dir.h"
@@ -97,6 +98,11 @@ void log_notice(const struct notice *notice)
 		break;
 	case NOTICE_EXPORTING:
 		cli_note("writing metrics to %s again", notice->path);
+		break;
+	case NOTICE_CODE:
+		log_snapshot_code(notice);
+		if (notice->code && (notice->code->kernel_error || notice->code->unreadable))
+			cli_note("under systemd, saving code needs the drop-in code.conf");
 		break;
 	case NOTICE_TRIGGERED:
 		log_trigger(notice);

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
-#include "cli/record/record_code.h"
+#include "cli/common/code_options.h"
 
 #include "util/text.h"
 
-static const char *set_code(void *settings, const char *value)
+const char *option_code(void *settings, const char *value)
 {
 	struct code_writer_config *config = settings;
 	bool all = !strcmp(value, "all");
@@ -17,13 +17,13 @@ static const char *set_code(void *settings, const char *value)
 
 const struct option_spec code_options[] = {
 	{ "code", "WHICH", "The code that a branch capture carries: all, user, kernel or none",
-	  .set = set_code },
+	  .set = option_code },
 	{ "code-limit", "SIZE", "The most of it, before compression (default 256M)", option_size,
 	  offsetof(struct code_writer_config, limit) },
 	{},
 };
 
-static struct code_writer_config usable_part(struct code_writer_config asked, uint32_t flags)
+struct code_writer_config usable_code(struct code_writer_config asked, uint32_t flags)
 {
 	bool has_flow = flags & PTWHO_BRANCHES && !(flags & PTWHO_NO_TNT);
 
@@ -34,21 +34,19 @@ static struct code_writer_config usable_part(struct code_writer_config asked, ui
 
 void record_code_topics(struct code_writer_config asked, struct live_config *live)
 {
-	if (usable_part(asked, live->trace.flags).user && live->topics & SIDEBAND_IMAGES)
+	if (usable_code(asked, live->trace.flags).user && live->topics & SIDEBAND_IMAGES)
 		live->topics |= SIDEBAND_CODE_PAGES;
 }
 
 struct code_writer *record_code_writer(struct code_writer_config asked,
 				       const struct live_config *live, struct record_sink *next)
 {
-	asked = usable_part(asked, live->trace.flags);
+	asked = usable_code(asked, live->trace.flags);
 	return cli_need(code_writer_new(&asked, next));
 }
 
-void record_code_summary(const struct code_writer *code_writer)
+void record_code_summary(const struct code_writer_result *result)
 {
-	const struct code_writer_result *result = code_writer_result(code_writer);
-
 	if (result->bytes)
 		cli_note("saved %s of code and symbols", format_size(result->bytes).text);
 	if (result->kernel_error)
@@ -77,4 +75,15 @@ void record_code_summary(const struct code_writer *code_writer)
 		cli_warning(
 			"%u files were gone or replaced before their code could be saved; give copies to 'ptwho report' with --root",
 			result->unreadable);
+}
+
+void log_snapshot_code(const struct notice *notice)
+{
+	if (notice->code)
+		record_code_summary(notice->code);
+	else if (notice->error == -E2BIG)
+		cli_warning(
+			"the snapshot has no code, since that does not fit in the triggers' budget; raise the budget");
+	else
+		cli_warning("the snapshot has no code: %s", strerror(-notice->error));
 }
