@@ -12,8 +12,8 @@ LIB_LIBS := -lipt -ldw -lsupc++ -lbpf -lelf -lzstd -lz -lcsv
 CLI_LIBS := -lncursesw -ltinfo -linih -lsystemd -lsqlite3
 
 BPF_SOURCES := $(wildcard user/*/bpf/*.bpf.c)
-LIB_SOURCES := $(filter-out user/cli/% user/service/% user/history/%,$(wildcard user/*/*.c))
-SERVICE_SOURCES := $(wildcard user/service/*.c user/history/*.c)
+LIB_SOURCES := $(filter-out user/cli/% user/service/% user/history/% user/fleet/%,$(wildcard user/*/*.c))
+SERVICE_SOURCES := $(wildcard user/service/*.c user/history/*.c user/fleet/*.c)
 CLI_SOURCES := $(filter-out user/cli/standalone/%,$(wildcard user/cli/*.c user/cli/*/*.c))
 LIB_OBJECTS := $(LIB_SOURCES:%.c=$(O)/%.o)
 SERVICE_OBJECTS := $(SERVICE_SOURCES:%.c=$(O)/%.o)

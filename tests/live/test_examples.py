@@ -24,7 +24,8 @@ while read -r line; do
 done <examples
 """
 
-EXAMPLES = [line for command in COMMANDS for line in examples_of(command)]
+# Those with --server name servers that are not ours to ask. test_fleet.py starts its own.
+EXAMPLES = [line for command in COMMANDS for line in examples_of(command) if "--server" not in line]
 
 
 @pytest.mark.slow

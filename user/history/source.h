@@ -31,6 +31,7 @@ struct history_reader {
 	 */
 	int (*row)(struct history_reader *reader, const struct subject *subject, int64_t date,
 		   const struct measures *measures);
+	bool ignores_steps; /* lets a part span several steps, which spares a server much work */
 	/* @boot_id is as in struct boot. In any order. */
 	int (*stall)(struct history_reader *reader, const struct stall_row *stall,
 		     const char *boot_id);

@@ -13,6 +13,7 @@
 	X(snapshot) \
 	X(top) \
 	X(history) \
+	X(push) \
 	X(report) \
 	X(timeline) \
 	X(events) \

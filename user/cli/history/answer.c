@@ -232,6 +232,7 @@ static int read_into(struct answer *answer, struct history_source *source, enum 
 	struct line_reader lines = { { add == add_to_step ? wants_steps : wants_host, add },
 				     answer };
 
+	lines.reader.ignores_steps = add != add_to_step;
 	return source->read(source, kind, &lines.reader);
 }
 

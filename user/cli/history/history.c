@@ -6,7 +6,11 @@
 #include "cli/common/commands.h"
 #include "cli/common/select_options.h"
 #include "cli/history/gaps.h"
+#include "cli/history/names.h"
 #include "cli/history/print.h"
+#include "cli/history/select.h"
+#include "cli/history/server_options.h"
+#include "fleet/remote.h"
 #include "history/directory.h"
 #include "history/file.h"
 #include "util/date.h"
@@ -263,22 +267,59 @@ static int try_to_answer(const struct question *question, struct history_source 
 	return result;
 }
 
+static bool has_host(const void *question, const char *host)
+{
+	return select_has_host(question, host);
+}
+
+static bool has_vm(const void *context, const struct subject *vm)
+{
+	const struct question *question = context;
+	struct identity who = identity_of_subject(vm);
+
+	return selection_has_vm(&question->selection.vms, &who);
+}
+
+static int open_server(const struct question *question, const struct server_settings *where,
+		       struct history_source **ret)
+{
+	const struct selection *selection = &question->selection;
+	struct remote_scope scope = { has_host, .context = question,
+				      .selects = selection_names_someone(selection),
+				      .selects_by_pid = selection->pids.count };
+	struct clickhouse server;
+
+	/* In the earlier period the VM may have had another name, on another host. */
+	if (selection->vms.count && !question->compare && question->kind != SUBJECT_VM)
+		scope.has_vm = has_vm;
+	server_options_open(&history_command, where, &server);
+	return history_open_server(&server, &scope, ret);
+}
+
 static int run(int argc, char **argv)
 {
+	struct server_settings where = {};
 	struct question question = { SUBJECT_VM, MEASURE_TIME };
 	const struct option_group groups[] = { { history_options, &question },
 					       { select_options, &question.selection },
 					       { output_options, &question.format },
+					       { server_options, &where },
 					       {} };
 	int first = options_parse(&history_command, groups, argc, argv);
 	const char *name = first < argc ? argv[first] : HISTORY_DIRECTORY;
 	struct history_source *source;
 	int result;
 
-	if (argc - first > 1)
-		cli_usage_error(&history_command, "history takes one directory");
+	if (argc - first > !where.url)
+		cli_usage_error(&history_command, "history takes one directory, or --server");
+	server_options_check(&history_command, &where);
 	check_question(&question);
-	result = history_open_directory(name, warn_of_file, &source);
+	if (where.url) {
+		name = "the server";
+		result = open_server(&question, &where, &source);
+	} else {
+		result = history_open_directory(name, warn_of_file, &source);
+	}
 	if (result)
 		return explain(name, "", result);
 	do
@@ -291,12 +332,13 @@ static int run(int argc, char **argv)
 const struct command history_command = {
 	.name = "history",
 	.summary = "Look back at the totals and stalls that the service has kept",
-	.operands = "[DIRECTORY]",
+	.operands = "[DIRECTORY | --server URL]",
 	.examples = "  ptwho history --by holder --vm web01 --from -1d\n"
 		    "  ptwho history --sort steal --from -7d --step 6h\n"
 		    "  ptwho history --by process --from -1d --compare 7d\n"
 		    "  ptwho history --by stall --from -30d\n"
-		    "  ptwho history --from -1d --html day.html\n",
+		    "  ptwho history --from -1d --html day.html\n"
+		    "  ptwho history --server http://localhost:8123 --sort steal --from -7d\n",
 	.details = "The default directory is " HISTORY_DIRECTORY ". Without --from and --to it\n"
 		   "sums all that is kept. A whole number as a time is in ns since 1970.\n",
 	.run = run,

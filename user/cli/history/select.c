@@ -160,7 +160,7 @@ static void link_cgroups_of_vms(struct answer *answer)
 int select_find_links(struct answer *answer, struct history_source *source)
 {
 	const struct selection *selection = &answer->question->selection;
-	struct link_reader links = { { .row = link_row }, answer };
+	struct link_reader links = { { .row = link_row, .ignores_steps = true }, answer };
 	enum subject_kind kind = answer->question->kind;
 	bool is_place = kind == SUBJECT_HOST || kind == SUBJECT_CGROUP;
 	bool is_process = kind == SUBJECT_PROCESS || kind == SUBJECT_STALL;
