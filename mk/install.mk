@@ -7,6 +7,8 @@ DATADIR ?= $(PREFIX)/share
 MANDIR ?= $(DATADIR)/man
 COMPLETIONDIR ?= $(DATADIR)/bash-completion/completions
 UNITDIR ?= $(PREFIX)/lib/systemd/system
+SYSUSERSDIR ?= $(PREFIX)/lib/sysusers.d
+TMPFILESDIR ?= $(PREFIX)/lib/tmpfiles.d
 DKMSDIR ?= $(PREFIX)/src/ptwho-$(VERSION)
 
 SETTINGS = $(SYSCONFDIR)/ptwho/ptwho.conf
@@ -20,6 +22,11 @@ install: install-user install-service install-manual install-dkms
 install-service:
 	sed 's|=/usr/bin/ptwho collect|=$(BINDIR)/ptwho collect$(SETTINGS_OPTION)|' data/ptwho.service | \
 		install -D -m 644 /dev/stdin '$(DESTDIR)$(UNITDIR)/ptwho.service'
+	sed -e 's|=/usr/bin/|=$(BINDIR)/|' -e 's|/etc/ptwho/|$(SYSCONFDIR)/ptwho/|' data/ptwho-push.service | \
+		install -D -m 644 /dev/stdin '$(DESTDIR)$(UNITDIR)/ptwho-push.service'
+	install -D -m 644 -t '$(DESTDIR)$(UNITDIR)' data/ptwho-push.timer
+	install -D -m 644 data/ptwho.sysusers '$(DESTDIR)$(SYSUSERSDIR)/ptwho.conf'
+	install -D -m 644 data/ptwho.tmpfiles '$(DESTDIR)$(TMPFILESDIR)/ptwho.conf'
 	install -D -m 644 -t '$(DESTDIR)$(DATADIR)/ptwho' data/ptwho.rules.yml data/introspect.conf \
 		data/code.conf
 	test -e '$(DESTDIR)$(SETTINGS)' || install -D -m 644 data/ptwho.conf '$(DESTDIR)$(SETTINGS)'
@@ -36,7 +43,9 @@ install-dkms:
 	done
 
 uninstall:
-	rm -f '$(DESTDIR)$(BINDIR)/ptwho' '$(DESTDIR)$(UNITDIR)/ptwho.service'
+	rm -f '$(DESTDIR)$(BINDIR)/ptwho' '$(DESTDIR)$(SYSUSERSDIR)/ptwho.conf' \
+		'$(DESTDIR)$(TMPFILESDIR)/ptwho.conf'
+	rm -f $(foreach unit,ptwho.service ptwho-push.service ptwho-push.timer,'$(DESTDIR)$(UNITDIR)/$(unit)')
 	rm -f $(foreach file,$(SHARED_LIBRARY) $(SONAME) libptwho.so libptwho.a pkgconfig/libptwho.pc,\
 		'$(DESTDIR)$(LIBDIR)/$(file)')
 	rm -f '$(DESTDIR)$(COMPLETIONDIR)/ptwho' \

@@ -81,6 +81,16 @@ def test_the_packages_hold_the_files_that_the_rig_runs_under_systemd(made):
         assert (made / "unpacked" / folder / name).read_text() == (ROOT / "data" / name).read_text()
 
 
+def test_the_package_lets_push_read_the_history_and_does_not_start_it(made):
+    script = run("dpkg-deb", "--info", *made.glob("ptwho_*.deb"), "postinst")
+    assert script.index("systemd-sysusers") < script.index("systemd-tmpfiles")
+    assert "ptwho-push.timer" in script and "ptwho-push.service" not in script
+    units = made / "prefix/lib/systemd/system"
+    assert f"ExecStart={made}/prefix/bin/ptwho push" in (units / "ptwho-push.service").read_text()
+    assert run("systemd-analyze", "verify", "--man=no", units / "ptwho-push.timer",
+               units / "ptwho-push.service") == ""
+
+
 def test_the_agents_package_starts_it_and_needs_nothing_of_the_host(made):
     package, = made.glob("ptwho-agent_*.deb")
     unit = (made / "unpacked/lib/systemd/system/ptwho-agent.service").read_text()
