@@ -3,7 +3,11 @@
 import csv
 import io
 import re
+import shutil
+import sqlite3
+import time
 from collections import Counter
+from contextlib import closing
 from html.parser import HTMLParser
 from types import SimpleNamespace
 
@@ -11,7 +15,7 @@ import pytest
 
 from collecting import Collector
 from harness import ptwho, ptwho_json
-from histories import DAY, MINUTE, ON_THE_HOUR, SECOND, at, fill, query, summed
+from histories import DAY, MINUTE, ON_THE_HOUR, SECOND, at, fill, only_tiers, query, quiet_host, summed
 from made import Recorder, Thread
 from made_machine import Machine
 from made_stalls import stalling_capture
@@ -88,6 +92,35 @@ def test_compare_gives_the_change_against_a_week_before(weeks):
                                   weeks.history).stderr
 
 
+def test_a_vmm_whose_pid_had_several_vms_is_charged_to_none_of_them(tmp_path):
+    (tmp_path / "capture").write_bytes((machine := Machine(1)).data)
+    fill(tmp_path / "history", tmp_path / "capture")
+    rows = ptwho_json("history", "--by", "process", tmp_path / "history")["rows"]
+    vmms = [row for row in rows if row["comm"] == "qemu"]
+    assert sum(row["time"] for row in vmms) == sum(
+        time for (_, part), time in machine.times.items() if part != "time")
+    for row in (row for row in vmms if row["vm"]):
+        assert row["time"] <= sum(machine.times[row["vm"], part]
+                                  for part in ("host_time", "vmm_time"))
+
+
+def test_the_shares_of_holders_add_up_for_each_of_two_vms_with_one_id(weeks, tmp_path):
+    history = only_tiers(shutil.copytree(weeks.history, tmp_path / "history"), "hours")
+    for file in history.iterdir():
+        with closing(sqlite3.connect(file)) as database, database:
+            database.execute("UPDATE subjects SET vm_id = '100' WHERE vm NOTNULL")
+    shares = summed(ptwho_json("history", "--by", "holder", history)["rows"], ["vm"], ["share"])
+    assert len(shares) > 1 and shares == pytest.approx(dict.fromkeys(shares, 1), abs=1e-4)
+
+
+def test_a_clock_that_was_once_far_ahead_does_not_move_relative_times(tmp_path):
+    date = time.time_ns() // MINUTE * MINUTE - 10 * MINUTE
+    (tmp_path / "capture").write_bytes(quiet_host(
+        MINUTE, date, tick=SECOND, steps={20: 1000 * DAY, 23: -1000 * DAY}))
+    fill(tmp_path / "history", tmp_path / "capture")
+    assert ptwho_json("history", "--from", "-1d", tmp_path / "history")["total"] == 57 * SECOND
+
+
 def test_csv_has_the_rows_of_json(weeks):
     for by in "vm", "vcpu", "process", "cgroup", "holder", "stall", "host":
         rows = ptwho_json("history", "--by", by, weeks.history)["rows"]
@@ -130,7 +163,7 @@ class Page(HTMLParser):
 
 
 def test_names_stay_text_in_every_output(tmp_path):
-    names = ["<script>x", "a'); DROP--", "=1+1,\"", "\x1b[2J", "caf\udce9"]
+    names = ["<script>x", "a'); DROP--", "=1+1,\"", "\x1b[2J", "caf\udce9", r"\xc3\xa9vil"]
     host = Recorder(name="<i>lab")
     host.start(Thread(9, names[0], 0x9000))
     for nth, name in enumerate(names[1:], 1):

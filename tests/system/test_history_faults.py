@@ -155,6 +155,32 @@ def test_a_corrupt_file_is_set_aside_and_the_other_tiers_answer(tier, damage, tw
     assert kept(history) == kept(only_tiers(history, "hours")) == 3 * MINUTE
 
 
+def test_a_reader_that_locks_the_hours_costs_no_time(two_minutes, tmp_path):
+    history = shutil.copytree(two_minutes, tmp_path / "history")
+    (tmp_path / "later").write_bytes(quiet_host(MINUTE // 2, ON_THE_HOUR + 5 * MINUTE, boot=2))
+    with closing(sqlite3.connect(next(history.glob("hours-*")))) as database:
+        database.execute("BEGIN")
+        database.execute("SELECT * FROM intervals")
+        fill(history, tmp_path / "later")
+    assert totals_by_tier(history) == {"seconds": 150 * SECOND, "minutes": 150 * SECOND,
+                                       "hours": 120 * SECOND}
+    fill(history, tmp_path / "later")
+    assert totals_by_tier(history) == dict.fromkeys(TIERS, 150 * SECOND)
+
+
+def test_a_lower_retention_frees_room_on_a_full_disk(faulty, tmp_path):
+    history, capture = tmp_path / "history", tmp_path / "capture"
+    capture.write_bytes(quiet_host(2 * MINUTE, ON_THE_HOUR - MINUTE))
+    fill(history, capture)
+    capture.write_bytes(quiet_host(MINUTE, ON_THE_HOUR + 5 * MINUTE, boot=2))
+    (tmp_path / "history-full").touch()
+    with Collector(tmp_path, capture, env=faulty,
+                   history={"directory": history, "keep-seconds": "1m"}) as collector:
+        collector.wait(1)
+    assert totals_by_tier(history) == {"seconds": MINUTE, "minutes": 2 * MINUTE,
+                                       "hours": 2 * MINUTE}
+
+
 def test_a_later_releases_file_is_left_alone(two_minutes, tmp_path):
     history = shutil.copytree(two_minutes, tmp_path / "history")
     file, = history.glob("hours-*")

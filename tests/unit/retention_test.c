@@ -84,12 +84,24 @@ static void what_a_wrong_clock_dated_in_the_future_goes_first(void **state)
 			 &shelf.files[7]);
 }
 
+static void a_clock_that_is_a_day_behind_costs_no_recent_file(void **state)
+{
+	const struct retention retention = DEFAULT_RETENTION;
+	struct shelf shelf = {};
+
+	add_files(&shelf, TIER_MINUTES, 15, MB);
+	assert_ptr_equal(retention_victim(&retention, shelf.files, shelf.count,
+					  NOW - (int64_t)(24 * HOUR_NS)),
+			 &shelf.files[0]);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_large_host_keeps_its_year_and_some_of_each_finer_tier),
 		cmocka_unit_test(a_clock_that_jumps_years_ahead_expires_nothing),
 		cmocka_unit_test(what_a_wrong_clock_dated_in_the_future_goes_first),
+		cmocka_unit_test(a_clock_that_is_a_day_behind_costs_no_recent_file),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

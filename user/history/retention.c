@@ -6,6 +6,9 @@
 /* For what is written between two looks at the budget, and for the write-ahead logs. */
 #define HEADROOM_BYTES (32ull << 20)
 
+/* The present clock may be the wrong one. A file that is less far ahead expires in its turn. */
+#define CLOCK_DOUBT_NS (int64_t)(30 * 24 * HOUR_NS)
+
 struct tier_files {
 	struct kept_file *oldest; /* of those that are not needed */
 	size_t count;
@@ -15,8 +18,10 @@ struct tier_files {
 /* What a wrong clock has dated in the future goes first, or it would crowd out the present. */
 static bool goes_before(const struct kept_file *a, const struct kept_file *b, int64_t now)
 {
-	if ((a->name.date > now) != (b->name.date > now))
-		return a->name.date > now;
+	int64_t future = now + CLOCK_DOUBT_NS;
+
+	if ((a->name.date > future) != (b->name.date > future))
+		return a->name.date > future;
 	return a->name.date < b->name.date;
 }
 

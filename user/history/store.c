@@ -23,6 +23,7 @@ struct open_tier {
 	struct interval run;
 	int64_t *ids;
 	size_t id_count, id_capacity;
+	bool is_behind; /* the next tier's file was locked, so the rest waits for a new opening */
 };
 
 struct history_store {
@@ -112,8 +113,7 @@ static int remove_file(struct history_store *store, const struct file_name *name
 	return 0;
 }
 
-/* Every result of history/file.h passes through here. HISTORY_CORRUPT means that it was set aside.
- */
+/* Every result of history/file.h passes through here, so that a corrupt file is set aside. */
 static int check(struct history_store *store, const struct file_name *name, int result)
 {
 	struct file_path aside;
@@ -149,16 +149,11 @@ static int open_file(struct history_store *store, enum tier tier, int64_t date)
 	return check(store, &name, err);
 }
 
-static int expire(struct history_store *store)
+static int remove_victims(struct history_store *store)
 {
 	int64_t now = time(NULL) * (int64_t)NSEC_PER_SEC;
 	struct kept_file *file;
 
-	for (file = store->files; file < store->files + store->file_count; file++) {
-		const struct open_tier *open = &store->tiers[file->name.tier];
-
-		file->is_needed = open->id_count && same_name(&file->name, &open->name);
-	}
 	while ((file = retention_victim(&store->config.retention, store->files, store->file_count,
 					now))) {
 		int err = remove_file(store, &file->name, NULL);
@@ -168,6 +163,17 @@ static int expire(struct history_store *store)
 		*file = store->files[--store->file_count];
 	}
 	return 0;
+}
+
+static int expire(struct history_store *store)
+{
+	for (size_t i = 0; i < store->file_count; i++) {
+		struct kept_file *file = &store->files[i];
+		const struct open_tier *open = &store->tiers[file->name.tier];
+
+		file->is_needed = open->id_count && same_name(&file->name, &open->name);
+	}
+	return remove_victims(store);
 }
 
 static int put(struct history_store *store, enum tier tier, struct interval *interval,
@@ -190,6 +196,8 @@ static int sum_run(struct history_store *store, enum tier tier)
 	struct rowset rows = EMPTY_ROWSET;
 	int err = 0;
 
+	if (open->is_behind)
+		open->id_count = 0;
 	if (!open->id_count)
 		return 0;
 	for (int kind = 0; kind < SUBJECT_STALL && !err; kind++)
@@ -204,7 +212,12 @@ static int sum_run(struct history_store *store, enum tier tier)
 	if (!err)
 		err = put(store, tier + 1, &open->run, &rows);
 	rowset_done(&rows);
-	return err;
+	if (err != -EBUSY)
+		return err;
+	/* A closed file has no write-ahead log, so any reader of it keeps us out. */
+	close_file(store, tier + 1);
+	open->is_behind = true;
+	return 0;
 }
 
 /* Opens the file of @interval. A run that it does not continue is summed first. */
@@ -286,6 +299,7 @@ static int load_interval(void *context, const struct interval *interval)
 		if (array_reserve(&loader->unsummed, &loader->capacity, loader->count + 1))
 			return -ENOMEM;
 		loader->unsummed[loader->count++] = (struct unsummed){ tier, *interval };
+		loader->file->is_needed = true;
 	}
 	return coverage_add_interval(coverage, interval);
 }
@@ -303,6 +317,9 @@ static int load_file(struct loader *loader, const struct file_name *name)
 		return -ENOMEM;
 	if (!name->is_corrupt)
 		err = history_file_open(path_of(store, name, "").text, has_log, &file);
+	/* On a full disk it can still be read, and expiry may then make room. */
+	if (err && has_log)
+		err = history_file_open(path_of(store, name, "").text, false, &file);
 	if (file)
 		err = history_file_intervals(file, load_interval, loader);
 	history_file_close(file);
@@ -320,6 +337,8 @@ static int load(struct history_store *store)
 		for (size_t i = 0; i < count && !err; i++)
 			err = names[i].tier == (enum tier)tier ? load_file(&loader, &names[i]) : 0;
 	}
+	if (!err)
+		err = remove_victims(store);
 	for (size_t i = 0; i < loader.count && !err; i++) {
 		const struct unsummed *next = &loader.unsummed[i];
 
@@ -357,8 +376,7 @@ int history_store_open(const struct store_config *config, struct history_store *
 {
 	int err;
 
-	/* Each such round has set a file aside. The bound is for a disk that spoils all new ones.
-	 */
+	/* Each such round has set a file aside. The bound is for a disk that spoils all. */
 	for (int round = 0; round < MAX_CORRUPT_FILES; round++) {
 		err = try_to_open(config, ret);
 		if (err != HISTORY_CORRUPT)
@@ -380,6 +398,11 @@ void history_store_close(struct history_store *store)
 	coverage_done(&store->coverage);
 	free(store->files);
 	free(store);
+}
+
+bool history_store_is_behind(const struct history_store *store)
+{
+	return store->tiers[TIER_SECONDS].is_behind || store->tiers[TIER_MINUTES].is_behind;
 }
 
 const struct coverage *history_store_coverage(const struct history_store *store)

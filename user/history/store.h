@@ -38,6 +38,8 @@ int history_store_flush(struct history_store *store);
 /* Accepts NULL. */
 void history_store_close(struct history_store *store);
 
+/* Whether a reader has kept a coarser tier from being written. Opening it again catches up. */
+bool history_store_is_behind(const struct history_store *store);
 const struct coverage *history_store_coverage(const struct history_store *store);
 uint64_t history_store_bytes(const struct history_store *store);
 

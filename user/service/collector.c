@@ -168,8 +168,9 @@ void collector_configure(struct collector *collector, const struct collector_con
 {
 	set_limits(collector, config);
 	archive_configure(collector->archive, &config->archive);
-	history_writer_configure(collector->history, &config->history);
+	/* Turning the history off ends its last interval, which the writer should still take. */
 	monitor_configure(collector->monitor, config);
+	history_writer_configure(collector->history, &config->history);
 	exporter_configure(&collector->exporter, &config->metrics);
 	collector->cut_asked = true;
 }

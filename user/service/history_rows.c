@@ -27,7 +27,7 @@ struct converter {
 	const struct view *view;
 	const struct view_origin *origin;
 	struct namesakes *namesakes;
-	struct map vmms; /* from a VMM's pid to the identity of its VM */
+	struct map vmms; /* from a VMM's pid to its VM's identity, or NULL if it had several */
 	struct measures host;
 	int error;
 };
@@ -168,6 +168,7 @@ static void add_hold(struct converter *converter, struct draft *draft, const str
 
 static void add_vm(struct converter *converter, const struct view_row *row)
 {
+	bool is_shared = map_find(&converter->vmms, &row->who.vm_pid);
 	const struct identity **vm = map_get(&converter->vmms, &row->who.vm_pid);
 	struct measures waits = waits_of(row);
 	const struct view_hold *holds;
@@ -175,7 +176,7 @@ static void add_vm(struct converter *converter, const struct view_row *row)
 	size_t count;
 
 	if (vm)
-		*vm = &row->who;
+		*vm = is_shared ? NULL : &row->who;
 	else
 		converter->error = -ENOMEM;
 	measures_add(&converter->host, &waits);
@@ -215,7 +216,7 @@ static void add_process(struct converter *converter, const struct view_row *row)
 		set_vm(converter, &draft, who);
 	else if (who->pid > 0)
 		vm = map_find(&converter->vmms, &who->pid);
-	if (vm)
+	if (vm && *vm)
 		set_vm(converter, &draft, *vm);
 	add(converter, &draft,
 	    &(struct measures){

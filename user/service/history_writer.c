@@ -101,13 +101,20 @@ static int close_store(struct history_writer *writer)
 	return err;
 }
 
+/* Each try may wait for the reader, so there is one a minute. */
+static bool should_catch_up(const struct history_store *store, const struct interval *interval)
+{
+	return history_store_is_behind(store) &&
+	       !(interval_end_date(interval) % tiers[TIER_MINUTES].ns);
+}
+
 static int try_to_store(struct history_writer *writer, const struct waiting *next)
 {
 	int err = open_store(writer);
 
 	if (!err)
 		err = history_store_add(writer->store, &next->interval, &next->rows);
-	if (err && err != -EEXIST)
+	if ((err && err != -EEXIST) || should_catch_up(writer->store, &next->interval))
 		drop_store(writer);
 	return err;
 }
@@ -199,7 +206,10 @@ static void *run(void *argument)
 	thread_become_worker("ptwho-history");
 	pthread_mutex_lock(&writer->lock);
 	while (writer->count || !writer->stopping) {
-		if (writer->has_new_config)
+		/* What came before the history was turned off is stored first, if it can be. */
+		bool can_change = writer->config.enabled || !writer->count || writer->figures.error;
+
+		if (writer->has_new_config && can_change)
 			take_config(writer);
 		else if (writer->count)
 			store_first(writer);

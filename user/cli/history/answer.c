@@ -9,8 +9,6 @@
 #include "util/array.h"
 #include "util/util.h"
 
-#define UUID_LENGTH 36
-
 struct line_reader {
 	struct history_reader reader;
 	struct answer *answer;
@@ -19,13 +17,6 @@ struct line_reader {
 static struct answer *answer_of(struct history_reader *reader)
 {
 	return container_of(reader, struct line_reader, reader)->answer;
-}
-
-/* The nil UUID is what QEMU has if it is given none. */
-static bool is_uuid(const char *id)
-{
-	return strspn(id, "0123456789abcdefABCDEF-") == UUID_LENGTH && !id[UUID_LENGTH] &&
-	       id[strspn(id, "0-")];
 }
 
 /*

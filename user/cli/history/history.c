@@ -172,14 +172,25 @@ static int64_t local_origin(int64_t date)
 	return round_date_down(-local.tm_gmtoff * SECOND, HOUR);
 }
 
+/* A clock that was once far ahead has left dates from which nobody means to count back. */
+static int64_t believable_end(int64_t first, int64_t last)
+{
+	int64_t now = time(NULL) * SECOND;
+
+	return first < now && last > now + HOUR ? now : last;
+}
+
 static struct history_range asked_range(const struct question *question, int64_t first,
 					int64_t last)
 {
 	const struct selection *selection = &question->selection;
-	struct history_range range = { .to = resolve(&selection->to, first, last, last) };
-	int64_t compared = range.to - (int64_t)question->compare;
+	bool counts_back = selection->from.kind == MOMENT_BEFORE_END || question->compare;
+	int64_t end = believable_end(first, last), compared;
+	struct history_range range = { .to = resolve(&selection->to, first, end,
+						     counts_back ? end : last) };
 
-	range.from = resolve(&selection->from, first, last,
+	compared = range.to - (int64_t)question->compare;
+	range.from = resolve(&selection->from, first, end,
 			     question->compare && compared > first ? compared : first);
 	if (selection->from.kind && selection->to.kind && range.from >= range.to)
 		cli_usage_error(&history_command, "the range ends before it begins; swap the two");

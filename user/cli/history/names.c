@@ -8,6 +8,15 @@
 
 #include "util/cgroup_label.h"
 
+#define UUID_LENGTH 36
+
+/* The nil UUID is what QEMU has if it is given none. */
+bool is_uuid(const char *id)
+{
+	return strspn(id, "0123456789abcdefABCDEF-") == UUID_LENGTH && !id[UUID_LENGTH] &&
+	       id[strspn(id, "0-")];
+}
+
 static void note_vm(struct answer *answer, const char *name, const char *id)
 {
 	const char **known = *name ? map_find(&answer->vm_ids, &name) : NULL;
@@ -26,8 +35,7 @@ void adopt_names(struct answer *answer, struct subject *subject)
 	note_vm(answer, subject->holder_vm, subject->holder_vm_id);
 }
 
-/* Undoes text_clean(), whose result may not fit the field that the name came from. */
-static void copy_name(char *to, size_t size, const char *text)
+static void unescape(char *to, size_t size, const char *text)
 {
 	const char *end = to + size - 1;
 
@@ -41,6 +49,19 @@ static void copy_name(char *to, size_t size, const char *text)
 		text += is_escape ? 4 : 1;
 	}
 	*to = '\0';
+}
+
+/*
+ * Undoes text_clean(), whose result may not fit the field that the name came from. A name that only
+ * looks escaped stays as it is, or it could pass for another.
+ */
+static void copy_name(char *to, size_t size, const char *text)
+{
+	char again[SUBJECT_TEXT_BYTES];
+
+	unescape(to, size, text);
+	if (strcmp(text_clean(again, sizeof(again), to, strlen(to), false), text) != 0)
+		text_copy(to, size, text, strlen(text));
 }
 
 static enum where where_of(const struct subject *subject)

@@ -7,6 +7,8 @@
 #include "stats/label.h"
 #include "util/text.h"
 
+bool is_uuid(const char *id);
+
 /* Makes the subject's texts last as long as the answer, and notes its VMs. */
 void adopt_names(struct answer *answer, struct subject *subject);
 

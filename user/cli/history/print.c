@@ -27,11 +27,8 @@ struct victim {
 
 static uint64_t *steal_of(struct printer *printer, const struct subject *who)
 {
-	struct victim key = { who->host, *who->vm_id ? NULL : who->vm, who->vm_id };
+	struct victim key = { who->host, is_uuid(who->vm_id) ? NULL : who->vm, who->vm_id };
 
-	/* "#2" is an id only together with the name. */
-	if (*who->vm_id == '#')
-		key.vm = who->vm;
 	return cli_need(map_get(&printer->steals, &key));
 }
 
