@@ -50,6 +50,16 @@ def test_counts_with_returns_compressed_across_a_thunk(program):
     assert decoded(stacks_of(folded("-", stdin=file_of(program)), "job")) == STACKS
 
 
+def test_a_raw_trace_without_a_pip_is_decoded(program):
+    """One round of the program, at the addresses that it was linked for."""
+    main, leaf = (0x1000 + program.starts[name] for name in ("main", "leaf"))
+    trace = (made.psb(made.tsc(1000)) + b"\x99\x01" + made_flow.ip_packet(0x11, main) +
+             made_flow.ip_packet(0x0d, leaf) + made_flow.tnt(1, 1, 1, 1) +
+             made_flow.ip_packet(0x1d, main) + b"\x01" + made.psb(made.tsc(2000)))
+    report, rows = functions(trace, "--kernel", program.path)
+    assert (report["instructions"], report["mismatches"], rows["main"]["pid"]) == (12, 0, None)
+
+
 def time_in_program(program, data):
     _, rows = functions(data, "--root", program.path.parents[1])
     return sum(rows[name]["self"] for name in program.starts)

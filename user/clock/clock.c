@@ -518,11 +518,8 @@ void clock_configure(struct clock *clock, const struct ptwho_cpu *cpu, bool supe
 	clock->supervised = supervised;
 	clock->nonturbo_ratio = cpu->nonturbo_ratio;
 	clock->timestamps.coarse = RTIT_CYC_THRESH(cpu->rtit_ctl);
-	*mtc = (struct mtc){};
-	if (cpu->rtit_ctl & RTIT_MTC_EN && cpu->leaf_15[0] && cpu->leaf_15[1]) {
-		mtc->crystal_ticks = cpu->leaf_15[0];
-		mtc->tsc_ticks = cpu->leaf_15[1];
-		mtc->period_shift = RTIT_MTC_FREQ(cpu->rtit_ctl);
+	mtc_configure(mtc, cpu);
+	if (mtc->crystal_ticks) {
 		clock->timestamps.mtc_ticks = (double)(1 << mtc->period_shift) * mtc->tsc_ticks;
 		clock->timestamps.mtc_periods = mtc->crystal_ticks;
 		clock->timestamps.mtc_is_nominal = true;

@@ -6,6 +6,10 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include <ptwho/record.h>
+
+#include "record/rtit.h"
+
 enum mtc_state {
 	MTC_UNKNOWN,
 	MTC_ALIGNED,  /* a TMA has been seen, but no MTC since */
@@ -21,6 +25,16 @@ struct mtc {
 	/* Crystal ticks since .base; converted as a whole, so rounding errors do not add up. */
 	int64_t ticks;
 };
+
+static inline void mtc_configure(struct mtc *mtc, const struct ptwho_cpu *cpu)
+{
+	*mtc = (struct mtc){};
+	if (cpu->rtit_ctl & RTIT_MTC_EN && cpu->leaf_15[0] && cpu->leaf_15[1]) {
+		mtc->crystal_ticks = cpu->leaf_15[0];
+		mtc->tsc_ticks = cpu->leaf_15[1];
+		mtc->period_shift = RTIT_MTC_FREQ(cpu->rtit_ctl);
+	}
+}
 
 /* @tma is the value of a TOKEN_TMA. */
 static inline void mtc_align(struct mtc *mtc, uint64_t tsc, uint64_t tma)

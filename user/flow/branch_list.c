@@ -5,6 +5,7 @@
 
 #include <ptwho/packet.h>
 
+#include "clock/mtc.h"
 #include "clock/timestamps.h"
 #include "flow/opcode.h"
 #include "packet/frame.h"
@@ -30,11 +31,51 @@ struct branch_decoder {
 	size_t dated;
 	double tick_time; /* the length of a TSC tick on the anchors' clock, or 0 if not known */
 
+	/* For a trace without CYC packets. Each MTC is then an anchor. */
+	const struct cpu_trace *user_only; /* set if it has no kernel code either */
+	struct mtc mtc;			   /* its TSCs count from .mtc_origin */
+	uint64_t mtc_origin, mtc_period;   /* on the anchors' clock; the period is 0 without MTCs */
+	uint64_t tma;			   /* of the open PSB+, if .has_tma */
+	uint8_t last_mtc;
+	bool has_tma;
+	bool resumes; /* the anchor at hand is a TSC packet outside a PSB+ */
+
 	uint64_t psb_offset, psb_address;
 	uint8_t flags, mode;
 	bool in_psb, enabled, has_cbr;
 	bool skip_fup; /* the next FUP belongs to a packet that is no branch, such as a PTW */
 };
+
+static bool runs_no_user_code(const struct sched_interval *interval)
+{
+	return !interval->owner->who.space_id;
+}
+
+/*
+ * Without cycles, gives the part of the time until @end over which the last items are spread. They
+ * came before the next MTC was due. User code also came before its thread left the CPU, unless
+ * another program has had the CPU since.
+ */
+static uint64_t room_for_items(const struct branch_decoder *decoder, uint64_t end)
+{
+	const struct cpu_trace *cpu_trace = decoder->user_only;
+
+	if (decoder->mtc_period)
+		end = min_u64(end, decoder->time + decoder->mtc_period);
+	if (cpu_trace) {
+		const struct sched_interval *intervals = cpu_trace->sched_intervals.at;
+		size_t first = cpu_trace_sched_interval_at(cpu_trace, decoder->time);
+		size_t last = cpu_trace_sched_interval_at(cpu_trace, end);
+
+		/* Tracing resumes, with an anchor, before the thread that is back reaches user
+		 * mode. */
+		if (last > first && !runs_no_user_code(&intervals[last]) && decoder->resumes)
+			last--;
+		for (; last > first && runs_no_user_code(&intervals[last]); last--)
+			end = intervals[last].start - 1;
+	}
+	return end - min_u64(end, decoder->time);
+}
 
 /*
  * Gives times to the items between the last time anchor and @anchor: by their cycles or, without
@@ -48,7 +89,8 @@ static void date_items(struct branch_decoder *decoder, const struct time_anchor 
 {
 	struct item *items = decoder->list->items.at + decoder->dated;
 	size_t count = decoder->list->items.count - decoder->dated;
-	uint64_t length = anchor->time - decoder->time;
+	uint64_t length = count && !decoder->cycles ? room_for_items(decoder, anchor->time) :
+						      anchor->time - decoder->time;
 	double pace = (double)length / (double)(decoder->cycles ?: count + 1);
 	double unit_time = decoder->tick_time * anchor->bus_cycle_ticks / UNITS_PER_BUS_CYCLE;
 
@@ -195,9 +237,61 @@ CALLBACK(on_context)
 			(decoder->flags & ~ITEM_GUEST) | (packet->pip.non_root ? ITEM_GUEST : 0);
 	if (decoder->in_psb)
 		return 0;
-	if (packet->kind == PTWHO_PACKET_TSC)
+	decoder->resumes = packet->kind == PTWHO_PACKET_TSC;
+	if (decoder->resumes)
 		decoder->flags |= ITEM_WOKE;
 	date_until_offset(decoder, context->offset);
+	decoder->resumes = false;
+	return 0;
+}
+
+/* Ties the MTCs to the last anchor. A TMA that was sent in a guest may be corrupt (SKZ84). */
+static void align_mtcs(struct branch_decoder *decoder)
+{
+	if (decoder->has_tma && !(decoder->flags & ITEM_GUEST)) {
+		mtc_align(&decoder->mtc, 0, decoder->tma);
+		decoder->mtc_origin = decoder->time;
+	}
+	decoder->has_tma = false;
+}
+
+CALLBACK(on_tma)
+{
+	struct branch_decoder *decoder = user;
+
+	decoder->tma = packet->tma.ctc | (uint64_t)packet->tma.fast_counter << 16;
+	decoder->has_tma = true;
+	if (!decoder->in_psb)
+		align_mtcs(decoder);
+	return 0;
+}
+
+CALLBACK(on_mtc)
+{
+	struct branch_decoder *decoder = user;
+	struct mtc *mtc = &decoder->mtc;
+	double since;
+	uint64_t time;
+
+	if (mtc->state == MTC_UNKNOWN) {
+		mtc_align(mtc, 0, (uint16_t)(packet->mtc << mtc->period_shift));
+		decoder->mtc_origin = decoder->time;
+	}
+	if (mtc->state == MTC_ALIGNED)
+		mtc_take_first(mtc, packet->mtc);
+	else
+		mtc_count(mtc, (uint8_t)(packet->mtc - decoder->last_mtc));
+	decoder->last_mtc = packet->mtc;
+	if (decoder->in_psb || decoder->next > decoder->last)
+		return 0;
+
+	/* What comes before the next anchor must stay before it, since that may be a new CR3. */
+	since = (double)(int64_t)mtc_tsc(mtc) * decoder->tick_time;
+	time = decoder->next->time - (decoder->next->time > decoder->time);
+	if (since < (double)(time - decoder->mtc_origin))
+		time = decoder->mtc_origin + (since > 0 ? (uint64_t)since : 0);
+	if (time > decoder->time)
+		date_items(decoder, &(struct time_anchor){ .time = time });
 	return 0;
 }
 
@@ -231,6 +325,7 @@ CALLBACK(on_psbend)
 		return 0;
 	decoder->in_psb = false;
 	date_until_offset(decoder, decoder->psb_offset);
+	align_mtcs(decoder);
 	/* A CYC in the list's first PSB+ counts cycles from before the list. */
 	if (decoder->psb_offset == decoder->next[-1].offset)
 		decoder->cycles = 0;
@@ -267,6 +362,20 @@ static double tick_time(const struct trace_index *trace_index)
 	return host->tsc_khz ? 1e6 / host->tsc_khz : 0;
 }
 
+static void make_up_for_cycles(struct branch_decoder *decoder, const struct cpu_trace *cpu_trace)
+{
+	const struct ptwho_cpu *setup = &cpu_trace->setup;
+	struct mtc *mtc = &decoder->mtc;
+
+	if ((setup->rtit_ctl & (RTIT_USER | RTIT_OS)) == RTIT_USER)
+		decoder->user_only = cpu_trace;
+	mtc_configure(mtc, setup);
+	if (mtc->crystal_ticks)
+		decoder->mtc_period = (uint64_t)(decoder->tick_time * (1 << mtc->period_shift) *
+							 mtc->tsc_ticks / mtc->crystal_ticks +
+						 0.5);
+}
+
 static int decode(struct branch_decoder *decoder, size_t size, uint64_t offset, uint32_t signature)
 {
 	const struct ptwho_packet_handler handler = {
@@ -282,6 +391,8 @@ static int decode(struct branch_decoder *decoder, size_t size, uint64_t offset, 
 		.pip = on_context,
 		.vmcs = on_context,
 		.tsc = on_context,
+		.tma = decoder->mtc_period ? on_tma : NULL,
+		.mtc = decoder->mtc_period ? on_mtc : NULL,
 		.cyc = on_cyc,
 		.cbr = on_cbr,
 		.psb = on_psb,
@@ -327,6 +438,8 @@ int branch_list_decode(struct branch_list *list, const struct trace_index *trace
 	long count;
 	int err;
 
+	if (!(cpu_trace->setup.rtit_ctl & RTIT_CYC_EN))
+		make_up_for_cycles(&decoder, cpu_trace);
 	list->items.count = 0;
 	list->whole = false;
 	if (array_reserve(&list->raw, &list->raw_capacity, size) ||

@@ -48,6 +48,17 @@ static bool has_branches(const struct trace_index *trace_index)
 	return false;
 }
 
+static bool lacks_cycles(const struct trace_index *trace_index)
+{
+	const struct cpu_trace *cpu_trace;
+
+	map_for_each(&trace_index->cpu_traces, cpu_trace) {
+		if ((cpu_trace->setup.rtit_ctl & (RTIT_BRANCH_EN | RTIT_CYC_EN)) == RTIT_BRANCH_EN)
+			return true;
+	}
+	return false;
+}
+
 static void walk_piece(void *argument)
 {
 	struct job *job = argument;
@@ -120,6 +131,7 @@ int flow_decode(struct flow *flow, const struct flow_options *options)
 		return err;
 	if (!has_branches(&flow->trace_index))
 		return -ENODATA;
+	flow->totals.lacks_cycles = lacks_cycles(&flow->trace_index);
 	flow->walk = options->walk;
 	replay = replay_new(&config);
 	pipeline = pipeline_new(options->threads, sizeof(struct job), walk_piece);

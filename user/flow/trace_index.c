@@ -88,6 +88,12 @@ static int take_span(struct listener *listener, const struct span *span)
 	if (is_idle(trace_index))
 		return 0;
 	reduce_identity(&key, span->who);
+	/* A raw trace of user mode has no PIP. Its code can be followed, though it is nobody's. */
+	if (key.cause == PTWHO_GAP_UNSTATED && span->bytes &&
+	    !(analysis_host(trace_index->analysis)->flags & PTWHO_HOST_SIDEBAND)) {
+		key.where = WHERE_HOST;
+		key.cause = PTWHO_GAP_NONE;
+	}
 	interval.owner = map_get(&trace_index->owners, &key);
 	if (!cpu_trace || !interval.owner)
 		return -ENOMEM;

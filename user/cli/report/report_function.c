@@ -132,6 +132,8 @@ int report_functions(struct session *session, const struct report_kind *kind)
 		status = session_run(session);
 	if (!status)
 		status = flow_session_decode(&flow, NULL, NULL);
+	if (!status && flow_totals(flow.flow)->lacks_cycles)
+		session->losses.estimated = session->losses.total;
 	if (!status)
 		print(&flow, kind->name);
 	flow_session_end(&flow);
