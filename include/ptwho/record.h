@@ -379,6 +379,8 @@ struct ptwho_switch {
 };
 
 #define PTWHO_WAKE_NEW (1u << 0) /* for the first time, after its fork */
+/* In a migration: the thread will leave the queue of .cpu, but the source does not know when. */
+#define PTWHO_WAKE_MOVES_UNSEEN (1u << 1)
 
 /*
  * A thread became ready. It may still be on a CPU, if it had not yet gone to sleep. The record's

@@ -91,7 +91,17 @@ def perf_files():
 
 
 def rare_perf_files():
-    """What no export holds: the pipe form, compression, snapshots, loss, and a single task."""
+    """What no export holds: the pipe form, compression, snapshots, loss, a task, tracepoints."""
+    host = made_perf.PerfWithTracepoints(["kvm_entry", "kvm_exit", "sched_waking"])
+    host.start(0, 10, 0xa000)
+    host.hit(100, "kvm_entry")
+    host.put(100, made.vmcs(0x7000) + made.pip(0x5000, guest=True))
+    host.put(200, made.pip(0xa000))
+    host.hit(200, "kvm_exit", exit_reason=12)
+    host.run(300, 11, 0xb000)
+    host.hit(400, "sched_waking", pid=10)
+    host.run(500_000, 10, 0xa000)
+    yield host.finish(600_000).pipe()
     for kind, options in [(made_perf.COMPRESSED, {}), (made_perf.COMPRESSED2, {"snapshot": True}),
                           (None, {"task": 10, "wide": False}), (None, {"snapshot": True})]:
         host = made_perf.Perf(**options)

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+import made
 import made_perf
 from harness import BUILD, ptwho, ptwho_json, ptwho_lines, real_trace
 from made import pip, tsc, vmcs
@@ -101,7 +102,7 @@ def test_a_vmcs_goes_to_the_thread_that_entered_it_each_time():
     host = Perf()
     for pid, tid, comm in (30, 30, "qemu"), (30, 32, "CPU 7/KVM"), (40, 40, "lkvm"), (40, 42, "b"):
         host.name(None, pid, comm, tid)
-    host.start(0, 30, 0x30000)
+    host.start(0, 30, 30 << 12)
     for time, pid, tid, address in (1000, 30, 32, 1), (2000, 40, 42, 2), (3000, 40, 41, 1):
         host.run(time, pid, pid << 12, tid)
         host.put(time + 100, vmcs(address << 12) + pip(0x5000, guest=True))
@@ -109,6 +110,31 @@ def test_a_vmcs_goes_to_the_thread_that_entered_it_each_time():
     guests = [span[2:] for span in story(host.finish(4000).file(), "where", "vm", "vm_pid", "vcpu")
               if span[1] == "guest"]
     assert guests == [("qemu-30", 30, 7), ("lkvm-40", 40, 1), ("lkvm-40", 40, 0)]
+
+
+@pytest.mark.parametrize("comm, number", [
+    ("CPU 12/KVM", 12), ("fc_vcpu 3", 3), ("vcpu7", 7), ("crosvm_vcpu254", 254),
+    ("vcpu", 0), ("vcpu7-io", 0), ("my_vcpu7", 0)])
+def test_a_vcpus_number_is_in_the_name_that_each_vmm_gives_its_thread(comm, number):
+    host = Perf()
+    host.name(None, 30, comm, 31)
+    host.start(0, 30, 0x30000)
+    host.run(1000, 30, tid=31)
+    host.put(1100, vmcs(0x1000) + pip(0x5000, guest=True))
+    host.put(1900, pip(0x30000))
+    assert (1100, "guest", number) in story(host.finish(2000).file(), "where", "vcpu")
+
+
+def test_a_guest_that_is_dated_into_another_process_makes_no_vm_of_it():
+    host = Perf()
+    host.start(0, 30, 0x30000)
+    host.put(100, vmcs(0x1000) + pip(0x5000, guest=True))
+    host.put(900, pip(0x30000))
+    host.run(1000, 40)
+    host.put(1100, pip(0x5000, guest=True))  # from the VMM's CR3, so it was before the switch
+    host.put(3000, pip(0x30000) + pip(0x40000))
+    rows = ptwho_json("report", "--by", "vm", "-", stdin=host.finish(9000).file())["rows"]
+    assert [row["vm_pid"] for row in rows if row["where"] == "guest"] == [30]
 
 
 def test_a_kernel_thread_never_gets_a_vmcs():
@@ -173,6 +199,27 @@ def test_truncated_trace_is_a_gap_even_inside_a_packet():
     assert "ring_full" in ptwho("report", "--strict", "-", stdin=data, status=1).stderr
 
 
+def test_a_truncation_with_no_trace_after_it_lasts_to_the_last_record():
+    host = Perf()
+    host.start(0, 10, 0xa000)
+    host.put(2000, b"")
+    host.halt(2001, flags=1)
+    host.flush()
+    host.run(9000, 11)
+    report = ptwho_json("report", "-", stdin=host.file())
+    assert report["losses"]["ring_full"]["time"] == 9020 - 2000
+    assert "-m,64M" in ptwho("report", "--strict", "-", stdin=host.file(), status=1).stderr
+
+
+@pytest.mark.parametrize("flags, warns", [(0, False), (made_perf.EXCLUDE_USER, True)])
+def test_a_kernel_only_recording_gets_a_warning(flags, warns):
+    host = Perf(flags=flags)
+    host.start(0, 10, 0xa000)
+    host.run(1000, 11, 0xb000)
+    stderr = ptwho("report", "-", stdin=host.finish(2000).file()).stderr
+    assert stderr.count("hides entries into a guest's user mode") == warns
+
+
 def test_lost_switches_are_not_guessed():
     host = Perf()
     host.start(0, 10, 0xa000)
@@ -198,6 +245,20 @@ def test_snapshots_are_joined_where_they_overlap_and_parted_where_not():
     assert story(host.file(), "pid", "cause") == [
         (0, 10, None), (110, 11, None), (5000, None, "untraced"), (8000, 11, None)]
     assert ptwho_json("packets", "--count", "-", stdin=host.file())["packets"]["psb"] == 7
+
+
+def test_a_snapshot_with_only_a_guests_time_stamps_is_dated_back_from_its_end():
+    """The ring has wrapped since another process ran, which must not be taken for the VMM."""
+    host = Perf(snapshot=True)
+    host.start(0, 40, 0x40000)
+    host.run(1000, 30, 0x30000, tid=31)
+    host.stream = b""
+    for guest_time in 7_000_000, 7_100_000:
+        host.stream += made.psb(tsc(guest_time), vmcs(0x1000), pip(0x5000, guest=True),
+                                made.cbr(made.RATIO)) + made.cyc(100_000)
+    host.time = 500_000
+    host.stream += pip(0x30000)
+    assert story(host.finish(500_000).file(), "where", "vm_pid") == [(300_000, "guest", 30)]
 
 
 @pytest.mark.parametrize("data, words", [

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "attrib/exit_causes.h"
+#include "record/host_time.h"
 #include "util/util.h"
 
 /* The trace's clock and the sideband's may disagree by this much. */
@@ -35,13 +36,14 @@ const struct identity *exit_cause(struct exit_causes *causes, uint32_t cpu, uint
 {
 	const struct identity *running = analysis_running(causes->analysis, cpu);
 	const struct last_guest *last = causes->last_guests[cpu];
+	uint64_t slack = host_time_from_ns(analysis_host(causes->analysis), CLOCK_SLACK_NS);
 
 	/* The hook runs just after the exit, but by the trace's clock the guest may not have left.
 	 */
 	if (is_in_vcpu(running, vm_id, vcpu))
 		return running;
 	if (running->where != WHERE_UNKNOWN && last && is_in_vcpu(&last->who, vm_id, vcpu) &&
-	    last->end + CLOCK_SLACK_NS >= entered)
+	    last->end + slack >= entered)
 		return &last->who;
 	return NULL;
 }

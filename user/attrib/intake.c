@@ -4,6 +4,7 @@
 #include "attrib/state.h"
 #include "attrib/vm_exits.h"
 #include "clock/guest_tsc.h"
+#include "record/host_time.h"
 #include "util/array.h"
 
 /* Past this much held back for a CPU that lags, we go on, and its time becomes unknown. */
@@ -301,7 +302,9 @@ static int put_loss(struct analysis *analysis, const struct ptwho_record *record
 static bool is_routine(const struct analysis *analysis, const struct cpu *cpu, int32_t tid,
 		       const struct ptwho_vm_exit *exit)
 {
-	if (analysis->times_exits && exit->entered - cpu->exit_record.time >= MIN_STALL_NS)
+	if (analysis->times_exits &&
+	    exit->entered - cpu->exit_record.time >=
+		    host_time_from_ns(&analysis->machine.host, MIN_STALL_NS))
 		return false;
 	return cpu->exit_tid == tid && cpu->exit.sequence + 1 == exit->sequence &&
 	       !vm_exit_halts(cpu->exit.reason) && !vm_exit_halts(exit->reason);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "attrib/queue_waits.h"
+#include "record/host_time.h"
 #include "util/array.h"
 #include "util/util.h"
 
@@ -104,7 +105,9 @@ static int add_open_part(struct queue_waits *waits, const struct run_queue *queu
 		return 0;
 	}
 	if (part.start <= wait->start ||
-	    (part.start == wait->own_until && part.start - wait->start <= MAX_SWITCH_NS))
+	    (part.start == wait->own_until &&
+	     part.start - wait->start <=
+		     host_time_from_ns(analysis_host(waits->analysis), MAX_SWITCH_NS)))
 		part.start = wait->start;
 	wait->start = part.end;
 	if (wait->told < wait->added && last->holder == part.holder && last->end == part.start) {

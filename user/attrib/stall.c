@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "attrib/stall.h"
+#include "record/host_time.h"
 #include "util/util.h"
 
 enum stall_kind stall_kind(const struct stall *stall)
@@ -29,4 +30,18 @@ const char *stall_kind_name(enum stall_kind kind)
 	};
 
 	return names[kind];
+}
+
+struct stall stall_in_ns(const struct stall *stall, const struct ptwho_host *host)
+{
+	struct stall out = *stall;
+	uint64_t *times[] = { &out.start,   &out.steal,	    &out.throttled,
+			      &out.blocked, &out.host_time, &out.culprit.time };
+
+	for (size_t i = 0; i < ARRAY_SIZE(times); i++)
+		*times[i] = host_time_to_ns(host, *times[i]);
+	for (size_t i = 0; i < out.holder_count; i++)
+		out.holders[i].time = host_time_to_ns(host, out.holders[i].time);
+	out.end = out.start + host_time_to_ns(host, stall_length(stall));
+	return out;
 }

@@ -52,6 +52,9 @@ static inline uint64_t stall_length(const struct stall *stall)
 	return stall->end - stall->start;
 }
 
+/* A copy for showing to people. The stalls of a perf.data are found in TSC ticks. */
+struct stall stall_in_ns(const struct stall *stall, const struct ptwho_host *host);
+
 enum stall_kind stall_kind(const struct stall *stall);
 /* "steal", "throttled", "blocked" or "host_time", as the part is called. */
 const char *stall_kind_name(enum stall_kind kind);

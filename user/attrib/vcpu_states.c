@@ -25,6 +25,7 @@ struct vcpu_thread {
 	bool has_holders;   /* .queues knows it to be waiting */
 	bool halting;	    /* its last exit asked for sleep */
 	bool was_preempted; /* in the queue where it still waits */
+	bool moves_unseen;  /* it may have gone on to another queue, so its holders are unknown */
 	bool is_realtime;
 	bool is_throttled; /* it left its CPU with PTWHO_SWITCH_THROTTLED */
 	bool in_doubt;	   /* the record of its end may have been lost */
@@ -102,8 +103,8 @@ static int begin_interval(struct vcpu_states *states, struct vcpu_thread *thread
 	int err = 0;
 
 	open->quota = find_quota(states, thread);
-	open->is_held =
-		thread->is_queued && !open->quota && !may_be_throttled_unseen(states, thread);
+	open->is_held = thread->is_queued && !open->quota && !thread->moves_unseen &&
+			!may_be_throttled_unseen(states, thread);
 	thread->has_holders = states->queues && open->is_held;
 	if (thread->has_holders)
 		err = wait_begin(states->queues, open->sums, open->cpu, open->start);
@@ -127,6 +128,7 @@ static int change_for(struct vcpu_states *states, struct vcpu_thread *thread, ui
 		thread->is_queued = true;
 	}
 	thread->ready_since = state == PTWHO_RUN_READY && news == VCPU_CHANGES ? time : 0;
+	thread->moves_unseen &= state == PTWHO_RUN_READY;
 	thread->was_preempted = thread->open.state == PTWHO_RUN_RUNNING;
 	if (state != thread->open.state)
 		thread->before = thread->open.state;
@@ -328,8 +330,10 @@ static int take_wake(struct vcpu_states *states, const struct ptwho_record *reco
 	if (state == PTWHO_RUN_UNKNOWN || state == PTWHO_RUN_RUNNING)
 		return 0;
 	/* Since Linux 6.12 a sleeping thread may stay in its queue for a while, and be moved. */
-	if (record->type == PTWHO_RECORD_MIGRATE)
+	if (record->type == PTWHO_RECORD_MIGRATE) {
+		thread->moves_unseen = wake->flags & PTWHO_WAKE_MOVES_UNSEEN;
 		return change(states, thread, record->time, state, wake->cpu);
+	}
 	if (state == PTWHO_RUN_READY)
 		return 0;
 	return change(states, thread, record->time, PTWHO_RUN_READY, wake->cpu);

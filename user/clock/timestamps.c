@@ -292,7 +292,7 @@ static void fit_first_line(const struct timestamps *timestamps, struct line *lin
 	double units = (double)progress(line->measure, &line->origin, &anchor->at);
 
 	line->estimated = true;
-	if (line->measure == BY_CYCLES && anchor->kind == ANCHOR_COUNTED && !timestamps->after_loss)
+	if (line->measure != BY_BYTES && anchor->kind != ANCHOR_WAKE && !timestamps->after_loss)
 		line->slope = known_slope(timestamps, line, units);
 	if (line->slope * units < (double)min_u64(anchor->tsc, LONGEST_INTERVAL))
 		line->length = (uint64_t)(line->slope * units);

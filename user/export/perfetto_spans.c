@@ -166,14 +166,15 @@ static bool wants_stall(struct stalls *stalls, const struct identity *vcpu, uint
 static int draw_stall(struct stalls *stalls, const struct stall *stall)
 {
 	struct perfetto_spans *spans = container_of(stalls, struct perfetto_spans, stalls);
+	struct stall in_ns = stall_in_ns(stall, analysis_host(stalls->analysis));
 	char name[LABEL_BYTES + 16];
 	struct perfetto_slice slice = {
 		"stall",
 		name,
-		{ { "steal", ARG_ID, (int64_t)stall->steal },
-		  { "throttled", ARG_ID, (int64_t)stall->throttled },
-		  { "blocked", ARG_ID, (int64_t)stall->blocked },
-		  { "host_time", ARG_ID, (int64_t)stall->host_time },
+		{ { "steal", ARG_ID, (int64_t)in_ns.steal },
+		  { "throttled", ARG_ID, (int64_t)in_ns.throttled },
+		  { "blocked", ARG_ID, (int64_t)in_ns.blocked },
+		  { "host_time", ARG_ID, (int64_t)in_ns.host_time },
 		  { "cpu", ARG_ID, (int32_t)stall->cpu },
 		  { "pid", ARG_ID, stall->who.pid },
 		  { "partial", ARG_FLAG, !!(stall->flags & STALL_PARTIAL) } },

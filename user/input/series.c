@@ -184,6 +184,36 @@ static int read_members(struct series *series, struct record_sink *sink)
 	return err;
 }
 
+/* The analysis resolves the selection of a perf recording, as it does for a single perf.data. */
+static int read_perf_files(const struct members *members, const char *const *paths, size_t count,
+			   struct record_sink *sink)
+{
+	struct perf_state *perf = &members->state->perf;
+	int err;
+
+	members->state->format = INPUT_PERF;
+	err = perf_read_paths(paths, count, sink, perf);
+	if (!err || err == SINK_HAS_ENOUGH)
+		return 0;
+	return members_fail(
+		members,
+		(struct series_failure){ err == -EBADMSG ? SERIES_NOT_OF_PERF : SERIES_FILE_FAILED,
+					 err, *perf->path ? perf->path : NULL });
+}
+
+static int read_captures(struct series *series, const char *const *paths, size_t count,
+			 struct record_sink *sink)
+{
+	int err = members_find(&series->members, paths, count);
+
+	if (!err)
+		err = select_time(series);
+	if (!err)
+		err = read_members(series, sink);
+	members_done(&series->members);
+	return err;
+}
+
 int series_read(const char *const *paths, size_t count, struct selection *selection,
 		struct wall_clock *clock, struct series_observer *observer,
 		struct record_sink *sink, struct input_state *state)
@@ -196,12 +226,10 @@ int series_read(const char *const *paths, size_t count, struct selection *select
 	*state = (struct input_state){ .format = INPUT_CAPTURE, .capture.ended = true };
 	if (!series.clock)
 		return -ENOMEM;
-	err = members_find(&series.members, paths, count);
-	if (!err)
-		err = select_time(&series);
-	if (!err)
-		err = read_members(&series, sink);
-	members_done(&series.members);
+	if (count && paths[0] != series_stdin && perf_detect_path(paths[0]))
+		err = read_perf_files(&series.members, paths, count, sink);
+	else
+		err = read_captures(&series, paths, count, sink);
 	free(own_clock);
 	return err;
 }

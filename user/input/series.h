@@ -13,6 +13,7 @@
 enum series_fault {
 	SERIES_FILE_FAILED,	 /* .path could not be opened or read, or the sink failed on it */
 	SERIES_NOT_A_CAPTURE,	 /* -EBADMSG: .path was named, and is in another format */
+	SERIES_NOT_OF_PERF,	 /* -EBADMSG: .path was named after a perf.data, and is none */
 	SERIES_NO_CAPTURE,	 /* -ENODATA: no capture was found */
 	SERIES_BAD_RANGE,	 /* -EDOM: the selection's .problem says why */
 	SERIES_RANGE_OUTSIDE,	 /* -ERANGE: the selected time is outside .first to .last */

@@ -10,8 +10,6 @@
 /* Streams are sent in pieces of this size, so that the CPUs are interleaved in time. */
 #define PIECE_BYTES (32u << 10)
 
-#define MAX_PADDING 7
-
 /* Enough bytes of a PSB+ to include its TSC, which makes them unique in the trace. */
 #define LANDMARK_BYTES 96
 
@@ -49,7 +47,7 @@ static bool ends_at(struct chunk *chunk, uint64_t offset)
 {
 	uint64_t size = offset - chunk->offset;
 
-	if (size > chunk->size || chunk->size - size > MAX_PADDING)
+	if (size > chunk->size || chunk->size - size > PERF_MAX_PADDING)
 		return false;
 	chunk->size = size;
 	return true;
@@ -80,11 +78,12 @@ static int join_stream(struct aux_stream *aux_stream)
 		 * After the last halt, the few bytes left in the last chunk are only perf's
 		 * padding.
 		 */
-		if (!err && !(is_last && done && chunk->size - done <= MAX_PADDING))
+		if (!err && !(is_last && done && chunk->size - done <= PERF_MAX_PADDING))
 			err = add_pieces(aux_stream, chunk->bytes + done, chunk->size - done);
 		if (!goes_on)
 			add_gap(aux_stream, PTWHO_GAP_DAMAGED);
 	}
+	aux_stream->halts_beyond = halts_left;
 	return err;
 }
 
@@ -104,24 +103,46 @@ static bool trim_overlap(struct chunk *older, struct chunk *newer)
 	if (!same)
 		return false;
 	older->size = same - older->bytes;
-	*newer = (struct chunk){ newer->bytes + skip, newer->size - skip, newer->offset + skip };
+	newer->bytes += skip;
+	newer->size -= skip;
+	newer->offset += skip;
 	return true;
 }
 
+/* perf turns tracing off before it copies a snapshot, so the last halt before that is its end. */
 static int join_snapshots(struct aux_stream *aux_stream)
 {
+	size_t halts_done = 0;
 	int err = 0;
 
 	for (size_t i = 0; !err && i < aux_stream->chunk_count; i++) {
 		struct chunk *chunk = &aux_stream->chunks[i];
-		bool goes_on = i + 1 == aux_stream->chunk_count || trim_overlap(chunk, chunk + 1) ||
-			       ends_at(chunk, chunk[1].offset);
+		bool is_last = i + 1 == aux_stream->chunk_count;
+		bool goes_on = !is_last &&
+			       (trim_overlap(chunk, chunk + 1) || ends_at(chunk, chunk[1].offset));
+		struct halt end = { .gap = is_last ? PTWHO_GAP_NONE : PTWHO_GAP_UNTRACED };
 
+		while (halts_done < aux_stream->halt_count &&
+		       aux_stream->halts[halts_done].time <= chunk->reference)
+			end.time = aux_stream->halts[halts_done++].time;
 		err = add_pieces(aux_stream, chunk->bytes, chunk->size);
-		if (!goes_on)
-			add_gap(aux_stream, PTWHO_GAP_UNTRACED);
+		if (!goes_on && chunk->size)
+			add_halt(aux_stream, &end);
 	}
 	return err;
+}
+
+/* A traced CPU without any trace gets an empty piece, so that its time can be counted as lost. */
+static int settle_empty(struct recording *recording, struct aux_stream *aux_stream)
+{
+	if (!aux_stream->is_traced || recording->info.snapshot || !recording->first_time) {
+		perf_drop_aux_stream(recording, aux_stream);
+		return 0;
+	}
+	if (array_reserve(&aux_stream->pieces, &aux_stream->piece_room, 1))
+		return -ENOMEM;
+	aux_stream->pieces[aux_stream->piece_count++] = (struct aux_stream_piece){};
+	return 0;
 }
 
 int perf_join_aux_streams(struct recording *recording)
@@ -136,11 +157,8 @@ int perf_join_aux_streams(struct recording *recording)
 		if (err)
 			return err;
 		pieces += aux_stream->piece_count;
-		if (!aux_stream->piece_count) {
-			free(aux_stream->chunks);
-			free(aux_stream->halts);
-			map_remove(&recording->aux_streams, aux_stream);
-		}
+		if (!aux_stream->piece_count && settle_empty(recording, aux_stream))
+			return -ENOMEM;
 	}
 	if (pieces)
 		return 0;
@@ -152,5 +170,5 @@ int perf_join_aux_streams(struct recording *recording)
 		recording,
 		recording->info.snapshot ?
 			"no snapshot was taken; send perf SIGUSR2 while it records, or use -Se" :
-			"it holds no trace; give the file that 'perf record' wrote, since 'perf inject --itrace' drops it");
+			"it holds no trace; name all the files of --switch-output together, and none from 'perf inject --itrace', which drops it");
 }

@@ -30,6 +30,7 @@ struct perf_header {
 };
 
 enum perf_feature {
+	PERF_FEATURE_TRACING_DATA = 1,
 	PERF_FEATURE_HOSTNAME = 3,
 	PERF_FEATURE_OSRELEASE = 4,
 	PERF_FEATURE_VERSION = 5,
@@ -37,6 +38,7 @@ enum perf_feature {
 	PERF_FEATURE_NRCPUS = 7,
 	PERF_FEATURE_CPUDESC = 8,
 	PERF_FEATURE_CPUID = 9,
+	PERF_FEATURE_CMDLINE = 11,
 	PERF_FEATURE_EVENT_DESC = 12,
 	PERF_FEATURE_PMU_MAPPINGS = 16,
 	PERF_FEATURE_AUXTRACE = 18,
@@ -74,6 +76,8 @@ struct perf_pt_info {
 };
 
 #define PERF_PT_SWITCHES_CPU_WIDE 3
+
+#define PERF_MAX_PADDING 7
 
 /* The trace bytes follow this record, and are not counted in its perf_event_header.size. */
 struct perf_auxtrace {

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "perf/recording.h"
+#include "perf/tracepoints.h"
 #include "record/signature.h"
 #include "util/array.h"
 #include "util/parse.h"
@@ -11,12 +12,6 @@
 
 #define MAX_ATTRS 65536
 
-int perf_refuse(struct recording *recording, const char *why)
-{
-	recording->state->refusal = why;
-	return -ENOTSUP;
-}
-
 static int refuse_damage(struct recording *recording)
 {
 	return perf_refuse(recording, "its header is cut or damaged; copy or record it again");
@@ -24,8 +19,8 @@ static int refuse_damage(struct recording *recording)
 
 static bool holds(const struct recording *recording, struct perf_section section)
 {
-	return section.offset <= recording->size &&
-	       section.size <= recording->size - section.offset;
+	return section.offset <= recording->file->size &&
+	       section.size <= recording->file->size - section.offset;
 }
 
 int perf_take_attr(struct recording *recording, const uint8_t *attr, size_t size,
@@ -34,6 +29,9 @@ int perf_take_attr(struct recording *recording, const uint8_t *attr, size_t size
 	size_t index = recording->attr_count;
 	struct perf_event_attr copy = {};
 
+	/* Each file of a recording repeats its events. */
+	if (recording->file != recording->files && !recording->peeks)
+		return 0;
 	if (index == MAX_ATTRS)
 		return refuse_damage(recording);
 	if (array_reserve(&recording->attrs, &recording->attr_room, index + 1))
@@ -42,11 +40,11 @@ int perf_take_attr(struct recording *recording, const uint8_t *attr, size_t size
 	recording->attrs[recording->attr_count++] = copy;
 
 	for (size_t at = 0; at + sizeof(uint64_t) <= ids_size; at += sizeof(uint64_t)) {
-		size_t *slot = map_get(&recording->attr_of_id, ids + at);
+		struct event_id *id = map_get(&recording->event_ids, ids + at);
 
-		if (!slot)
+		if (!id)
 			return -ENOMEM;
-		*slot = index;
+		id->attr = index;
 	}
 	return 0;
 }
@@ -64,6 +62,15 @@ static uint32_t parse_signature(char *cpuid)
 	return signature_of((struct cpu_model){ part[0], part[1], part[2] });
 }
 
+/* Our own exports have no command line. perf takes any start of an option that is unambiguous. */
+static bool shows_one_file(uint64_t feature, const char *text, const uint8_t *bytes, size_t size)
+{
+	if (feature == PERF_FEATURE_VERSION)
+		return !strncmp(text, "ptwho-", strlen("ptwho-"));
+	return feature == PERF_FEATURE_CMDLINE &&
+	       !memmem(bytes, size, "--switch-o", strlen("--switch-o"));
+}
+
 void perf_take_feature(struct recording *recording, uint64_t feature, const uint8_t *bytes,
 		       size_t size)
 {
@@ -75,7 +82,10 @@ void perf_take_feature(struct recording *recording, uint64_t feature, const uint
 		text_copy(text, sizeof(text), (const char *)bytes + sizeof(uint32_t),
 			  size - sizeof(uint32_t));
 
-	if (feature == PERF_FEATURE_HOSTNAME)
+	recording->is_one_file |= shows_one_file(feature, text, bytes, size);
+	if (feature == PERF_FEATURE_TRACING_DATA)
+		tracepoints_take_formats(recording, bytes, size);
+	else if (feature == PERF_FEATURE_HOSTNAME)
 		memcpy(host->name, text, sizeof(host->name));
 	else if (feature == PERF_FEATURE_OSRELEASE)
 		memcpy(host->kernel, text, sizeof(host->kernel));
@@ -87,6 +97,8 @@ void perf_take_feature(struct recording *recording, uint64_t feature, const uint
 		recording->setup.signature = parse_signature(text);
 	else if (feature == PERF_FEATURE_DIR_FORMAT)
 		recording->is_directory = true;
+	else if (feature == PERF_FEATURE_NRCPUS && size >= 2 * sizeof(uint32_t))
+		memcpy(&recording->online_cpus, bytes + sizeof(uint32_t), sizeof(uint32_t));
 }
 
 static void take_features(struct recording *recording, const struct perf_header *header)
@@ -99,9 +111,9 @@ static void take_features(struct recording *recording, const struct perf_header 
 			continue;
 		if (!holds(recording, entry))
 			return;
-		memcpy(&section, recording->bytes + entry.offset, sizeof(section));
+		memcpy(&section, recording->file->bytes + entry.offset, sizeof(section));
 		if (holds(recording, section))
-			perf_take_feature(recording, bit, recording->bytes + section.offset,
+			perf_take_feature(recording, bit, recording->file->bytes + section.offset,
 					  section.size);
 		entry.offset += entry.size;
 	}
@@ -118,15 +130,15 @@ static int take_attrs(struct recording *recording, const struct perf_header *hea
 
 	for (uint64_t i = 0; !err && i < header->attrs.size / header->attr_size; i++) {
 		const uint8_t *attr =
-			recording->bytes + header->attrs.offset + i * header->attr_size;
+			recording->file->bytes + header->attrs.offset + i * header->attr_size;
 		struct perf_section ids;
 
 		memcpy(&ids, attr + attr_size, sizeof(ids));
 		id_bytes += ids.size;
-		if (!holds(recording, ids) || id_bytes > recording->size)
+		if (!holds(recording, ids) || id_bytes > recording->file->size)
 			return refuse_damage(recording);
-		err = perf_take_attr(recording, attr, attr_size, recording->bytes + ids.offset,
-				     ids.size);
+		err = perf_take_attr(recording, attr, attr_size,
+				     recording->file->bytes + ids.offset, ids.size);
 	}
 	return err;
 }
@@ -135,7 +147,7 @@ int perf_parse_header(struct recording *recording, struct perf_section *ret_data
 {
 	struct perf_header header = {};
 
-	memcpy(&header, recording->bytes, min_u64(sizeof(header), recording->size));
+	memcpy(&header, recording->file->bytes, min_u64(sizeof(header), recording->file->size));
 	if (!memcmp(header.magic, "PERFFILE", PERF_MAGIC_BYTES))
 		return perf_refuse(
 			recording,
@@ -145,11 +157,12 @@ int perf_parse_header(struct recording *recording, struct perf_section *ret_data
 			recording,
 			"it is big-endian, so it is not from a machine with Intel PT; read it with perf");
 
-	if (header.size == PERF_PIPE_HEADER_BYTES && recording->size >= header.size) {
-		*ret_data = (struct perf_section){ header.size, recording->size - header.size };
+	if (header.size == PERF_PIPE_HEADER_BYTES && recording->file->size >= header.size) {
+		*ret_data =
+			(struct perf_section){ header.size, recording->file->size - header.size };
 		return 0;
 	}
-	if (recording->size < sizeof(header) || header.data.offset > recording->size)
+	if (recording->file->size < sizeof(header) || header.data.offset > recording->file->size)
 		return refuse_damage(recording);
 
 	/* perf writes the size of the data, and the features after it, only as it exits. */
@@ -157,8 +170,8 @@ int perf_parse_header(struct recording *recording, struct perf_section *ret_data
 	if (header.data.size && holds(recording, header.data)) {
 		take_features(recording, &header);
 	} else {
-		ret_data->size = recording->size - header.data.offset;
-		recording->state->cut = true;
+		ret_data->size = recording->file->size - header.data.offset;
+		recording->file_is_cut = true;
 	}
 	return take_attrs(recording, &header);
 }
@@ -179,9 +192,20 @@ static const char *name_other_trace(uint32_t type)
 	}
 }
 
+static bool has_chunks(const struct recording *recording)
+{
+	const struct aux_stream *aux_stream;
+
+	map_for_each(&recording->aux_streams, aux_stream) {
+		if (aux_stream->chunk_count)
+			return true;
+	}
+	return false;
+}
+
 static const char *find_refusal(const struct recording *recording, const struct perf_event_attr *pt)
 {
-	if (recording->is_directory && !map_count(&recording->aux_streams))
+	if (recording->is_directory && !recording->first_time && !has_chunks(recording))
 		return "it is the index of a recording made with --threads; record without that option";
 	if (recording->info.type != PERF_AUXTRACE_INTEL_PT || !pt)
 		return name_other_trace(pt ? recording->info.type : 0);
@@ -210,6 +234,7 @@ int perf_describe(struct recording *recording)
 	if (refusal || !pt)
 		return perf_refuse(recording, refusal);
 
+	recording->state->kernel_only = pt->exclude_user && !pt->exclude_kernel;
 	setup->rtit_ctl = perf_rtit_ctl(pt);
 	setup->nonturbo_ratio = info->nonturbo_ratio;
 	setup->leaf_15[0] = info->crystal_ticks;

@@ -4,16 +4,16 @@
 #include <zstd.h>
 
 #include "perf/recording.h"
+#include "perf/tracepoints.h"
 #include "util/array.h"
 #include "util/util.h"
-
-/* That many notes take 3 GiB. Without a limit, compressed records could demand any amount. */
-#define MAX_NOTES (1u << 26)
 
 #define UNPACKED_BYTES (2 * (UINT16_MAX + 1ul))
 
 /* This error stops the parse, but what was read before it is kept. */
 #define DAMAGED (-EILSEQ)
+/* So does this, which is no error. */
+#define PEEKED (-ECANCELED)
 
 struct event {
 	struct perf_event_header header;
@@ -35,44 +35,6 @@ static void read_at(const struct event *event, size_t at, void *to, size_t size)
 	memset(to, 0, size);
 	if (at < event->size)
 		memcpy(to, event->body + at, min_u64(size, event->size - at));
-}
-
-int perf_add_note(struct recording *recording, const struct note *note)
-{
-	size_t count = recording->note_count;
-
-	if (count == MAX_NOTES)
-		return perf_refuse(
-			recording,
-			"it has over 67 million records of switches, names and mappings; record for less time, or with --switch-output");
-	if (array_reserve(&recording->notes, &recording->note_room, count + 1))
-		return -ENOMEM;
-	recording->notes[count] = *note;
-	recording->notes[count].order = recording->note_count++;
-	return 0;
-}
-
-static int compare_notes(const void *left, const void *right)
-{
-	const struct note *a = left, *b = right;
-
-	if (a->time != b->time)
-		return a->time < b->time ? -1 : 1;
-	return a->order < b->order ? -1 : 1;
-}
-
-void perf_sort_notes(struct recording *recording)
-{
-	if (recording->note_count)
-		qsort(recording->notes, recording->note_count, sizeof(struct note), compare_notes);
-}
-
-/* The inverse of the kernel's time = time_zero + (tsc * time_mult >> time_shift). */
-static uint64_t tsc_of(const struct perf_pt_info *info, uint64_t time)
-{
-	if (!time || time == UINT64_MAX || !info->has_time_zero || !info->time_mult)
-		return 0;
-	return ((__uint128_t)(time - info->time_zero) << info->time_shift) / info->time_mult;
 }
 
 /* Removes one sample_id field from the end of the record, if @fields (a sample_type) has @bit. */
@@ -99,12 +61,12 @@ static bool take_sample_id(const struct recording *recording, struct event *even
 	 * synthesizes have id 0.
 	 */
 	if (attr->sample_type & PERF_SAMPLE_IDENTIFIER && event->size >= sizeof(uint64_t)) {
-		const size_t *index = map_find(&recording->attr_of_id,
-					       event->body + event->size - sizeof(uint64_t));
+		const struct event_id *id = map_find(&recording->event_ids,
+						     event->body + event->size - sizeof(uint64_t));
 
-		if (index && *index == GUEST_ATTR)
+		if (id && id->attr == GUEST_ATTR)
 			return false;
-		attr += index ? *index : 0;
+		attr += id ? id->attr : 0;
 	}
 	fields = attr->sample_id_all ? attr->sample_type : 0;
 	pop_field(event, fields, PERF_SAMPLE_IDENTIFIER, NULL, 0);
@@ -113,7 +75,8 @@ static bool take_sample_id(const struct recording *recording, struct event *even
 	pop_field(event, fields, PERF_SAMPLE_ID, NULL, 0);
 	pop_field(event, fields, PERF_SAMPLE_TIME, &note->time, sizeof(note->time));
 	pop_field(event, fields, PERF_SAMPLE_TID, &note->ids, sizeof(note->ids));
-	note->time = tsc_of(&recording->info, note->time);
+	note->time = perf_tsc_of(recording, note->time);
+	note->is_listed = !note->time;
 	if (note->cpu >= PTWHO_MAX_CPUS || !note->time)
 		note->cpu = PTWHO_NO_CPU;
 	return true;
@@ -155,13 +118,29 @@ static int take_aux(struct recording *recording, const struct event *event, cons
 	    array_reserve(&aux_stream->halts, &aux_stream->halt_room, aux_stream->halt_count + 1))
 		return -ENOMEM;
 	read_body(event, &aux);
+	/* A CPU that is given to one thread has no switch record, though perf asked for them. */
+	recording->has_switches |= recording->info.per_cpu && note->ids.tid > 0 &&
+				   recording->info.switches == PERF_PT_SWITCHES_CPU_WIDE;
 	aux_stream->halts[aux_stream->halt_count++] = (struct halt){
+		.running = note->ids,
 		.offset = aux.offset + aux.size,
 		.time = note->time,
 		.gap = aux.flags & PERF_AUX_FLAG_TRUNCATED ? PTWHO_GAP_RING_FULL :
 		       aux.flags & PERF_AUX_FLAG_PARTIAL   ? PTWHO_GAP_DISABLED :
 							     PTWHO_GAP_NONE,
 	};
+	return 0;
+}
+
+static int expect_trace(struct recording *recording, uint32_t cpu, bool starts)
+{
+	struct aux_stream *aux_stream = map_get(&recording->aux_streams, &cpu);
+
+	if (!aux_stream)
+		return -ENOMEM;
+	aux_stream->cpu = cpu;
+	aux_stream->is_traced = true;
+	aux_stream->has_trace_start |= starts;
 	return 0;
 }
 
@@ -173,7 +152,7 @@ static int take_switch(struct recording *recording, const struct event *event, s
 	note->kind = NOTE_IN;
 	if (event->header.type == PERF_RECORD_ITRACE_START) {
 		read_body(event, &note->ids);
-		return perf_add_note(recording, note);
+		return expect_trace(recording, note->cpu, true) ?: perf_add_note(recording, note);
 	}
 
 	recording->has_switches = true;
@@ -186,14 +165,30 @@ static int take_switch(struct recording *recording, const struct event *event, s
 	return perf_add_note(recording, note);
 }
 
+static int take_time(struct recording *recording, uint64_t time)
+{
+	recording->first_time = min_u64(recording->first_time ?: time, time ?: UINT64_MAX);
+	recording->last_time = max_u64(recording->last_time, time);
+	return time && recording->peeks ? PEEKED : 0;
+}
+
 static int take_kernel_event(struct recording *recording, struct event *event)
 {
 	struct note note = { .cpu = PTWHO_NO_CPU, .ids = { NO_TASK, NO_TASK } };
 	uint32_t type = event->header.type;
 	struct perf_fork fork;
+	int err;
 
-	if (type == PERF_RECORD_SAMPLE || !take_sample_id(recording, event, &note))
+	if (type == PERF_RECORD_SAMPLE) {
+		if (!tracepoints_read(recording, event->body, event->size, &note))
+			return 0;
+		return take_time(recording, note.time) ?: perf_add_note(recording, &note);
+	}
+	if (!take_sample_id(recording, event, &note))
 		return 0;
+	err = take_time(recording, note.time);
+	if (err)
+		return err;
 
 	switch (type) {
 	case PERF_RECORD_SWITCH:
@@ -216,7 +211,7 @@ static int take_kernel_event(struct recording *recording, struct event *event)
 		return perf_add_note(recording, &note);
 	case PERF_RECORD_LOST:
 		note.kind = NOTE_LOST;
-		read_at(event, sizeof(uint64_t), &note.lost, sizeof(note.lost));
+		read_at(event, sizeof(uint64_t), &note.loss.count, sizeof(note.loss.count));
 		return perf_add_note(recording, &note);
 	case PERF_RECORD_MMAP:
 	case PERF_RECORD_MMAP2:
@@ -229,8 +224,8 @@ static int take_kernel_event(struct recording *recording, struct event *event)
 }
 
 /*
- * Finds the event ids that belong to guests. After its entry for each id, the record may have a
- * second array, which gives each id's guest machine.
+ * Finds the CPU of each event id. After its entry for each id, the record may have a second array,
+ * which gives each id's guest machine.
  */
 static int take_id_index(struct recording *recording, const struct event *event)
 {
@@ -243,20 +238,21 @@ static int take_id_index(struct recording *recording, const struct event *event)
 	uint64_t count;
 
 	read_body(event, &count);
-	if (count > event->size / (sizeof(entry) + sizeof(guest)))
+	if (count > event->size / sizeof(entry))
 		return 0;
 	for (size_t i = 0; i < count; i++) {
-		size_t *index;
+		struct event_id *id;
 
 		read_at(event, sizeof(count) + i * sizeof(entry), &entry, sizeof(entry));
 		read_at(event, sizeof(count) + count * sizeof(entry) + i * sizeof(guest), &guest,
 			sizeof(guest));
-		if (!guest.machine_pid)
-			continue;
-		index = map_get(&recording->attr_of_id, &entry.id);
-		if (!index)
+		id = map_get(&recording->event_ids, &entry.id);
+		if (!id)
 			return -ENOMEM;
-		*index = GUEST_ATTR;
+		id->cpu = entry.cpu;
+		id->is_wide = entry.cpu < PTWHO_MAX_CPUS && (int32_t)entry.tid == NO_TASK;
+		if (guest.machine_pid)
+			id->attr = GUEST_ATTR;
 	}
 	return 0;
 }
@@ -363,6 +359,8 @@ static int take_trace(struct recording *recording, const struct event *event, si
 	uint32_t key, cpu;
 
 	read_body(event, &trace);
+	if (recording->peeks)
+		return take_time(recording, trace.reference) ?: DAMAGED;
 	*ret_size = trace.size;
 	key = recording->info.per_cpu ? trace.cpu : trace.tid;
 	cpu = recording->info.per_cpu ? key : trace.index;
@@ -377,12 +375,24 @@ static int take_trace(struct recording *recording, const struct event *event, si
 		.bytes = event->body + event->size,
 		.size = min_u64(trace.size, left),
 		.offset = trace.offset,
+		.reference = trace.reference,
+		.file = recording->file - recording->files,
 	};
 	aux_stream->cpu = cpu;
 	aux_stream->tid = trace.tid;
 	aux_stream->reference = trace.reference;
 	recording->follows_tasks |= trace.tid != NO_TASK;
 	return 0;
+}
+
+/* In the pipe form, the tracepoints' formats follow a record that gives their size. Returns it. */
+static uint32_t take_formats(struct recording *recording, const struct event *event, size_t left)
+{
+	uint32_t size;
+
+	read_body(event, &size);
+	tracepoints_take_formats(recording, event->body + event->size, min_u64(size, left));
+	return size;
 }
 
 static int take_events(struct recording *recording, const uint8_t *bytes, size_t size)
@@ -402,7 +412,7 @@ static int take_events(struct recording *recording, const uint8_t *bytes, size_t
 		if (event.header.type == PERF_USER_AUXTRACE)
 			err = take_trace(recording, &event, size - at, &trailer);
 		else if (event.header.type == PERF_USER_TRACING_DATA)
-			read_at(&event, 0, &trailer, sizeof(uint32_t));
+			trailer = take_formats(recording, &event, size - at);
 		else if (event.header.type == PERF_USER_COMPRESSED ||
 			 event.header.type == PERF_USER_COMPRESSED2)
 			err = unpack(recording, &unpacker, &event);
@@ -417,20 +427,38 @@ static int take_events(struct recording *recording, const uint8_t *bytes, size_t
 	return err;
 }
 
-int perf_parse(struct recording *recording)
+/* A CPU's trace may all be in other files, and then only the list of events tells of it. */
+static int find_traced_cpus(struct recording *recording)
+{
+	const struct event_id *id;
+	int err = 0;
+
+	map_for_each(&recording->event_ids, id) {
+		if (!err && recording->info.per_cpu && id->is_wide &&
+		    id->attr < recording->attr_count &&
+		    recording->attrs[id->attr].type == recording->info.pmu_type)
+			err = expect_trace(recording, id->cpu, false);
+	}
+	return err;
+}
+
+int perf_parse(struct recording *recording, const struct perf_file *file)
 {
 	struct perf_section data;
-	int err = perf_parse_header(recording, &data);
+	int err;
 
+	recording->file = file;
+	recording->file_is_cut = false;
+	err = perf_parse_header(recording, &data);
 	if (!err)
-		err = take_events(recording, recording->bytes + data.offset, data.size);
-	if (err == DAMAGED) {
-		recording->state->cut = true;
-		err = 0;
-	}
-	if (!err && recording->state->cut && !recording->info.type)
+		err = take_events(recording, file->bytes + data.offset, data.size);
+	if (err && err != DAMAGED && err != PEEKED)
+		return err;
+	recording->file_is_cut |= err == DAMAGED;
+	recording->state->cut |= recording->file_is_cut;
+	if (recording->file_is_cut && !recording->info.type)
 		return perf_refuse(
 			recording,
 			"it is cut or damaged before any trace; copy or record it again");
-	return err ?: perf_describe(recording);
+	return find_traced_cpus(recording);
 }

@@ -1,10 +1,6 @@
 // SPDX-License-Identifier: MIT
-#include <stdlib.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include "perf/tasks.h"
+#include "perf/tracepoints.h"
 #include "util/heap.h"
 #include "util/util.h"
 
@@ -13,56 +9,6 @@
  * times than the survey did.
  */
 #define SIDEBAND_LEAD_TICKS (1u << 24)
-
-bool perf_detect(const struct window *input)
-{
-	static const char *const magics[] = { PERF_MAGIC, "2ELIFREP", "PERFFILE" };
-
-	for (size_t i = 0; i < ARRAY_SIZE(magics) && input->size >= PERF_MAGIC_BYTES; i++) {
-		if (!memcmp(input->bytes, magics[i], PERF_MAGIC_BYTES))
-			return true;
-	}
-	return false;
-}
-
-static int map_file(struct recording *recording, int fd, size_t size)
-{
-	void *bytes = mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0);
-
-	if (bytes == MAP_FAILED)
-		return -errno;
-	recording->bytes = bytes;
-	recording->size = size;
-	return 0;
-}
-
-static int spool(struct recording *recording, struct window *input)
-{
-	int fd = open_scratch_file(), err = fd < 0 ? fd : window_copy(input, fd);
-	bool stored = fd >= 0 && !(err && input->size);
-
-	if (!err)
-		err = map_file(recording, fd, input->offset);
-	if (fd >= 0)
-		close(fd);
-	if (stored)
-		return err;
-	return perf_refuse(
-		recording,
-		"it comes through a pipe, and its temporary copy cannot be written; set TMPDIR to a folder with room, or save it to a file first");
-}
-
-static int load(struct recording *recording, struct window *input)
-{
-	struct stat file;
-
-	if (fstat(input->fd, &file) || !S_ISREG(file.st_mode) ||
-	    lseek(input->fd, 0, SEEK_CUR) != (off_t)input->size)
-		return spool(recording, input);
-	window_skip(input, input->size);
-	input->offset = file.st_size;
-	return map_file(recording, input->fd, file.st_size);
-}
 
 static int put(struct record_sink *sink, uint16_t type, uint32_t cpu, uint64_t time,
 	       const void *payload, size_t size)
@@ -96,8 +42,10 @@ static int put_piece(struct tasks *tasks, struct aux_stream *aux_stream)
 			     (is_last ? aux_stream->end : piece->reached) + SIDEBAND_LEAD_TICKS);
 
 	aux_stream->offset += piece->size;
-	if (!err)
+	if (!err && trace.size)
 		err = record_put(sink, &trace, piece->bytes);
+	if (!err && piece->is_anchor)
+		err = put_clock(sink, aux_stream, PTWHO_CLOCK_TICK, piece->halt_time);
 	if (!err && gap.cause)
 		err = put(sink, PTWHO_RECORD_GAP, aux_stream->cpu, piece->reached, &gap,
 			  sizeof(gap));
@@ -164,47 +112,54 @@ static int put_all(struct recording *recording, struct record_sink *sink)
 	return err;
 }
 
-static void recording_done(struct recording *recording)
+static int parse_files(struct recording *recording)
 {
-	struct aux_stream *aux_stream;
+	int err = 0;
 
-	for (size_t i = 0; i < recording->note_count; i++) {
-		if (recording->notes[i].kind == NOTE_MAP)
-			free(recording->notes[i].mapping);
+	for (size_t i = 0; !err && i < recording->file_count; i++) {
+		recording->files[i].first_note = recording->note_count;
+		err = perf_parse(recording, &recording->files[i]);
 	}
-	map_for_each(&recording->aux_streams, aux_stream) {
-		free(aux_stream->chunks);
-		free(aux_stream->halts);
-		free(aux_stream->pieces);
-	}
-	free(recording->notes);
-	free(recording->attrs);
-	map_clear(&recording->attr_of_id);
-	map_clear(&recording->aux_streams);
-	map_clear(&recording->spaces);
-	if (recording->bytes)
-		munmap((void *)recording->bytes, recording->size);
+	return err ?: perf_describe(recording);
+}
+
+static int read_recording(struct recording *recording, struct record_sink *sink)
+{
+	int err = parse_files(recording);
+
+	recording->state->per_thread = !recording->info.per_cpu;
+	if (!err)
+		err = perf_join_files(recording);
+	if (!err)
+		err = perf_join_aux_streams(recording);
+	if (!err)
+		err = perf_survey(recording);
+	if (!err)
+		err = perf_mark_missing(recording);
+	if (!err)
+		err = tracepoints_finish(recording);
+	return err ?: put_all(recording, sink);
 }
 
 int perf_read(struct window *input, struct record_sink *sink, struct perf_state *state)
 {
-	struct recording recording = {
-		.state = state,
-		.attr_of_id = MAP_OF(uint64_t, size_t),
-		.aux_streams = MAP_OF(uint32_t, struct aux_stream),
-		.spaces = MAP_OF(uint64_t, struct space),
-	};
-	int err = load(&recording, input);
+	struct recording recording;
+	int err;
 
-	if (!err)
-		err = perf_parse(&recording);
-	state->per_thread = !recording.info.per_cpu;
-	if (!err)
-		err = perf_join_aux_streams(&recording);
-	if (!err)
-		err = perf_survey(&recording);
-	if (!err)
-		err = put_all(&recording, sink);
+	recording_init(&recording, state);
+	err = perf_load_input(&recording, input) ?: read_recording(&recording, sink);
+	recording_done(&recording);
+	return err;
+}
+
+int perf_read_paths(const char *const *paths, size_t count, struct record_sink *sink,
+		    struct perf_state *state)
+{
+	struct recording recording;
+	int err;
+
+	recording_init(&recording, state);
+	err = perf_load_paths(&recording, paths, count) ?: read_recording(&recording, sink);
 	recording_done(&recording);
 	return err;
 }

@@ -11,34 +11,24 @@
 
 #include "perf/tasks.h"
 #include "perf/timestamps.h"
+#include "perf/votes.h"
 #include "util/array.h"
 #include "util/util.h"
 
 #define PAGE_OFFSET_BITS 0xfffull
-#define PTI_USER_HALF	 0x1000ull
 
 /* One thread's time on a CPU in one address space. It lasts until the CPU's next run starts. */
 struct run {
 	uint64_t start;
 	uint64_t space_id; /* 0 if it has none of its own */
 	struct perf_ids ids;
+	bool predates_trace;
+	bool is_lost; /* the records of that time are, so nobody gets its votes */
 };
 
 struct runs {
 	struct run *runs;
 	size_t count, room;
-};
-
-/* A pairing that gets votes: an address space's id with a CR3, or a tid with a VMCS. */
-struct ballot {
-	uint64_t voter, address;
-};
-
-struct votes {
-	uint64_t weight;
-	uint64_t first, last;
-	struct perf_ids ids;
-	bool beaten;
 };
 
 /* Where an address space came from, and the CR3 that has the most votes for it so far. */
@@ -67,7 +57,8 @@ struct survey {
 	struct aux_stream *aux_stream;
 	const struct run *run, *last_run;
 	uint64_t time, cr3, vmcs;
-	bool switched; /* there was a thread switch since CR3 last changed */
+	uint64_t host_cr3; /* the last one, also while a guest runs */
+	bool switched;	   /* there was a thread switch since CR3 last changed */
 };
 
 static int add_run(struct survey *survey, const struct ptwho_record *record,
@@ -82,8 +73,11 @@ static int add_run(struct survey *survey, const struct ptwho_record *record,
 		lineage->predecessor = runs->runs[runs->count - 1].space_id;
 		lineage->exec_time = record->time;
 	}
-	runs->runs[runs->count++] =
-		(struct run){ record->time, thread->space.id, { thread->pid, thread->tid } };
+	runs->runs[runs->count++] = (struct run){ record->time,
+						  thread->space.id,
+						  { thread->pid, thread->tid },
+						  !thread->born && thread->space.id >= OLDER_SPACES,
+						  record->type == PTWHO_RECORD_SIDEBAND_LOST };
 	return 0;
 }
 
@@ -93,6 +87,7 @@ static int take_record(struct record_sink *sink, const struct ptwho_record *reco
 	struct survey *survey = container_of(sink, struct survey, sink);
 	const struct ptwho_thread *thread = payload;
 	const struct ptwho_image_copy *copy = payload;
+	const struct ptwho_sideband_lost *lost = payload;
 	struct lineage *lineage;
 
 	switch (record->type) {
@@ -101,6 +96,12 @@ static int take_record(struct record_sink *sink, const struct ptwho_record *reco
 		if (lineage)
 			lineage->parent = copy->from.id;
 		return lineage ? 0 : -ENOMEM;
+	case PTWHO_RECORD_SIDEBAND_LOST:
+		return add_run(survey,
+			       &(struct ptwho_record){ .type = record->type,
+						       .cpu = record->cpu,
+						       .time = lost->since },
+			       &(struct ptwho_thread){ NO_TASK, NO_TASK });
 	case PTWHO_RECORD_THREAD:
 		return thread->flags & PTWHO_THREAD_RUNNING ? add_run(survey, record, thread) : 0;
 	case PTWHO_RECORD_SWITCH:
@@ -120,17 +121,24 @@ static int vote(struct survey *survey, uint64_t until)
 
 	if (in_guest)
 		ballot = (struct ballot){ run->ids.tid, survey->vmcs };
-	if (!run->space_id || !ballot.address || survey->time < run->start)
+	if (!run->space_id || !ballot.address || until <= run->start)
 		return 0;
+	/* Steps that could not be dated all get one time, which says nothing of their thread. */
+	if (until == survey->time)
+		return 0;
+	survey->time = max_u64(survey->time, run->start);
 	votes = map_get(in_guest ? &survey->vmcs_votes : &survey->cr3_votes, &ballot);
 	if (!votes)
 		return -ENOMEM;
 	if (!votes->weight || survey->time < votes->first) {
 		votes->first = survey->time;
 		votes->ids = run->ids;
+		votes->space_id = run->space_id;
+		votes->predates_trace = run->predates_trace;
 	}
+	votes->vmm_cr3 = survey->host_cr3 ?: votes->vmm_cr3;
 	votes->last = max_u64(votes->last, until);
-	votes->weight += until - survey->time + 1;
+	votes->weight += until - survey->time;
 	return 0;
 }
 
@@ -149,12 +157,21 @@ static int vote_until(struct survey *survey, uint64_t time)
 		/* When perf follows tasks, a task's trace ends before the next CR3 is loaded. */
 		if (survey->recording->follows_tasks && run->ids.tid != NO_TASK &&
 		    run->ids.tid != run[1].ids.tid)
-			survey->cr3 = 0;
+			survey->cr3 = survey->host_cr3 = 0;
 	}
 	if (!err && survey->run)
 		err = vote(survey, time);
 	survey->time = time;
 	return err;
+}
+
+/* Whether the trace is at a time whose switch records are missing. */
+static bool lacks_switches(const struct survey *survey)
+{
+	const struct run *run = survey->run;
+
+	return survey->recording->has_switches &&
+	       (!run || survey->time < run->start || run->is_lost);
 }
 
 /*
@@ -163,7 +180,7 @@ static int vote_until(struct survey *survey, uint64_t time)
  */
 static void count_cr3_change(struct survey *survey, uint64_t from, uint64_t to)
 {
-	if (!from || from == to || (from | to) & CR3_GUEST)
+	if (!from || from == to || (from | to) & CR3_GUEST || lacks_switches(survey))
 		return;
 	if ((from ^ to) == PTI_USER_HALF) {
 		survey->pair_moves++;
@@ -179,6 +196,16 @@ static bool has_pti(const struct survey *survey)
 	       4 * survey->pair_moves_unswitched > survey->pair_moves;
 }
 
+static int note_entry(struct survey *survey)
+{
+	struct votes *entry =
+		map_get(&survey->vmcs_votes, &(struct ballot){ FIRST_ENTRY, survey->vmcs });
+
+	if (entry && (!entry->vmm_cr3 || survey->time < entry->first))
+		*entry = (struct votes){ .first = survey->time, .vmm_cr3 = survey->host_cr3 };
+	return entry ? 0 : -ENOMEM;
+}
+
 static int take_step(struct aux_stream_visitor *visitor, const struct step *step)
 {
 	struct survey *survey = container_of(visitor, struct survey, visitor);
@@ -189,11 +216,15 @@ static int take_step(struct aux_stream_visitor *visitor, const struct step *step
 		if (!(step->flags & STEP_RESTATED))
 			count_cr3_change(survey, survey->cr3, cr3);
 		survey->cr3 = cr3;
+		if (!(cr3 & CR3_GUEST))
+			survey->host_cr3 = cr3;
+		else if (!err && survey->host_cr3)
+			err = note_entry(survey);
 		survey->switched = false;
 	} else if (step->kind == STEP_VMCS) {
 		survey->vmcs = step->value;
 	} else if (step->kind == STEP_LOSS) {
-		survey->cr3 = survey->vmcs = 0;
+		survey->cr3 = survey->host_cr3 = survey->vmcs = 0;
 	}
 	return err;
 }
@@ -205,7 +236,7 @@ static int collect_votes(struct survey *survey, struct aux_stream *aux_stream)
 
 	survey->run = runs ? runs->runs : NULL;
 	survey->last_run = runs ? runs->runs + runs->count - 1 : NULL;
-	survey->time = survey->cr3 = survey->vmcs = 0;
+	survey->time = survey->cr3 = survey->host_cr3 = survey->vmcs = 0;
 	survey->visitor = (struct aux_stream_visitor){ .step = take_step };
 	err = perf_date_aux_stream(survey->recording, aux_stream, &survey->visitor);
 	return err ?: vote_until(survey, aux_stream->end);
@@ -317,102 +348,6 @@ static int elect_cr3s(struct survey *survey)
 	return err;
 }
 
-struct candidate {
-	uint64_t vmcs;
-	struct votes *votes;
-};
-
-static int compare_by_vmcs(const void *left, const void *right)
-{
-	const struct candidate *a = left, *b = right;
-
-	if (a->vmcs != b->vmcs)
-		return a->vmcs < b->vmcs ? -1 : 1;
-	return a->votes->first < b->votes->first ? -1 : a->votes->first > b->votes->first;
-}
-
-static int compare_by_thread(const void *left, const void *right)
-{
-	struct perf_ids a = ((const struct candidate *)left)->votes->ids;
-	struct perf_ids b = ((const struct candidate *)right)->votes->ids;
-
-	if (a.pid != b.pid)
-		return a.pid < b.pid ? -1 : 1;
-	return a.tid < b.tid ? -1 : a.tid > b.tid;
-}
-
-/*
- * Sets .beaten on the threads that wrongly seem to own a VMCS. A VMCS page may be reused by one
- * vCPU after another, but if two threads overlap in time, only the one with more votes is right.
- *
- * With @coarse times (no CYC or MTC), VM entries also seem to fall in the runs of neighbouring
- * threads. That is not worth telling from a reuse of the page, so only one thread wins each VMCS.
- */
-static void resolve_vmcs_conflicts(struct candidate *list, size_t count, bool coarse)
-{
-	struct candidate *leader = list;
-
-	qsort(list, count, sizeof(*list), compare_by_vmcs);
-	for (struct candidate *next = list + 1; next < list + count; next++) {
-		if (next->vmcs == leader->vmcs &&
-		    (coarse || next->votes->first <= leader->votes->last)) {
-			next->votes->beaten = next->votes->weight <= leader->votes->weight;
-			if (next->votes->beaten)
-				continue;
-			leader->votes->beaten = true;
-		}
-		leader = next;
-	}
-}
-
-static int publish_vcpus(struct recording *recording, struct candidate *list, size_t count)
-{
-	struct note note = { .kind = NOTE_VCPU, .cpu = PTWHO_NO_CPU };
-	int err = 0;
-
-	qsort(list, count, sizeof(*list), compare_by_thread);
-	for (size_t i = 0; i < count && !err; i++) {
-		const struct votes *votes = list[i].votes;
-
-		if (votes->beaten)
-			continue;
-		/* Number the vCPUs by tid, since a VMM starts their threads in order. */
-		note.rank = votes->ids.pid == note.ids.pid ?
-				    note.rank + (votes->ids.tid != note.ids.tid) :
-				    0;
-		note.time = votes->first;
-		note.ids = votes->ids;
-		note.vmcs = list[i].vmcs;
-		recording->host.flags |= PTWHO_HOST_KVM;
-		err = perf_add_note(recording, &note);
-	}
-	return err;
-}
-
-static int elect_vcpus(struct survey *survey)
-{
-	size_t count = map_count(&survey->vmcs_votes), filled = 0;
-	struct candidate *list;
-	struct votes *votes;
-	int err;
-
-	if (!count)
-		return 0;
-	list = calloc(count, sizeof(*list));
-	if (!list)
-		return -ENOMEM;
-	map_for_each(&survey->vmcs_votes, votes) {
-		const struct ballot *ballot = map_key(&survey->vmcs_votes, votes);
-
-		list[filled++] = (struct candidate){ ballot->address, votes };
-	}
-	resolve_vmcs_conflicts(list, filled,
-			       !(survey->recording->setup.rtit_ctl & (RTIT_CYC_EN | RTIT_MTC_EN)));
-	err = publish_vcpus(survey->recording, list, filled);
-	free(list);
-	return err;
-}
-
 static int add_switch(struct survey *survey, enum note_kind kind, uint64_t time)
 {
 	return perf_add_note(survey->recording,
@@ -451,27 +386,6 @@ static int find_thread_switches(struct survey *survey)
 	return err;
 }
 
-/* If a CPU's first switch record is a switch out, that thread was running from the start. */
-static int find_first_threads(struct recording *recording)
-{
-	bool seen[PTWHO_MAX_CPUS] = {};
-	int err = 0;
-
-	for (size_t i = 0, count = recording->note_count; i < count && !err; i++) {
-		struct note note = recording->notes[i];
-
-		if (note.kind > NOTE_IN || seen[note.cpu])
-			continue;
-		seen[note.cpu] = true;
-		if (note.kind == NOTE_OUT) {
-			note.kind = NOTE_IN;
-			note.time = 1;
-			err = perf_add_note(recording, &note);
-		}
-	}
-	return err;
-}
-
 static int list_runs(struct survey *survey)
 {
 	struct recording *recording = survey->recording;
@@ -479,7 +393,11 @@ static int list_runs(struct survey *survey)
 	int err;
 
 	perf_sort_notes(recording);
-	err = recording->info.per_cpu ? find_first_threads(recording) :
+	err = perf_date_losses(recording);
+	if (err)
+		return err;
+	perf_sort_notes(recording);
+	err = recording->info.per_cpu ? perf_find_first_threads(recording) :
 					find_thread_switches(survey);
 	if (err || !recording->has_switches)
 		return err;
@@ -511,7 +429,7 @@ int perf_survey(struct recording *recording)
 	if (!err)
 		err = elect_cr3s(&survey);
 	if (!err)
-		err = elect_vcpus(&survey);
+		err = perf_elect_vcpus(recording, &survey.vmcs_votes);
 	perf_sort_notes(recording);
 
 	map_for_each(&survey.runs, runs)

@@ -8,12 +8,6 @@
 
 #define KTHREADD_PID 2
 
-/*
- * An address space's id is 1 plus the .order of the fork or exec note that created it. For one that
- * is older than the trace, it is this plus the pid.
- */
-#define OLDER_SPACES (1ull << 32)
-
 struct process {
 	uint64_t born, space_id;
 	int32_t parent_pid;
@@ -25,12 +19,15 @@ struct thread {
 	int32_t pid;
 	bool named, exited;
 	char comm[PTWHO_COMM_BYTES];
+	uint32_t cpu;	/* on which it ran last */
+	bool has_state; /* as a vCPU: the analysis has been told whether it runs, waits or sleeps */
+	/* For its next VM exit. .vm_id is 0 until it is known as a vCPU's thread. */
+	struct ptwho_vm_exit exit;
 };
 
 struct cpu {
 	struct perf_ids running;
 	bool has_run;
-	uint64_t last_time;
 };
 
 /* A note, with what is known of its thread. */
@@ -108,24 +105,65 @@ static int put_thread(struct tasks *tasks, const struct note_context *context, u
 	return put(tasks, context, type, ids_of(context), &thread, sizeof(thread));
 }
 
+static bool is_running(const struct tasks *tasks, const struct thread *thread, int32_t tid)
+{
+	const struct cpu *cpu = map_find(&tasks->cpus, &thread->cpu);
+
+	return cpu && cpu->has_run && cpu->running.tid == tid;
+}
+
+static bool follows_waits_of(const struct tasks *tasks, const struct thread *thread)
+{
+	return tasks->recording->host.flags & PTWHO_HOST_EXITS && thread && thread->exit.vm_id;
+}
+
+/* The analysis learns a vCPU's state from its switches. This states it before the first of them. */
+static int put_state(struct tasks *tasks, const struct note_context *context, int32_t tid,
+		     enum ptwho_run_state run_state, uint32_t cpu)
+{
+	struct thread *thread = map_find(&tasks->threads, &tid);
+	struct ptwho_vcpu_state state = { tid, run_state, cpu };
+
+	if (!follows_waits_of(tasks, thread))
+		return 0;
+	thread->has_state = true;
+	return put(tasks, context, PTWHO_RECORD_VCPU_STATE, (struct perf_ids){ thread->pid, tid },
+		   &state, sizeof(state));
+}
+
+static int put_queue(struct tasks *tasks, const struct note_context *context, uint16_t type,
+		     uint32_t cpu, uint32_t flags)
+{
+	struct ptwho_wake wake = { context->thread->pid, context->note->ids.tid, cpu, flags };
+
+	if (!follows_waits_of(tasks, context->thread))
+		return 0;
+	return put(tasks, context, type, ids_of(context), &wake, sizeof(wake));
+}
+
 static int switch_to(struct tasks *tasks, const struct note_context *context, struct perf_ids next)
 {
 	struct ptwho_switch body = { .next = describe(tasks, next) };
 	struct cpu *cpu = context->cpu;
-	const struct thread *leaving;
+	struct thread *leaving, *arriving = map_get(&tasks->threads, &next.tid);
 	struct perf_ids last;
 
+	if (!arriving)
+		return -ENOMEM;
 	if (!cpu || (cpu->has_run && cpu->running.tid == next.tid))
 		return 0;
 	last = cpu->running;
 	cpu->running = next;
+	arriving->cpu = context->cpu_number;
 	if (!cpu->has_run) {
 		cpu->has_run = true;
 		body.next.flags |= PTWHO_THREAD_RUNNING;
-		return put(tasks, context, PTWHO_RECORD_THREAD, next, &body.next,
-			   sizeof(body.next));
+		return put(tasks, context, PTWHO_RECORD_THREAD, next, &body.next, sizeof(body.next)) ?:
+			       put_state(tasks, context, next.tid, PTWHO_RUN_RUNNING,
+					 arriving->cpu);
 	}
 
+	arriving->has_state = arriving->exit.vm_id;
 	leaving = map_find(&tasks->threads, &last.tid);
 	if (context->note->preempted)
 		body.leave = PTWHO_LEAVE_PREEMPTED;
@@ -135,6 +173,16 @@ static int switch_to(struct tasks *tasks, const struct note_context *context, st
 	return put(tasks, context, PTWHO_RECORD_SWITCH, last, &body, sizeof(body));
 }
 
+static int take_switch_out(struct tasks *tasks, const struct note_context *context)
+{
+	int err = switch_to(tasks, context, context->note->other);
+
+	if (err || !context->note->moves_unseen)
+		return err;
+	return put_queue(tasks, context, PTWHO_RECORD_MIGRATE, context->cpu_number,
+			 PTWHO_WAKE_MOVES_UNSEEN);
+}
+
 static int take_fork(struct tasks *tasks, const struct note_context *context)
 {
 	const struct note *note = context->note;
@@ -142,6 +190,9 @@ static int take_fork(struct tasks *tasks, const struct note_context *context)
 	struct ptwho_image_copy copy;
 	int err;
 
+	/* After a missing file, perf lists again the threads that we know. */
+	if (note->is_listed && note->time && context->thread->named && !context->thread->exited)
+		return 0;
 	*context->thread = (struct thread){ note->time, note->ids.pid, .named = true };
 	memcpy(context->thread->comm, parent.comm, sizeof(parent.comm));
 	if (note->ids.tid == note->ids.pid) {
@@ -153,7 +204,7 @@ static int take_fork(struct tasks *tasks, const struct note_context *context)
 		};
 	}
 	/* The thread is older than the trace. Its record is sent with the COMM that follows. */
-	if (!note->time)
+	if (note->is_listed)
 		return 0;
 
 	child = describe(tasks, note->ids);
@@ -169,9 +220,13 @@ static int take_name(struct tasks *tasks, const struct note_context *context)
 	const struct note *note = context->note;
 	struct ptwho_exec exec = {};
 
+	/* A process that has a new name after a missing file has most likely called exec. */
+	if (note->is_listed && note->time && note->ids.tid == note->ids.pid &&
+	    memcmp(context->thread->comm, note->comm, sizeof(note->comm)) != 0)
+		context->process->space_id = note->order + 1;
 	memcpy(context->thread->comm, note->comm, sizeof(note->comm));
 	context->thread->named = true;
-	if (!note->time) {
+	if (note->is_listed) {
 		/* Check the name too: in a pid namespace, any process may have pid 2. */
 		if (note->ids.pid == KTHREADD_PID &&
 		    !strncmp(note->comm, "kthreadd", sizeof(note->comm)))
@@ -246,22 +301,33 @@ static int take_mapping(struct tasks *tasks, const struct note_context *context)
 		   ids_of(context), &body, sizeof(body.image) + strlen(body.path) + 1);
 }
 
-/*
- * perf does not record a vCPU's number, so take it from the thread's name: QEMU's "CPU 3/KVM" or
- * Firecracker's "fc_vcpu 3".
- */
+/* perf does not record a vCPU's number, so take it from the name that its VMM gave the thread. */
 static uint32_t vcpu_number(const struct thread *thread, uint32_t otherwise)
 {
-	char name[sizeof(thread->comm) + 1], *rest = name;
-	const char *word;
+	static const char *const prefixes[] = {
+		"CPU ",	       /* QEMU's "CPU 3/KVM" */
+		"fc_vcpu ",    /* Firecracker */
+		"vcpu",	       /* cloud-hypervisor */
+		"crosvm_vcpu", /* crosvm */
+	};
+	char name[sizeof(thread->comm) + 1];
 	uint64_t number;
 
 	text_copy(name, sizeof(name), thread->comm, sizeof(thread->comm));
-	word = strsep(&rest, " ");
-	if (rest && (!strcmp(word, "CPU") || !strcmp(word, "fc_vcpu")) &&
-	    parse_number(strsep(&rest, "/"), &number) && number <= INT32_MAX)
-		return number;
+	name[strcspn(name, "/")] = '\0';
+	for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++) {
+		size_t length = strlen(prefixes[i]);
+
+		if (!strncmp(name, prefixes[i], length) && parse_number(name + length, &number) &&
+		    number <= INT32_MAX)
+			return number;
+	}
 	return otherwise;
+}
+
+static uint64_t vm_id_of(const struct note_context *context)
+{
+	return context->process->space_id ?: OLDER_SPACES + context->thread->pid;
 }
 
 static int take_vcpu(struct tasks *tasks, const struct note_context *context)
@@ -270,27 +336,73 @@ static int take_vcpu(struct tasks *tasks, const struct note_context *context)
 	struct ptwho_thread leader = describe(tasks, (struct perf_ids){ ids.pid, ids.pid });
 	struct ptwho_vcpu vcpu = {
 		.vmcs = context->note->vmcs,
-		.vm_id = context->process->space_id ?: OLDER_SPACES + ids.pid,
+		.vm_id = vm_id_of(context),
 		.vm_pid = ids.pid,
 		.tid = ids.tid,
 		.vcpu = vcpu_number(context->thread, context->note->rank),
 	};
+	int err;
 
 	memcpy(vcpu.vmm_comm, *leader.comm ? leader.comm : context->thread->comm,
 	       sizeof(vcpu.vmm_comm));
-	return put(tasks, context, PTWHO_RECORD_VCPU, ids, &vcpu, sizeof(vcpu));
+	context->thread->exit.vm_id = vcpu.vm_id;
+	context->thread->exit.vcpu = vcpu.vcpu;
+	err = put(tasks, context, PTWHO_RECORD_VCPU, ids, &vcpu, sizeof(vcpu));
+	if (err || !is_running(tasks, context->thread, ids.tid))
+		return err;
+	return put_state(tasks, context, ids.tid, PTWHO_RUN_RUNNING, context->thread->cpu);
 }
 
-static int take_loss(struct tasks *tasks, const struct note_context *context)
+static int take_vm_exit(struct tasks *tasks, const struct note_context *context)
+{
+	struct ptwho_vm_exit *next = &context->thread->exit, exit;
+
+	/* Without its entry, the exit must not be taken to end the one before it. */
+	next->sequence += next->entered ? 1 : 2;
+	exit = *next;
+	next->entered = 0;
+	exit.reason = context->note->exit_reason;
+	if (!exit.vm_id) {
+		exit.vm_id = vm_id_of(context);
+		exit.vcpu = vcpu_number(context->thread, NO_TASK);
+	}
+	return put(tasks, context, PTWHO_RECORD_VM_EXIT, ids_of(context), &exit, sizeof(exit));
+}
+
+static int take_wake(struct tasks *tasks, const struct note_context *context)
 {
 	const struct note *note = context->note;
-	struct ptwho_sideband_lost lost = { note->time, note->lost, PTWHO_LOST_ANY_KIND };
+	const struct cpu *cpu = map_find(&tasks->cpus, &note->queue);
+	int err = put_queue(tasks, context, PTWHO_RECORD_WAKE, note->queue, 0);
 
-	if (context->cpu) {
-		lost.since = context->cpu->last_time ?: note->time;
-		context->cpu->has_run = false;
-	}
-	return put(tasks, context, PTWHO_RECORD_SIDEBAND_LOST, note->ids, &lost, sizeof(lost));
+	/* A thread may be woken before it has left its CPU, so we must know who runs there. */
+	if (!err && !context->thread->has_state && cpu && cpu->has_run &&
+	    !is_running(tasks, context->thread, note->ids.tid))
+		err = put_state(tasks, context, note->ids.tid, PTWHO_RUN_READY, note->queue);
+	if (err || !note->moves_unseen)
+		return err;
+	return put_queue(tasks, context, PTWHO_RECORD_MIGRATE, note->queue,
+			 PTWHO_WAKE_MOVES_UNSEEN);
+}
+
+/* A loss of one CPU's own records leaves the other CPUs and the owners of the CR3s as they are. */
+static int put_loss(struct tasks *tasks, const struct note *note, uint32_t cpu)
+{
+	struct ptwho_sideband_lost lost = {
+		.since = note->time,
+		.count = note->loss.count,
+		.flags = note->kind == NOTE_EARLY_TRACE ? 0 : PTWHO_LOST_ANY_KIND,
+	};
+	struct ptwho_record record = {
+		.size = sizeof(lost),
+		.type = PTWHO_RECORD_SIDEBAND_LOST,
+		.cpu = cpu,
+		.time = note->loss.end,
+		.pid = note->ids.pid,
+		.tid = note->ids.tid,
+	};
+
+	return record_put(tasks->sink, &record, &lost);
 }
 
 static int dispatch_note(struct tasks *tasks, const struct note_context *context)
@@ -299,9 +411,9 @@ static int dispatch_note(struct tasks *tasks, const struct note_context *context
 
 	switch (note->kind) {
 	case NOTE_OUT:
-		return switch_to(tasks, context, note->other);
+		return take_switch_out(tasks, context);
 	case NOTE_IN:
-		return switch_to(tasks, context, ids_of(context));
+		return note->is_at_halt ? 0 : switch_to(tasks, context, ids_of(context));
 	case NOTE_FORK:
 		return take_fork(tasks, context);
 	case NOTE_COMM:
@@ -317,8 +429,24 @@ static int dispatch_note(struct tasks *tasks, const struct note_context *context
 		return take_mapping(tasks, context);
 	case NOTE_VCPU:
 		return take_vcpu(tasks, context);
+	case NOTE_VM_ENTRY:
+		context->thread->exit.entered = note->time;
+		return 0;
+	case NOTE_VM_EXIT:
+		return take_vm_exit(tasks, context);
+	case NOTE_WAKE:
+		return take_wake(tasks, context);
+	case NOTE_MIGRATE:
+		return put_queue(tasks, context, PTWHO_RECORD_MIGRATE, note->queue, 0);
+	case NOTE_LOSS_BEGINS:
+	case NOTE_EARLY_TRACE:
+		return put_loss(tasks, note, context->cpu_number);
+	case NOTE_LOST:
+		if (context->cpu)
+			context->cpu->has_run = false;
+		return 0;
 	default:
-		return take_loss(tasks, context);
+		return 0;
 	}
 }
 
@@ -326,7 +454,6 @@ static int take_note(struct tasks *tasks, const struct note *note)
 {
 	const struct recording *recording = tasks->recording;
 	struct note_context context = { note, .cpu_number = note->cpu };
-	int err;
 
 	if (!recording->info.per_cpu) {
 		const struct aux_stream *aux_stream =
@@ -343,7 +470,7 @@ static int take_note(struct tasks *tasks, const struct note *note)
 	context.thread = map_get(&tasks->threads, &note->ids.tid);
 	if (!context.thread)
 		return -ENOMEM;
-	/* The notes that the survey makes from a per-thread AUX stream have a tid but no pid. */
+	/* Wakes, and the switches that the survey makes for --per-thread, have no pid. */
 	if (note->ids.pid != NO_TASK || note->ids.tid == NO_TASK)
 		context.thread->pid = note->ids.pid;
 	else if (!context.thread->pid)
@@ -352,10 +479,7 @@ static int take_note(struct tasks *tasks, const struct note *note)
 	if (!context.process)
 		return -ENOMEM;
 
-	err = dispatch_note(tasks, &context);
-	if (context.cpu)
-		context.cpu->last_time = note->time;
-	return err;
+	return dispatch_note(tasks, &context);
 }
 
 int tasks_walk(struct tasks *tasks, uint64_t time)

@@ -5,6 +5,12 @@
 
 #include "perf/recording.h"
 
+/*
+ * An address space's id is 1 plus the .order of the fork or exec note that created it. For one that
+ * is older than the trace, it is this plus the pid.
+ */
+#define OLDER_SPACES (1ull << 32)
+
 struct tasks {
 	const struct recording *recording;
 	struct record_sink *sink;

@@ -84,11 +84,32 @@ static int take_tokens(struct stream *stream, const struct token *tokens, size_t
 	return err ?: visit_steps(timer);
 }
 
+/*
+ * A guest's TSC packets date nothing, and a busy vCPU may fill a whole snapshot with them. If no
+ * other has come since the last gap, the time at which perf turned tracing off must do.
+ */
+static bool needs_anchor(const struct aux_timer *timer, const struct aux_stream_piece *piece)
+{
+	const struct timestamps *timestamps = &timer->stream.clock.timestamps;
+	bool is_last = piece == &timer->aux->pieces[timer->aux->piece_count - 1];
+
+	return (piece->gap || is_last) && piece->halt_time > latest_tsc(timer) &&
+	       timer->stream.clock.begun &&
+	       (!timer->stream.clock.host_tsc || timestamps->after_loss);
+}
+
 static int take_piece(struct aux_timer *timer, struct aux_stream_piece *piece)
 {
 	struct stream *stream = &timer->stream;
 	int err = stream_put_trace(stream, stream->scanner.offset, piece->bytes, piece->size);
 
+	piece->is_anchor = needs_anchor(timer, piece);
+	if (!err && piece->is_anchor) {
+		const struct ptwho_clock clock = { piece->halt_time, .kind = PTWHO_CLOCK_TICK };
+		const struct ptwho_record record = { sizeof(clock), PTWHO_RECORD_CLOCK };
+
+		err = stream_put(stream, &record, &clock);
+	}
 	if (!err && piece->gap) {
 		err = stream_put_gap(stream, piece->gap);
 		timer->halted = false;

@@ -3,6 +3,8 @@
 #ifndef RECORD_HOST_TIME_H
 #define RECORD_HOST_TIME_H
 
+#include <stdbool.h>
+
 #include <ptwho/record.h>
 
 #include "util/util.h"
@@ -18,6 +20,14 @@ static inline uint64_t host_time_to_ns(const struct ptwho_host *host, uint64_t t
 	if (host->flags & PTWHO_HOST_HAS_CLOCK || !host->tsc_khz)
 		return time;
 	return (__uint128_t)time * NSEC_PER_MSEC / host->tsc_khz;
+}
+
+/* The inverse, for a length of time. It rounds up. */
+static inline uint64_t host_time_from_ns(const struct ptwho_host *host, uint64_t ns)
+{
+	if (host->flags & PTWHO_HOST_HAS_CLOCK || !host->tsc_khz)
+		return ns;
+	return ((__uint128_t)ns * host->tsc_khz + NSEC_PER_MSEC - 1) / NSEC_PER_MSEC;
 }
 
 #endif /* RECORD_HOST_TIME_H */

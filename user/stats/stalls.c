@@ -4,6 +4,7 @@
 
 #include "attrib/cgroups.h"
 #include "attrib/vm_exits.h"
+#include "record/host_time.h"
 #include "stats/holders.h"
 #include "stats/projection.h"
 #include "stats/stall_holders.h"
@@ -189,13 +190,14 @@ static int stop_waiting(struct stalls *stalls, struct track *track)
 /* The calls on its CPUs may be still to run, so it is kept until the analysis has settled. */
 static int finish(struct stalls *stalls, struct track *track, bool is_stall)
 {
+	uint64_t shortest = host_time_from_ns(analysis_host(stalls->analysis), MIN_STALL_NS);
 	struct absence *absence = track->open;
 	int err = stop_waiting(stalls, track);
 	struct details *details;
 
 	track->open = NULL;
 	absence->waiter.is_ignored =
-		!is_stall || absence->end < absence->start + MIN_STALL_NS ||
+		!is_stall || absence->end < absence->start + shortest ||
 		!stalls->wants(stalls, track->now.vcpu, absence->start, absence->end);
 	if (absence->waiter.is_ignored && take_back(stalls, absence))
 		return err;

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "record/host_time.h"
 #include "stats/worst_stalls.h"
 #include "util/array.h"
 #include "util/util.h"
@@ -15,8 +16,9 @@ static bool has_room_for(const struct worst_stalls *worst, uint64_t length)
 static bool wants(struct stalls *finder, const struct identity *vcpu, uint64_t start, uint64_t end)
 {
 	struct worst_stalls *worst = container_of(finder, struct worst_stalls, finder);
+	uint64_t shortest = host_time_from_ns(analysis_host(finder->analysis), worst->min_length);
 
-	return end - start >= worst->min_length && has_room_for(worst, end - start) &&
+	return end - start >= shortest && has_room_for(worst, end - start) &&
 	       selection_has_vm(&worst->selection->vms, vcpu) &&
 	       selection_clip(worst->selection, &start, &end);
 }

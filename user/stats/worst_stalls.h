@@ -9,7 +9,7 @@ struct worst_stalls {
 	struct stalls finder;
 	/* A stall is selected, whole, if it overlaps the selected time. */
 	const struct selection *selection;
-	uint64_t min_length;
+	uint64_t min_length; /* in ns */
 	size_t limit;
 
 	struct stall **stalls; /* longest first, and of equal ones the earlier */

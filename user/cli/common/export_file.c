@@ -69,7 +69,9 @@ static bool is_recording(const char *path, unsigned int flags, const struct inpu
 	for (int i = 0; input && i < (input->path_count ?: 1); i++) {
 		const char *name = i ? input->paths[i] : input->path;
 
-		if (!(strcmp(name, "-") ? stat(name, &other) : fstat(STDIN_FILENO, &other)) &&
+		if (strcmp(name, "-") != 0 && perf_path_includes(name, output))
+			return true;
+		if (!strcmp(name, "-") && !fstat(STDIN_FILENO, &other) &&
 		    other.st_dev == output.st_dev && other.st_ino == output.st_ino)
 			return true;
 	}

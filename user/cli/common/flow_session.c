@@ -74,6 +74,26 @@ static int add_debug_dirs(struct flow_session *flow, const struct name_list *lis
 	return 0;
 }
 
+/* 'perf record --kcore' puts a copy of the kernel beside the trace. */
+static void add_kernel_of_perf(struct flow_session *flow, const struct input *input)
+{
+	char folder[PATH_MAX];
+
+	for (int i = 0; i < input->path_count; i++) {
+		int err;
+
+		if (!perf_find_kernel(input->paths[i], folder))
+			continue;
+		err = code_map_add_kernel(flow_code_map(flow->flow), NULL, folder);
+		if (err)
+			cli_warning("cannot use the kernel in %s: %s; name another with --kernel",
+				    folder,
+				    err == -EPERM ? "its kallsyms hides the addresses" :
+						    strerror(-err));
+		return;
+	}
+}
+
 int flow_session_begin(struct flow_session *flow, struct session *session, bool optional)
 {
 	const struct flow_settings *code = &session->code;
@@ -91,6 +111,8 @@ int flow_session_begin(struct flow_session *flow, struct session *session, bool 
 	status = add_all(flow, "kernel", &code->kernels, false, code_map_add_kernel);
 	if (status)
 		return status;
+	if (!code->kernels.count)
+		add_kernel_of_perf(flow, &session->input);
 	status = add_all(flow, "root", &code->roots, false, code_map_add_root);
 	if (status)
 		return status;

@@ -8,6 +8,7 @@
 #include "cli/common/guest_options.h"
 #include "cli/common/input.h"
 #include "cli/common/lead_in.h"
+#include "cli/common/perf_messages.h"
 #include "cli/common/series.h"
 #include "cli/common/vm_roster.h"
 #include "guest/replay.h"
@@ -135,20 +136,6 @@ void input_set_operands(struct input *input, const struct command *command, int 
 	input->path = count ? operands[0] : DEFAULT_CAPTURE;
 }
 
-static void warn_of_perf(struct input *input)
-{
-	if (input->state.perf.per_thread)
-		cli_note(
-			"%s was recorded with --per-thread, so each CPU number stands for a thread",
-			input_name(input));
-	if (input->state.perf.cut) {
-		cli_warning(
-			"%s is cut short or damaged, and was read up to there; copy or record it again for the rest",
-			input_name(input));
-		input->lossy = true;
-	}
-}
-
 static int read_one(struct input *input, struct record_sink *sink)
 {
 	int fd = is_stdin(input) ? STDIN_FILENO : open(input->path, O_RDONLY | O_CLOEXEC);
@@ -166,7 +153,6 @@ static int read_one(struct input *input, struct record_sink *sink)
 		return input_explain(input, input_name(input), err);
 	if (input->state.format == INPUT_CAPTURE)
 		input_warn_of_damage(input, input_name(input), &input->state.capture);
-	warn_of_perf(input);
 	return 0;
 }
 
@@ -257,6 +243,8 @@ int input_run(struct input *input, struct record_sink *sink)
 	else
 		status = read_one(input, &guests.sink);
 	progress_end(&input->progress);
+	if (!status)
+		warn_of_perf(input);
 	input_warn_of_range(input);
 	if (!status)
 		warn_of_vms(input, &roster);

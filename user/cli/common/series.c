@@ -57,6 +57,10 @@ static int explain(const struct input *input, const struct series_failure *failu
 		return cli_error(
 			"%s is not a capture file, and only those can be joined; read it by itself, or decompress it",
 			failure->path);
+	case SERIES_NOT_OF_PERF:
+		return cli_error(
+			"%s is not a perf.data file, so it cannot be joined with one; read it by itself, or decompress it",
+			failure->path ?: input_name(input));
 	case SERIES_NO_CAPTURE:
 		return cli_error(
 			"%s holds no capture; name files that end in .ptwho, or their directory",

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "cli/common/host_limits.h"
+#include "cli/common/perf_messages.h"
 #include "cli/common/session.h"
 #include "record/host_time.h"
 #include "record/names.h"
@@ -152,7 +153,7 @@ static void warn_of_losses(struct session *session)
 		cli_warning("%" PRIu64 " gap%s, %s in all (%s): %s", loss->count,
 			    loss->count == 1 ? "" : "s",
 			    session_format_time(session, loss->time).text, gap_cause_name(cause),
-			    gap_cause_advice(cause));
+			    input_gap_advice(&session->input, cause));
 		session->input.lossy = true;
 	}
 	if (!selection_is_all(&session->input.selection)) {
@@ -189,11 +190,7 @@ const char *session_clock_name(const struct session *session)
 
 uint64_t session_from_ns(const struct session *session, uint64_t ns)
 {
-	const struct ptwho_host *host = analysis_host(session->analysis);
-
-	if (host->flags & PTWHO_HOST_HAS_CLOCK || !host->tsc_khz)
-		return ns;
-	return ((__uint128_t)ns * host->tsc_khz + NSEC_PER_MSEC - 1) / NSEC_PER_MSEC;
+	return host_time_from_ns(analysis_host(session->analysis), ns);
 }
 
 struct short_text session_format_time(const struct session *session, uint64_t time)

@@ -76,7 +76,9 @@ static void write_summary(const struct page *page)
 	if (page->lanes->worst.count)
 		fprintf(out, "<div><dt>Worst stall</dt><dd>%s%s</dd></div>\n",
 			page->lanes->worst.stalls[0]->flags & STALL_PARTIAL ? "&ge; " : "",
-			format_duration(stall_length(page->lanes->worst.stalls[0])).text);
+			session_format_time(page->session,
+					    stall_length(page->lanes->worst.stalls[0]))
+				.text);
 	fputs("</dl>\n", out);
 	if (session->input.lossy)
 		fputs("<p class=\"loss\">The file was cut short or damaged. This is the part that could be read.</p>\n",

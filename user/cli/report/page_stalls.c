@@ -3,6 +3,7 @@
 #include "attrib/vm_exits.h"
 #include "cli/common/moment.h"
 #include "cli/report/page.h"
+#include "util/util.h"
 
 struct part {
 	uint64_t time;
@@ -49,21 +50,38 @@ static void write_parts(FILE *out, const struct stall *stall)
 	}
 }
 
-/* Its date stays one that --from takes. It is cut to the ms, and the time of day stands out. */
-static void write_stall(const struct page *page, const struct stall *stall)
+/*
+ * A date stays one that --from takes. It is cut to the ms, and the time of day stands out. Without
+ * a wall clock, it is the time since the start.
+ */
+static void write_moment(const struct page *page, uint64_t time)
 {
 	const struct session *session = page->session;
-	struct date_text date =
-		format_moment_date(&session->input, analysis_host(session->analysis), stall->start);
+	const struct ptwho_host *host = analysis_host(session->analysis);
+	struct date_text date = format_moment_date(&session->input, host, time);
 	const int day = strlen("2026-03-01T"), clock = strlen("14:05:30.123"),
 		  zone = day + clock + 6;
 
-	fprintf(page->out,
-		"<li><a href=\"#timeline\" title=\"%s\">%.*s<strong>%.*s</strong>%s</a> <div><span class=\"sentence\">",
-		date.text, day, date.text, clock, date.text + day, date.text + zone);
-	page_write_text(page->out, describe_stall(stall).text, SIZE_MAX);
+	if (host->flags & PTWHO_HOST_HAS_CLOCK)
+		fprintf(page->out,
+			"<a href=\"#timeline\" title=\"%s\">%.*s<strong>%.*s</strong>%s</a>",
+			date.text, day, date.text, clock, date.text + day, date.text + zone);
+	else
+		fprintf(page->out, "<a href=\"#timeline\"><strong>%s</strong></a>",
+			session_format_time(session, time - min_u64(time, session->losses.start))
+				.text);
+}
+
+static void write_stall(const struct page *page, const struct stall *found)
+{
+	struct stall stall = stall_in_ns(found, analysis_host(page->session->analysis));
+
+	fputs("<li>", page->out);
+	write_moment(page, found->start);
+	fputs(" <div><span class=\"sentence\">", page->out);
+	page_write_text(page->out, describe_stall(&stall).text, SIZE_MAX);
 	fputs(".</span> <span class=\"parts\">", page->out);
-	write_parts(page->out, stall);
+	write_parts(page->out, &stall);
 	fputs("</span></div></li>\n", page->out);
 }
 

@@ -2,6 +2,7 @@
 /* report --by exit, and --by exit,process. */
 #include <inttypes.h>
 
+#include "cli/common/perf_messages.h"
 #include "cli/report/report.h"
 #include "stats/exit_totals.h"
 
@@ -61,10 +62,11 @@ int report_exits(struct session *session, const struct report_kind *kind)
 	exit_totals_init(totals, session->analysis, &session->input.selection,
 			 kind->by == BY_PROCESS);
 	status = session_run(session);
-	if (!status && !(analysis_host(session->analysis)->flags & PTWHO_HOST_EXITS))
-		status = cli_error(
-			"%s does not say why guests exit; make a capture with 'ptwho record' and its default providers",
-			input_name(&session->input));
+	if (!status && !(analysis_host(session->analysis)->flags & PTWHO_HOST_EXITS) &&
+	    !session->input.state.perf.has_exits)
+		status =
+			cli_error("%s does not say why guests exit; %s",
+				  input_name(&session->input), input_exits_advice(&session->input));
 	if (!status)
 		dropped = print_exits(session, kind, totals);
 	if (dropped) {

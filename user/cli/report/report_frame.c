@@ -133,6 +133,9 @@ void report_warn_of_quotas(const struct session *session)
 {
 	const char *why = why_no_quotas(analysis_host(session->analysis));
 
+	if (session->input.state.format == INPUT_PERF &&
+	    analysis_host(session->analysis)->flags & PTWHO_HOST_EXITS)
+		why = "perf does not record CPU quotas, so a holder may be blamed for a vCPU's own throttling; check cpu.stat";
 	if (why)
 		cli_warning("%s", why);
 }

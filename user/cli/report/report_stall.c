@@ -2,6 +2,7 @@
 /* report --by stall: the longest stalls, and who caused each. */
 #include <stdio.h>
 
+#include "cli/common/perf_messages.h"
 #include "cli/common/stall_cells.h"
 #include "cli/report/report.h"
 #include "stats/worst_stalls.h"
@@ -60,9 +61,9 @@ int report_stalls(struct session *session, const struct report_kind *kind)
 	session->input.selection.margin = MARGIN_NS;
 	status = session_run(session);
 	if (!status && !(analysis_host(session->analysis)->flags & PTWHO_HOST_EXITS))
-		status = cli_error(
-			"%s has no VM exits and wakes, which stalls are found by; record it with ptwho, and without --providers no-exits",
-			input_name(&session->input));
+		status =
+			cli_error("%s has no VM exits and wakes, which stalls are found by; %s",
+				  input_name(&session->input), input_exits_advice(&session->input));
 	if (!status) {
 		if (vcpu_states_finish(&report->states) || stalls_finish(&report->worst.finder))
 			cli_need(NULL);

@@ -45,9 +45,11 @@ static void print_stall_text(const struct batch *batch, const struct view *view)
 	snprintf(cell, sizeof(cell), "%-*s", width, "DATE");
 	puts(top_format_stall_columns(cell, TOP_ANY_WIDTH).text);
 	for (size_t i = 0; i < view->stall_count; i++) {
+		struct stall stall = stall_in_ns(&view->stalls[i], &view->host);
+
 		when = format_moment_date(batch->input, &view->host, view->stalls[i].start);
 		snprintf(cell, sizeof(cell), "%*s", width, when.text);
-		puts(top_format_stall(&view->stalls[i], cell, TOP_ANY_WIDTH).text);
+		puts(top_format_stall(&stall, cell, TOP_ANY_WIDTH).text);
 	}
 }
 

@@ -3,6 +3,7 @@
 
 #include "cli/common/cli.h"
 #include "cli/top/top_stalls.h"
+#include "record/host_time.h"
 #include "util/array.h"
 #include "util/util.h"
 
@@ -34,18 +35,20 @@ void top_stalls_sort(struct top_stalls *recent, bool by_length)
 
 void top_stalls_add(struct top_stalls *recent, const struct view *view)
 {
+	uint64_t now = host_time_to_ns(&view->host, view->sums.end);
 	size_t kept = 0;
 
 	for (size_t i = 0; i < recent->count; i++) {
-		if (view->sums.end - recent->stalls[i].end <
-		    TOP_RECENT_MINUTES * 60ull * NSEC_PER_SEC)
+		if (now - recent->stalls[i].end < TOP_RECENT_MINUTES * 60ull * NSEC_PER_SEC)
 			recent->stalls[kept++] = recent->stalls[i];
 	}
 	if (array_reserve(&recent->stalls, &recent->capacity, kept + view->stall_count))
 		cli_need(NULL);
 	for (size_t i = 0; i < view->stall_count; i++) {
-		if (stall_length(&view->stalls[i]) >= TOP_LEAST_STALL_MS * NSEC_PER_MSEC)
-			recent->stalls[kept++] = view->stalls[i];
+		struct stall stall = stall_in_ns(&view->stalls[i], &view->host);
+
+		if (stall_length(&stall) >= TOP_LEAST_STALL_MS * NSEC_PER_MSEC)
+			recent->stalls[kept++] = stall;
 	}
 	recent->count = kept;
 	top_stalls_sort(recent, true);

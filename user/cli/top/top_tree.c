@@ -5,6 +5,7 @@
 #include "cli/common/cli.h"
 #include "cli/common/host_limits.h"
 #include "cli/top/top_tree.h"
+#include "record/host_time.h"
 #include "record/names.h"
 #include "util/util.h"
 
@@ -365,7 +366,9 @@ static void fill_vm_cells(const struct view *view, const struct view_row *row,
 		return;
 	cells[EXITS] = format_rate(view, row->exits);
 	cells[STEAL] = top_percent(row->steal, length);
-	cells[STALL] = row->worst_stall ? format_duration(row->worst_stall) : (struct short_text){};
+	cells[STALL] = (struct short_text){};
+	if (row->worst_stall)
+		cells[STALL] = format_duration(host_time_to_ns(&view->host, row->worst_stall));
 	if (view->host.flags & PTWHO_HOST_QUOTAS)
 		cells[THROTTLED] = top_percent(row->throttled, length);
 }
