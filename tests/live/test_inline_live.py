@@ -12,6 +12,8 @@ from harness import BUILD, ROOT, ptwho_json, ptwho_lines
 from rig import rig
 from viewers import pprof
 
+pytestmark = pytest.mark.slow
+
 BUILDS = {"gcc": ["g++", "-g"], "clang": ["clang++", "-g"],
           "split": ["g++", "-gdwarf-4", "-gsplit-dwarf", "-no-pie", "-Wl,--build-id=none"]}
 SCRIPT = """

@@ -1,7 +1,9 @@
 # SPDX-License-Identifier: MIT
 """--inline and --lines on made captures of a small C program. The rig has the real ones."""
+import collections
 import csv
 import random
+import re
 import struct
 import subprocess
 
@@ -141,6 +143,20 @@ def test_pprof_has_inlined_frames_within_one_location(root, capture, tmp_path):
         for location in it.locations[:2])) == {
             ((("leaf", 2),), (("inner", 4), ("outer", 8), ("entry", 11))): 1,
             ((("leaf", 2),), (("inner", 4), ("entry", 12))): 1}
+
+
+def test_each_instruction_has_the_frames_of_addr2line(root, capture, tmp_path):
+    program, wanted = root / "bin/program", collections.Counter()
+    for function, times in ("entry", 1), ("leaf", 2):
+        listing = subprocess.check_output(
+            ["objdump", f"--disassemble={function}", "--no-show-raw-insn", program], text=True)
+        for address in re.findall(r"^ +(\w+):", listing, re.M):
+            text = subprocess.check_output(["addr2line", "-i", "-f", "-e", program, address],
+                                           text=True)
+            wanted[tuple(re.findall(r"(.*)\n(.*):(\d+)", text))] += times
+    profile = pprof.Profile(pprof.export(tmp_path, "--inline", "--root", root, "-", stdin=capture))
+    assert profile.sums("instructions", lambda it: tuple(
+        (frame.name, frame.source, str(frame.line)) for frame in it.locations[0].frames)) == wanted
 
 
 @pytest.mark.slow
