@@ -192,7 +192,10 @@ def test_a_later_boot_follows_on_by_the_wall_clock(folder):
     (folder / "d.ptwho").write_bytes(rotated(0, 4 * SECOND, boot=2, date=date))
     report = ptwho_json("report", "--strict", folder)
     assert report["losses"]["offline"]["time"] == 70 * SECOND
-    assert times(folder) == {"even": 17 * SECOND, "odd": 17 * SECOND}
+    # The later boot's processes are others, although they have the same pids.
+    rows = ptwho_json("report", "--by", "process", folder)["rows"]
+    assert sorted((row["comm"], row["time"] / SECOND) for row in rows) == [
+        ("even", 2), ("even", 15), ("odd", 2), ("odd", 15)]
     assert times("--from", "-1m", folder) == {"even": 2 * SECOND, "odd": 2 * SECOND}
     assert ptwho_lines("timeline", "--from", "-1s", folder)[0]["start"] == 4 * SECOND
 
