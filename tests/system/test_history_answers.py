@@ -15,7 +15,8 @@ import pytest
 
 from collecting import Collector
 from harness import ptwho, ptwho_json
-from histories import DAY, MINUTE, ON_THE_HOUR, SECOND, at, fill, only_tiers, query, quiet_host, summed
+from histories import (DAY, MINUTE, ON_THE_HOUR, SECOND, at, fill, only_tiers, query, quiet_host,
+                       summed)
 from made import Recorder, Thread
 from made_machine import Machine
 from made_stalls import stalling_capture
