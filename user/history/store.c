@@ -337,7 +337,7 @@ static int load(struct history_store *store)
 		for (size_t i = 0; i < count && !err; i++)
 			err = names[i].tier == (enum tier)tier ? load_file(&loader, &names[i]) : 0;
 	}
-	if (!err)
+	if (!err && store->file_count)
 		err = remove_victims(store);
 	for (size_t i = 0; i < loader.count && !err; i++) {
 		const struct unsummed *next = &loader.unsummed[i];
