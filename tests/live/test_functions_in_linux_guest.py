@@ -37,7 +37,9 @@ in_guest 'usleep 50000'
 echo >/tmp/ended
 wait $!
 in_guest 'cat /proc/kallsyms >/dev/$(cd /dev; echo vport*p9)'
-in_guest 'tar c -C / tmp >/dev/$(cd /dev; echo vport*p8)'
+in_guest 'start=$(grep vdso /proc/$$/maps | cut -d- -f1)'
+in_guest 'dd if=/proc/$$/mem of="/[vdso]" bs=4096 skip=$((0x$start / 4096)) count=2'
+in_guest 'tar c -C / tmp "[vdso]" >/dev/$(cd /dev; echo vport*p8)'
 printf 'pmemsave 0x1000000 0x1000000 "out/text"\\nquit\\n' >/tmp/monitor.in
 wait $qemu
 tar xf out/jit.tar -C out/root
