@@ -73,6 +73,6 @@ def libipt_blocks(bench):
 
 
 # A sample every 100 us is perf's default. At 100 ns it comes near to seeing each call.
-CASES = [Case("function/perf", perf_report("i100usg"), 5, "x perf", input="flow"),
+CASES = [Case("function/perf", perf_report("i100usg"), 8, "x perf", input="flow"),
          Case("function/perf-100ns", perf_report("i100nsg"), None, "x perf", input="flow"),
-         Case("function/libipt", libipt_blocks, input="flow")]
+         Case("function/libipt", libipt_blocks, 6, input="flow")]

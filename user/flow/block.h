@@ -23,17 +23,21 @@ enum block_exit {
 };
 
 struct block {
-	/* The blocks at .next_ip and .target, once found in the same section. */
+	/*
+	 * The blocks at .next_ip and .target, once found in the same section. A conditional branch
+	 * has only those in its own function. An indirect branch has its latest target.
+	 */
 	struct block *links[2];
 	const struct function *function;
 	uint64_t ip, last_ip;
 	uint64_t next_ip; /* after the last instruction; not known after an indirect jump */
 	uint64_t target;  /* of a direct branch, or else .next_ip */
 	uint32_t section;
-	uint16_t instructions;
-	uint8_t exit : 4, kind : 4; /* enum block_exit and enum move_kind */
-	uint8_t mode : 2;
-	bool at_entry : 1;
+	uint32_t instructions;
+	uint8_t exit, kind; /* enum block_exit and enum move_kind */
+	uint8_t mode;
+	bool at_entry;
+	bool is_plain; /* its function is a FUNCTION_PLAIN */
 };
 
 /* The code of one function, from the block's first byte on. */

@@ -8,7 +8,7 @@
 #include "clock/mtc.h"
 #include "clock/timestamps.h"
 #include "flow/opcode.h"
-#include "packet/frame.h"
+#include "packet/decoder.h"
 #include "util/util.h"
 
 /* More than any PSB+ takes. */
@@ -16,6 +16,12 @@
 
 /* A stream that goes on for longer without a PSB is decoded only this far. */
 #define MAX_LIST_BYTES (128u << 20)
+
+/* More cycles or time than this are damage. The limit keeps all sums within a signed number. */
+#define MAX_COUNT (1ull << 61)
+
+/* The most that read_bulk() takes at once, since it first makes room for an item from each byte. */
+#define BULK_BYTES 8192
 
 /* What a callback returns to end the list. */
 #define STOP 1
@@ -89,18 +95,21 @@ static void date_items(struct branch_decoder *decoder, const struct time_anchor 
 {
 	struct item *items = decoder->list->items.at + decoder->dated;
 	size_t count = decoder->list->items.count - decoder->dated;
-	uint64_t length = count && !decoder->cycles ? room_for_items(decoder, anchor->time) :
-						      anchor->time - decoder->time;
-	double pace = (double)length / (double)(decoder->cycles ?: count + 1);
+	uint64_t start = decoder->time;
+	uint64_t room = count && !decoder->cycles ? room_for_items(decoder, anchor->time) :
+						    anchor->time - start;
+	double length = (double)min_u64(room, MAX_COUNT);
+	double pace = length / (double)(decoder->cycles ?: count + 1);
 	double unit_time = decoder->tick_time * anchor->bus_cycle_ticks / UNITS_PER_BUS_CYCLE;
 
 	if (decoder->cycles && decoder->has_cbr && unit_time && unit_time < pace)
 		pace = unit_time;
-	for (size_t i = 0; i < count; i++) {
-		double passed = pace * (double)(decoder->cycles ? items[i].time : i + 1) + 0.5;
+	for (size_t i = 0; !decoder->cycles && i < count; i++)
+		items[i].time = i + 1;
+	for (struct item *item = items; item < items + count; item++) {
+		double passed = pace * (double)(int64_t)item->time + 0.5;
 
-		items[i].time =
-			decoder->time + (passed < (double)length ? (uint64_t)passed : length);
+		item->time = start + (int64_t)(passed < length ? passed : length);
 	}
 	decoder->dated += count;
 	decoder->time = anchor->time;
@@ -116,8 +125,9 @@ static void date_until_offset(struct branch_decoder *decoder, uint64_t offset)
 static inline int add_item(struct branch_decoder *decoder, enum item_kind kind, uint64_t value)
 {
 	int err =
-		list_append(&decoder->list->items, (struct item){ decoder->cycles, value, kind,
-								  decoder->flags, decoder->mode });
+		list_append(&decoder->list->items,
+			    (struct item){ decoder->cycles, value,
+					   .tag = item_tag(kind, decoder->flags, decoder->mode) });
 
 	if (unlikely(decoder->flags & ~ITEM_GUEST) && kind != ITEM_SYNC)
 		decoder->flags &= ITEM_GUEST;
@@ -142,7 +152,8 @@ CALLBACK(on_cyc)
 {
 	struct branch_decoder *decoder = user;
 
-	decoder->cycles += packet->cyc * decoder->units_per_cycle;
+	decoder->cycles += min_u64(packet->cyc * decoder->units_per_cycle,
+				   MAX_COUNT - min_u64(decoder->cycles, MAX_COUNT));
 	return 0;
 }
 
@@ -353,6 +364,80 @@ CALLBACK(on_loss)
 	return STOP;
 }
 
+/* The first byte of a TIP with each of the usual forms of its IP. */
+#define TIP_OPCODE(form) (0x0d | (form) << 5)
+
+/* An item's value for each short TNT packet. The packet's bit 0 makes room for our stop bit. */
+#define TNT(byte)    ((byte) < 4 ? 0 : (uint64_t)((byte) | 1) << (__builtin_clzll((byte) | 2) + 1))
+#define TNT_4(from)  TNT(from), TNT((from) + 2), TNT((from) + 4), TNT((from) + 6)
+#define TNT_16(from) TNT_4(from), TNT_4((from) + 8), TNT_4((from) + 16), TNT_4((from) + 24)
+#define TNT_64(from) TNT_16(from), TNT_16((from) + 32), TNT_16((from) + 64), TNT_16((from) + 96)
+static const uint64_t short_tnts[128] = { TNT_64(0), TNT_64(128) };
+
+/* Does what the callbacks do, for the packets that are nearly all of a branch trace. */
+static size_t read_bulk(void *user, const uint8_t *bytes, size_t size, uint64_t *last_ip)
+{
+	struct branch_decoder *decoder = user;
+	struct branch_list *list = decoder->list;
+	const uint8_t *at = bytes, *end = bytes + min_u64(size, BULK_BYTES);
+	uint64_t cycles = decoder->cycles, units = decoder->units_per_cycle, ip = *last_ip;
+	uint32_t tnt = item_tag(ITEM_TNT, decoder->flags, decoder->mode);
+	uint32_t tip = item_tag(ITEM_TIP, decoder->flags, decoder->mode);
+	struct item *item;
+
+	if (!decoder->enabled || decoder->flags & ~ITEM_GUEST ||
+	    array_reserve(&list->items.at, &list->items.capacity, list->items.count + BULK_BYTES))
+		return 0;
+	item = list->items.at + list->items.count;
+	while (at < end) {
+		uint64_t opcode = *at;
+
+		if ((opcode & 3) == 3) {
+			if (!(opcode & 4)) {
+				cycles += (opcode >> 3) * units;
+				at++;
+			} else if (likely(!(at[1] & 1) && !may_be_cut(at, 2) &&
+					  load_le16(at + 1) != OVF_OPCODE)) {
+				cycles += (opcode >> 3 | at[1] << 4) * units;
+				at += 2;
+			} else {
+				break;
+			}
+			opcode = *at;
+		}
+		if (!(opcode & 1) && likely(opcode > OPCODE_EXTENDED)) {
+			item->value = short_tnts[opcode >> 1];
+			item->tag = tnt;
+			item++->time = cycles;
+			at++;
+			continue;
+		}
+		if (opcode == TIP_OPCODE(PTWHO_IP_UPDATE_32) && !may_be_cut(at, 5)) {
+			ip = (ip >> 32 << 32) | load_le32(at + 1);
+			at += 5;
+		} else if (opcode == TIP_OPCODE(PTWHO_IP_UPDATE_16) && !may_be_cut(at, 3)) {
+			ip = (ip >> 16 << 16) | load_le16(at + 1);
+			at += 3;
+		} else if (opcode == TIP_OPCODE(PTWHO_IP_SIGNED_48) && !may_be_cut(at, 7)) {
+			ip = (int64_t)(load_le64(at + 1) << 16) >> 16;
+			at += 7;
+		} else if (!opcode ||
+			   (opcode == OPCODE_MTC && !decoder->mtc_period && !may_be_cut(at, 2))) {
+			at += opcode ? 2 : 1;
+			continue;
+		} else {
+			break;
+		}
+		item->value = ip;
+		item->tag = tip;
+		item++->time = cycles;
+	}
+	list->items.count = item - list->items.at;
+	decoder->cycles = cycles;
+	*last_ip = ip;
+	return at - bytes;
+}
+
 static double tick_time(const struct trace_index *trace_index)
 {
 	const struct ptwho_host *host = analysis_host(trace_index->analysis);
@@ -410,7 +495,7 @@ static int decode(struct branch_decoder *decoder, size_t size, uint64_t offset, 
 						      signature };
 	struct ptwho_decode_status status = { sizeof(status) };
 
-	(void)ptwho_decode(decoder->list->raw, size, &handler, &options, &status);
+	(void)decode_in_bulk(decoder->list->raw, size, &handler, read_bulk, &options, &status);
 
 	/* If a loss ended the list, its time anchor gives the last items their times. */
 	if (!decoder->list->whole && decoder->next <= decoder->last) {

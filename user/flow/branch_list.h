@@ -3,6 +3,8 @@
 #ifndef FLOW_BRANCH_LIST_H
 #define FLOW_BRANCH_LIST_H
 
+#include <endian.h>
+
 #include "flow/trace_index.h"
 
 enum item_kind {
@@ -24,10 +26,21 @@ struct item {
 	uint64_t time;
 	/* The IP, or 0 if suppressed. For ITEM_TNT, the bits from bit 63 down and a stop bit. */
 	uint64_t value;
-	uint8_t kind;
-	uint8_t flags;
-	uint8_t mode; /* the payload of the MODE.Exec in force after it */
+	union {
+		struct {
+			uint8_t kind;
+			uint8_t flags;
+			uint8_t mode; /* the payload of the MODE.Exec in force after it */
+		};
+		uint32_t tag; /* all three, to be compared at once */
+	};
+	uint32_t executed; /* see move_writer.h. It wraps */
 };
+
+static inline uint32_t item_tag(enum item_kind kind, uint8_t flags, uint8_t mode)
+{
+	return htole32(kind | flags << 8 | mode << 16);
+}
 
 /* Zero-initialise it. */
 struct branch_list {

@@ -153,6 +153,7 @@ static void read_block(struct memory *memory, struct block *block, uint64_t max_
 	uint32_t end = binary->code_bytes;
 
 	block->function = section->function ?: code_function(section->code, offset, &end);
+	block->is_plain = block->function->kind == FUNCTION_PLAIN;
 	block->at_entry = block->function->kind <= FUNCTION_SWITCH &&
 			  block->function->address == binary->address + offset;
 	max_bytes = min_u64(max_bytes, min_u64(end - offset, section->last - block->ip + 1));
@@ -201,7 +202,7 @@ int memory_count_before(struct memory *memory, const struct block *block, uint64
 	if (ip == block->ip)
 		return 0;
 	read_block(memory, &part, ip - block->ip);
-	return part.exit != EXIT_BROKEN && part.next_ip == ip ? part.instructions : -1;
+	return part.exit != EXIT_BROKEN && part.next_ip == ip ? (int)part.instructions : -1;
 }
 
 uint64_t memory_next_instruction(struct memory *memory, const struct block *block, uint64_t ip)

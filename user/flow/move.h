@@ -24,15 +24,25 @@ enum move_kind {
 };
 
 struct move {
-	uint64_t end; /* the time at which it ends */
+	union {
+		struct {
+			uint64_t end; /* the time at which it ends */
+			uint64_t instructions;
+		};
+		struct { /* what move_writer.h makes those from */
+			uint64_t executed;
+			const struct item *next_item;
+		};
+	};
 	const struct function *function;
 	uint64_t first_ip;
 	uint64_t last_ip; /* of the instruction that left or was interrupted; 0 if not known */
-	uint64_t instructions;
-	uint32_t place; /* see places.h; 0 if it has none */
+	uint32_t place;	  /* see places.h; 0 if it has none */
 	uint8_t kind;
 	bool at_entry; /* .first_ip is where the function begins */
 	bool guest;
+	/* It is sure to be in a FUNCTION_PLAIN, in the same world and level as the move before. */
+	bool is_plain;
 };
 
 struct move_list {

@@ -144,10 +144,12 @@ static int take_task_events(struct replay *replay, struct player *player)
 	return err;
 }
 
+/* Code that we lack, such as a BPF program that runs at each switch, may hide __switch_to. */
 static bool may_switch_here(const struct move *move)
 {
 	return move->function->kind == FUNCTION_SWITCH || !is_kernel_address(move->first_ip) ||
-	       move->function->kind == FUNCTION_UNTRACED || move->function == &function_no_kernel;
+	       move->function->kind == FUNCTION_UNTRACED ||
+	       move->function->kind == FUNCTION_NO_IMAGE;
 }
 
 /*
@@ -446,41 +448,19 @@ static inline int advance(struct replay *replay, struct player *player)
 }
 
 /* The fast path of advance(), for moves in ordinary functions while no switch or event is due. */
-static int advance_plainly(struct replay *replay, struct player *player)
+static void advance_plainly(struct replay *replay, struct player *player)
 {
 	struct thread *thread = player->threads[player->in_guest];
-	uint64_t until = min_u64(player->next_check, next_edge(replay, player));
-	uint64_t now = player->now, instructions = 0;
-	struct tree *tree = replay->config.tree;
-	const struct move *move = player->move;
-	int result = 0;
+	struct flow_totals *totals = replay->config.totals;
 
-	if (player->moved || !thread || !thread->owner || !is_selected(replay, thread, now))
-		return 0;
-	for (; move < player->end && move->end < until && move->end >= now; move++) {
-		struct stack *stack = &thread->stack;
-		size_t depth = stack->frames.count;
-		struct node *node;
-
-		if (move->function->kind != FUNCTION_PLAIN || move->guest != player->in_guest)
-			break;
-		node = stack_move_plainly(stack, tree, move);
-		result = node ? move->kind < MOVE_CALL : stack_move(stack, tree, move, move->kind);
-		if (unlikely(result < 0))
-			break;
-		node = node ?: stack_top(stack);
-		stack->last_ip = move->last_ip;
-		count_call(node, move->kind == MOVE_CALL && stack->frames.count > depth, result);
-		node->counts.self += move->end - now;
-		node->counts.instructions += move->instructions;
-		instructions += move->instructions;
-		now = move->end;
-	}
-	replay->config.totals->time_by_kind[FUNCTION_PLAIN] += now - player->now;
-	replay->config.totals->instructions += instructions;
-	player->move = move;
-	player->move_start = player->now = now;
-	return result < 0 ? result : 0;
+	if (player->moved || player->move[-1].end != player->now || !thread || !thread->owner ||
+	    !is_selected(replay, thread, player->now))
+		return;
+	player->move = stack_play_plainly(
+		&thread->stack, replay->config.tree, player->move, player->end,
+		min_u64(player->next_check, next_edge(replay, player)), &totals->instructions);
+	totals->time_by_kind[FUNCTION_PLAIN] += player->move[-1].end - player->now;
+	player->move_start = player->now = player->move[-1].end;
 }
 
 /* Lets the CPUs take turns until all of them have come to @time, or to the end of their moves. */
@@ -495,7 +475,7 @@ static int play_until(struct replay *replay, uint64_t time)
 		while (!err && player->move < player->end) {
 			err = advance(replay, player);
 			if (!err && !replay->config.observer && !replay->config.places)
-				err = advance_plainly(replay, player);
+				advance_plainly(replay, player);
 		}
 		if (err == YIELD)
 			err = heap_push(&replay->waiting, player->now, player->cpu_trace->cpu,

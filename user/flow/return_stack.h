@@ -3,29 +3,38 @@
 #ifndef FLOW_RETURN_STACK_H
 #define FLOW_RETURN_STACK_H
 
+#include <string.h>
+
+#include "flow/block.h"
 #include "util/util.h"
 
 /* The depth of the CPU's stack. A deeper call overwrites the oldest entry. */
 #define RETURN_DEPTH 64
 
 struct return_stack {
-	uint64_t addresses[RETURN_DEPTH]; /* 0 is a return into code that we lack */
-	unsigned int top, count;
+	/* The blocks that ended with the calls. NULL is a call that we have not seen. */
+	struct block *callers[RETURN_DEPTH];
+	size_t top;
 };
 
-static ALWAYS_INLINE void return_stack_push(struct return_stack *stack, uint64_t address)
+static inline void return_stack_push(struct return_stack *stack, struct block *caller)
 {
-	stack->addresses[++stack->top % RETURN_DEPTH] = address;
-	stack->count += stack->count < RETURN_DEPTH;
+	stack->top = (stack->top + 1) % RETURN_DEPTH;
+	stack->callers[stack->top] = caller;
 }
 
-/* Returns 0 if the stack is empty. */
-static ALWAYS_INLINE uint64_t return_stack_pop(struct return_stack *stack)
+static inline struct block *return_stack_pop(struct return_stack *stack)
 {
-	if (!stack->count)
-		return 0;
-	stack->count--;
-	return stack->addresses[stack->top-- % RETURN_DEPTH];
+	struct block *caller = stack->callers[stack->top];
+
+	stack->callers[stack->top] = NULL;
+	stack->top = (stack->top - 1) % RETURN_DEPTH;
+	return caller;
+}
+
+static inline void return_stack_clear(struct return_stack *stack)
+{
+	memset(stack->callers, 0, sizeof(stack->callers));
 }
 
 #endif /* FLOW_RETURN_STACK_H */

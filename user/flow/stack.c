@@ -309,6 +309,56 @@ int stack_move(struct stack *stack, struct tree *tree, const struct move *move, 
 	}
 }
 
+const struct move *stack_play_plainly(struct stack *stack, const struct tree *tree,
+				      const struct move *move, const struct move *end,
+				      uint64_t until, uint64_t *instructions)
+{
+	struct call_frame *top = top_of(stack);
+	const struct call_frame *last =
+		stack->frames.at + min_u64(stack->frames.capacity, MAX_SHOWN_FRAMES) - 1;
+	const struct tree nodes = *tree;
+	struct node *node = top->node;
+	uint64_t sum = 0;
+
+	if (stack->frames.count == 1 || top > last)
+		return move;
+	for (; move < end && likely(move->is_plain && move->end < until); move++) {
+		if (move->kind == MOVE_RETURN) {
+			node = top[-1].node;
+			if (unlikely(move->first_ip - top->site > LONGEST_INSTRUCTION ||
+				     top->interrupt || node->function != move->function))
+				break;
+			top--;
+		} else if (move->kind == MOVE_CALL) {
+			if (unlikely(top == last ||
+				     (!move->at_entry && node->function == move->function)))
+				break;
+			node = tree_find(&nodes, node, move->function);
+			if (unlikely(!node))
+				break;
+			*++top = (struct call_frame){ node, move[-1].last_ip };
+			node->counts.calls++;
+		} else {
+			if (unlikely(move->kind != MOVE_JUMP &&
+				     (move->kind != MOVE_INDIRECT_JUMP || !move->at_entry)))
+				break;
+			node = tree_find(&nodes, top[-1].node, move->function);
+			if (unlikely(!node || node == top->node))
+				break;
+			top->node = node;
+			node->counts.calls += move->at_entry;
+			node->counts.tail_calls += move->at_entry;
+		}
+		node->counts.self += move->end - move[-1].end;
+		node->counts.instructions += move->instructions;
+		sum += move->instructions;
+	}
+	stack->frames.count = top + 1 - stack->frames.at;
+	stack->last_ip = move[-1].last_ip;
+	*instructions += sum;
+	return move;
+}
+
 int stack_set_owner(struct stack *stack, struct tree *tree, struct owner *owner)
 {
 	struct node *root = tree_root(tree, owner);

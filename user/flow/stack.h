@@ -60,42 +60,13 @@ static inline struct node *stack_top(const struct stack *stack)
 }
 
 /*
- * The fast path of stack_move(), for calls, tail calls and returns within one privilege level.
- * Returns the new top, or NULL if the caller must use stack_move().
+ * The fast path of stack_move(), which also does the counting. It plays the moves from @move on for
+ * as long as they are plain calls, jumps and returns, and end before the time @until. The move
+ * before @move must be the last that the stack took. Adds to *@instructions, and returns the first
+ * move that it has not played, which may be @end.
  */
-static inline struct node *stack_move_plainly(struct stack *stack, struct tree *tree,
-					      const struct move *move)
-{
-	size_t count = stack->frames.count;
-	struct call_frame *top = &stack->frames.at[count - 1];
-	struct node *node;
-
-	if (count == 1 || is_kernel_address(move->first_ip) != !!stack->kernel_base)
-		return NULL;
-	if (move->kind == MOVE_RETURN) {
-		if (move->first_ip - top->site > LONGEST_INSTRUCTION || !top->site ||
-		    top->interrupt || top[-1].node->function != move->function)
-			return NULL;
-		stack->frames.count--;
-		return top[-1].node;
-	}
-	if (count >= MAX_SHOWN_FRAMES ||
-	    (!move->at_entry && (move->kind != MOVE_CALL || top->node->function == move->function)))
-		return NULL;
-	if (move->kind == MOVE_JUMP || move->kind == MOVE_INDIRECT_JUMP) {
-		if (top->node->function == move->function)
-			return NULL;
-		node = tree_child(tree, top[-1].node, move->function);
-		top->node = node ?: top->node;
-		return node;
-	}
-	if (move->kind != MOVE_CALL || count == stack->frames.capacity)
-		return NULL;
-	node = tree_child(tree, top->node, move->function);
-	if (node)
-		stack->frames.at[stack->frames.count++] =
-			(struct call_frame){ node, stack->last_ip };
-	return node;
-}
+const struct move *stack_play_plainly(struct stack *stack, const struct tree *tree,
+				      const struct move *move, const struct move *end,
+				      uint64_t until, uint64_t *instructions);
 
 #endif /* FLOW_STACK_H */

@@ -6,7 +6,7 @@
 #include "flow/function.h"
 #include "flow/trace_index.h"
 
-/* That many nodes take about 1.5 GiB. */
+/* That many nodes take about 1.6 GiB. */
 #define MAX_NODES (1u << 24)
 
 struct function_counts {
@@ -22,6 +22,7 @@ struct node {
 	const struct function *function; /* NULL in an owner's root */
 	const struct owner *owner;
 	struct node *child, *sibling;
+	struct node *recent; /* the child that was last looked for, or NULL */
 	struct function_counts counts;
 	uint32_t depth;
 };
@@ -46,6 +47,17 @@ static inline struct node **tree_slot(const struct tree *tree, const struct node
 	}
 }
 
+/* Most functions call only one other in a loop, and trying that one is quicker than hashing. */
+static inline struct node *tree_find(const struct tree *tree, struct node *parent,
+				     const struct function *function)
+{
+	struct node *node = parent->recent;
+
+	if (!node || node->function != function)
+		node = parent->recent = *tree_slot(tree, parent, function);
+	return node;
+}
+
 /* These find or add a node. They return NULL if memory ran out, or past MAX_NODES. */
 struct node *tree_root(struct tree *tree, struct owner *owner);
 struct node *tree_add_child(struct tree *tree, struct node *parent,
@@ -54,9 +66,7 @@ struct node *tree_add_child(struct tree *tree, struct node *parent,
 static inline struct node *tree_child(struct tree *tree, struct node *parent,
 				      const struct function *function)
 {
-	struct node *node = *tree_slot(tree, parent, function);
-
-	return node ?: tree_add_child(tree, parent, function);
+	return tree_find(tree, parent, function) ?: tree_add_child(tree, parent, function);
 }
 
 void tree_done(struct tree *tree);

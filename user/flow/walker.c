@@ -3,10 +3,7 @@
 
 #include <stdlib.h>
 
-#include "flow/branch_list.h"
-#include "flow/memory.h"
-#include "flow/move_writer.h"
-#include "flow/return_stack.h"
+#include "flow/sprint.h"
 #include "util/util.h"
 
 /*
@@ -30,46 +27,33 @@ struct walker {
 	const struct trace_index *trace_index;
 	struct walk_options options;
 	struct memory *memory;
-	struct view *view;
 	struct branch_list branches;
 	struct piece *piece;
 	struct map stretches; /* for places_of_block() */
 
-	const struct item *next; /* the next item, after any TNT bits left in .bits */
-	uint64_t bits;		 /* unused TNT bits from bit 63 down, and then a stop bit */
-	bool compresses;
-	bool mismatched; /* since a mismatch, calls may be missing from .calls */
-
+	struct walk at;
 	size_t sched_interval;
-	/* The context holds until then, unless .guest or .mode changes. */
-	uint64_t sched_interval_end;
-	bool guest;
-	uint8_t mode;
-
-	struct block *block; /* that is about to run */
-	struct move_writer moves;
-	struct return_stack calls;
+	bool mismatched; /* since a mismatch, calls may be missing from the return stack */
 };
 
-#define NO_BITS (1ull << 63)
-
-static ALWAYS_INLINE int open_move(struct walker *walker, enum move_kind kind,
-				   const struct block *block)
+static int open_move(struct walker *walker, enum move_kind kind, const struct block *block)
 {
-	move_writer_open(&walker->moves, kind, block, walker->guest);
+	struct move *move = walker->at.moves.open;
+
+	*move = (struct move){};
+	move_open(move, kind, block, walker->at.guest);
 	return block->exit == EXIT_BLIND ? WALK_BLIND : 0;
 }
 
-static ALWAYS_INLINE int begin_move(struct walker *walker, enum move_kind kind,
-				    const struct block *block)
+static int begin_move(struct walker *walker, enum move_kind kind, const struct block *block)
 {
-	return move_writer_next(&walker->moves) ?: open_move(walker, kind, block);
+	return move_writer_next(&walker->at.moves) ?: open_move(walker, kind, block);
 }
 
 /* Opens the first move of a branch list. There is no open move to close before it. */
 static int first_move(struct walker *walker, const struct block *block)
 {
-	int err = move_writer_start(&walker->moves, &walker->piece->moves,
+	int err = move_writer_start(&walker->at.moves, &walker->piece->moves,
 				    walker->branches.items.count * MOVES_PER_ITEM);
 
 	return err ?: open_move(walker, MOVE_ON, block);
@@ -90,18 +74,19 @@ static int go_blind(struct walker *walker, const struct function *why, enum move
  */
 static int execute_by_place(struct walker *walker, unsigned int count)
 {
-	const struct block *block = walker->block;
+	const struct block *block = walker->at.block;
 	const struct stretch *stretch;
 	int err = places_of_block(walker->options.places, &walker->stretches, walker->memory, block,
 				  &stretch);
 
 	for (unsigned int done = 0; !err; stretch++) {
-		if (walker->moves.open->place && walker->moves.open->place != stretch->place) {
+		if (walker->at.moves.open->place &&
+		    walker->at.moves.open->place != stretch->place) {
 			err = begin_move(walker, MOVE_ON, block);
-			walker->moves.open->at_entry = false;
+			walker->at.moves.open->at_entry = false;
 		}
-		walker->moves.open->place = stretch->place;
-		walker->moves.executed += min_u64(stretch->instructions, count - done);
+		walker->at.moves.open->place = stretch->place;
+		walker->at.moves.executed += min_u64(stretch->instructions, count - done);
 		done += stretch->instructions;
 		if (done > count || done >= block->instructions)
 			break;
@@ -110,11 +95,11 @@ static int execute_by_place(struct walker *walker, unsigned int count)
 }
 
 /* Counts the first @count instructions of the walker's block as having run. */
-static ALWAYS_INLINE int execute(struct walker *walker, unsigned int count)
+static int execute(struct walker *walker, unsigned int count)
 {
 	if (unlikely(walker->options.places))
 		return execute_by_place(walker, count);
-	walker->moves.executed += count;
+	walker->at.moves.executed += count;
 	return 0;
 }
 
@@ -127,22 +112,24 @@ static void change_context(struct walker *walker, const struct item *item)
 	const struct sched_interval *sched_intervals = walker->piece->cpu_trace->sched_intervals.at;
 	size_t count = walker->piece->cpu_trace->sched_intervals.count, at = walker->sched_interval;
 
-	walker->guest = item->flags & ITEM_GUEST;
-	walker->mode = item->mode;
+	walker->at.guest = item->flags & ITEM_GUEST;
+	walker->at.mode = item->mode;
 	while (at + 1 < count && sched_intervals[at + 1].start <= item->time)
 		at++;
 	walker->sched_interval = at;
-	walker->sched_interval_end = at + 1 < count ? sched_intervals[at + 1].start : UINT64_MAX;
+	walker->at.sched_interval_end = at + 1 < count ? sched_intervals[at + 1].start : UINT64_MAX;
 	if (at &&
-	    sched_intervals[at].owner->who.where == (walker->guest ? WHERE_HOST : WHERE_GUEST))
+	    sched_intervals[at].owner->who.where == (walker->at.guest ? WHERE_HOST : WHERE_GUEST))
 		at--;
 	memory_enter(walker->memory, &sched_intervals[at].space_owner->who, item->time, item->mode);
 }
 
-static ALWAYS_INLINE void enter_context(struct walker *walker, const struct item *item)
+static void enter_context(struct walker *walker, const struct item *item)
 {
-	if (unlikely(item->time >= walker->sched_interval_end || item->time > walker->view->until ||
-		     (item->flags & ITEM_GUEST) != walker->guest || item->mode != walker->mode))
+	if (unlikely(item->time >= walker->at.sched_interval_end ||
+		     item->time > walker->at.view->until ||
+		     (item->flags & ITEM_GUEST) != walker->at.guest ||
+		     item->mode != walker->at.mode))
 		change_context(walker, item);
 }
 
@@ -152,105 +139,108 @@ static ALWAYS_INLINE void enter_context(struct walker *walker, const struct item
  */
 static int find_anew(struct walker *walker, uint64_t ip)
 {
-	change_context(walker, &(struct item){ walker->moves.time, .flags = walker->guest,
-					       .mode = walker->mode });
-	return memory_find(walker->memory, ip, &walker->block);
+	change_context(walker, &(struct item){ walker->at.moves.time, .flags = walker->at.guest,
+					       .mode = walker->at.mode });
+	return memory_find(walker->memory, ip, &walker->at.block);
 }
 
-static ALWAYS_INLINE int find(struct walker *walker, uint64_t ip)
+static int find(struct walker *walker, uint64_t ip)
 {
-	walker->block = view_find(walker->view, ip);
-	return likely(walker->block) ? 0 : find_anew(walker, ip);
+	walker->at.block = view_find(walker->at.view, ip);
+	return likely(walker->at.block) ? 0 : find_anew(walker, ip);
 }
 
-/* A branch of @kind at @from has led to walker->block. Begins a new move if one is needed. */
-static ALWAYS_INLINE int arrive(struct walker *walker, enum move_kind kind, uint64_t from)
+/* A branch of @kind at @from has led to walker->at.block. Begins a new move if one is needed. */
+static int arrive(struct walker *walker, enum move_kind kind, uint64_t from)
 {
 	if (likely(kind <= MOVE_INDIRECT_JUMP &&
-		   walker->block->function == walker->moves.open->function &&
+		   walker->at.block->function == walker->at.moves.open->function &&
 		   !(walker->options.every_branch && kind)))
 		return 0;
-	walker->moves.open->last_ip = from;
-	return begin_move(walker, kind, walker->block);
+	walker->at.moves.open->last_ip = from;
+	return begin_move(walker, kind, walker->at.block);
 }
 
-static ALWAYS_INLINE int take_direct(struct walker *walker, struct block *from, bool taken)
+static int take_direct(struct walker *walker, struct block *from, bool taken)
 {
-	walker->block = from->links[taken];
-	if (unlikely(!walker->block)) {
+	walker->at.block = from->links[taken];
+	if (unlikely(!walker->at.block)) {
 		int err = find(walker, taken ? from->target : from->next_ip);
 
 		if (err)
 			return err;
-		if (walker->block->exit != EXIT_BLIND && walker->block->section == from->section)
-			from->links[taken] = walker->block;
+		if (walker->at.block->exit != EXIT_BLIND &&
+		    walker->at.block->section == from->section &&
+		    (from->exit != EXIT_CONDITIONAL ||
+		     walker->at.block->function == from->function))
+			from->links[taken] = walker->at.block;
 	}
 	return arrive(walker, taken ? from->kind : MOVE_ON, from->last_ip);
 }
 
-static ALWAYS_INLINE int take_tip(struct walker *walker, enum move_kind kind, uint64_t from)
+static int take_tip(struct walker *walker, enum move_kind kind, uint64_t from)
 {
-	const struct item *item = walker->next++;
+	struct item *item = walker->at.next++;
 
-	move_writer_date(&walker->moves, item);
+	move_writer_date(&walker->at.moves, item);
 	enter_context(walker, item);
 	return find(walker, item->value) ?: arrive(walker, kind, from);
 }
 
-static ALWAYS_INLINE const struct item *peek(struct walker *walker)
+static struct item *peek(struct walker *walker)
 {
-	while (unlikely(walker->next->kind == ITEM_SYNC))
-		walker->next++;
-	return walker->next;
+	while (unlikely(walker->at.next->kind == ITEM_SYNC))
+		walker->at.next++;
+	return walker->at.next;
 }
 
 /* Returns whether a TNT bit is available, loading the next TNT item if needed. */
-static ALWAYS_INLINE bool has_bit(struct walker *walker)
+static bool has_bit(struct walker *walker)
 {
-	const struct item *item = walker->next;
+	struct item *item = walker->at.next;
 
-	if (walker->bits != NO_BITS)
+	if (walker->at.bits != NO_BITS)
 		return true;
 	if (item->kind != ITEM_TNT)
 		return false;
-	walker->bits = item->value;
-	walker->next++;
-	move_writer_date(&walker->moves, item);
+	walker->at.bits = item->value;
+	walker->at.next++;
+	move_writer_date(&walker->at.moves, item);
 	return true;
 }
 
-static ALWAYS_INLINE bool take_bit(struct walker *walker)
+static bool take_bit(struct walker *walker)
 {
-	bool bit = walker->bits >> 63;
+	bool bit = walker->at.bits >> 63;
 
-	walker->bits <<= 1;
+	walker->at.bits <<= 1;
 	return bit;
 }
 
 /* With deferred TIPs, the TIP of this branch may come after a TNT that holds later branches. */
-static ALWAYS_INLINE int take_indirect(struct walker *walker, const struct block *from)
+static int take_indirect(struct walker *walker, struct block *from)
 {
-	if (unlikely(walker->next->kind == ITEM_TNT && walker->next[1].kind == ITEM_TIP))
+	if (unlikely(walker->at.next->kind == ITEM_TNT && walker->at.next[1].kind == ITEM_TIP))
 		has_bit(walker);
-	if (unlikely(walker->next->kind != ITEM_TIP))
+	if (unlikely(walker->at.next->kind != ITEM_TIP))
 		return WALK_MISMATCH;
 	if (from->kind == MOVE_CALL)
-		return_stack_push(&walker->calls, from->next_ip);
+		return_stack_push(&walker->at.calls, from);
 	return take_tip(walker, from->kind, from->last_ip);
 }
 
 /* Every return pops the CPU's stack, compressed or not. */
-static ALWAYS_INLINE int take_return(struct walker *walker, const struct block *from)
+static int take_return(struct walker *walker, struct block *from)
 {
-	uint64_t address = return_stack_pop(&walker->calls);
+	const struct block *caller = return_stack_pop(&walker->at.calls);
 
-	if (!walker->compresses || !has_bit(walker))
+	if (!walker->at.compresses || !has_bit(walker))
 		return take_indirect(walker, from);
 	if (unlikely(!take_bit(walker)))
 		return WALK_MISMATCH;
-	if (likely(address))
-		return find(walker, address) ?: arrive(walker, MOVE_RETURN, from->last_ip);
-	walker->moves.open->last_ip = from->last_ip;
+	if (likely(caller))
+		return find(walker, caller->next_ip) ?: arrive(walker, MOVE_RETURN, from->last_ip);
+	walker->at.moves.open->last_ip = from->last_ip;
 	return go_blind(walker, walker->mismatched ? &function_mismatch : &function_hole,
 			MOVE_RETURN, from->last_ip);
 }
@@ -271,20 +261,20 @@ static int leave_trace(struct walker *walker, const struct item *item, enum move
 
 static int take_interruption(struct walker *walker, unsigned int instructions)
 {
-	const struct item *fup = walker->next;
+	struct item *fup = walker->at.next;
 	int err = execute(walker, instructions);
 
 	if (err)
 		return err;
-	walker->moves.open->last_ip = fup->value;
-	move_writer_date(&walker->moves, fup);
+	walker->at.moves.open->last_ip = fup->value;
+	move_writer_date(&walker->at.moves, fup);
 	if (fup[1].kind != ITEM_TIP && fup[1].kind != ITEM_PGD)
 		return WALK_MISMATCH;
 	if (fup->flags & ITEM_CUT)
 		return WALK_ENDED;
-	walker->next++;
+	walker->at.next++;
 	if (fup[1].kind == ITEM_PGD)
-		return leave_trace(walker, walker->next++, MOVE_INTERRUPT);
+		return leave_trace(walker, walker->at.next++, MOVE_INTERRUPT);
 	return take_tip(walker, fup->flags & ITEM_ABORTED ? MOVE_INDIRECT_JUMP : MOVE_INTERRUPT,
 			fup->value);
 }
@@ -299,8 +289,8 @@ static bool ends_trace(const struct block *block, const struct item *pgd)
 /* Takes a FUP or TIP.PGD that falls in the next block, or the list's end. Else gives WALK_ON. */
 static int take_event(struct walker *walker)
 {
-	const struct item *item = peek(walker);
-	const struct block *block = walker->block;
+	struct item *item = peek(walker);
+	const struct block *block = walker->at.block;
 	int count, err;
 
 	if (item->kind == ITEM_END)
@@ -315,42 +305,29 @@ static int take_event(struct walker *walker)
 	err = execute(walker, block->instructions);
 	if (err)
 		return err;
-	walker->moves.open->last_ip = block->last_ip;
-	move_writer_date(&walker->moves, walker->next++);
+	walker->at.moves.open->last_ip = block->last_ip;
+	move_writer_date(&walker->at.moves, walker->at.next++);
 	return leave_trace(walker, item, block->kind);
-}
-
-/* The fast path: follows conditional branches within the function while .bits has TNT bits. */
-static ALWAYS_INLINE struct block *skim(struct walker *walker)
-{
-	uint64_t bits = walker->bits, executed = walker->moves.executed;
-	struct block *block = walker->block;
-
-	while (block->exit == EXIT_CONDITIONAL && bits != NO_BITS) {
-		struct block *next = block->links[bits >> 63];
-
-		if (!next || next->function != block->function)
-			break;
-		executed += block->instructions;
-		bits <<= 1;
-		block = next;
-	}
-	walker->bits = bits;
-	walker->moves.executed = executed;
-	return walker->block = block;
 }
 
 /* Decodes from the walker's block on, for as long as the code and the trace agree. */
 static int follow(struct walker *walker)
 {
-	bool skims = !walker->options.every_branch && !walker->options.places;
+	bool sprints = !walker->options.every_branch && !walker->options.places;
 	unsigned int idle = 0;
 	int err = 0;
 
 	while (likely(!err)) {
-		struct block *block = skims ? skim(walker) : walker->block;
+		const struct item *next = walker->at.next;
+		uint64_t bits = walker->at.bits;
+		struct block *block;
 
-		if (unlikely(walker->next->kind > ITEM_TIP) && walker->bits == NO_BITS) {
+		if (sprints)
+			idle += sprint(&walker->at);
+		if (next != walker->at.next || bits != walker->at.bits)
+			idle = 0;
+		block = walker->at.block;
+		if (unlikely(walker->at.next->kind > ITEM_TIP) && walker->at.bits == NO_BITS) {
 			err = take_event(walker);
 			if (err != WALK_ON) {
 				idle = 0;
@@ -371,7 +348,7 @@ static int follow(struct walker *walker)
 			 * push it for RET compression.
 			 */
 			if (block->kind == MOVE_CALL && block->target != block->next_ip)
-				return_stack_push(&walker->calls, block->next_ip);
+				return_stack_push(&walker->at.calls, block);
 			err = ++idle > MAX_IDLE_BLOCKS ? WALK_MISMATCH :
 							 take_direct(walker, block, true);
 		} else if (block->exit == EXIT_RETURN) {
@@ -389,7 +366,7 @@ static int follow(struct walker *walker)
 /* Begins a move at the address that @item states, unless that is in the same blind function. */
 static int emerge(struct walker *walker, const struct item *item, enum move_kind kind)
 {
-	const struct move from = *walker->moves.open;
+	const struct move from = *walker->at.moves.open;
 	int err;
 
 	enter_context(walker, item);
@@ -397,23 +374,24 @@ static int emerge(struct walker *walker, const struct item *item, enum move_kind
 	if (err)
 		return err;
 	walker->mismatched &= from.function->kind != FUNCTION_NO_IMAGE;
-	if (kind != MOVE_INTERRUPT && walker->block->function == from.function &&
-	    walker->guest == from.guest)
+	if (kind != MOVE_INTERRUPT && walker->at.block->function == from.function &&
+	    walker->at.guest == from.guest)
 		return WALK_BLIND;
 
 	/* A function that unknown code has called will return there. */
-	if (walker->block->at_entry && kind != MOVE_INTERRUPT && walker->guest == from.guest &&
+	if (walker->at.block->at_entry && kind != MOVE_INTERRUPT &&
+	    walker->at.guest == from.guest &&
 	    is_kernel_address(item->value) == is_kernel_address(from.first_ip))
-		return_stack_push(&walker->calls, 0);
-	return begin_move(walker, kind, walker->block);
+		return_stack_push(&walker->at.calls, NULL);
+	return begin_move(walker, kind, walker->at.block);
 }
 
 /* In a hole, each taken bit among @bits may be a compressed return into any of its callers. */
 static int stray(struct walker *walker, uint64_t bits)
 {
-	const struct move *open = walker->moves.open;
+	const struct move *open = walker->at.moves.open;
 
-	if (!open->function->is_hole || open->kind == MOVE_STRAY || !walker->compresses ||
+	if (!open->function->is_hole || open->kind == MOVE_STRAY || !walker->at.compresses ||
 	    !(bits & (bits - 1)))
 		return WALK_BLIND;
 	return go_blind(walker, open->function, MOVE_STRAY, open->first_ip);
@@ -422,26 +400,26 @@ static int stray(struct walker *walker, uint64_t bits)
 /* While in code that we lack, skips from one IP packet to the next until an IP is in known code. */
 static int skip_blind(struct walker *walker)
 {
-	int state = stray(walker, walker->bits);
+	int state = stray(walker, walker->at.bits);
 
-	walker->bits = NO_BITS;
+	walker->at.bits = NO_BITS;
 	while (state == WALK_BLIND) {
-		const struct item *item = walker->next;
+		struct item *item = walker->at.next;
 		bool interrupted = item > walker->branches.items.at && item[-1].kind == ITEM_FUP;
 
 		/* In a hole, the CPU pushes and pops what we do not see. */
-		if (walker->moves.open->function->is_hole)
-			walker->calls.count = 0;
+		if (walker->at.moves.open->function->is_hole)
+			return_stack_clear(&walker->at.calls);
 		if (item->kind == ITEM_END || item->flags & ITEM_CUT)
 			return WALK_ENDED;
-		walker->next++;
+		walker->at.next++;
 		if (item->kind == ITEM_TNT) {
 			state = stray(walker, item->value);
 			continue;
 		}
-		move_writer_date(&walker->moves, item);
+		move_writer_date(&walker->at.moves, item);
 		if (item->kind == ITEM_FUP)
-			walker->moves.open->last_ip = item->value;
+			walker->at.moves.open->last_ip = item->value;
 		else if (item->kind == ITEM_PGD)
 			state = leave_trace(walker, item,
 					    interrupted ? MOVE_INTERRUPT : MOVE_EMERGE);
@@ -454,24 +432,26 @@ static int skip_blind(struct walker *walker)
 /* Starts walking a branch list. Its first move is a MOVE_ON, which continues the piece before. */
 static int begin_list(struct walker *walker, uint64_t time)
 {
-	const struct item *item = walker->branches.items.at;
+	struct item *item = walker->branches.items.at;
 	uint64_t ctl = walker->piece->cpu_trace->setup.rtit_ctl;
 	struct item start = *item;
 
-	walker->next = item;
-	walker->bits = NO_BITS;
-	walker->compresses = !(ctl & RTIT_DIS_RETC);
+	walker->at.next = walker->at.moves.undated = item;
+	walker->at.bits = NO_BITS;
+	walker->at.compresses = !(ctl & RTIT_DIS_RETC);
 	walker->mismatched = false;
-	walker->moves.time = start.time = time;
-	walker->calls.count = 0;
+	walker->at.moves.time = start.time = time;
+	return_stack_clear(&walker->at.calls);
 	walker->sched_interval = cpu_trace_sched_interval_at(walker->piece->cpu_trace, time);
 	memory_trim(walker->memory);
 	change_context(walker, &start);
 	if (item->kind != ITEM_SYNC)
 		return first_move(walker,
 				  BLIND(&function_untraced, ctl & RTIT_USER ? UINT64_MAX : 0));
-	walker->next++;
-	return find(walker, item->value) ?: first_move(walker, walker->block);
+	item->time = time;
+	item->executed = walker->at.moves.executed;
+	walker->at.moves.undated = ++walker->at.next;
+	return find(walker, item->value) ?: first_move(walker, walker->at.block);
 }
 
 static int walk_list(struct walker *walker, uint64_t time)
@@ -482,18 +462,17 @@ static int walk_list(struct walker *walker, uint64_t time)
 		if (state == WALK_MISMATCH) {
 			walker->piece->mismatches++;
 			walker->mismatched = true;
-			walker->calls.count = 0;
+			return_stack_clear(&walker->at.calls);
 			state = go_blind(walker, &function_mismatch, MOVE_ON,
-					 walker->moves.open->first_ip);
+					 walker->at.moves.open->first_ip);
 		} else {
 			state = state == WALK_BLIND ? skip_blind(walker) : follow(walker);
 		}
 	}
 	if (state < 0)
 		return state;
-	move_writer_date(&walker->moves,
-			 &walker->branches.items.at[walker->branches.items.count - 1]);
-	move_writer_finish(&walker->moves);
+	move_writer_finish(&walker->at.moves,
+			   &walker->branches.items.at[walker->branches.items.count - 1]);
 	return 0;
 }
 
@@ -513,10 +492,11 @@ void walker_walk(struct walker *walker, struct piece *piece)
 			break;
 		for (at = walker->branches.reached; at < piece->last && !anchors[at].is_psb;)
 			at++;
-		if (anchors[at].is_psb || anchors[at].time > walker->moves.time) {
-			walker->moves.time = max_u64(walker->moves.time, anchors[at].time);
+		if (anchors[at].is_psb || anchors[at].time > walker->at.moves.time) {
+			walker->at.moves.time = max_u64(walker->at.moves.time, anchors[at].time);
 			err = list_append(&piece->moves,
-					  (struct move){ walker->moves.time, &function_lost });
+					  (struct move){ .end = walker->at.moves.time,
+							 .function = &function_lost });
 		}
 	}
 	piece->error = err;
@@ -536,8 +516,8 @@ struct walker *walker_new(const struct trace_index *trace_index, const struct wa
 		free(walker);
 		return NULL;
 	}
-	move_writer_init(&walker->moves);
-	walker->view = memory_view(walker->memory);
+	move_writer_init(&walker->at.moves);
+	walker->at.view = memory_view(walker->memory);
 	return walker;
 }
 

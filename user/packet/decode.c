@@ -233,12 +233,6 @@ static ALWAYS_INLINE bool pass(struct ptwho_decoder *decoder, const uint8_t **at
 	return call(decoder, packet, kind, size);
 }
 
-/* Whether a packet's last byte and the one after it could both be part of a PSB. */
-static ALWAYS_INLINE bool may_be_cut(const uint8_t *packet, size_t size)
-{
-	return unlikely((load_le16(packet + size - 1) & 0x7f7f) == 0x0202);
-}
-
 /*
  * Delivers the packet at *@at and advances past it. The packet must be outside a BBP..BEP block and
  * at least LANES_MARGIN bytes from the piece's end. Returns false at damage, when a block opens,
@@ -445,7 +439,11 @@ bool decode_piece(void *reader, struct piece *piece)
 
 		if (!may_go_fast(decode, piece))
 			continue;
-		if (HAVE_LANES && decoder->batches)
+		if (decoder->bulk)
+			piece->done += decoder->bulk(
+				decoder->handler.user, piece->bytes + piece->done,
+				piece->size - piece->done - LANES_MARGIN, &decode->last_ip);
+		else if (HAVE_LANES && decoder->batches)
 			decode_batches(decoder, piece);
 		else
 			decode_each(decoder, piece, SIZE_MAX);

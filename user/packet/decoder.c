@@ -180,8 +180,9 @@ int ptwho_decoder_status(const struct ptwho_decoder *decoder, struct ptwho_decod
 	return sized_write(status, &decoder->decode.status, sizeof(*status), sizeof(size_t));
 }
 
-int ptwho_decode(const void *bytes, size_t size, const struct ptwho_packet_handler *handler,
-		 const struct ptwho_decode_options *options, struct ptwho_decode_status *status)
+int decode_in_bulk(const void *bytes, size_t size, const struct ptwho_packet_handler *handler,
+		   bulk_reader *bulk, const struct ptwho_decode_options *options,
+		   struct ptwho_decode_status *status)
 {
 	struct ptwho_decoder decoder;
 	int err;
@@ -195,9 +196,16 @@ int ptwho_decode(const void *bytes, size_t size, const struct ptwho_packet_handl
 	if (err)
 		return err;
 
+	decoder.bulk = bulk;
 	(void)ptwho_decoder_feed(&decoder, bytes, size); /* finishing repeats its error */
 	err = ptwho_decoder_finish(&decoder);
 	if (status)
 		(void)ptwho_decoder_status(&decoder, status);
 	return err;
+}
+
+int ptwho_decode(const void *bytes, size_t size, const struct ptwho_packet_handler *handler,
+		 const struct ptwho_decode_options *options, struct ptwho_decode_status *status)
+{
+	return decode_in_bulk(bytes, size, handler, NULL, options, status);
 }

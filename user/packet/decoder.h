@@ -18,6 +18,18 @@ struct decode {
 	int error;
 };
 
+/*
+ * Takes as many whole packets from the start of @bytes as it likes, in place of the callbacks, and
+ * returns their size. LANES_MARGIN more bytes can be read. It must keep *@last_ip up to date, and
+ * must leave any packet that may_be_cut().
+ */
+typedef size_t bulk_reader(void *user, const uint8_t *bytes, size_t size, uint64_t *last_ip);
+
+/* As ptwho_decode(), for a caller to whom a call for each packet would cost too much. */
+int decode_in_bulk(const void *bytes, size_t size, const struct ptwho_packet_handler *handler,
+		   bulk_reader *bulk, const struct ptwho_decode_options *options,
+		   struct ptwho_decode_status *status);
+
 struct ptwho_decoder {
 	struct decode decode;
 	ptwho_packet_fn *callbacks[PTWHO_PACKET_KINDS];
@@ -25,6 +37,7 @@ struct ptwho_decoder {
 	struct ptwho_decode_options options;
 	struct ptwho_packet_counter *counter; /* set if the handler is just the stock counter */
 	unsigned int stop_at;		      /* STOP_AT_ bits */
+	bulk_reader *bulk;		      /* or NULL */
 	bool batches;
 };
 

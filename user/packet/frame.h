@@ -11,6 +11,7 @@
 #include <stdint.h>
 
 #include <ptwho/packet.h>
+#include "packet/payload.h"
 #include "util/util.h"
 
 #define OPCODE_EXTENDED 0x02
@@ -70,6 +71,12 @@ uint8_t frame_errata(uint32_t signature);
 static ALWAYS_INLINE bool is_psb_byte(uint8_t byte)
 {
 	return (byte & 0x7f) == OPCODE_EXTENDED;
+}
+
+/* Whether a packet's last byte and the one after it could both be part of a PSB. */
+static ALWAYS_INLINE bool may_be_cut(const uint8_t *packet, size_t size)
+{
+	return unlikely((load_le16(packet + size - 1) & 0x7f7f) == 0x0202);
 }
 
 /*
