@@ -131,6 +131,15 @@ def test_samples_are_marked_and_hold_only_on_their_root(guest):
     assert "cron (pid 7) (estimated)" in ptwho("report", guest.path).stdout
 
 
+@pytest.mark.parametrize("flags, times", [(0, {(7,): 10}), (ESTIMATED, {(7,): 5, (0,): 5})],
+                         ids=["switch", "sample"])
+def test_only_a_switch_tells_who_runs_on_the_kernels_root(guest, flags, times):
+    guest.host.add(SPACE, 0, space(0x300000, 0, "kernel", VMM.pid))
+    guest.switch(0, CRON, flags=flags)
+    guest.load(6, 0x300000)
+    assert guest.times("pid") == times
+
+
 def test_a_vcpu_is_known_by_its_apic_id(guest):
     guest.host.add(made.VCPU, 0, struct.pack(
         "<QQqQiiII16sII", guest.vm.vmcs, VMM.pid, 0, 2**48, VMM.pid, VMM.pid, 6, LONG_MODE,

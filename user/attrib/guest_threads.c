@@ -320,17 +320,22 @@ static bool has_loaded(const struct ptwho_thread *thread, const struct identity 
 	       (owner->pid == NO_ID || thread->space.id == owner->space_id);
 }
 
-/* Any thread may load one of the kernel's own roots, which have pid 0. */
-static bool may_borrow(const struct ptwho_thread *thread, const struct identity *owner)
+/*
+ * Any thread may load one of the kernel's own roots, which have pid 0, as a process does when it
+ * exits. So a sample of one thread does not tell who ran on such a root before or after it.
+ */
+static bool may_borrow(const struct guest_turn *turn, const struct identity *owner)
 {
-	if (!thread->space.root || !owner->pid)
+	const struct ptwho_thread *thread = &turn->thread;
+
+	if (!thread->space.root || (!owner->pid && !(turn->flags & PTWHO_GUEST_SWITCH_ESTIMATED)))
 		return true;
 	return thread->flags & PTWHO_THREAD_KERNEL && thread->space.root == owner->cr3;
 }
 
 static bool may_run(const struct guest_turn *turn, const struct identity *owner)
 {
-	return has_loaded(&turn->thread, owner) || may_borrow(&turn->thread, owner);
+	return has_loaded(&turn->thread, owner) || may_borrow(turn, owner);
 }
 
 static void name_turn(const struct guest_turn *turn, struct identity *who)
