@@ -6,7 +6,8 @@ FUZZERS := $(patsubst %.c,$(O)/%,$(wildcard tests/fuzz/*_fuzz.c))
 SANITIZED = $(MAKE) CC=$(CLANG) WERROR= O=$(O)/$(1) CFLAGS='-O1 -gline-tables-only $(2)'
 
 $(FUZZERS): %: %.o $(O)/tests/fuzz/fuzz.o $(filter-out %/main.o,$(CLI_OBJECTS)) $(O)/internal.a
-	$(call step,LD)$(CC) $(ALL_CFLAGS) -fsanitize=fuzzer $(LDFLAGS) $^ $(CLI_LIBS) $(LIB_LIBS) -o $@
+	$(call step,LD)$(CC) $(ALL_CFLAGS) -fsanitize=fuzzer -Wl,--wrap=LLVMFuzzerTestOneInput \
+		$(LDFLAGS) $^ $(CLI_LIBS) $(LIB_LIBS) -o $@
 
 .PHONY: fuzz fuzzers fuzzers-here tsan
 fuzzers-here: $(FUZZERS)

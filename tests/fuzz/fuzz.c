@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "cli/common/commands.h"
@@ -73,4 +74,19 @@ void fuzz_read(uint8_t choice, const void *bytes, size_t size)
 	while ((argv[argc] = strtok_r(rest, " ", &rest)))
 		argc++;
 	command->run(argc, argv);
+}
+
+/* The linker puts the first between libFuzzer and the target, which it renames to the second. */
+int timed_case(const uint8_t *data, size_t size) __asm__("__wrap_LLVMFuzzerTestOneInput");
+int plain_case(const uint8_t *data, size_t size) __asm__("__real_LLVMFuzzerTestOneInput");
+
+/* libFuzzer's own limit is by the clock, so on a busy machine it has to be generous. */
+int timed_case(const uint8_t *data, size_t size)
+{
+	const char *limit = getenv("FUZZ_CASE_SECONDS");
+	clock_t began = clock();
+	int result = plain_case(data, size);
+
+	require(!limit || clock() - began <= strtod(limit, NULL) * CLOCKS_PER_SEC);
+	return result;
 }

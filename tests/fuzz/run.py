@@ -23,6 +23,8 @@ TARGETS = sorted(path.name.removesuffix("_fuzz.c") for path in KEPT.parent.glob(
 CHOICES = 22  # at least the commands that fuzz.c has
 MOST_BYTES = 24 << 10
 LIMITS = ["-close_fd_mask=3", "-timeout=20", "-rss_limit_mb=2048"]
+# A guest chooses these inputs, so a case that takes more than a second of CPU time is a fault.
+FROM_GUESTS = {"btf", "kallsyms", "memory", "samples"}
 
 
 def program(target):
@@ -196,10 +198,11 @@ def fuzz(target, seconds):
         (corpus / f"seed-{nth}").write_bytes(seed)
 
     log = corpus.with_suffix(".log")
+    limit = {"FUZZ_CASE_SECONDS": "1"} if target in FROM_GUESTS else {}
     with log.open("w") as output:
         run = subprocess.Popen([program(target), *LIMITS, f"-max_len={MOST_BYTES}",
                                 f"-artifact_prefix={corpus}-", corpus, *KEPT.glob(target)],
-                               stderr=output)
+                               stderr=output, env=os.environ | limit)
     while run.poll() is None and cpu_seconds(run.pid) < seconds:
         time.sleep(1)
     clean = run.poll() is None
