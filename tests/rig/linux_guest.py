@@ -25,9 +25,10 @@ while echo guest-is-ready && read -r line; do eval "$line"; done
 """
 
 # `boot_guest NAME [QEMU OPTIONS]` starts it, and `in_guest COMMAND` waits for the command's end.
+# `await_guest [SECONDS]` waits for a guest that boots again.
 SHELL = """
 await_guest() {
-    while read -r -t 20 line <&4; do
+    while read -r -t ${1:-20} line <&4; do
         case "$line" in guest-is-ready*) return ;; *) echo "guest: $line" ;; esac
     done
     echo "the guest does not answer" >&2
