@@ -54,6 +54,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	const struct guest_registers registers = { 0xffffffff81000080, size % 2 ? 0x214000 : 0,
 						   size % 16 == 3 ? CR4_LA57 : 0 };
 	struct guest_memory memory = { fetch, { { { 0, RAM_BYTES } } } };
+	struct task_visitor visitor = { is_known, take };
 	char path[GUEST_CGROUP_BYTES];
 
 	libbpf_set_print(NULL);
@@ -62,7 +63,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (!kernel_find(&memory, &registers, &kernel)) {
 		require(layout_is_bounded(&kernel.layout));
 		kernel_find_current(&memory, &kernel, 0x110100);
-		guest_tasks_walk(&memory, &kernel.layout, &(struct task_visitor){ is_known, take });
+		guest_tasks_walk_newest(&memory, &kernel.layout, &visitor,
+					&(struct visited_tasks){});
+		guest_tasks_walk(&memory, &kernel.layout, &visitor);
 		memory.budget = CGROUP_PATHS_BYTES;
 		if (guest_cgroup_path(&memory, &kernel.layout, last_cgroup, path))
 			require(*path == '/' && strnlen(path, sizeof(path)) < sizeof(path));

@@ -63,11 +63,12 @@ def result(request, tmp_path_factory):
     version, qemu_options, _ = GUESTS[request.param]
     options = linux_guest.rig_options(version) | {"boot_files": False}
     options["files"]["kernel"] = kernel_file(request.param)
+    # Half of the 6.12 guest's forks meet no exit, so the reader must find them while they live.
+    # With two CPUs, it would often be waiting behind the vCPU and the recorder.
+    options["cpus"] = 4 if version == "6.12" else 2
     options["copy"] = [*options["copy"], linux_guest.SMP_FIRMWARE]
-    run = rig.run(f"options='{qemu_options}'\n{SCRIPT}", tmp_path_factory.mktemp("linux"),
-                  **options)
-    run.has_two_vcpus = qemu_options == TWO_VCPUS
-    return run
+    return rig.run(f"options='{qemu_options}'\n{SCRIPT}", tmp_path_factory.mktemp("linux"),
+                   **options)
 
 
 def compare(out, name):
@@ -83,13 +84,17 @@ def compare(out, name):
     times, named, wrong, at = Counter(), set(), set(), 0
     for true in sorted(spans("--guest-table", f"batch01={out / 'names'}"), key=place):
         # The agent gives the space that an exec leaves behind to the kernel, which has pid 0.
-        if not true["pid"] or true["lazy"]:
+        if not true["pid"]:
             continue
         while (ours[at]["cpu"], ours[at]["end"]) <= place(true) and at + 1 < len(ours):
             at += 1
         for span in map(ours.__getitem__, range(at, len(ours))):
             if place(span) >= (true["cpu"], true["end"]):
                 break
+            # On a borrowed root, such as the kernel's while a process exits, we need not know who
+            # runs. But if we name a borrower, it must be the right one.
+            if true["lazy"] and not (span["lazy"] and span["pid"] not in (0, true["pid"])):
+                continue
             verdict = {true["pid"]: "right", None: "unnamed"}.get(span["pid"], "wrong")
             times[verdict] += min(span["end"], true["end"]) - max(span["start"], true["start"])
             {"right": named, "wrong": wrong}.get(verdict, set()).add(span["pid"])
@@ -119,9 +124,7 @@ def test_bare_forks_are_named_and_none_wrongly(result):
     found = compare(result.out, "forks")
     named = found.named & {pid for pid, _ in started(result, "forks")}
     print(f"{len(named)} of 50 forks, right {found.right:.2%}")
-    assert named and not found.misnamed
-    # On one vCPU no wake causes an exit, so a fork may live and die between two.
-    assert len(named) >= 45 or not result.has_two_vcpus
+    assert len(named) >= 45 and not found.misnamed
 
 
 def test_the_reader_has_no_privileges(result):

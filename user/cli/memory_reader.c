@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: MIT
 #include "cli/memory_reader.h"
 
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <bpf/libbpf.h>
@@ -24,8 +26,26 @@
 #define WALK_SHARE	 20
 #define LONGEST_PAUSE_NS NSEC_PER_SEC
 
+/*
+ * A fork can live and die between two VM exits. So for WATCH_NS after the guest has made an address
+ * space, its counter is read after each pause of WATCH_PAUSE_NS. A new space's task joins the list
+ * a little later, and for SEEK_NS it is looked for with shorter pauses. All this too gets one part
+ * in WALK_SHARE of the time, and may use up that of the next WATCH_CREDIT_NS in advance.
+ */
+#define WATCH_NS	(50 * NSEC_PER_MSEC)
+#define WATCH_PAUSE_NS	(250 * NSEC_PER_USEC)
+#define SEEK_NS		NSEC_PER_MSEC
+#define SEEK_PAUSE_NS	(25 * NSEC_PER_USEC)
+#define WATCH_CREDIT_NS (5 * NSEC_PER_SEC)
+
 /* Linux's own root belongs to init_mm, which has this id. */
 #define KERNEL_SPACE_ID 1
+
+struct watch {
+	uint64_t changed_at; /* when the counter was first seen to have its value */
+	struct visited_tasks visited;
+	uint64_t spent_until; /* by the rate limit, the glances so far have taken until then */
+};
 
 struct reader {
 	struct task_visitor visitor;
@@ -37,6 +57,10 @@ struct reader {
 	uint64_t settled;
 	/* Of the last walk: when it began, the counter before it, and what it cost. */
 	uint64_t walk_time, walk_counter, walk_ns;
+	/* When the counter was last read, and its value. What is seen next was alive after that. */
+	uint64_t counted_at, counter;
+	uint64_t newest_seen; /* the highest id of a space that was found in the list */
+	struct watch watch;
 };
 
 static void answer(const struct reply *reply, size_t payload_size)
@@ -59,6 +83,10 @@ static uint64_t read_counter(struct reader *reader)
 	reader->vmm.memory.budget = sizeof(counter);
 	counter = memory_word(&reader->vmm.memory, guest_physical(layout, layout->last_mm_id));
 	births_count(&reader->lifetimes.births, counter, from, host_now());
+	if (reader->counted_at && counter != reader->counter)
+		reader->watch.changed_at = from;
+	reader->counted_at = from;
+	reader->counter = counter;
 	return counter;
 }
 
@@ -72,8 +100,9 @@ static void take_process(struct task_visitor *visitor, const struct guest_sample
 	struct reader *reader = container_of(visitor, struct reader, visitor);
 	struct guest_sample sighting = *process;
 
-	sighting.time = reader->walk_time;
-	sighting.last_mm_id = reader->walk_counter;
+	sighting.time = reader->counted_at;
+	sighting.last_mm_id = reader->counter;
+	reader->newest_seen = max_u64(reader->newest_seen, process->space.id);
 	lifetimes_see(&reader->lifetimes, &sighting);
 }
 
@@ -96,10 +125,47 @@ static void walk_if_due(struct reader *reader, bool is_urgent)
 	cpu_time = host_thread_time();
 	reader->walk_time = now;
 	reader->walk_counter = counter;
+	reader->watch.visited = (struct visited_tasks){};
 	take_process(&reader->visitor, &kernel);
 	guest_tasks_walk(&reader->vmm.memory, &reader->kernel.layout, &reader->visitor);
 	read_counter(reader);
 	reader->walk_ns = host_thread_time() - cpu_time;
+}
+
+/* Each reading of the counter also narrows the time for which a reused root has no name. */
+static void glance(struct reader *reader)
+{
+	if (read_counter(reader) > reader->newest_seen)
+		guest_tasks_walk_newest(&reader->vmm.memory, &reader->kernel.layout,
+					&reader->visitor, &reader->watch.visited);
+}
+
+/* False if the recorder has a request, or if there is to be no further glance. */
+static bool await_glance(const struct reader *reader)
+{
+	uint64_t age = reader->counted_at - reader->watch.changed_at;
+	bool is_seeking = age < SEEK_NS && reader->counter > reader->newest_seen;
+	struct timespec pause = { .tv_nsec = is_seeking ? SEEK_PAUSE_NS : WATCH_PAUSE_NS };
+
+	if (!reader->watch.changed_at || age >= WATCH_NS ||
+	    reader->watch.spent_until >= reader->counted_at + WATCH_CREDIT_NS)
+		return false;
+	return !ppoll(&(struct pollfd){ READER_SOCKET, POLLIN }, 1, &pause, NULL);
+}
+
+static void watch_for_forks(struct reader *reader)
+{
+	uint64_t cpu_time = host_thread_time();
+	struct watch *watch = &reader->watch;
+
+	while (await_glance(reader)) {
+		uint64_t before = cpu_time;
+
+		glance(reader);
+		cpu_time = host_thread_time();
+		watch->spent_until = max_u64(watch->spent_until, reader->counted_at) +
+				     WALK_SHARE * (cpu_time - before);
+	}
 }
 
 static bool find_path(struct turns *turns, uint64_t cgroup, char path[GUEST_CGROUP_BYTES])
@@ -145,8 +211,10 @@ static void publish(struct reader *reader, uint64_t until)
 
 static void settle(struct reader *reader, uint64_t time, bool is_urgent)
 {
-	if (!is_urgent && time < reader->settled + PERIOD_NS)
+	if (!is_urgent && time < reader->settled + PERIOD_NS) {
+		glance(reader);
 		return;
+	}
 	/* The recorder makes the analysis wait for our names only from its first tick on. */
 	if (!reader->settled)
 		reader->lifetimes.published = time - 1;
@@ -189,6 +257,8 @@ void reader_main(void)
 	ssize_t size;
 
 	libbpf_set_print(NULL);
+	/* By default each pause would be up to 50 us longer. */
+	prctl(PR_SET_TIMERSLACK, 1);
 	if (sandbox_enter())
 		give_up(MEMORY_NO_READER);
 	vmm_memory_init(&reader.vmm, READER_MEM, READER_PAGEMAP);
@@ -204,6 +274,7 @@ void reader_main(void)
 		} else {
 			settle(&reader, request.time, request.kind == REQUEST_FLUSH);
 		}
+		watch_for_forks(&reader);
 	}
 	_exit(EXIT_SUCCESS);
 }

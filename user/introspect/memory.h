@@ -10,6 +10,7 @@
 #include "introspect/sample.h"
 
 #define PAGE_BYTES 4096ull
+#define KEPT_PAGES 61 /* a prime, so that aligned objects spread */
 
 struct guest_memory {
 	/* Reads at an address of the VMM. What is not resident reads as zeros, and gives false. */
@@ -22,6 +23,10 @@ struct guest_memory {
 struct vmm_memory {
 	struct guest_memory memory;
 	int mem, pagemap;
+	/* Asking costs more than reading a word, so the answers are kept for a moment. */
+	struct present_page {
+		uint64_t number, until;
+	} present[KEPT_PAGES];
 };
 
 void vmm_memory_init(struct vmm_memory *vmm, int mem, int pagemap);

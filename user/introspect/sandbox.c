@@ -35,6 +35,7 @@ static int filter_calls(void)
 		ALLOW(pread64),
 		ALLOW(read),
 		ALLOW(write),
+		ALLOW(ppoll),
 		ALLOW(clock_gettime),
 		ALLOW(brk),
 		ALLOW(mremap),

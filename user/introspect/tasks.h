@@ -7,6 +7,7 @@
 #include "introspect/memory.h"
 
 #define MAX_WALKED_TASKS 65536
+#define MAX_NEWEST_TASKS 8
 
 /*
  * Calls @take for each process that has an address space, oldest first, with the fields of a sample
@@ -20,6 +21,16 @@ struct task_visitor {
 
 void guest_tasks_walk(struct guest_memory *memory, const struct guest_layout *layout,
 		      struct task_visitor *visitor);
+
+/* Tasks that need no second look. Zero it now and then, since their addresses get reused. */
+struct visited_tasks {
+	uint64_t last;	/* ended the list */
+	uint64_t known; /* had a known space, and may end the list again once its forks are gone */
+};
+
+/* The same from the end of the list, where forks are added, and as far as a known address space. */
+void guest_tasks_walk_newest(struct guest_memory *memory, const struct guest_layout *layout,
+			     struct task_visitor *visitor, struct visited_tasks *visited);
 
 /* A budget for the paths of one publication: about 512 names, at three reads for each. */
 #define CGROUP_PATHS_BYTES (512 * (GUEST_CGROUP_BYTES + 2 * sizeof(uint64_t)))
