@@ -103,3 +103,11 @@ def test_inlined_frames_lie_between_those_that_an_exception_leaves(run, root):
                 "with_cleanups;clean;clean;clean;Guard::~Guard() (inlined);mark",
                 "with_cleanups;clean;Guard::~Guard() (inlined);mark"):
         assert any(stack.endswith(f";main;{end}") for stack in stacks), end
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kernel", ["6.12", "latest"])
+def test_anonymous_code_is_saved_on_later_kernels(kernel, tmp_path):
+    run = rig.run("modprobe ptwho; ptwho record --mode branches --user-only -o out/a -- engine",
+                  tmp_path, kernel=kernel)
+    assert engine.calls(rows_of(run.out / "a")) == engine.true_calls()

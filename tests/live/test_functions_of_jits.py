@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""A real JIT compiler: Node.js, with a perf map and with a jitdump file."""
+"""Real JIT compilers: Node.js, with a perf map and with a jitdump file, and LuaJIT."""
 import re
 from pathlib import Path
 
@@ -50,7 +50,7 @@ def run(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", ["map", "dump"])
-def test_compiled_functions_have_their_names_and_calls(run, name):
+def test_nodes_compiled_functions_have_their_names_and_calls(run, name):
     capture = run.out / f"{name}.ptwho"
     rows = ptwho_json("report", "--by", "function", "--comm", "node", capture)["rows"]
     calls = {function: sum(row["calls"] for row in rows
@@ -59,3 +59,32 @@ def test_compiled_functions_have_their_names_and_calls(run, name):
     assert calls == {"outerWork": 1, "innerWork": LAPS}
     assert any(re.search(r"\*outerWork [^;]*;[^;]*\*innerWork [^;]*$", stack)
                for stack in folded("--comm", "node", capture))
+
+
+# Debian's LuaJIT is built without its own perf map. It compiles loops, and calls them traces.
+# The branch in the second loop makes it patch that loop's code, to jump to a third trace.
+LUA = """
+local util = require("jit.util")
+local map = io.open("/tmp/perf-" .. io.open("/proc/self/stat"):read("*n") .. ".map", "w")
+jit.attach(function(what, trace)
+    if what == "stop" then
+        local code, address = util.tracemc(trace)
+        map:write(string.format("%x %x trace %d\\n", address, #code, trace))
+        map:flush()
+    end
+end, "trace")
+local sum = 0
+for i = 1, 10000 do sum = sum + i end
+for i = 1, 10000 do if i > 5000 then sum = sum + 2 else sum = sum - 1 end end
+"""
+
+
+def test_luajits_traces_have_their_names_while_it_patches_them(tmp_path):
+    capture = rig.run("modprobe ptwho; ptwho record --mode branches --user-only -o out/lua.ptwho "
+                      "-- luajit program.lua", tmp_path, files={"program.lua": LUA.encode()},
+                      programs=["luajit"]).out / "lua.ptwho"
+    report = ptwho_json("report", "--by", "function", "--strict", "--comm", "luajit", capture)
+    traces = {row["function"]: row["instructions"] for row in report["rows"]
+              if row["file"] == "[jit]"}
+    # Each runs for thousands of laps, with an addition, a count and a branch in each.
+    assert all(traces[f"trace {number}"] > 3 * 4000 for number in (1, 2, 3)), traces
