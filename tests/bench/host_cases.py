@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: MIT
 """`report --by vcpu` on a busy host of 256 CPUs: beside release 0.1.0, 16 CPUs and two threads."""
+import shutil
 import subprocess
 
 from bench.collect_cases import LOADS
@@ -16,6 +17,8 @@ BUSY = dict(LOADS["busy"], vcpus=4)
 def released_build():
     folder = BUILD / f"released-{RELEASED}"
     if not folder.exists():
+        if not shutil.which("git"):
+            raise Skip("git is not installed")
         tree = subprocess.run(["git", "-C", ROOT, "archive", RELEASED], capture_output=True)
         if tree.returncode:
             raise Skip(f"commit {RELEASED} is not here; use a full clone")

@@ -17,7 +17,9 @@ class Terminal:
     def __init__(self, line, folder, columns=80, rows=24):
         # A socket's path must be short.
         self.private = tempfile.TemporaryDirectory()
-        script = (f"export PATH={shlex.quote(str(BUILD))}:$PATH LC_ALL=C.UTF-8 TZ=UTC; "
+        # Where pytest loads readline, that exports a size, which ncurses would keep to.
+        script = ("unset LINES COLUMNS; "
+                  f"export PATH={shlex.quote(str(BUILD))}:$PATH LC_ALL=C.UTF-8 TZ=UTC; "
                   f"trap : INT; {line}; echo status $?; read")
         self.tmux("new-session", "-d", "-x", columns, "-y", rows, "-c", folder,
                   "bash", "-c", script)

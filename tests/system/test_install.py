@@ -56,6 +56,9 @@ def made(tmp_path_factory, version):
     shutil.rmtree(clone)
     for name in PACKAGES:
         run("dpkg-deb", "--extract", *folder.glob(f"{name}_*.deb"), folder / "unpacked")
+    # Debian 13 has the units in /usr/lib, and this link.
+    if not (folder / "unpacked/lib").exists():
+        (folder / "unpacked/lib").symlink_to("usr/lib")
     return folder
 
 
