@@ -166,6 +166,27 @@ def samples():
                                  nth % 5 // 2, nth % 2, nth // 2, b"job") for nth in range(40))]
 
 
+def answers():
+    """For each question of server_fuzz.c: the extent, the runs of two tiers, and the sums."""
+    def row(*values):
+        return b"".join(bytes([len(value)]) + value if isinstance(value, bytes) else
+                        struct.pack("<q", value) for value in values)
+
+    hour, vm = 3600 * 10**9, (b"guest", b"web", b"7")
+    start, two_numbers = 492_000 * hour, 0
+    plan = [row(b"h", b"boot", hour, 3 * hour, start, 0x620),
+            row(b"h", b"boot", hour, 2 * hour, start, 0x620)]
+    host = [row(b"h", start, b"host", *[hour] * 12), row(b"h", start, b"ring_full", 5)]
+    vms, party = row(b"h", start, *vm, *[9] * 10), (*vm, b"sh", b"/a", two_numbers, two_numbers)
+    for choice, rest in enumerate([
+            [*host, vms], [*host, vms, row(b"h", 1, *vm), vms],
+            [row(b"h", start, *vm), *host, row(b"h", start, *vm, *[b"x"] * 4, two_numbers, 9)],
+            [*host, row(b"h", b"boot", *party, *party, start, *[1] * 11)],
+            [vms, *plan, *host, vms]]):
+        yield bytes([choice]) + b"".join(struct.pack("<H", len(answer)) + answer for answer in
+                                         [row(b"h", start, start + 2 * hour), *plan, *rest])
+
+
 SEEDS = {
     "agent": agent_streams,
     "btf": lambda: [made_kernel.btf()],
@@ -180,6 +201,7 @@ SEEDS = {
     "records": lambda: with_choices(b"".join(map(made.Record.pack, records))
                                     for records in captures()),
     "samples": samples,
+    "server": answers,
     "table": tables,
 }
 

@@ -10,6 +10,9 @@
 
 #define HOUR (tiers[TIER_HOURS].ns)
 
+/* Only minutes that lack their hours for weeks come near this. */
+#define MAX_EXCEPTION_HOURS 20000
+
 #define ASKED(name) "(SELECT " #name " FROM asked)"
 
 /* clang-format off */
@@ -170,17 +173,28 @@ static void put_listed(const struct chooser *chooser, const struct candidate *ca
 	}
 }
 
-static int put_choice(struct chooser *chooser, struct choice *choice)
+static int put_choice(struct chooser *chooser, struct clickhouse *server, struct choice *choice)
 {
 	const struct plan *plan = &chooser->plan;
+	int64_t hours = 0;
 	int err = 0;
 
 	choice->rule.size = choice->exceptions.size = choice->listed.size = 0;
 	put_rule(chooser, &choice->rule);
 	for (size_t i = 0; i < plan->count && !err; i++)
 		err = note_exception(chooser, &plan->candidates[i]);
-	for (size_t i = 0; i < chooser->exceptions.count; i++)
-		put_exception(&choice->exceptions, &chooser->exceptions.stretches[i]);
+	for (size_t i = 0; i < chooser->exceptions.count; i++) {
+		const struct stretch *exception = &chooser->exceptions.stretches[i];
+
+		hours += (exception->end - exception->start) / HOUR;
+		if (hours > MAX_EXCEPTION_HOURS)
+			return clickhouse_fail(
+				server,
+				"for more than %d of the hosts' hours the server has only minutes; "
+				"push their hours, or ask for less time or fewer hosts",
+				MAX_EXCEPTION_HOURS);
+		put_exception(&choice->exceptions, exception);
+	}
 	for (size_t i = 0; i < plan->count; i++) {
 		if (plan->candidates[i].is_chosen)
 			put_listed(chooser, &plan->candidates[i], &choice->listed);
@@ -197,7 +211,7 @@ int choice_make(struct choice *choice, struct clickhouse *server, const struct r
 	if (!err)
 		err = plan_choose(&chooser.plan, range);
 	if (!err)
-		err = put_choice(&chooser, choice);
+		err = put_choice(&chooser, server, choice);
 	free(chooser.plan.candidates);
 	coverage_done(&chooser.summed);
 	coverage_done(&chooser.exceptions);

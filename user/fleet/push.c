@@ -141,7 +141,7 @@ static int push_interval(struct pusher *pusher, struct history_file *file,
 {
 	int err;
 
-	if (interval_end_date(interval) > MAX_SERVER_DATE)
+	if (interval_end_date(interval) > MAX_SERVER_DATE || interval->end > MAX_SERVER_DATE)
 		return PUSH_TOO_LATE;
 	if (interval->date < pusher->first_date)
 		return 0;

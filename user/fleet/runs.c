@@ -31,8 +31,9 @@ struct run_reader {
 
 static bool is_sound(const struct interval *run)
 {
-	return run->start >= 0 && run->start < run->end && run->end <= MAX_DATE && run->date >= 0 &&
-	       run->date < MAX_SERVER_DATE && interval_end_date(run) <= MAX_SERVER_DATE;
+	return run->start >= 0 && run->start < run->end && run->end <= MAX_SERVER_DATE &&
+	       run->date >= 0 && run->date < MAX_SERVER_DATE &&
+	       interval_end_date(run) <= MAX_SERVER_DATE;
 }
 
 static int take_run(void *context, struct row_reader *row)
