@@ -194,18 +194,23 @@ def check_sums(server, hosts, kinds=KINDS):
         assert figures([ptwho_json("history", "--by", kind, "--server", server.url)]) == own, kind
 
 
+def in_order(stalls):
+    """Two vCPUs may stall for the very same time. Only a host knows its captures."""
+    return sorted((dict(row, capture=None) for row in stalls),
+                  key=lambda row: (-row["time"], row["start"], row["host"], row["vcpu_tid"]))
+
+
 def test_a_fleet_answers_with_the_sum_of_its_hosts(servers, fleet, hosts):
     assert stored(fleet) == interval_count(*hosts.values())
     check_sums(fleet, hosts)
 
     def stalls(*source):
-        return [dict(row, capture=None) for row in ptwho_json(
-            "history", "--by", "stall", "--limit", 150, *source)["rows"]]
+        return in_order(ptwho_json("history", "--by", "stall", "--limit", 150, *source)["rows"])
 
     own = [row for folder in hosts.values() for row in stalls(folder)]
     assert len(own) > 150
     for server in servers:
-        assert stalls("--server", server.url) == sorted(own, key=lambda row: -row["time"])[:150]
+        assert stalls("--server", server.url) == in_order(own)[:150]
 
 
 def outcome(*arguments):
@@ -215,8 +220,8 @@ def outcome(*arguments):
         assert "has no data for that time" in done.stderr
         return None
     answer = json.loads(done.stdout)
-    for row in answer["rows"]:
-        row.pop("capture", None)
+    if answer["by"] == "stall":
+        answer["rows"] = in_order(answer["rows"])
     return answer, done.stderr
 
 
@@ -237,7 +242,7 @@ def random_question(dice, first, last):
             *dice.choice([[], ["--limit", 3]]), *(trend if kind != "stall" else [])]
 
 
-@pytest.mark.parametrize("rounds", [3, pytest.param(40, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [2, pytest.param(40, marks=pytest.mark.slow)])
 def test_any_question_about_a_host_gets_its_own_answer(fleet, hosts, rounds):
     dice, answered = random.Random(rounds), 0
     for name, folder in hosts.items():

@@ -85,7 +85,7 @@ void print_query(FILE *sql, const void *context)
 	print_from(sql, query);
 
 	if (query->type == QUERY_STALLS) {
-		fprintf(sql, " ORDER BY e_time DESC, e_date LIMIT %d",
+		fprintf(sql, " ORDER BY e_time DESC, e_date, host, e_vcpu_tid LIMIT %d",
 			query->has_many_stalls ? MANY_STALLS : FEW_STALLS);
 		/* ClickHouse 18 leaves FINAL's columns in its own shard's rows, and then fails. */
 		fputs(" SETTINGS prefer_localhost_replica = 0", sql);
