@@ -71,11 +71,27 @@ sleep 6
 run new
 end
 
+# A second VMM that never starts holds the same kernel, so KSM merges what the search reads.
+monitor stop
+qemu-system-x86_64 -accel kvm -M pc,smm=off -m 128 -nodefaults -display none -S \\
+    -kernel /boot/vmlinux -daemonize -pidfile /tmp/twin
+ksm=/sys/kernel/mm/ksm
+echo 10000 >$ksm/pages_to_scan; echo 1 >$ksm/run
+for _ in $(seq 60); do [ $(cat $ksm/full_scans) -ge 3 ] || sleep 0.5; done
+echo 0 >$ksm/run
+shared() { grep -A20 -E '^Size: +262144 kB' /proc/$qemu/smaps | grep ^Shared_Dirty; }
+shared >out/merged.txt
+begin merged --introspect batch01; end
+shared >>out/merged.txt
+kill $(cat /tmp/twin); echo 2 >$ksm/run
+monitor cont
+
 in_guest 'modprobe virtio_balloon'
 monitor 'balloon 330'
 sleep 1
 monitor stop
-echo 300M >/sys/block/zram0/disksize
+# Room for the files of the rig too, which are in memory.
+echo 700M >/sys/block/zram0/disksize
 mkswap /dev/zram0 >/dev/null; swapon /dev/zram0
 resident() { grep -A20 -E '^Size: +262144 kB' /proc/$qemu/smaps | grep -E '^(Rss|Swap):' | xargs; }
 for name in ballooned swapped; do
@@ -159,3 +175,10 @@ def test_absent_pages_stay_so(result, name):
     assert before == after
     assert (int(before.split()[4]) > 0) == (name == "swapped")
     assert result.text(f"{name}.log").count("shown by CR3") == (name == "swapped")
+
+
+def test_merged_pages_stay_shared(result):
+    before, after = map(int, re.findall(r"\d+", result.text("merged.txt")))
+    print(f"{before} kB shared")
+    assert before == after > 8 << 10
+    assert "warning" not in result.text("merged.log")
