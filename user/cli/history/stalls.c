@@ -22,7 +22,11 @@ static int compare_stalls(const void *left, const void *right)
 
 	if (a->time != b->time)
 		return a->time > b->time ? -1 : 1;
-	return (a->date > b->date) - (a->date < b->date);
+	if (a->date != b->date)
+		return a->date < b->date ? -1 : 1;
+	if (strcmp(a->who.host, b->who.host) != 0)
+		return strcmp(a->who.host, b->who.host);
+	return (a->vcpu_tid > b->vcpu_tid) - (a->vcpu_tid < b->vcpu_tid);
 }
 
 static void keep_longest(struct stall_reader *stalls)
