@@ -129,13 +129,15 @@ DEFECTS = {
     "drop-pip": ({"names": "was not seen", "time": "instead of", "guest": "of 25",
                   "skew": "missing"}, ["guest-time"]),
     "wrong-nr": ({"guest": "0 of 25", "guest-time": "0.0%"}, []),
-    "drop-wraps": ({"time": "instead of", "guest-time": "the share", "skew": ""}, ["names"]),
+    # The ticks still date a process that runs for several of them, so its time may be right.
+    "drop-wraps": ({"guest-time": "the share", "skew": ""}, ["names", "time"]),
     "skew-tsc 10000": ({"skew": "late"}, []),
     "corrupt-region": ({"ring": "wrong bytes"}, []),
     "corrupt-end": ({"ring": "wrong bytes"}, []),
     "ignore-stop": ({"ring": "while the reader stalled"}, []),
     "slow-code": ({"overhead": "the compute loop"}, ["skew"]),
     "slow-pip 1500": ({"overhead": "the VM exit loop"}, ["skew"]),
+    # Under PTI each switch of the loop has five PIPs, if both of its processes are on that CPU.
     "slow-pip 3000": ({"overhead": "the switch loop"}, ["skew"]),
     "slow-stop 30000": ({"overhead": "a tick takes"}, ["skew"]),
 }

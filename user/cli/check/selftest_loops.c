@@ -17,19 +17,22 @@
 static int start_partner(struct loops *loops)
 {
 	int there[2], back[2];
+	pid_t partner;
 	char byte;
 
 	if (pipe2(there, O_CLOEXEC) || pipe2(back, O_CLOEXEC))
 		return -errno;
-	loops->partner = crew_fork();
-	if (loops->partner < 0)
-		return loops->partner;
-	if (!loops->partner) {
+	/* @loops may be in shared memory, where the child would store its 0 over the pid. */
+	partner = crew_fork();
+	if (partner < 0)
+		return partner;
+	if (!partner) {
 		while (read(there[0], &byte, 1) == 1 && write(back[1], &byte, 1) == 1)
 			;
 		_exit(EXIT_FAILURE);
 	}
 	close(back[1]); /* so that a read ends if the partner dies */
+	loops->partner = partner;
 	loops->to_partner = there[1];
 	loops->from_partner = back[0];
 	return 0;
