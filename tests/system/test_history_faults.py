@@ -1,11 +1,13 @@
 # SPDX-License-Identifier: MIT
 """The history through SIGKILL, faults of the disk, corrupt files and steps of the wall clock."""
 import json
+import os
 import random
 import shutil
 import signal
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -94,6 +96,33 @@ def test_a_failing_disk_costs_what_is_counted_and_holds_up_nothing(fault, cause,
     left = metrics["traced_seconds_total"] - metrics["history_dropped_seconds_total"]
     assert totals_by_tier(history) == dict.fromkeys(TIERS, left)
     assert "has no data from" in ptwho("history", history).stderr
+
+
+def test_a_paced_replay_stores_the_same_through_its_child_process(tmp_path):
+    capture = tmp_path / "capture"
+    capture.write_bytes(Machine(1, ticks=1, slowness=600, date=ON_THE_HOUR - 3 * SECOND).data)
+    fill(tmp_path / "unpaced", capture)
+    with keeping(tmp_path, capture, speed=10) as collector:
+        collector.wait()
+    assert figures("history", tmp_path / "history") == figures("report", capture)
+    paced, unpaced = ([row | {"capture": None} for row in
+                       ptwho_json("history", "--by", "stall", tmp_path / name)["rows"]]
+                      for name in ("history", "unpaced"))
+    assert paced == unpaced != []
+
+
+def test_the_historys_process_is_started_again(endless, tmp_path):
+    history = tmp_path / "history"
+    with keeping(tmp_path, endless, speed=5) as collector:
+        collector.until(lambda: kept(history))
+        child, = (pid for file in Path(f"/proc/{collector.process.pid}/task").glob("*/children")
+                  for pid in file.read_text().split())
+        os.kill(int(child), signal.SIGKILL)
+        collector.says("its process has died")
+        collector.says("again; it lacks")
+        metrics = collector.stop().metrics()
+    left = metrics["traced_seconds_total"] - metrics["history_dropped_seconds_total"]
+    assert totals_by_tier(history) == dict.fromkeys(TIERS, left)
 
 
 def test_a_vanished_directory_is_made_again(endless, tmp_path):

@@ -9,6 +9,7 @@
 #include "cli/memory_reader.h"
 #include "flow/guest_kernel.h"
 #include "introspect/protocol.h"
+#include "service/history_process.h"
 #include "util/util.h"
 
 /* To add a command, name it in commands.h. */
@@ -52,6 +53,8 @@ static int run(int argc, char **argv)
 		reader_main();
 	if (!strcmp(argv[1], GUEST_KERNEL_ARGUMENT))
 		_exit(guest_kernel_main());
+	if (!strcmp(argv[1], HISTORY_PROCESS_ARGUMENT))
+		_exit(history_process_main());
 	if (!strcmp(argv[1], "--version")) {
 		puts("ptwho " PTWHO_VERSION);
 		return EXIT_SUCCESS;

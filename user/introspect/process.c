@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
@@ -12,6 +11,7 @@
 #include <unistd.h>
 
 #include "util/array.h"
+#include "util/spawn_self.h"
 
 /* Room for some drains of a large VM's samples, if net.core.wmem_max allows it. */
 #define SOCKET_BYTES (4 << 20)
@@ -36,31 +36,6 @@ static int open_in_proc(pid_t pid, const char *name)
 	return lift(open(path, O_RDONLY | O_CLOEXEC));
 }
 
-static int spawn(pid_t *ret_pid, const char *argument, const int fds[READER_FDS])
-{
-	char *arguments[] = { "ptwho", (char *)argument, NULL };
-	posix_spawn_file_actions_t actions;
-	posix_spawnattr_t attributes;
-	sigset_t all;
-	int err = posix_spawn_file_actions_init(&actions);
-
-	if (err)
-		return err;
-	for (int fd = READER_SOCKET; fd < READER_FDS && !err; fd++)
-		err = posix_spawn_file_actions_adddup2(&actions, fds[fd], fd);
-	/* Ctrl-C and systemd signal the reader too, but it has the last names still to give. */
-	sigfillset(&all);
-	posix_spawnattr_init(&attributes);
-	posix_spawnattr_setsigmask(&attributes, &all);
-	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
-	if (!err)
-		err = posix_spawn(ret_pid, "/proc/self/exe", &actions, &attributes, arguments,
-				  environ);
-	posix_spawnattr_destroy(&attributes);
-	posix_spawn_file_actions_destroy(&actions);
-	return err;
-}
-
 static enum memory_trouble start_with(struct reader_process *process, const char *argument,
 				      pid_t vmm, int fds[READER_FDS])
 {
@@ -76,7 +51,7 @@ static enum memory_trouble start_with(struct reader_process *process, const char
 	fds[READER_SOCKET] = lift(ends[1]);
 	process->socket = ends[0];
 	setsockopt(process->socket, SOL_SOCKET, SO_SNDBUF, &(int){ SOCKET_BYTES }, sizeof(int));
-	if (!spawn(&process->pid, argument, fds))
+	if (!spawn_self(argument, fds, READER_FDS, &process->pid))
 		return MEMORY_FINE;
 	close(process->socket);
 	process->pid = 0;
@@ -99,12 +74,6 @@ enum memory_trouble reader_process_start(struct reader_process *process, const c
 	return trouble;
 }
 
-static void await(pid_t pid)
-{
-	while (waitpid(pid, NULL, 0) < 0 && errno == EINTR)
-		;
-}
-
 void reader_process_stop(struct reader_process *process, struct dying_readers *dying)
 {
 	if (!process->pid)
@@ -114,7 +83,7 @@ void reader_process_stop(struct reader_process *process, struct dying_readers *d
 	if (dying && !array_reserve(&dying->pids, &dying->capacity, dying->count + 1))
 		dying->pids[dying->count++] = process->pid;
 	else
-		await(process->pid);
+		await_child(process->pid);
 	process->pid = 0;
 }
 
@@ -129,7 +98,7 @@ void dying_readers_reap(struct dying_readers *dying)
 void dying_readers_done(struct dying_readers *dying)
 {
 	for (size_t i = 0; i < dying->count; i++)
-		await(dying->pids[i]);
+		await_child(dying->pids[i]);
 	free(dying->pids);
 }
 

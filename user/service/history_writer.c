@@ -3,10 +3,9 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "history/store.h"
-#include "service/capture_dir.h"
+#include "service/history_keeper.h"
+#include "service/history_process.h"
 #include "service/thread.h"
 #include "util/host.h"
 #include "util/util.h"
@@ -39,7 +38,8 @@ struct history_writer {
 
 	/* The thread's own. */
 	struct history_config in_force;
-	struct history_store *store; /* or NULL */
+	struct history_keeper keeper;
+	struct history_process process;
 };
 
 /* With the lock held. Each trouble is told once, and so is its end. */
@@ -58,82 +58,27 @@ static void set_error(struct history_writer *writer, int error)
 	writer->notify(&notice);
 }
 
-static void tell_of_corruption(void *context, const char *path)
-{
-	const struct history_writer *writer = context;
-
-	writer->notify(&(struct notice){ NOTICE_HISTORY_SET_ASIDE, .path = path });
-}
-
-static int open_store(struct history_writer *writer)
-{
-	const struct history_config *config = &writer->in_force;
-	const struct store_config store = {
-		config->directory,
-		config->retention,
-		{ config->captures, config->snapshots, config->replayed },
-		tell_of_corruption,
-		writer,
-	};
-	int fd;
-
-	if (writer->store)
-		return 0;
-	fd = open_own_directory(config->directory);
-	if (fd < 0)
-		return fd;
-	close(fd);
-	return history_store_open(&store, &writer->store);
-}
-
-static void drop_store(struct history_writer *writer)
-{
-	history_store_close(writer->store);
-	writer->store = NULL;
-}
-
-/* If the flush fails, nothing is lost: the next opening does it. */
-static int close_store(struct history_writer *writer)
-{
-	int err = writer->store ? history_store_flush(writer->store) : 0;
-
-	drop_store(writer);
-	return err;
-}
-
-/* Each try may wait for the reader, so there is one a minute. */
-static bool should_catch_up(const struct history_store *store, const struct interval *interval)
-{
-	return history_store_is_behind(store) &&
-	       !(interval_end_date(interval) % tiers[TIER_MINUTES].ns);
-}
-
-static int try_to_store(struct history_writer *writer, const struct waiting *next)
-{
-	int err = open_store(writer);
-
-	if (!err)
-		err = history_store_add(writer->store, &next->interval, &next->rows);
-	if ((err && err != -EEXIST) || should_catch_up(writer->store, &next->interval))
-		drop_store(writer);
-	return err;
-}
-
-static int store(struct history_writer *writer, struct waiting *next)
+/* A patient writer has no drain to protect, so it needs no process. */
+static int store(struct history_writer *writer, struct waiting *next, uint64_t *ret_bytes)
 {
 	int err;
 
 	if (!writer->in_force.enabled)
 		return 0;
 	err = rowset_trim(&next->rows);
-	if (!err)
-		err = try_to_store(writer, next);
-	/* A corrupt file has been set aside by now, and a missing one is made again. */
-	if (err == HISTORY_CORRUPT || err == -ENOENT) {
-		err = try_to_store(writer, next);
-		return err == -EEXIST ? 0 : err;
-	}
-	return err;
+	if (err)
+		return err;
+	if (writer->patient)
+		return history_keeper_store(&writer->keeper, &next->interval, &next->rows,
+					    ret_bytes);
+	return history_process_store(&writer->process, &next->interval, &next->rows, ret_bytes);
+}
+
+static int close_store(struct history_writer *writer)
+{
+	if (writer->patient)
+		return history_keeper_close(&writer->keeper);
+	return history_process_close(&writer->process);
 }
 
 static uint64_t length_of(const struct interval *interval)
@@ -163,18 +108,18 @@ static void store_first(struct history_writer *writer)
 {
 	struct waiting *next = &writer->queue[writer->first];
 	bool is_last_try = writer->patient || writer->stopping;
-	uint64_t retry;
+	uint64_t retry, bytes = 0;
 	int err;
 
 	pthread_mutex_unlock(&writer->lock);
-	err = store(writer, next);
+	err = store(writer, next, &bytes);
 	retry = host_now() + RETRY_NS;
 	pthread_mutex_lock(&writer->lock);
 
 	if (err == -EEXIST && !writer->figures.error)
 		writer->figures.repeated += length_of(&next->interval);
 	if (!err || err == -EEXIST) {
-		writer->figures.bytes = writer->store ? history_store_bytes(writer->store) : 0;
+		writer->figures.bytes = bytes;
 		dequeue(writer);
 		/* A disk that only just keeps up would otherwise be reported every second. */
 		if (writer->count <= QUEUE_LENGTH / 2)
@@ -272,13 +217,13 @@ const struct coverage *history_writer_found(const struct history_writer *writer)
 static int find_what_is_there(struct history_writer *writer)
 {
 	const struct coverage *coverage;
-	int err = open_store(writer);
+	int err = history_keeper_open(&writer->keeper);
 
 	if (err) {
 		set_error(writer, err);
 		return err;
 	}
-	coverage = history_store_coverage(writer->store);
+	coverage = history_store_coverage(writer->keeper.store);
 	for (size_t i = 0; i < coverage->count && !err; i++) {
 		const struct stretch *stretch = &coverage->stretches[i];
 
@@ -298,6 +243,8 @@ int history_writer_start(const struct history_config *config, notice_handler *no
 	writer->notify = notify;
 	writer->patient = patient;
 	writer->config = writer->in_force = *config;
+	writer->keeper = (struct history_keeper){ &writer->in_force, notify };
+	writer->process = (struct history_process){ &writer->in_force, notify };
 	pthread_mutex_init(&writer->lock, NULL);
 	pthread_cond_init(&writer->changed, NULL);
 	if (patient && config->enabled)
@@ -332,7 +279,7 @@ void history_writer_free(struct history_writer *writer)
 {
 	if (!writer)
 		return;
-	drop_store(writer);
+	history_store_close(writer->keeper.store);
 	while (writer->count)
 		dequeue(writer);
 	coverage_done(&writer->found);

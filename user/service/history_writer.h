@@ -24,7 +24,8 @@ struct history_writer;
 
 /*
  * A @patient writer makes its caller wait for room, and gives up at its first error. It opens the
- * history before it returns.
+ * history before it returns. Any other stores through history_process.h, which has rules for the
+ * program.
  */
 int history_writer_start(const struct history_config *config, notice_handler *notify, bool patient,
 			 struct history_writer **ret);

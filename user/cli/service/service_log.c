@@ -6,6 +6,7 @@
 #include "cli/common/trigger_options.h"
 #include "history/file.h"
 #include "service/capture_dir.h"
+#include "service/history_process.h"
 #include "util/date.h"
 #include "util/text.h"
 
@@ -46,6 +47,9 @@ static void log_history_failure(const struct notice *notice)
 	if (notice->error == HISTORY_STALLED) {
 		cause = "the disk is stalled or too slow";
 		remedy = "'ptwho collect --replay' can fill the gap from the captures";
+	} else if (notice->error == HISTORY_PROCESS_DIED) {
+		cause = "its process has died";
+		remedy = "another is started, and the kernel's log may tell why";
 	} else if (notice->error == HISTORY_TAKEN) {
 		remedy = "stop it first, or choose another directory under [history]";
 	} else if (notice->error == HISTORY_NEWER) {
