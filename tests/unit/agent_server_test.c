@@ -232,9 +232,27 @@ static void times_stay_in_the_recording_whatever_the_guest_says(void **state)
 		say((struct guest_message){ dice_roll(&dice), WIRE_SPACE,
 					    .space = { .space.root = ROOT, .pid = i } });
 		drain(1);
+		drain(0); /* a time in the future waits for one round */
 		assert_in_range(host.last_time, before, host.now);
 		assert_int_equal(owner(ROOT), i);
 	}
+}
+
+/* As when the recorder is preempted between reading the clock and reading the socket. */
+static void a_message_that_is_newer_than_the_round_keeps_its_time(void **state)
+{
+	uint64_t sent;
+
+	greet();
+	sent = host.now + 5 * NSEC_PER_MSEC;
+	say((struct guest_message){ sent + OFFSET, WIRE_SPACE,
+				    .space = { .space.root = ROOT, .pid = 8 } });
+	drain(1);
+	assert_int_equal(owner(ROOT), 7);
+	assert_true(agent_server_watermark(host.agent_server) < sent);
+	drain(20);
+	assert_int_equal(owner(ROOT), 8);
+	assert_int_equal(host.last_time, sent);
 }
 
 static void messages_that_a_new_tsc_offset_overtakes_keep_their_times(void **state)
@@ -787,6 +805,7 @@ int main(void)
 		AGENT_SERVER_TEST(a_stream_may_begin_with_leftovers_and_come_in_bytes),
 		AGENT_SERVER_TEST(any_flipped_bit_costs_the_names_until_the_agent_is_back),
 		AGENT_SERVER_TEST(times_stay_in_the_recording_whatever_the_guest_says),
+		AGENT_SERVER_TEST(a_message_that_is_newer_than_the_round_keeps_its_time),
 		AGENT_SERVER_TEST(messages_that_a_new_tsc_offset_overtakes_keep_their_times),
 		AGENT_SERVER_TEST(a_silent_agent_holds_the_watermark_only_so_long),
 		AGENT_SERVER_TEST(the_watermark_lists_exactly_the_vms_that_lag),

@@ -61,17 +61,28 @@ static bool charge(struct link *link, size_t bytes, uint64_t now)
 	return true;
 }
 
+/*
+ * An agent may send between our reading of the clock and of the socket. To clamp such messages to
+ * @now would misdate them, so they wait for the next call. If they are still ahead then, it is the
+ * guest's clock that is wrong.
+ */
 static int take_messages(struct link *link, struct guest_vm *vm, const struct host_moment *now,
 			 struct record_sink *sink)
 {
 	/* A serial port may still hold the end of what was meant for an earlier reader. */
 	size_t used = link->greeted ? 0 : wire_seek_greeting(link->buffer, link->filled);
 	struct guest_message message;
+	bool have_waited = link->is_ahead;
 	int size;
 
+	link->is_ahead = false;
 	while ((size = wire_decode(link->buffer + used, link->filled - used, &message)) > 0) {
-		int err = guest_vm_hear(vm, &message, now, sink);
+		int err;
 
+		link->is_ahead = !have_waited && guest_vm_is_ahead(vm, &message, now);
+		if (link->is_ahead)
+			break;
+		err = guest_vm_hear(vm, &message, now, sink);
 		if (err)
 			return err;
 		if (!link->greeted) {
@@ -89,10 +100,13 @@ static int take_messages(struct link *link, struct guest_vm *vm, const struct ho
 static int read_messages(struct link *link, struct guest_vm *vm, const struct host_moment *now,
 			 struct record_sink *sink)
 {
-	for (int reads = 0; reads < MAX_READS; reads++) {
+	int result = link->is_ahead ? take_messages(link, vm, now, sink) : GUEST_FINE;
+
+	if (result)
+		return result;
+	for (int reads = 0; reads < MAX_READS && !link->is_ahead; reads++) {
 		ssize_t got =
 			read(link->fd, link->buffer + link->filled, BUFFER_BYTES - link->filled);
-		int result;
 
 		if (got < 0 && (errno == EAGAIN || errno == EINTR))
 			break;

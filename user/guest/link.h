@@ -33,6 +33,7 @@ struct link {
 	uint64_t greeted; /* the host's time at the agent's greeting, or 0 */
 	uint64_t debt;	  /* bytes sent beyond the rate limit; kept across reconnections */
 	uint64_t debt_time;
+	bool is_ahead; /* the buffer's first message was dated after the last call's time */
 	size_t filled;
 	uint8_t *buffer;
 };

@@ -198,6 +198,12 @@ static int take(struct guest_vm *vm, const struct guest_message *message, uint64
 	return guest_hear_of_threads(&vm->threads, message, vm->id, source_of(vm), vm->time, sink);
 }
 
+bool guest_vm_is_ahead(const struct guest_vm *vm, const struct guest_message *message,
+		       const struct host_moment *now)
+{
+	return host_time(vm, message->tsc, now) > now->ns;
+}
+
 int guest_vm_hear(struct guest_vm *vm, const struct guest_message *message,
 		  const struct host_moment *now, struct record_sink *sink)
 {

@@ -53,6 +53,10 @@ bool guest_vm_is(const struct guest_vm *vm, const char *selector);
 /* Takes the first table that is meant for it, if any. */
 void guest_vm_choose_table(struct guest_vm *vm, const struct guest_tables *tables);
 
+/* Whether it is dated after @now. guest_vm_hear() clamps such a time. */
+bool guest_vm_is_ahead(const struct guest_vm *vm, const struct guest_message *message,
+		       const struct host_moment *now);
+
 /* These return 0, -ENOMEM or the sink's error. */
 int guest_vm_hear(struct guest_vm *vm, const struct guest_message *message,
 		  const struct host_moment *now, struct record_sink *sink);
