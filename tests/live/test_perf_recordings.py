@@ -153,16 +153,21 @@ def test_rotated_files_together_have_the_simulators_guest_times(slow_run):
     run = slow_run
     first, last = (mark.tsc for mark in run.truth.events("mark"))
     true, found = collections.Counter(), collections.Counter()
-    for span in run.truth.spans(0) + run.truth.spans(1):
-        if span.nr and first < span.start < last:
-            true[hex(span.vmcs), hex(span.cr3)] += span.end - span.start
     spans = ptwho_lines("timeline", *reversed(rotated(run)))
-    # Its buffer fills while perf ends a file. The guests are stopped then.
+    # Its buffer fills while perf ends a file, and that CPU may then stay untraced.
+    for cpu in 0, 1:
+        gaps = [span for span in spans if span["cpu"] == cpu and span["cause"] == "ring_full"]
+        for span in run.truth.spans(cpu):
+            if span.nr and first < span.start < last:
+                true[hex(span.vmcs), hex(span.cr3)] += span.end - span.start - sum(
+                    max(0, min(span.end, gap["end"]) - max(span.start, gap["start"]))
+                    for gap in gaps)
     assert {span["cause"] for span in spans} <= {None, "unstated", "ring_full"}
     for span in spans:
         if span["where"] == "guest":
             found[span["vmcs"], span["cr3"]] += span["end"] - span["start"]
-    assert len(true) == 4 and found == pytest.approx(true, rel=0.001)
+    # A gap's start is an estimate, by a cycle rate that may be 0.1% off during a run of 60 ms.
+    assert len(+true) == 4 and found == pytest.approx(true, rel=0.001, abs=60_000 / NS_PER_TICK)
     assert {span["vm_pid"] for span in spans if span["where"] == "guest"} == dict(vcpus(run)).keys()
     assert ptwho_lines("timeline", run.out / "rotated") == spans
 
@@ -177,6 +182,9 @@ def test_some_rotated_files_give_nobody_more_than_the_whole_does(slow_run, chose
     for span in ptwho_lines("timeline", run.out / "rotated"):
         whole[span["cpu"]].append(span)
     named = wrong = 0
+    # One short file may be too little to learn the cycle rate. Its dates are then estimates, which
+    # drift against those of the whole, so only each owner's sum of those is compared.
+    excess = collections.Counter()
     for span in ptwho_lines("timeline", *paths):
         key, others = "vm_pid" if span["where"] == "guest" else "pid", whole[span["cpu"]]
         if span[key] is None:
@@ -184,9 +192,14 @@ def test_some_rotated_files_give_nobody_more_than_the_whole_does(slow_run, chose
         first = bisect.bisect(others, span["start"], key=lambda other: other["end"])
         last = bisect.bisect_left(others, span["end"], key=lambda other: other["start"])
         named += span["end"] - span["start"]
-        wrong += sum(min(span["end"], other["end"]) - max(span["start"], other["start"])
-                     for other in others[first:last] if other[key] != span[key])
-    assert wrong < named / 1000
+        for other in others[first:last]:
+            overlap = min(span["end"], other["end"]) - max(span["start"], other["start"])
+            if span["estimated"]:
+                excess[span["vm_pid"] or span["pid"]] += overlap
+                excess[other["vm_pid"] or other["pid"]] -= overlap
+            elif other[key] != span[key]:
+                wrong += overlap
+    assert wrong + (+excess).total() < named / 1000
 
 
 def test_a_wrapped_snapshot_has_only_the_real_vms(run):

@@ -94,6 +94,7 @@ class Perf:
             1, 0x200, 0x3c000, 0, 0, 2, made.RATIO, 0))
         self.task, self.sideband, self.traces = task, b"", b""
         self.running, self.stream, self.time, self.offset = (0, 0), b"", 0, 0
+        self.halted = 0  # the offset at the last halt
 
     def ns(self, time):
         return (ZERO + time) * self.tick_ns
@@ -132,7 +133,8 @@ class Perf:
             self.put(time + 10, made.pip(root))
 
     def halt(self, time, flags=0):
-        self.add(AUX, time, struct.pack("<QQQ", 0, self.offset + len(self.stream), flags))
+        start, self.halted = self.halted, self.offset + len(self.stream)
+        self.add(AUX, time, struct.pack("<QQQ", start, self.halted - start, flags))
 
     def copy(self, data, offset):
         data += bytes(-len(data) % 8)

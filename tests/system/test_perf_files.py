@@ -91,6 +91,22 @@ def test_some_files_say_what_is_missing_and_name_nobody_wrongly(seed, chosen, la
     assert any(span["pid"] for span in spans)
 
 
+def test_a_buffer_that_overran_between_two_files_is_no_missing_file(tmp_path):
+    host = Perf()
+    host.name(None, 10, "sh")
+    host.start(0, 10, 0xa000)
+    host.put(MS, b"")
+    (tmp_path / "perf.data.2026010203040500").write_bytes(host.finish(MS).rotate())
+    host.offset += 256 << 10
+    host.sync(5 * MS, 0xa000)
+    host.put(6 * MS, b"")
+    (tmp_path / "perf.data.2026010203040501").write_bytes(host.finish(6 * MS).rotate())
+    assert "a file between" not in ptwho("report", tmp_path).stderr
+    losses = ptwho_json("report", tmp_path)["losses"]
+    assert {cause: loss["time"] for cause, loss in losses.items() if loss["time"]} == {
+        "ring_full": 4 * MS}
+
+
 def test_the_trace_that_a_file_lacks_is_counted_up_to_its_last_record(tmp_path):
     host = Perf()
     host.start(0, 10, 0xa000)

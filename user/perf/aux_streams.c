@@ -81,7 +81,8 @@ static int join_stream(struct aux_stream *aux_stream)
 		if (!err && !(is_last && done && chunk->size - done <= PERF_MAX_PADDING))
 			err = add_pieces(aux_stream, chunk->bytes + done, chunk->size - done);
 		if (!goes_on)
-			add_gap(aux_stream, PTWHO_GAP_DAMAGED);
+			add_gap(aux_stream, chunk[1].is_accounted_for ? PTWHO_GAP_RING_FULL :
+									PTWHO_GAP_DAMAGED);
 	}
 	aux_stream->halts_beyond = halts_left;
 	return err;

@@ -14,13 +14,32 @@
 /* When perf ends, it stops all CPUs within about this time, unless the host is large and busy. */
 #define STOPPING_MS 10
 
+static void find_accounted_chunks(struct aux_stream *aux_stream)
+{
+	uint64_t reached = 0;
+	size_t next = 0;
+
+	for (size_t i = 1; i < aux_stream->chunk_count; i++) {
+		struct chunk *chunk = &aux_stream->chunks[i];
+
+		reached = max_u64(reached, chunk[-1].offset);
+		for (; next < aux_stream->halt_count && reached < chunk->offset; next++) {
+			if (aux_stream->halts[next].start > reached)
+				break;
+			reached = max_u64(reached, aux_stream->halts[next].offset);
+		}
+		chunk->is_accounted_for = reached >= chunk->offset;
+	}
+}
+
 /* Marks the files between which a stream's offsets jump. */
 static void find_holes_in_trace(struct recording *recording, const struct aux_stream *aux_stream)
 {
 	for (size_t i = 1; i < aux_stream->chunk_count && !recording->info.snapshot; i++) {
 		const struct chunk *chunk = &aux_stream->chunks[i], *last = chunk - 1;
 
-		if (last->offset + last->size - chunk->offset <= PERF_MAX_PADDING)
+		if (last->offset + last->size - chunk->offset <= PERF_MAX_PADDING ||
+		    chunk->is_accounted_for)
 			continue;
 		for (size_t file = last->file + 1; file <= chunk->file; file++)
 			recording->files[file].follows_hole = true;
@@ -103,9 +122,11 @@ static void drop_repeated_lists(struct recording *recording)
 int perf_join_files(struct recording *recording)
 {
 	size_t note_count = recording->note_count;
-	const struct aux_stream *aux_stream;
+	struct aux_stream *aux_stream;
 	int err;
 
+	map_for_each(&recording->aux_streams, aux_stream)
+		find_accounted_chunks(aux_stream);
 	if (recording->file_count == 1)
 		return 0;
 	map_for_each(&recording->aux_streams, aux_stream)

@@ -125,6 +125,7 @@ static int take_aux(struct recording *recording, const struct event *event, cons
 		.running = note->ids,
 		.offset = aux.offset + aux.size,
 		.time = note->time,
+		.start = aux.offset,
 		.gap = aux.flags & PERF_AUX_FLAG_TRUNCATED ? PTWHO_GAP_RING_FULL :
 		       aux.flags & PERF_AUX_FLAG_PARTIAL   ? PTWHO_GAP_DISABLED :
 							     PTWHO_GAP_NONE,

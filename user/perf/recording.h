@@ -80,12 +80,18 @@ struct chunk {
 	uint64_t size, offset;
 	uint64_t reference; /* the TSC when perf copied them */
 	size_t file;
+	/*
+	 * The kernel's records account for all bytes since the chunk before. If the offsets jump
+	 * all the same, no file is missing: more was written than the buffer holds.
+	 */
+	bool is_accounted_for;
 };
 
 /* From a PERF_RECORD_AUX: the driver turned tracing off at this offset, if only for a moment. */
 struct halt {
 	struct perf_ids running;
 	uint64_t offset, time;
+	uint64_t start; /* the offset of the halt before it, even if that record is missing */
 	uint8_t gap;
 };
 
