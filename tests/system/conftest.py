@@ -1,10 +1,12 @@
 # SPDX-License-Identifier: MIT
-"""Environments that preload faulty_disk.c or heap_log.c."""
+"""Shared fixtures: a browser, and environments that preload faulty_disk.c or heap_log.c."""
 import os
 import subprocess
 from pathlib import Path
 
 import pytest
+
+from viewers.browser import Browser
 
 
 def preloading(name, folder):
@@ -28,3 +30,10 @@ def faulty(preload, tmp_path):
 def heap_logged(tmp_path):
     (tmp_path / "heap").touch()
     return dict(preloading("heap_log", tmp_path), HEAP_LOG=str(tmp_path / "heap"))
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    browser = Browser(tmp_path_factory.mktemp("profile"))
+    yield browser
+    browser.close()

@@ -13,7 +13,6 @@ import made
 from harness import BUILD, ptwho, ptwho_json
 from made import RING_FULL, Recorder, Thread
 from made_stalls import stalling_capture
-from viewers.browser import Browser
 
 MS = 10**6
 WEB, DB = Thread(30, "web", 0x30000), Thread(40, "</script><b>x", 0x40000)
@@ -21,13 +20,6 @@ ODD = Thread(20, "<!--\"&lt;\\\udcff", 0x20000)
 ODD_NAME = "<!--\"&lt;\\\\xff (pid 20)"
 HOST = "</title><img src=a>"
 CPU_0, CPU_1 = -2, -1  # rows
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    browser = Browser(tmp_path_factory.mktemp("profile"))
-    yield browser
-    browser.close()
 
 
 @pytest.fixture(scope="module")

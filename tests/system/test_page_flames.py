@@ -10,20 +10,12 @@ import made_flow
 from folded import folded
 from harness import ROOT, ptwho, ptwho_json
 from made_flow import LOADED, ip_packet
-from viewers.browser import Browser
 
 ODD = '</script><img src=a>"\\&'
 BOXES = """[...flames.children].map(box => {
     const { x, y, width } = box.getBoundingClientRect(), names = [];
     for (let frame = box.frame; frame.caller; frame = frame.caller) names.unshift(frame.name);
     return [names.join(";"), { x, y, width, text: box.textContent, kind: box.className }] })"""
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    browser = Browser(tmp_path_factory.mktemp("profile"))
-    yield browser
-    browser.close()
 
 
 @pytest.fixture(scope="module")

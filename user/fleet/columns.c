@@ -92,8 +92,7 @@ void print_column(FILE *sql, const struct columns *columns, const struct column 
 
 void print_columns(FILE *sql, const struct columns *columns)
 {
-	for_each_column(columns, column)
-	{
+	for_each_column(columns, column) {
 		fputs(", ", sql);
 		print_column(sql, columns, column);
 	}
@@ -111,8 +110,7 @@ void print_definition(FILE *sql, const struct columns *columns)
 void put_entries(struct row_writer *to, const struct columns *columns, const union entry *entries,
 		 size_t count)
 {
-	for_each_column(columns, column)
-	{
+	for_each_column(columns, column) {
 		put_length(to, count);
 		for (size_t i = 0; i < count; i++) {
 			const void *value = (const char *)&entries[i] + column->offset;
@@ -135,8 +133,7 @@ void take_entry(struct row_reader *from, const struct columns *columns, const ch
 	ret->subject.host = host;
 	if (columns->kind == SUBJECT_STALL)
 		ret->stall.culprit = ret->subject;
-	for_each_column(columns, column)
-	{
+	for_each_column(columns, column) {
 		void *value = (char *)ret + column->offset;
 
 		if (column->type == COLUMN_TEXT) {

@@ -22,8 +22,7 @@ static bool is_key(const struct query *query, const struct column *column)
 static void print_keys(FILE *sql, const struct query *query)
 {
 	fputs("host", sql);
-	for_each_column(&query->columns, column)
-	{
+	for_each_column(&query->columns, column) {
 		if (is_key(query, column))
 			print_entry(sql, ", ", column, "");
 	}
@@ -58,8 +57,7 @@ static void print_from(FILE *sql, const struct query *query)
 	const struct columns *columns = &query->columns;
 
 	fputs(" FROM " INTERVALS " FINAL", sql);
-	for_each_column(columns, column)
-	{
+	for_each_column(columns, column) {
 		fputs(column == columns->of ? " ARRAY JOIN " : ", ", sql);
 		print_column(sql, columns, column);
 		print_entry(sql, " AS ", column, "");
@@ -81,7 +79,8 @@ void print_query(FILE *sql, const void *context)
 		print_fingerprint(sql, query);
 	else
 		fputs(query->type == QUERY_SUMS ? "max(date)" : "boot_id", sql);
-	for_each_column(&query->columns, column) print_value(sql, query, column);
+	for_each_column(&query->columns, column)
+		print_value(sql, query, column);
 	print_from(sql, query);
 
 	if (query->type == QUERY_STALLS) {

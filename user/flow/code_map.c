@@ -258,15 +258,16 @@ static struct file *get_file(struct code_map *code_map, uint64_t vm_id,
 }
 
 /* A JIT compiler makes the same memory executable again each time that it has added to it. */
-static bool changes_nothing(const struct space *space, const struct mapping *new)
+static bool changes_nothing(const struct space *space, const struct mapping *added)
 {
-	for (size_t i = 1; !new->file &&i <= min_u64(space->count, RECENT_MAPPINGS); i++) {
+	for (size_t i = 1; !added->file && i <= min_u64(space->count, RECENT_MAPPINGS); i++) {
 		const struct mapping *old = &space->mappings[space->count - i];
 
-		if (old->start < new->start + new->length &&new->start < old->start + old->length)
-			return !old->file && old->is_writable == new->is_writable &&
-			       old->start <= new->start &&new->start + new->length <=
-				       old->start + old->length;
+		if (old->start < added->start + added->length &&
+		    added->start < old->start + old->length)
+			return !old->file && old->is_writable == added->is_writable &&
+			       old->start <= added->start &&
+			       added->start + added->length <= old->start + old->length;
 	}
 	return false;
 }

@@ -39,7 +39,6 @@ struct history_cutter {
 	bool is_on;
 	bool is_skipping;   /* the time up to the alarm goes into no interval */
 	int64_t start, end; /* of the interval in the making; .end is as far as its views reach */
-	uint64_t recorded;
 	struct rowset rows;
 };
 

@@ -76,12 +76,23 @@ void answer_done(struct answer *answer);
  */
 int answer_find(struct answer *answer, struct history_source *source);
 
+/* All CPU time in the measures of a host: busy, idle and unknown. */
+static inline uint64_t cpu_time_of(const struct measures *host)
+{
+	return host->of[MEASURE_TIME] + host->of[MEASURE_IDLE_TIME] +
+	       host->of[MEASURE_UNATTRIBUTED];
+}
+
 /* The CPU time of all hosts. */
 static inline uint64_t answer_total(const struct answer *answer)
 {
-	const uint64_t *host = answer->host.of;
+	return cpu_time_of(&answer->host);
+}
 
-	return host[MEASURE_TIME] + host[MEASURE_IDLE_TIME] + host[MEASURE_UNATTRIBUTED];
+/* The date at which a step begins. */
+static inline int64_t answer_step_date(const struct answer *answer, size_t step)
+{
+	return answer->first_step + (int64_t)step * answer->range.step;
 }
 
 /* Whether it applies to the rows, and was recorded. */

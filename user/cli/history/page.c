@@ -112,11 +112,6 @@ static double x_of(const struct answer *answer, size_t step)
 	return LEFT + (double)WIDTH * (double)step / (double)answer->step_count;
 }
 
-static int64_t date_of(const struct answer *answer, size_t step)
-{
-	return answer->first_step + (int64_t)step * answer->range.step;
-}
-
 static void write_axes(const struct page *page, double top)
 {
 	const struct answer *answer = page->answer;
@@ -141,7 +136,7 @@ static void write_axes(const struct page *page, double top)
 		fprintf(page->out,
 			"<line x1=\"%.2f\" x2=\"%.2f\" y1=\"%d\" y2=\"%d\"/><text x=\"%.2f\" y=\"%d\">%s</text>\n",
 			x, x, TOP, TOP + HEIGHT + 18, x + 4, TOP + HEIGHT + 17,
-			format_date(date_of(answer, step)).text);
+			format_date(answer_step_date(answer, step)).text);
 	}
 }
 
@@ -168,7 +163,7 @@ static void write_bars(const struct page *page, enum measure measure, size_t ste
 			write_name(page, i);
 			fprintf(page->out, ": %s from %s</title></rect>\n",
 				format_measure(measure, value).text,
-				format_date(date_of(answer, step)).text);
+				format_date(answer_step_date(answer, step)).text);
 		}
 		if (is_stacked)
 			base -= height;
@@ -243,8 +238,8 @@ static void write_charts(struct page *page)
 
 	page->covered = cli_need(calloc(answer->step_count, sizeof(*page->covered)));
 	for (size_t step = 0; step < answer->step_count; step++)
-		page->covered[step] = gaps_covered(&answer->range, date_of(answer, step),
-						   date_of(answer, step + 1));
+		page->covered[step] = gaps_covered(&answer->range, answer_step_date(answer, step),
+						   answer_step_date(answer, step + 1));
 	write_chart(page, sort);
 	write_rows(page);
 	for (size_t i = 0; i < ARRAY_SIZE(more); i++) {

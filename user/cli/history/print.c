@@ -39,8 +39,7 @@ static uint64_t whole_of(struct printer *printer, const struct line *line)
 		return *steal_of(printer, &line->who);
 	if (line->who.kind != SUBJECT_HOST)
 		return answer_total(printer->answer);
-	return line->sum.of[MEASURE_TIME] + line->sum.of[MEASURE_IDLE_TIME] +
-	       line->sum.of[MEASURE_UNATTRIBUTED];
+	return cpu_time_of(&line->sum);
 }
 
 static void text_cell(struct table *table, const char *key, const char *text)
@@ -136,7 +135,7 @@ static void script_cells(struct printer *printer, const struct line *line)
 static void step_cells(struct printer *printer, const struct line *line, size_t step)
 {
 	const struct history_range *range = &printer->answer->range;
-	int64_t start = printer->answer->first_step + (int64_t)step * range->step;
+	int64_t start = answer_step_date(printer->answer, step);
 	int64_t end = start + range->step < range->to ? start + range->step : range->to;
 
 	start = start > range->from ? start : range->from;
@@ -177,9 +176,8 @@ static void trend_cells(const struct printer *printer, const struct line *line)
 	uint64_t peak = 0;
 
 	for (size_t first = 0; first < answer->step_count; first += width, count++) {
-		int64_t from = answer->first_step + (int64_t)first * answer->range.step;
-		uint64_t covered = gaps_covered(&answer->range, from,
-						from + (int64_t)width * answer->range.step);
+		uint64_t covered = gaps_covered(&answer->range, answer_step_date(answer, first),
+						answer_step_date(answer, first + width));
 		struct measures sum = {};
 
 		for (size_t step = first; step < min_u64(first + width, answer->step_count);
