@@ -127,13 +127,13 @@ def marks(lines):
     return {stack for stack in stacks_of(lines, "stacks") if stack.endswith(";mark")}
 
 
-def assert_scenes(lines, scenes=SCENES):
-    found = marks(lines)
-    for scene, stack in scenes.items():
-        assert any(map(pattern(stack).fullmatch, found)), scene
-    whole = [stack for stack in found
-             if "[incomplete]" not in stack and "[no image]" not in stack]
-    assert len(whole) == len(scenes), whole
+def assert_scenes(lines, optional=()):
+    """Each scene has its stack, and no other stack passes for whole."""
+    whole = {stack for stack in marks(lines)
+             if "[incomplete]" not in stack and "[no image]" not in stack}
+    seen = {scene for scene, stack in SCENES.items() if any(map(pattern(stack).fullmatch, whole))}
+    assert seen | {*optional} == SCENES.keys()
+    assert len(whole) == len(seen), whole
 
 
 def test_counts_are_the_simulators(run, report):
@@ -311,9 +311,10 @@ def test_given_files_serve_a_capture_without_code(run, capture, root, debug, tmp
     found = marks(folded(run.out / "bare.ptwho", "--root", root, *debug))
     assert any(stack.endswith("with_libraries;library_apply;hidden;mark") for stack in found)
     made_flow.write_kernel(capture.read_bytes(), tmp_path / "kernel")
+    # The generated code is in no file. Its return can be followed only if the CPU sent its target.
     assert_scenes(folded(run.out / "bare.ptwho", "--root", root,
                          "--kernel", tmp_path / "kernel", *debug),
-                  {scene: stack for scene, stack in SCENES.items() if "generated" not in scene})
+                  optional=("generated code", "after generated code"))
 
 
 def test_a_file_with_another_build_id_is_not_used(run, root, tmp_path):

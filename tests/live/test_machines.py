@@ -48,8 +48,10 @@ def test_broadwell_has_the_order_and_estimates_the_times(tmp_path):
     recording, = record(tmp_path, "", guests="", cpu="broadwell", no_kvm=True)
     check_names(recording)
     recording.check_estimates()
-    report = recording.report("cpu")
-    assert report["estimated"] > 0.5 * report["total"]
+    changes = [change for cpu in recording.cpus for change in recording.changes(cpu)]
+    assert changes and all(change.estimated for change in changes)
+    assert recording.report("cpu")["estimated"] == sum(
+        span["end"] - span["start"] for span in recording.spans if span["estimated"])
 
 
 def test_sapphire_rapids_with_and_without_its_corrupt_guest_tmas(tmp_path):
