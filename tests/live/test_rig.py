@@ -137,6 +137,12 @@ def test_runs_repeat_exactly(tmp_path):
     assert first.text("truth.log") == second.text("truth.log") != ""
 
 
+def test_a_delay_starts_the_script_later(tmp_path):
+    prompt, late = (float(bare("cut -d' ' -f1 /proc/uptime", tmp_path / str(us), delay=us).stdout)
+                    for us in (0, 500_000))
+    assert late - prompt == pytest.approx(0.5, abs=0.05)
+
+
 def test_another_init_is_process_one(tmp_path):
     result = bare("sleep 1; cat /proc/1/comm", tmp_path, init="/work/other",
                   files={"other": executable(tmp_path, "#!/bin/sh\nsleep 100\nexit\n")})

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """The command line of tests/rig/run."""
 import argparse
+import os
 import shutil
 import signal
 import sys
@@ -74,6 +75,9 @@ def _parse() -> argparse.Namespace:
     add("--timeout", type=_between(1, 86400), default=300, metavar="SECONDS",
         help="of the simulator's CPU time; default: %(default)s")
     add("--cold", action="store_true", help="boot, without using or taking a snapshot")
+    add("--delay", type=_between(0, 999999), default=os.environ.get("PTWHO_RIG_DELAY", "0"),
+        metavar="US", help="start the script later, for another schedule; default: "
+        "$PTWHO_RIG_DELAY, or 0")
 
     add = parser.add_mutually_exclusive_group(required=True).add_argument
     add("script", nargs="?", type=argparse.FileType("rb"), metavar="SCRIPT",
@@ -105,7 +109,9 @@ def _input(options: argparse.Namespace, machine: bochs.Machine, modules: rootfs.
         archive.copy_tree("/work", options.input, follow_links=True)
     if options.init:
         archive.link("/rig/init", options.init)
-    archive.file("/rig/script", options.script.read())
+    # On the script's first line, so that the shell's messages keep their line numbers.
+    delay = b"usleep %d; " % options.delay if options.delay else b""
+    archive.file("/rig/script", delay + options.script.read())
     return archive.pack()
 
 
