@@ -5,8 +5,6 @@
 #include "guest/link.h"
 #include "util/util.h"
 
-#define PTI_USER_HALF 0x1000
-
 /* Two clock pairs closer than this would give a TSC rate that is mostly measurement error. */
 #define MIN_BASELINE_NS (10 * NSEC_PER_MSEC)
 

@@ -5,8 +5,6 @@
 #include "record/rtit.h"
 #include "util/util.h"
 
-#define PTI_USER_HALF 0x1000ull
-
 #define SPANS_AT_ONCE 64
 
 /* A recorder's CPUs all stop within this time. One that stopped earlier went offline. */

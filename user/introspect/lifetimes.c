@@ -8,8 +8,6 @@
 #include "guest/names.h"
 #include "util/util.h"
 
-#define PTI_USER_HALF 0x1000
-
 /* A space that has lost its name is kept this long, in case it is seen again. */
 #define KEEP_NS NSEC_PER_SEC
 

@@ -5,8 +5,6 @@
 
 #include "perf/recording.h"
 
-#define PTI_USER_HALF 0x1000ull
-
 /* A pairing that gets votes: an address space's id with a CR3, or a tid with a VMCS. */
 struct ballot {
 	uint64_t voter, address;

@@ -5,9 +5,8 @@
 #include <stdlib.h>
 
 #include "util/array.h"
+#include "util/date.h"
 #include "util/util.h"
-
-#define SECOND ((int64_t)NSEC_PER_SEC)
 
 /* NTP slews both clocks alike, so their offset changes only by a step. Tiny ones are let pass. */
 #define MIN_STEP_NS ((int64_t)NSEC_PER_MSEC)

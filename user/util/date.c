@@ -10,8 +10,6 @@
 #include "util/parse.h"
 #include "util/util.h"
 
-#define SECOND ((int64_t)NSEC_PER_SEC)
-
 static const char *const day_formats[] = {
 	"%Y-%m-%d", "%Y/%m/%d", "%d %b %Y",	 "%b %d, %Y", "%b %d %Y",
 	"%d %b",    "%b %d",	"%Y%m%dT%H%M%S", /* as in the names of the collector's files */

@@ -7,6 +7,10 @@
 #include <stdint.h>
 
 #include "util/text.h"
+#include "util/util.h"
+
+/* Signed, as dates and their differences are. */
+#define SECOND ((int64_t)NSEC_PER_SEC)
 
 /* In ns since 1970. The two differ only for a local time that occurs twice, as summer time ends. */
 struct date_choice {

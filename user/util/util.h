@@ -21,6 +21,9 @@
 #define NSEC_PER_MSEC 1000000ull
 #define NSEC_PER_SEC  1000000000ull
 
+/* With page-table isolation, Linux runs user mode on the page after the address space's root. */
+#define PTI_USER_HALF 0x1000ull
+
 static inline uint64_t min_u64(uint64_t a, uint64_t b)
 {
 	return a < b ? a : b;

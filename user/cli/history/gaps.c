@@ -9,7 +9,7 @@
 #define MAX_TOLD_GAPS 5
 
 /* No range is finer than this, so a shorter difference is no news. */
-#define SECOND ((int64_t)NSEC_PER_SEC)
+#define RESOLUTION SECOND
 
 static bool is_last_of_host(const struct coverage *dates, size_t index)
 {
@@ -75,7 +75,7 @@ static void warn_of_gaps(const struct history_range *range)
 	for (size_t i = 0; i < gaps.count; i++) {
 		const struct stretch *gap = &gaps.stretches[i];
 
-		if (gap->end - gap->start >= SECOND && count++ < MAX_TOLD_GAPS)
+		if (gap->end - gap->start >= RESOLUTION && count++ < MAX_TOLD_GAPS)
 			cli_warning("%s has no data from %s to %s", gap->boot.host,
 				    format_date(gap->start).text, format_date(gap->end).text);
 	}
@@ -103,7 +103,7 @@ void gaps_warn(const struct answer *answer, const struct history_range *asked)
 {
 	const struct history_range *range = &answer->range;
 
-	if (asked->from - range->from >= SECOND || range->to - asked->to >= SECOND)
+	if (asked->from - range->from >= RESOLUTION || range->to - asked->to >= RESOLUTION)
 		cli_warning(
 			"finer intervals are not kept for that time, so the range is widened to %s until %s",
 			format_date(range->from).text, format_date(range->to).text);

@@ -24,7 +24,6 @@
 /* In 1973. A smaller whole number is more likely in seconds than in ns. */
 #define MIN_WHOLE_DATE 100000000000000000ull
 
-#define SECOND ((int64_t)NSEC_PER_SEC)
 #define MINUTE (60 * SECOND)
 #define HOUR   (60 * MINUTE)
 #define DAY    (24 * HOUR)
