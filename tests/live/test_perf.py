@@ -27,7 +27,9 @@ set -e
 record="perf record -q -N -B --no-bpf-event"
 context=intel_pt/cyc,branch=0,mtc=0/
 ptmodel mark 0
-$record -a -z -e $context -o out/file.data -- sh load > out/file.txt
+# The cycle rate is learnt between two PSBs with no sleep, so each CPU first spins across a few.
+$record -a -z -e $context -o out/file.data -- sh -c '
+    spin --pin 0 --duration 40 & spin --pin 1 --duration 40; wait; sh load > out/file.txt'
 ptmodel mark 1
 $record -a -e $context -o - -- sh -c 'sh load > out/pipe.txt' > out/pipe.data
 $record --per-thread -e $context -o out/thread.data -- spin --duration 10 --sleep 500
@@ -76,6 +78,7 @@ def test_guest_times_are_the_simulators(run):
             true[hex(span.vmcs), hex(span.cr3)] += span.end - span.start
     for span in ptwho_lines("timeline", run.out / "file.data"):
         if span["where"] == "guest":
+            assert not span["estimated"]
             found[span["vmcs"], span["cr3"]] += span["end"] - span["start"]
     assert len(true) == 8 and found == pytest.approx(true, rel=0.001)
 
