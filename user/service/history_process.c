@@ -28,8 +28,8 @@ struct request {
 struct reply {
 	int error;
 	uint64_t bytes;
-	char set_aside[PATH_MAX]; /* if not empty, it tells of that file, and another reply follows
-				   */
+	/* If not empty, this reply only tells of that file, and another follows. */
+	char set_aside[PATH_MAX];
 };
 
 static void put_texts(FILE *to, const struct subject *subject)
