@@ -36,7 +36,7 @@ int main(int argc, char **argv)
 	if (argc != 2 || analysis_new(&analysis))
 		return EXIT_FAILURE;
 	flow = flow_new(analysis, &everything, false);
-	if (!flow || code_map_add_root(flow_code_map(flow), NULL, argv[1]) ||
+	if (!flow || code_search_add_root(code_map_search(flow_code_map(flow)), NULL, argv[1]) ||
 	    input_read(STDIN_FILENO, &(struct raw_options){}, flow_sink(flow), &input) ||
 	    analysis_finish(analysis) ||
 	    flow_decode(flow, &(struct flow_options){ 1, { .every_branch = true }, &observer }))

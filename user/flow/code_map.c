@@ -7,15 +7,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-#include "attrib/selection.h"
 #include "flow/elf_file.h"
 #include "flow/file_key.h"
 #include "flow/jit_code.h"
 #include "flow/jit_files.h"
-#include "flow/kcore.h"
 #include "util/array.h"
 #include "util/io.h"
 #include "util/map.h"
@@ -28,20 +25,11 @@
 /* How far back a new mapping is compared with the earlier ones. */
 #define RECENT_MAPPINGS 64
 
-/* A kernel or a root folder that the user named, for the host or for some VMs. */
-struct user_code {
-	struct user_code *next;
-	const char *vm;
-	const char *root;
-	struct code *kernel;
-};
-
 struct file {
-	struct ptwho_image image;
-	char *path;
+	struct sought_file source;
 	struct code *code;
 	struct function missing;
-	bool sought, stale;
+	bool sought;
 	bool saved;    /* the code is the capture's */
 	bool borrowed; /* .code belongs to the host's saved file with the same build id */
 };
@@ -78,89 +66,11 @@ struct code_map {
 	struct file vdso;
 	struct code *kernel;
 	struct map guest_kernels; /* a VM's id to its struct code * */
-	struct user_code *user_code;
-	const char *debug_dirs;
+	struct code_search search;
 
 	uint8_t *parts; /* of the binary that is being read */
 	size_t part_bytes, part_capacity;
 };
-
-struct list_sink {
-	struct binary_sink sink;
-	struct code **list;
-};
-
-static int take_binary(struct binary_sink *sink, struct ptwho_binary *binary)
-{
-	return code_append(container_of(sink, struct list_sink, sink)->list, binary, UINT64_MAX);
-}
-
-static int read_elf(const struct code_map *code_map, int fd, const char *name,
-		    const struct ptwho_image *image, struct code **list)
-{
-	struct list_sink sink = { { take_binary }, list };
-	int err;
-
-	if (fd < 0)
-		return fd;
-	err = elf_file_read(fd, name, image, code_map->debug_dirs, &sink.sink);
-	close(fd);
-	return err;
-}
-
-static struct user_code *add_user_code(struct code_map *code_map, const char *vm, const char *root)
-{
-	struct user_code *user_code = malloc(sizeof(*user_code));
-
-	if (user_code) {
-		*user_code = (struct user_code){ code_map->user_code, vm, root };
-		code_map->user_code = user_code;
-	}
-	return user_code;
-}
-
-int code_map_add_root(struct code_map *code_map, const char *vm, const char *folder)
-{
-	struct stat status;
-
-	if (stat(folder, &status))
-		return -errno;
-	if (!S_ISDIR(status.st_mode))
-		return -ENOTDIR;
-	return add_user_code(code_map, vm, folder) ? 0 : -ENOMEM;
-}
-
-int code_map_add_kernel(struct code_map *code_map, const char *vm, const char *path)
-{
-	struct user_code *user_code = add_user_code(code_map, vm, NULL);
-	struct stat status;
-
-	if (!user_code)
-		return -ENOMEM;
-	if (!stat(path, &status) && S_ISDIR(status.st_mode))
-		return kcore_read(path,
-				  &(struct list_sink){ { take_binary }, &user_code->kernel }.sink);
-	return read_elf(code_map, open_regular_file(path), path, NULL, &user_code->kernel);
-}
-
-void code_map_set_debug_dirs(struct code_map *code_map, const char *dirs)
-{
-	code_map->debug_dirs = dirs;
-}
-
-const char *code_map_debug_dirs(const struct code_map *code_map)
-{
-	return code_map->debug_dirs;
-}
-
-const char *code_map_root(const struct code_map *code_map, size_t index)
-{
-	for (const struct user_code *user_code = code_map->user_code; user_code;
-	     user_code = user_code->next)
-		if (user_code->root && !index--)
-			return user_code->root;
-	return NULL;
-}
 
 static int add_guest_kernel(struct code_map *code_map, struct ptwho_binary *binary, uint64_t time)
 {
@@ -226,7 +136,7 @@ static int put_code(struct code_map *code_map, const struct ptwho_record *record
 static int put_vdso(struct code_map *code_map, const struct ptwho_record *record,
 		    const void *payload)
 {
-	int fd;
+	int fd, err;
 
 	if (code_map->vdso.code)
 		return 0;
@@ -234,8 +144,8 @@ static int put_vdso(struct code_map *code_map, const struct ptwho_record *record
 	if (fd < 0)
 		return -errno;
 	(void)write_all(fd, payload, record->size);
-	return read_elf(code_map, fd, VDSO_NAME, NULL, &code_map->vdso.code) == -ENOMEM ? -ENOMEM :
-											  0;
+	err = code_search_read_elf(&code_map->search, fd, VDSO_NAME, NULL, &code_map->vdso.code);
+	return err == -ENOMEM ? err : 0;
 }
 
 static struct file *get_file(struct code_map *code_map, uint64_t vm_id,
@@ -248,13 +158,13 @@ static struct file *get_file(struct code_map *code_map, uint64_t vm_id,
 	if (!strcmp(path, VDSO_NAME) && !vm_id && image->address > UINT32_MAX)
 		return &code_map->vdso;
 	file = map_get(&code_map->files, &key);
-	if (!file || file->path)
+	if (!file || file->source.path)
 		return file;
-	file->image = *image;
-	file->path = strdup(path);
+	file->source.image = *image;
+	file->source.path = strdup(path);
 	file->missing = function_hole;
-	file->missing.file = file->path;
-	return file->path ? file : NULL;
+	file->missing.file = file->source.path;
+	return file->source.path ? file : NULL;
 }
 
 /* A JIT compiler makes the same memory executable again each time that it has added to it. */
@@ -279,7 +189,8 @@ static int add_mapping(struct space *space, struct mapping mapping)
 	if (!space || array_reserve(&space->mappings, &space->capacity, space->count + 1))
 		return -ENOMEM;
 	space->mappings[space->count++] = mapping;
-	if (mapping.file && mapping.file->path && !fnmatch(JITDUMP_PATTERN, mapping.file->path, 0))
+	if (mapping.file && mapping.file->source.path &&
+	    !fnmatch(JITDUMP_PATTERN, mapping.file->source.path, 0))
 		space->jitdump = mapping.file;
 	return 0;
 }
@@ -363,44 +274,10 @@ int code_map_put(struct code_map *code_map, const struct ptwho_record *record, c
 	}
 }
 
-static bool is_for(const struct user_code *user_code, const struct identity *who)
-{
-	const struct name_list vms = { { user_code->vm }, 1 };
-
-	if (who->where != WHERE_GUEST)
-		return !user_code->vm;
-	return user_code->vm && (!strcmp(user_code->vm, "*") || selection_has_vm(&vms, who));
-}
-
-static int open_under(const struct file *file, const char *root)
-{
-	int fd = open_in_root(root ?: "/", file->path);
-	struct stat status;
-
-	/*
-	 * With no build id, and no root folder from the user, only the inode shows that this is the
-	 * file that ran.
-	 */
-	if (fd >= 0 && !root && !file->image.build_id_size &&
-	    (fstat(fd, &status) || status.st_ino != file->image.inode)) {
-		close(fd);
-		return -ENOENT;
-	}
-	return fd;
-}
-
-static int seek_under(struct code_map *code_map, struct file *file, const char *root)
-{
-	int err = read_elf(code_map, open_under(file, root), file->path, &file->image, &file->code);
-
-	file->stale |= err == -ESTALE;
-	return err == -ENOMEM || err == -EMFILE ? err : 0;
-}
-
 /* For a guest's file, uses the code saved from a host file with the same build id, if any. */
 static void borrow(struct code_map *code_map, struct file *file)
 {
-	struct file_key key = file_key_of(&file->image, 0);
+	struct file_key key = file_key_of(&file->source.image, 0);
 	const struct file *twin = key.build_id_size ? map_find(&code_map->files, &key) : NULL;
 
 	file->borrowed = twin && twin->saved;
@@ -409,15 +286,9 @@ static void borrow(struct code_map *code_map, struct file *file)
 
 static int seek_file(struct code_map *code_map, struct file *file, const struct identity *who)
 {
-	int err = 0;
+	int err = code_search_load(&code_map->search, &file->source, who, &file->code);
 
-	for (struct user_code *user_code = code_map->user_code; user_code && !err && !file->code;
-	     user_code = user_code->next)
-		if (user_code->root && is_for(user_code, who))
-			err = seek_under(code_map, file, user_code->root);
-	if (!err && !file->code && who->where == WHERE_HOST)
-		err = seek_under(code_map, file, NULL);
-	else if (!err && !file->code)
+	if (!err && !file->code && who->where != WHERE_HOST)
 		borrow(code_map, file);
 	return err;
 }
@@ -437,15 +308,9 @@ static int put_in_jit(struct record_sink *sink, const struct ptwho_record *recor
 static int seek_jitdump(struct code_map *code_map, const struct file *file,
 			const struct identity *who, struct jit_code *jit)
 {
-	int fd = -1, err;
+	int fd = code_search_open(&code_map->search, &file->source, who), err;
 	off_t size;
 
-	for (struct user_code *user_code = code_map->user_code; user_code && fd < 0;
-	     user_code = user_code->next)
-		if (user_code->root && is_for(user_code, who))
-			fd = open_under(file, user_code->root);
-	if (fd < 0 && who->where == WHERE_HOST)
-		fd = open_under(file, NULL);
 	if (fd < 0)
 		return 0;
 	size = lseek(fd, 0, SEEK_END);
@@ -546,9 +411,9 @@ static int find(struct code_map *code_map, const struct identity *who, uint64_t 
 {
 	struct code **guest_kernel = map_find(&code_map->guest_kernels, &who->vm_id);
 
-	for (struct user_code *user_code = code_map->user_code; user_code;
+	for (struct user_code *user_code = code_map->search.user_code; user_code;
 	     user_code = user_code->next)
-		if (is_for(user_code, who) &&
+		if (user_code_is_for(user_code, who) &&
 		    find_in_kernel(user_code->kernel, time, address, region))
 			return 0;
 	if (!region_narrow(region, address, 1ull << 63, 1ull << 63))
@@ -571,9 +436,14 @@ int code_map_find(struct code_map *code_map, const struct identity *who, uint64_
 	pthread_mutex_lock(&code_map->lock);
 	err = find(code_map, who, time, address, ret);
 	if (!err && ret->code)
-		err = code_prepare(ret->code, code_map->debug_dirs);
+		err = code_prepare(ret->code, code_map->search.debug_dirs);
 	pthread_mutex_unlock(&code_map->lock);
 	return err;
+}
+
+struct code_search *code_map_search(struct code_map *code_map)
+{
+	return &code_map->search;
 }
 
 unsigned int code_map_stale_files(const struct code_map *code_map, const char **ret_example)
@@ -582,8 +452,8 @@ unsigned int code_map_stale_files(const struct code_map *code_map, const char **
 	struct file *file;
 
 	map_for_each(&code_map->files, file) {
-		if (file->stale && !file->code && !count++)
-			*ret_example = file->path;
+		if (file->source.stale && !file->code && !count++)
+			*ret_example = file->source.path;
 	}
 	return count;
 }
@@ -599,7 +469,7 @@ struct code_map *code_map_new(void)
 	code_map->spaces = MAP_OF(struct space_key, struct space);
 	code_map->jits = MAP_OF(struct space_key, struct jit_code *);
 	code_map->guest_kernels = MAP_OF(uint64_t, struct code *);
-	code_map->debug_dirs = SYSTEM_DEBUG_DIR;
+	code_map->search.debug_dirs = SYSTEM_DEBUG_DIR;
 	code_map->vdso = (struct file){ .missing = function_hole, .sought = true };
 	code_map->vdso.missing.file = VDSO_NAME;
 	return code_map;
@@ -617,16 +487,11 @@ void code_map_free(struct code_map *code_map)
 	map_for_each(&code_map->files, file) {
 		if (!file->borrowed)
 			code_free_list(file->code);
-		free(file->path);
+		free(file->source.path);
 	}
 	map_for_each(&code_map->spaces, space)
 		free(space->mappings);
-	for (struct user_code *user_code = code_map->user_code, *next; user_code;
-	     user_code = next) {
-		next = user_code->next;
-		code_free_list(user_code->kernel);
-		free(user_code);
-	}
+	code_search_done(&code_map->search);
 	map_for_each(&code_map->guest_kernels, guest_kernel)
 		code_free_list(*guest_kernel);
 	map_for_each(&code_map->jits, jit)

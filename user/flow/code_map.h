@@ -8,6 +8,7 @@
 #define FLOW_CODE_MAP_H
 
 #include "attrib/span.h"
+#include "flow/code_search.h"
 #include "flow/region.h"
 
 struct code_map;
@@ -15,19 +16,8 @@ struct code_map;
 struct code_map *code_map_new(void);
 void code_map_free(struct code_map *code_map);
 
-/*
- * These add code that the user names: a kernel, or a folder that serves as the root file system.
- * @vm is a name, a pattern or a VMM's pid; NULL stands for the host. A kernel is an ELF file or a
- * folder for kcore_read(), and the errors are those of the two readers. The strings are not copied.
- * What was added last is tried first.
- */
-int code_map_add_kernel(struct code_map *code_map, const char *vm, const char *path);
-int code_map_add_root(struct code_map *code_map, const char *vm, const char *folder);
-void code_map_set_debug_dirs(struct code_map *code_map, const char *dirs);
-
-const char *code_map_debug_dirs(const struct code_map *code_map);
-/* The root folders of the host and of all VMs, from 0 on. NULL after the last. */
-const char *code_map_root(const struct code_map *code_map, size_t index);
+/* Where it seeks the code that the capture lacks. */
+struct code_search *code_map_search(struct code_map *code_map);
 
 /*
  * Takes the records of code in the file's order, and the records of mappings ("images") in time

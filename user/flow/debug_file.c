@@ -29,16 +29,18 @@ static int try_file(struct debug_file *file, int fd, const struct ptwho_binary *
 }
 
 int debug_file_open(struct debug_file *file, const struct ptwho_binary *binary,
-		    const struct code_map *code_map)
+		    const struct code_search *search)
 {
-	const char *path = binary_names(binary), *dirs = code_map_debug_dirs(code_map), *root;
+	const char *path = binary_names(binary), *dirs = search->debug_dirs;
 	int err = 0;
 
 	*file = (struct debug_file){};
 	for (const char *dir = dirs; *dir && !err && !file->info;)
 		err = try_file(file, open_debug_file(binary, &dir), binary, dirs);
-	for (size_t i = 0; !err && !file->info && (root = code_map_root(code_map, i)); i++)
-		err = try_file(file, open_in_root(root, path), binary, dirs);
+	for (const struct user_code *user_code = search->user_code;
+	     user_code && !err && !file->info; user_code = user_code->next)
+		if (user_code->root)
+			err = try_file(file, open_in_root(user_code->root, path), binary, dirs);
 	if (!err && !file->info)
 		err = try_file(file, open_regular_file(path), binary, dirs);
 	return err;

@@ -6,7 +6,7 @@
 #ifndef FLOW_DEBUG_FILE_H
 #define FLOW_DEBUG_FILE_H
 
-#include "flow/code_map.h"
+#include "flow/code_search.h"
 #include "flow/debug_info.h"
 
 struct debug_file {
@@ -17,7 +17,7 @@ struct debug_file {
 
 /* Returns 0 even if there is no DWARF, or a negative errno if memory or descriptors ran out. */
 int debug_file_open(struct debug_file *file, const struct ptwho_binary *binary,
-		    const struct code_map *code_map);
+		    const struct code_search *search);
 void debug_file_close(struct debug_file *file);
 
 #endif /* FLOW_DEBUG_FILE_H */

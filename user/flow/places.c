@@ -37,7 +37,7 @@ struct numbered_place {
 };
 
 struct places {
-	const struct code_map *code_map;
+	const struct code_search *search;
 	bool by_line;
 
 	pthread_mutex_t lock; /* for all that follows, and for libdw */
@@ -187,7 +187,7 @@ static int get_file(struct places *places, const struct code *code, const struct
 	if (file)
 		return 0;
 	*ret = file = map_get(&places->files, &code);
-	return file ? debug_file_open(file, code->binary, places->code_map) : -ENOMEM;
+	return file ? debug_file_open(file, code->binary, places->search) : -ENOMEM;
 }
 
 static int get_stretches(struct places *places, const struct block_key *key, struct memory *memory,
@@ -268,13 +268,13 @@ unsigned int places_bare_files(const struct places *places, const char **ret_exa
 	return count;
 }
 
-struct places *places_new(const struct code_map *code_map, bool by_line)
+struct places *places_new(const struct code_search *search, bool by_line)
 {
 	struct places *places = calloc(1, sizeof(*places));
 
 	if (!places)
 		return NULL;
-	places->code_map = code_map;
+	places->search = search;
 	places->by_line = by_line;
 	pthread_mutex_init(&places->lock, NULL);
 	places->files = MAP_OF(const struct code *, struct debug_file);

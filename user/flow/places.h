@@ -24,7 +24,7 @@ struct stretch {
 struct places;
 
 /* With @by_line, each line of a function is a frame of its own. NULL if memory ran out. */
-struct places *places_new(const struct code_map *code_map, bool by_line);
+struct places *places_new(const struct code_search *search, bool by_line);
 void places_free(struct places *places);
 
 /* A walker's own table of blocks, which spares it the lock. It is freed with map_clear(). */

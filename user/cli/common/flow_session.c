@@ -20,6 +20,11 @@ static char *keep(struct flow_session *flow, char *string)
 	return string;
 }
 
+static struct code_search *search_of(const struct flow_session *flow)
+{
+	return code_map_search(flow_code_map(flow->flow));
+}
+
 static int explain(const char *option, const char *path, int err)
 {
 	if (err == -ENOEXEC || err == -EIO)
@@ -37,7 +42,7 @@ static int explain(const char *option, const char *path, int err)
 }
 
 static int add_all(struct flow_session *flow, const char *option, const struct name_list *list,
-		   bool for_guests, int (*add)(struct code_map *, const char *, const char *))
+		   bool for_guests, int (*add)(struct code_search *, const char *, const char *))
 {
 	struct input *input = &flow->session->input;
 
@@ -51,7 +56,7 @@ static int add_all(struct flow_session *flow, const char *option, const struct n
 			path = sign + 1;
 			input->named_vms[input->named_vm_count++] = (struct named_vm){ option, vm };
 		}
-		err = add(flow_code_map(flow->flow), vm, path);
+		err = add(search_of(flow), vm, path);
 		if (err)
 			return explain(option, path, err);
 	}
@@ -70,7 +75,7 @@ static int add_debug_dirs(struct flow_session *flow, const struct name_list *lis
 		dirs = keep(flow, asprintf(&joined, "%s:%s", dir, dirs) < 0 ? NULL : joined);
 		free(dir);
 	}
-	code_map_set_debug_dirs(flow_code_map(flow->flow), dirs);
+	search_of(flow)->debug_dirs = dirs;
 	return 0;
 }
 
@@ -84,7 +89,7 @@ static void add_kernel_of_perf(struct flow_session *flow, const struct input *in
 
 		if (!perf_find_kernel(input->paths[i], folder))
 			continue;
-		err = code_map_add_kernel(flow_code_map(flow->flow), NULL, folder);
+		err = code_search_add_kernel(search_of(flow), NULL, folder);
 		if (err)
 			cli_warning("cannot use the kernel in %s: %s; name another with --kernel",
 				    folder,
@@ -103,23 +108,23 @@ int flow_session_begin(struct flow_session *flow, struct session *session, bool 
 	flow->flow = cli_need(flow_new(session->analysis, &session->input.selection, optional));
 	session->sink = flow_sink(flow->flow);
 	if (code->inlined || code->lines)
-		flow->places = cli_need(places_new(flow_code_map(flow->flow), code->lines));
+		flow->places = cli_need(places_new(search_of(flow), code->lines));
 
 	status = add_debug_dirs(flow, &code->debug_dirs);
 	if (status)
 		return status;
-	status = add_all(flow, "kernel", &code->kernels, false, code_map_add_kernel);
+	status = add_all(flow, "kernel", &code->kernels, false, code_search_add_kernel);
 	if (status)
 		return status;
 	if (!code->kernels.count)
 		add_kernel_of_perf(flow, &session->input);
-	status = add_all(flow, "root", &code->roots, false, code_map_add_root);
+	status = add_all(flow, "root", &code->roots, false, code_search_add_root);
 	if (status)
 		return status;
-	status = add_all(flow, "guest-kernel", &code->guest_kernels, true, code_map_add_kernel);
+	status = add_all(flow, "guest-kernel", &code->guest_kernels, true, code_search_add_kernel);
 	if (status)
 		return status;
-	return add_all(flow, "guest-root", &code->guest_roots, true, code_map_add_root);
+	return add_all(flow, "guest-root", &code->guest_roots, true, code_search_add_root);
 }
 
 static void warn(struct flow_session *flow)
