@@ -1,12 +1,15 @@
 # SPDX-License-Identifier: MIT
 """`report --by function` on one thread, against perf and libipt, on a trace from the rig.
 
-The trace is of user mode alone, so that all three have all of its code.
+The trace is of user mode alone, so that all three have all of its code. One more case follows a
+large program and the kernel, whose blocks and stacks do not fit in the cache.
 """
 import functools
 import re
 import shutil
 import subprocess
+import sys
+import sysconfig
 from types import SimpleNamespace
 
 from bench.measure import PROGRAMS, PTWHO, Case, Result, Skip, cpu_seconds
@@ -19,13 +22,26 @@ modprobe ptwho
 taskset 1 ptwho record --mode branches --user-only --cpus 1 --ring-size 64M --strict \\
     -o out/trace.ptwho -- taskset 2 branchy 10000
 """
+PYTHON_SCRIPT = f"""
+modprobe ptwho
+taskset 1 ptwho record --mode branches --cpus 1 --ring-size 128M --strict -o out/python.ptwho \\
+    -- taskset 2 {sys.executable} -c 'import argparse, ast, decimal, json, re'
+"""
+
+
+def run_in_rig(bench, script, **options):
+    if bench.size < 16 << 20:
+        raise Skip("the rig is left out of runs under 16 MiB")
+    return rig.run(script, bench.folder, **options).out
+
+
+def report_seconds(capture):
+    return cpu_seconds(PTWHO, "report", "--by", "function", "--threads", 1, capture)
 
 
 @functools.cache
 def inputs(bench):
-    if bench.size < 16 << 20:
-        raise Skip("the rig is left out of runs under 16 MiB")
-    folder = rig.run(SCRIPT, bench.folder).out
+    folder = run_in_rig(bench, SCRIPT)
     files = SimpleNamespace(capture=folder / "trace.ptwho", perf=folder / "perf.data",
                             raw=folder / "raw.pt", root=folder / "root")
     ptwho("export", "--format", "perf", "-o", files.perf, files.capture)
@@ -38,8 +54,7 @@ def inputs(bench):
 
 def against(bench, name, seconds):
     files = inputs(bench)
-    rounds = [(seconds(), cpu_seconds(PTWHO, "report", "--by", "function", "--threads", 1,
-                                      files.capture)) for _ in range(bench.rounds)]
+    rounds = [(seconds(), report_seconds(files.capture)) for _ in range(bench.rounds)]
     theirs, ours = map(min, zip(*rounds))
     millions = files.instructions / 1e6
     return Result(theirs / ours,
@@ -72,7 +87,18 @@ def libipt_blocks(bench):
     return against(bench, "libipt", seconds)
 
 
+def large_program(bench):
+    folder = run_in_rig(bench, PYTHON_SCRIPT, copy=[sys.executable, sysconfig.get_path("stdlib")])
+    report = ptwho_json("report", "--by", "function", "--strict", folder / "python.ptwho")
+    seconds = min(report_seconds(folder / "python.ptwho") for _ in range(bench.rounds))
+    calls = sum(row["calls"] for row in report["rows"])
+    return Result(report["instructions"] / 1e6 / seconds,
+                  f"{report['decoded_bytes'] >> 20} MiB, "
+                  f"a call in {report['instructions'] // calls} instructions")
+
+
 # A sample every 100 us is perf's default. At 100 ns it comes near to seeing each call.
 CASES = [Case("function/perf", perf_report("i100usg"), 8, "x perf", input="flow"),
          Case("function/perf-100ns", perf_report("i100nsg"), None, "x perf", input="flow"),
-         Case("function/libipt", libipt_blocks, 6, input="flow")]
+         Case("function/libipt", libipt_blocks, 6, input="flow"),
+         Case("function/python", large_program, None, "M instr/s", input="python")]

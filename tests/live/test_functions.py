@@ -345,6 +345,20 @@ def test_threads_do_not_change_the_result(capture):
     assert len(results) == 1
 
 
+def test_the_fast_paths_count_as_the_general_ones_do(capture):
+    """--inline takes no fast path. It adds no frames to files that have no debug information."""
+    def counts(*options):
+        return collections.Counter(
+            tuple(row[key] for key in ("function", "pid", "self", "calls", "tail_calls",
+                                       "instructions"))
+            for row in ptwho_json("report", "--by", "function", *options, capture)["rows"]
+            if row["file"] in ("[kernel]", "/usr/bin/busybox"))
+
+    fast = counts()
+    assert fast == counts("--inline")
+    assert {"[busybox]", "__x86_indirect_thunk_rax"} <= {function for function, *_ in fast}
+
+
 def test_a_pipe_gives_what_the_file_does(capture, debug, lines):
     assert folded("-", *debug, *GUESTS, stdin=capture.read_bytes()) == lines
 

@@ -78,6 +78,26 @@ static void read_branch(const struct block_source *source, bool conditional, str
 		block->exit = branch.kind == MOVE_RETURN ? EXIT_RETURN : EXIT_INDIRECT;
 }
 
+static enum sprint_step step_of(const struct block *block)
+{
+	switch (block->exit) {
+	case EXIT_CONDITIONAL:
+		return SPRINT_CONDITIONAL;
+	case EXIT_RETURN:
+		return SPRINT_RETURN;
+	case EXIT_DIRECT:
+		if (block->kind != MOVE_CALL)
+			return SPRINT_JUMP;
+		return block->target == block->next_ip ? SPRINT_NONE : SPRINT_CALL;
+	case EXIT_INDIRECT:
+		if (block->kind == MOVE_CALL)
+			return SPRINT_INDIRECT_CALL;
+		return block->kind == MOVE_INDIRECT_JUMP ? SPRINT_INDIRECT_JUMP : SPRINT_NONE;
+	default:
+		return SPRINT_NONE;
+	}
+}
+
 void block_read(struct block_reader *reader, const struct block_source *source, struct block *block)
 {
 	struct pt_block found = {};
@@ -94,6 +114,7 @@ void block_read(struct block_reader *reader, const struct block_source *source, 
 	block->last_ip = found.ninsn ? found.end_ip : block->ip;
 	block->kind = MOVE_ON;
 	block->exit = EXIT_BROKEN;
+	block->step = SPRINT_NONE;
 	if (!found.ninsn || block->last_ip - block->ip >= source->size)
 		return;
 	if (found.iclass != ptic_error && found.iclass != ptic_other &&
@@ -103,6 +124,7 @@ void block_read(struct block_reader *reader, const struct block_source *source, 
 		block->target = block->next_ip = block->ip + reader->refused;
 		block->exit = reader->loads_cr3 ? EXIT_CR3 : EXIT_DIRECT;
 	}
+	block->step = step_of(block);
 }
 
 struct block_reader *block_reader_new(void)

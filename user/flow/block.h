@@ -22,22 +22,33 @@ enum block_exit {
 	EXIT_BROKEN, /* the bytes are no instruction */
 };
 
+/* The exits that sprint.h takes, told apart by one number. */
+enum sprint_step {
+	SPRINT_NONE,
+	SPRINT_CONDITIONAL,
+	SPRINT_RETURN,
+	SPRINT_CALL,
+	SPRINT_JUMP, /* also where the block ends without a branch */
+	SPRINT_INDIRECT_CALL,
+	SPRINT_INDIRECT_JUMP,
+};
+
 struct block {
 	/*
 	 * The blocks at .next_ip and .target, once found in the same section. A conditional branch
 	 * has only those in its own function. An indirect branch has its latest target.
 	 */
 	struct block *links[2];
-	const struct function *function;
-	uint64_t ip, last_ip;
-	uint64_t next_ip; /* after the last instruction; not known after an indirect jump */
-	uint64_t target;  /* of a direct branch, or else .next_ip */
-	uint32_t section;
 	uint32_t instructions;
 	uint8_t exit, kind; /* enum block_exit and enum move_kind */
+	uint8_t step;	    /* enum sprint_step */
 	uint8_t mode;
-	bool at_entry;
-	bool is_plain; /* its function is a FUNCTION_PLAIN */
+	const struct function *function;
+	uint64_t ip, last_ip;
+	uint32_t arrival; /* MOVE_AT_ENTRY and MOVE_PLAIN, for a move that begins here */
+	uint32_t section;
+	uint64_t next_ip; /* after the last instruction; not known after an indirect jump */
+	uint64_t target;  /* of a direct branch, or else .next_ip */
 };
 
 /* The code of one function, from the block's first byte on. */

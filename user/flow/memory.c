@@ -153,9 +153,10 @@ static void read_block(struct memory *memory, struct block *block, uint64_t max_
 	uint32_t end = binary->code_bytes;
 
 	block->function = section->function ?: code_function(section->code, offset, &end);
-	block->is_plain = block->function->kind == FUNCTION_PLAIN;
-	block->at_entry = block->function->kind <= FUNCTION_SWITCH &&
-			  block->function->address == binary->address + offset;
+	block->arrival = block->function->kind == FUNCTION_SWITCH ? 0 : MOVE_PLAIN;
+	if (block->function->kind <= FUNCTION_SWITCH &&
+	    block->function->address == binary->address + offset)
+		block->arrival |= MOVE_AT_ENTRY;
 	max_bytes = min_u64(max_bytes, min_u64(end - offset, section->last - block->ip + 1));
 	block_read(memory->reader,
 		   &(struct block_source){ binary_code(binary) + offset, max_bytes,

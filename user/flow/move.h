@@ -38,12 +38,26 @@ struct move {
 	uint64_t first_ip;
 	uint64_t last_ip; /* of the instruction that left or was interrupted; 0 if not known */
 	uint32_t place;	  /* see places.h; 0 if it has none */
-	uint8_t kind;
-	bool at_entry; /* .first_ip is where the function begins */
-	bool guest;
-	/* It is sure to be in a FUNCTION_PLAIN, in the same world and level as the move before. */
-	bool is_plain;
+	union {
+		struct {
+			uint8_t kind;
+			bool at_entry; /* .first_ip is where the function begins */
+			bool guest;
+			/*
+			 * It is sure to be in known code outside a FUNCTION_SWITCH, in the same
+			 * world and at the same privilege level as the move before. The last move
+			 * of a list never is.
+			 */
+			bool is_plain;
+		};
+		uint32_t tag; /* all four, to be set and compared at once */
+	};
 };
+
+/* The bits of a tag besides the kind. x86 is little-endian. */
+#define MOVE_AT_ENTRY (1u << 8)
+#define MOVE_GUEST    (1u << 16)
+#define MOVE_PLAIN    (1u << 24)
 
 struct move_list {
 	struct move *at;

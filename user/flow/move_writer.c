@@ -42,9 +42,8 @@ static void settle(struct move_writer *writer)
 	for (; move < open; move++) {
 		const struct item *next = move->next_item;
 		uint64_t executed = move->executed;
-		uint32_t done = executed - next[-1].executed;
 
-		move->end = done ? time_within(writer, next, done) : next[-1].time;
+		move->end = time_within(writer, next, executed - next[-1].executed);
 		move->instructions = executed - counted;
 		counted = executed;
 	}
@@ -98,6 +97,7 @@ void move_writer_finish(struct move_writer *writer, struct item *last)
 {
 	move_writer_date(writer, last);
 	settle(writer);
+	writer->open->is_plain = false;
 	writer->open->end = writer->time;
 	writer->open->instructions = writer->executed - writer->counted;
 	writer->counted = writer->executed;

@@ -10,7 +10,6 @@
 #ifndef FLOW_MOVE_WRITER_H
 #define FLOW_MOVE_WRITER_H
 
-#include "flow/block.h"
 #include "flow/branch_list.h"
 #include "flow/move.h"
 #include "util/util.h"
@@ -34,30 +33,19 @@ struct move_writer {
 void move_writer_init(struct move_writer *writer);
 
 /*
- * Prepares to append about @expected moves to @list. The caller then fills in the first with
- * move_open(). Returns 0 or -ENOMEM.
+ * Prepares to append about @expected moves to @list. The caller then fills in the first, which is
+ * .open. Returns 0 or -ENOMEM.
  */
 int move_writer_start(struct move_writer *writer, struct move_list *list, size_t expected);
 
 /* Advances the time to that of @item. Everything that is decoded so far ran before it. */
 void move_writer_date(struct move_writer *writer, struct item *item);
 
-/* Closes the open move. The caller fills in the next with move_open(). Returns 0 or -ENOMEM. */
+/* Closes the open move. The caller fills in the next. Returns 0 or -ENOMEM. */
 int move_writer_next(struct move_writer *writer);
 
 /* Ends the open move at the time of @last, and brings the list's count up to date. */
 void move_writer_finish(struct move_writer *writer, struct item *last);
-
-static ALWAYS_INLINE void move_open(struct move *move, enum move_kind kind,
-				    const struct block *block, bool guest)
-{
-	move->function = block->function;
-	move->first_ip = block->ip;
-	move->place = 0;
-	move->kind = kind;
-	move->at_entry = block->at_entry;
-	move->guest = guest;
-}
 
 static ALWAYS_INLINE void move_close(struct move *move, uint64_t executed,
 				     const struct item *undated)

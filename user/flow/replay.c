@@ -384,7 +384,10 @@ static inline int charge(struct replay *replay, struct player *player, struct th
 				       stack_top(&thread->stack);
 	node->counts.self += end - player->now;
 	node->counts.instructions += instructions;
-	totals->time_by_kind[move->function->kind] += end - player->now;
+	if (move->function->kind == FUNCTION_NO_IMAGE)
+		totals->no_image_time += end - player->now;
+	else if (move->function->kind == FUNCTION_MISMATCH)
+		totals->mismatch_time += end - player->now;
 	totals->instructions += instructions;
 	totals->has_holes |= move->function->is_hole;
 	if (!observer)
@@ -453,13 +456,13 @@ static void advance_plainly(struct replay *replay, struct player *player)
 	struct thread *thread = player->threads[player->in_guest];
 	struct flow_totals *totals = replay->config.totals;
 
-	if (player->moved || player->move[-1].end != player->now || !thread || !thread->owner ||
+	if (player->move == player->end || !player->move->is_plain || player->moved ||
+	    player->move[-1].end != player->now || !thread || !thread->owner ||
 	    !is_selected(replay, thread, player->now))
 		return;
-	player->move = stack_play_plainly(
-		&thread->stack, replay->config.tree, player->move, player->end,
-		min_u64(player->next_check, next_edge(replay, player)), &totals->instructions);
-	totals->time_by_kind[FUNCTION_PLAIN] += player->move[-1].end - player->now;
+	player->move = stack_play_plainly(&thread->stack, player->move,
+					  min_u64(player->next_check, next_edge(replay, player)),
+					  &totals->instructions);
 	player->move_start = player->now = player->move[-1].end;
 }
 

@@ -30,9 +30,9 @@ struct flow_totals {
 	uint64_t instructions;
 	uint64_t mismatches;
 	uint64_t decoded_bytes;
-	uint64_t time_by_kind[FUNCTION_LOST + 1]; /* of the innermost function */
-	bool lacks_cycles;			  /* so all times within the code are estimates */
-	bool has_holes;				  /* see struct function */
+	uint64_t no_image_time, mismatch_time; /* with such an innermost function */
+	bool lacks_cycles;		       /* so all times within the code are estimates */
+	bool has_holes;			       /* see struct function */
 };
 
 struct replay_config {

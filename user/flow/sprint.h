@@ -14,9 +14,6 @@
 /* TNT bits of which only the stop bit is left. */
 #define NO_BITS (1ull << 63)
 
-/* A sprint takes at most this many direct branches, since wrong code may have a loop of them. */
-#define MAX_SPRINT_JUMPS 2000
-
 /* Where a walk stands. */
 struct walk {
 	struct block *block; /* that is about to run */
@@ -34,7 +31,7 @@ struct walk {
 	struct move_writer moves;
 };
 
-/* Returns how many direct branches it took. */
+/* Returns how many calls, jumps and returns it took, not counting conditional branches. */
 unsigned int sprint(struct walk *walk);
 
 #endif /* FLOW_SPRINT_H */

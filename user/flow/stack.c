@@ -165,11 +165,21 @@ static inline int take_return(struct stack *stack, struct tree *tree, const stru
 	return land(stack, tree, move);
 }
 
+/* Whether the move is known to come into the middle of a function. */
+static inline bool is_midway(const struct move *move)
+{
+	return !move->at_entry && move->function->kind <= FUNCTION_SWITCH;
+}
+
+/* A retpoline thunk calls into itself only to steer branch prediction. That gets no frame. */
+static inline bool is_retpoline_call(const struct move *move, const struct node *top)
+{
+	return move->function == top->function && is_midway(move);
+}
+
 static inline int take_call(struct stack *stack, struct tree *tree, const struct move *move)
 {
-	/* A retpoline thunk calls into itself only to steer branch prediction: push no frame. */
-	if (unlikely(!move->at_entry && move->function->kind <= FUNCTION_SWITCH &&
-		     move->function == stack_top(stack)->function))
+	if (is_retpoline_call(move, stack_top(stack)))
 		return 0;
 	if (unlikely(stack->frames.count >= MAX_FRAMES))
 		return lose_frames(stack, tree, move->function);
@@ -181,8 +191,7 @@ static int take_indirect_jump(struct stack *stack, struct tree *tree, const stru
 {
 	size_t count;
 
-	if (move->at_entry || move->function->kind > FUNCTION_SWITCH ||
-	    move->function == stack_top(stack)->function)
+	if (!is_midway(move) || move->function == stack_top(stack)->function)
 		return replace_top(stack, tree, move);
 	if (is_landing_pad(move))
 		return take_exception(stack, tree, move);
@@ -309,48 +318,75 @@ int stack_move(struct stack *stack, struct tree *tree, const struct move *move, 
 	}
 }
 
-const struct move *stack_play_plainly(struct stack *stack, const struct tree *tree,
-				      const struct move *move, const struct move *end,
-				      uint64_t until, uint64_t *instructions)
+/*
+ * The three functions below are the usual cases of take_call(), replace_top() and take_return().
+ * Each updates the top frame and returns true, or else changes nothing.
+ */
+static ALWAYS_INLINE bool call_plainly(struct call_frame **top, const struct call_frame *last,
+				       const struct move *move)
+{
+	struct node *node = (*top)->node;
+
+	if (unlikely(is_retpoline_call(move, node)))
+		return true;
+	node = node_find(node, move->function);
+	if (unlikely(!node || *top == last))
+		return false;
+	*++*top = (struct call_frame){ node, move[-1].last_ip };
+	node->counts.calls++;
+	return true;
+}
+
+static ALWAYS_INLINE bool jump_plainly(struct call_frame *top, const struct move *move)
+{
+	struct node *node = node_find(top[-1].node, move->function);
+
+	if (unlikely(!node || node == top->node))
+		return false;
+	top->node = node;
+	node->counts.calls += move->at_entry;
+	node->counts.tail_calls += move->at_entry;
+	return true;
+}
+
+static ALWAYS_INLINE bool return_plainly(struct call_frame **top, const struct move *move)
+{
+	if (unlikely(move->first_ip - (*top)->site > LONGEST_INSTRUCTION))
+		return move->at_entry && jump_plainly(*top, move);
+	if (unlikely((*top)->interrupt || (*top)[-1].node->function != move->function))
+		return false;
+	--*top;
+	return true;
+}
+
+static ALWAYS_INLINE bool play_plainly(struct call_frame **top, const struct call_frame *last,
+				       const struct move *move)
+{
+	uint32_t tag = move->tag & ~(MOVE_GUEST | MOVE_AT_ENTRY);
+
+	if (tag == (MOVE_PLAIN | MOVE_RETURN))
+		return return_plainly(top, move);
+	if (tag == (MOVE_PLAIN | MOVE_CALL))
+		return call_plainly(top, last, move);
+	if (tag == (MOVE_PLAIN | MOVE_JUMP) ||
+	    (tag == (MOVE_PLAIN | MOVE_INDIRECT_JUMP) && !is_midway(move)))
+		return jump_plainly(*top, move);
+	return false;
+}
+
+const struct move *stack_play_plainly(struct stack *stack, const struct move *move, uint64_t until,
+				      uint64_t *instructions)
 {
 	struct call_frame *top = top_of(stack);
 	const struct call_frame *last =
 		stack->frames.at + min_u64(stack->frames.capacity, MAX_SHOWN_FRAMES) - 1;
-	const struct tree nodes = *tree;
-	struct node *node = top->node;
 	uint64_t sum = 0;
 
 	if (stack->frames.count == 1 || top > last)
 		return move;
-	for (; move < end && likely(move->is_plain && move->end < until); move++) {
-		if (move->kind == MOVE_RETURN) {
-			node = top[-1].node;
-			if (unlikely(move->first_ip - top->site > LONGEST_INSTRUCTION ||
-				     top->interrupt || node->function != move->function))
-				break;
-			top--;
-		} else if (move->kind == MOVE_CALL) {
-			if (unlikely(top == last ||
-				     (!move->at_entry && node->function == move->function)))
-				break;
-			node = tree_find(&nodes, node, move->function);
-			if (unlikely(!node))
-				break;
-			*++top = (struct call_frame){ node, move[-1].last_ip };
-			node->counts.calls++;
-		} else {
-			if (unlikely(move->kind != MOVE_JUMP &&
-				     (move->kind != MOVE_INDIRECT_JUMP || !move->at_entry)))
-				break;
-			node = tree_find(&nodes, top[-1].node, move->function);
-			if (unlikely(!node || node == top->node))
-				break;
-			top->node = node;
-			node->counts.calls += move->at_entry;
-			node->counts.tail_calls += move->at_entry;
-		}
-		node->counts.self += move->end - move[-1].end;
-		node->counts.instructions += move->instructions;
+	for (; likely(move->end < until && play_plainly(&top, last, move)); move++) {
+		top->node->counts.self += move->end - move[-1].end;
+		top->node->counts.instructions += move->instructions;
 		sum += move->instructions;
 	}
 	stack->frames.count = top + 1 - stack->frames.at;

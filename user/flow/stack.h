@@ -63,10 +63,9 @@ static inline struct node *stack_top(const struct stack *stack)
  * The fast path of stack_move(), which also does the counting. It plays the moves from @move on for
  * as long as they are plain calls, jumps and returns, and end before the time @until. The move
  * before @move must be the last that the stack took. Adds to *@instructions, and returns the first
- * move that it has not played, which may be @end.
+ * move that it has not played.
  */
-const struct move *stack_play_plainly(struct stack *stack, const struct tree *tree,
-				      const struct move *move, const struct move *end,
-				      uint64_t until, uint64_t *instructions);
+const struct move *stack_play_plainly(struct stack *stack, const struct move *move, uint64_t until,
+				      uint64_t *instructions);
 
 #endif /* FLOW_STACK_H */

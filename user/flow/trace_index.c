@@ -169,6 +169,7 @@ static int take_record(struct listener *listener, const struct ptwho_record *rec
 static int spool(struct trace_index *trace_index, struct cpu_trace *cpu_trace,
 		 struct ptwho_record *record, const void *bytes)
 {
+	uint64_t alignment, position;
 	int err;
 
 	if (record->offset + cpu_trace->shift < cpu_trace->reached + cpu_trace->broken)
@@ -184,13 +185,20 @@ static int spool(struct trace_index *trace_index, struct cpu_trace *cpu_trace,
 		trace_index->fd = open_scratch_file();
 	if (trace_index->fd < 0)
 		return trace_index->fd;
-	trace_index->spooled += record->size;
+	/*
+	 * Linux gives a write one large folio only if it is aligned to its size. Otherwise the
+	 * scratch file costs a third more. The holes that this leaves take no space.
+	 */
+	alignment = 1ull << (63 - __builtin_clzll(record->size | 1));
+	position = (trace_index->spooled + alignment - 1) & -alignment;
+	if (lseek(trace_index->fd, (off_t)position, SEEK_SET) < 0)
+		return -errno;
+	trace_index->spooled = position + record->size;
 	err = write_all(trace_index->fd, bytes, record->size);
 	if (err)
 		return err;
 	return spill_append(&trace_index->spill, &cpu_trace->extents,
-			    (struct extent){ record->offset, record->size,
-					     trace_index->spooled - record->size });
+			    (struct extent){ record->offset, record->size, position });
 }
 
 static int put(struct record_sink *sink, const struct ptwho_record *record, const void *payload)

@@ -3,68 +3,84 @@
 
 #include <stdlib.h>
 
-#include "util/util.h"
+#define CHUNK_BYTES (256u << 10)
 
-#define BLOCK_NODES 4096
+/* The table of every node that has no children. It is never written. */
+static struct node *no_slots[1];
 
-static int grow_slots(struct tree *tree)
+/* Returns zeroed memory that lasts as long as the tree, or NULL. */
+static void *allocate(struct tree *tree, size_t bytes)
 {
-	struct tree grown = { .slot_count = 2 * tree->slot_count ?: BLOCK_NODES };
+	if (bytes > tree->room_bytes) {
+		size_t chunk_bytes = max_u64(bytes, CHUNK_BYTES);
+		char *chunk = calloc(1, chunk_bytes);
 
-	grown.slots = calloc(grown.slot_count, sizeof(struct node *));
-	if (!grown.slots)
-		return -ENOMEM;
-	for (size_t i = 0; i < tree->slot_count; i++) {
-		struct node *node = tree->slots[i];
-
-		if (node)
-			*tree_slot(&grown, node->parent, node->function) = node;
+		if (!chunk || list_append(&tree->chunks, chunk)) {
+			free(chunk);
+			return NULL;
+		}
+		tree->room = chunk;
+		tree->room_bytes = chunk_bytes;
 	}
-	free(tree->slots);
-	tree->slots = grown.slots;
-	tree->slot_count = grown.slot_count;
+	tree->room += bytes;
+	tree->room_bytes -= bytes;
+	return tree->room - bytes;
+}
+
+static int grow_slots(struct tree *tree, struct node *parent)
+{
+	size_t count = 2 * ((size_t)parent->slot_mask + 1);
+	struct node **slots = allocate(tree, count * sizeof(struct node *));
+
+	if (!slots)
+		return -ENOMEM;
+	parent->slots = slots;
+	parent->slot_mask = count - 1;
+	for (struct node *node = parent->child; node; node = node->sibling)
+		*node_slot(parent, node->function) = node;
 	return 0;
 }
 
-static struct node *new_node(struct tree *tree)
+static struct node *new_node(struct tree *tree, const struct owner *owner)
 {
-	if (tree->node_count == MAX_NODES ||
-	    (tree->node_count >= tree->slot_count / 2 && grow_slots(tree)))
-		return NULL;
-	if (tree->node_count == tree->blocks.count * BLOCK_NODES) {
-		struct node *block = calloc(BLOCK_NODES, sizeof(*block));
+	struct node *node = tree->node_count < MAX_NODES ? allocate(tree, sizeof(*node)) : NULL;
 
-		if (!block || list_append(&tree->blocks, block)) {
-			free(block);
-			return NULL;
-		}
+	if (node) {
+		node->slots = no_slots;
+		node->owner = owner;
+		tree->node_count++;
 	}
-	return &tree->blocks.at[tree->blocks.count - 1][tree->node_count++ % BLOCK_NODES];
+	return node;
 }
 
 struct node *tree_root(struct tree *tree, struct owner *owner)
 {
-	if (!owner->root && (owner->root = new_node(tree)))
-		owner->root->owner = owner;
+	if (!owner->root)
+		owner->root = new_node(tree, owner);
 	return owner->root;
 }
 
 struct node *tree_add_child(struct tree *tree, struct node *parent, const struct function *function)
 {
-	struct node *node = new_node(tree);
+	struct node *node;
 
+	if (2 * parent->children >= parent->slot_mask && grow_slots(tree, parent))
+		return NULL;
+	node = new_node(tree, parent->owner);
 	if (!node)
 		return NULL;
-	*node = (struct node){ parent, function, parent->owner, .sibling = parent->child,
-			       .depth = parent->depth + 1 };
-	parent->child = node;
-	return *tree_slot(tree, parent, function) = node;
+	node->function = function;
+	node->parent = parent;
+	node->sibling = parent->child;
+	node->depth = parent->depth + 1;
+	parent->child = *node_slot(parent, function) = node;
+	parent->children++;
+	return node;
 }
 
 void tree_done(struct tree *tree)
 {
-	for (size_t i = 0; i < tree->blocks.count; i++)
-		free(tree->blocks.at[i]);
-	free(tree->blocks.at);
-	free(tree->slots);
+	for (size_t i = 0; i < tree->chunks.count; i++)
+		free(tree->chunks.at[i]);
+	free(tree->chunks.at);
 }

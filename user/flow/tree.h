@@ -5,8 +5,9 @@
 
 #include "flow/function.h"
 #include "flow/trace_index.h"
+#include "util/util.h"
 
-/* That many nodes take about 1.6 GiB. */
+/* That many nodes take about 2 GiB. */
 #define MAX_NODES (1u << 24)
 
 struct function_counts {
@@ -18,44 +19,42 @@ struct function_counts {
 
 /* A stack: its innermost function, and through .parent the others. */
 struct node {
-	struct node *parent;
 	const struct function *function; /* NULL in an owner's root */
-	const struct owner *owner;
-	struct node *child, *sibling;
-	struct node *recent; /* the child that was last looked for, or NULL */
+	/*
+	 * The children again, in an open hash table that is at most half full. One table for the
+	 * whole tree would miss the cache at nearly every call of a large program.
+	 */
+	struct node **slots;
+	uint32_t slot_mask, children;
 	struct function_counts counts;
+
+	struct node *parent, *child, *sibling;
+	const struct owner *owner;
 	uint32_t depth;
 };
 
 /* Zero-initialise it. */
 struct tree {
-	struct node **slots;
-	size_t slot_count, node_count;
-	LIST_OF(struct node *) blocks;
+	size_t node_count;
+	LIST_OF(char *) chunks; /* of memory, for the nodes and their tables */
+	char *room;		/* what is left of the last chunk */
+	size_t room_bytes;
 };
 
-static inline struct node **tree_slot(const struct tree *tree, const struct node *parent,
-				      const struct function *function)
+static inline struct node **node_slot(const struct node *parent, const struct function *function)
 {
-	uint64_t hash = ((uintptr_t)parent * 31 + (uintptr_t)function) * 0x9e3779b97f4a7c15;
+	for (size_t at = (uintptr_t)function * 0x9e3779b97f4a7c15 >> 32;; at++) {
+		struct node **slot = &parent->slots[at & parent->slot_mask];
 
-	for (size_t at = hash >> 32;; at++) {
-		struct node **slot = &tree->slots[at & (tree->slot_count - 1)];
-
-		if (!*slot || ((*slot)->parent == parent && (*slot)->function == function))
+		if (!*slot || likely((*slot)->function == function))
 			return slot;
 	}
 }
 
-/* Most functions call only one other in a loop, and trying that one is quicker than hashing. */
-static inline struct node *tree_find(const struct tree *tree, struct node *parent,
-				     const struct function *function)
+/* The child of @parent for @function, or NULL if it has none yet. */
+static inline struct node *node_find(const struct node *parent, const struct function *function)
 {
-	struct node *node = parent->recent;
-
-	if (!node || node->function != function)
-		node = parent->recent = *tree_slot(tree, parent, function);
-	return node;
+	return *node_slot(parent, function);
 }
 
 /* These find or add a node. They return NULL if memory ran out, or past MAX_NODES. */
@@ -66,7 +65,7 @@ struct node *tree_add_child(struct tree *tree, struct node *parent,
 static inline struct node *tree_child(struct tree *tree, struct node *parent,
 				      const struct function *function)
 {
-	return tree_find(tree, parent, function) ?: tree_add_child(tree, parent, function);
+	return node_find(parent, function) ?: tree_add_child(tree, parent, function);
 }
 
 void tree_done(struct tree *tree);

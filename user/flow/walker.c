@@ -38,10 +38,13 @@ struct walker {
 
 static int open_move(struct walker *walker, enum move_kind kind, const struct block *block)
 {
-	struct move *move = walker->at.moves.open;
-
-	*move = (struct move){};
-	move_open(move, kind, block, walker->at.guest);
+	*walker->at.moves.open = (struct move){
+		.function = block->function,
+		.first_ip = block->ip,
+		.kind = kind,
+		.at_entry = block->arrival & MOVE_AT_ENTRY,
+		.guest = walker->at.guest,
+	};
 	return block->exit == EXIT_BLIND ? WALK_BLIND : 0;
 }
 
@@ -379,7 +382,7 @@ static int emerge(struct walker *walker, const struct item *item, enum move_kind
 		return WALK_BLIND;
 
 	/* A function that unknown code has called will return there. */
-	if (walker->at.block->at_entry && kind != MOVE_INTERRUPT &&
+	if (walker->at.block->arrival & MOVE_AT_ENTRY && kind != MOVE_INTERRUPT &&
 	    walker->at.guest == from.guest &&
 	    is_kernel_address(item->value) == is_kernel_address(from.first_ip))
 		return_stack_push(&walker->at.calls, NULL);

@@ -130,7 +130,6 @@ int flow_session_begin(struct flow_session *flow, struct session *session, bool 
 static void warn(struct flow_session *flow)
 {
 	const struct flow_totals *totals = flow_totals(flow->flow);
-	const uint64_t *times = totals->time_by_kind;
 	struct session *session = flow->session;
 	const char *example;
 	unsigned int stale = code_map_stale_files(flow_code_map(flow->flow), &example);
@@ -144,10 +143,10 @@ static void warn(struct flow_session *flow)
 		cli_warning(
 			"no debug information for %s%s, so no inlined functions or lines there; build with -g, and give the same build with --root, --guest-root or --debug-dir",
 			example, bare > 1 ? " and others" : "");
-	if (times[FUNCTION_NO_IMAGE])
+	if (totals->no_image_time)
 		cli_warning(
 			"%s ran in code of which there is no image; see --guest-kernel, --guest-root, --kernel and --root",
-			session_format_time(session, times[FUNCTION_NO_IMAGE]).text);
+			session_format_time(session, totals->no_image_time).text);
 	if (totals->has_holes) {
 		cli_warning(
 			"known code that ran next to code without an image may be counted as [no image], and its calls may be missing");
@@ -158,7 +157,7 @@ static void warn(struct flow_session *flow)
 			"%" PRIu64
 			" mismatch%s between the trace and the code, %s in all: the code changed after it ran, or the image is another",
 			totals->mismatches, totals->mismatches == 1 ? "" : "es",
-			session_format_time(session, times[FUNCTION_MISMATCH]).text);
+			session_format_time(session, totals->mismatch_time).text);
 		session->input.lossy = true;
 	}
 }

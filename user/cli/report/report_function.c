@@ -17,7 +17,7 @@ static void summarize(const void *argument)
 
 	json_number("instructions", totals->instructions);
 	json_number("mismatches", totals->mismatches);
-	json_number("no_image", totals->time_by_kind[FUNCTION_NO_IMAGE]);
+	json_number("no_image", totals->no_image_time);
 	json_number("decoded_bytes", totals->decoded_bytes);
 }
 
