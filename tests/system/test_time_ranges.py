@@ -201,6 +201,12 @@ def test_joined_files_on_standard_input(tmp_path):
     assert selected("-", stdin=first + second + third + second) == between(minutes, 0, HOUR)
 
 
+def test_a_capture_that_comes_twice_in_a_pipe_counts_once():
+    data = capture(life(3))
+    once, twice = (ptwho_json("report", "--by", "cpu", "-", stdin=data * count) for count in (1, 2))
+    assert twice == once and once["rows"][0]["bytes"]
+
+
 def test_a_cut_file_hides_none_that_is_joined_after_it(tmp_path):
     minutes = life(20)
     first, second = map(capture, cut_at(minutes, [10]))

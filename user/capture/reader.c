@@ -208,6 +208,8 @@ static int read_all(struct reader *reader)
 			return -EPROTONOSUPPORT;
 		reader->next_sequence = 0;
 		reader->from_middle = false;
+		/* Its host record must mark a new recording, even if it equals the last file's. */
+		map_clear(&reader->preamble);
 		window_skip(input, sizeof(header));
 	}
 }
