@@ -3,8 +3,8 @@
  * Prints the ten processes that ran longest, on the host or in a guest.
  *
  *     cc who_ran.c $(pkg-config --cflags --libs libptwho) -o who_ran
- *     ./who_ran /var/lib/ptwho      # captures, or their directory
- *     sudo ./who_ran                # this host, each second, until it is interrupted
+ *     ./who_ran /var/lib/ptwho/captures    # captures, or their directory
+ *     sudo ./who_ran                       # this host, each second, until it is interrupted
  */
 #include <inttypes.h>
 #include <stdio.h>

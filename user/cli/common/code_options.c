@@ -52,7 +52,8 @@ void record_code_summary(const struct code_writer_result *result)
 	if (result->kernel_error)
 		cli_warning(
 			"cannot save the kernel's code from /proc/kcore and /proc/kallsyms: %s; that needs root, no lockdown and kernel.kptr_restrict below 2",
-			strerror(-result->kernel_error));
+			result->kernel_error == -ENOEXEC ? "they are hidden, or hold no kernel" :
+							   strerror(-result->kernel_error));
 	if (result->unread_guests)
 		cli_warning(
 			"the kernels of %u guests could not be read from their memory; give them to 'ptwho report' with --guest-kernel",

@@ -80,7 +80,7 @@ static void warn_of_gaps(const struct history_range *range)
 				    format_date(gap->start).text, format_date(gap->end).text);
 	}
 	if (count > MAX_TOLD_GAPS)
-		cli_warning("there are %zu more gaps; --json lists all", count - MAX_TOLD_GAPS);
+		cli_warning("there are %zu gaps in all; --json lists them", count);
 	coverage_done(&gaps);
 }
 

@@ -349,7 +349,9 @@ const struct command history_command = {
 		    "  ptwho history --by stall --from -30d\n"
 		    "  ptwho history --from -1d --html day.html\n"
 		    "  ptwho history --server http://localhost:8123 --sort steal --from -7d\n",
-	.details = "The default directory is " HISTORY_DIRECTORY ". Without --from and --to it\n"
-		   "sums all that is kept. A whole number as a time is in ns since 1970.\n",
+	.details =
+		"The default directory is " HISTORY_DIRECTORY ". Without --from and --to it\n"
+		"sums all that is kept. A whole number as a time is in ns since 1970. A history\n"
+		"has no VM's pid and no CPUs, so --vm takes no pid, and --cpus is refused.\n",
 	.run = run,
 };

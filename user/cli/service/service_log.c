@@ -150,7 +150,7 @@ void describe_health(const struct health *health, char *text, size_t size)
 	if (unstored || unanalysed)
 		snprintf(dropped, sizeof(dropped), "%s dropped from captures and %s from analysis",
 			 format_duration(unstored).text, format_duration(unanalysed).text);
-	snprintf(text, size, "%s of trace, %s written, %s%s%s",
+	snprintf(text, size, "%s of trace, %s of captures written, %s%s%s",
 		 format_size(health->trace_bytes).text, format_size(health->archive.written).text,
 		 dropped, error ? "; not storing: " : "", error ? storage_cause(error) : "");
 }
