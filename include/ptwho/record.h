@@ -717,6 +717,8 @@ struct ptwho_call_site {
 #define PTWHO_PAGE_SEALED (1u << 0)
 /* No bytes follow: this page, and any at higher addresses, may have gone without a copy. */
 #define PTWHO_PAGE_LOST (1u << 1)
+/* The process is giving the page up, so a later copy of this address is of other code. */
+#define PTWHO_PAGE_FREED (1u << 2)
 
 /* A page of anonymous code follows, as it was at the record's time. */
 struct ptwho_code_page {

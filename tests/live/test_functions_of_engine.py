@@ -6,11 +6,13 @@ import subprocess
 import pytest
 
 import engine
+import made
 from folded import folded, stacks_of
 from harness import BUILD, ptwho, ptwho_json
 from rig import rig
 
 PROGRAM = BUILD / "rig/bin/engine"
+CODE_PAGE = 0x702
 # In `contained`, it is process 1 of a container with a /tmp of its own, and outlives the recording.
 SCRIPT = """
 set -e
@@ -61,6 +63,14 @@ def test_calls_and_stacks_are_the_sources(run, name):
 
 def test_strict_passes_where_all_code_is_known(run):
     ptwho("report", "--by", "function", "--strict", run.out / "contained.ptwho")
+
+
+def test_no_anonymous_memory_but_code_is_saved(run):
+    """The program writes 32 bytes of code in each place. A stack or a heap would hold more."""
+    pages = [record.payload[-4096:]
+             for _, records in made.chunks((run.out / "plain.ptwho").read_bytes())
+             for record in records if record.type == CODE_PAGE]
+    assert pages and all(len(page.strip(b"\0")) <= 32 for page in pages)
 
 
 def test_cold_parts_belong_to_their_functions(run):

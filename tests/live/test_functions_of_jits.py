@@ -39,7 +39,9 @@ record() {
 record map --perf-basic-prof ''
 echo >/tmp/go
 wait
-record dump --perf-prof 'echo >/tmp/go; while pidof node >/dev/null; do usleep 20000; done'
+finish='echo >/tmp/go; while pidof node >/dev/null; do usleep 20000; done'
+record ended --perf-basic-prof "$finish"
+record dump --perf-prof "$finish"
 """
 
 
@@ -49,7 +51,7 @@ def run(tmp_path_factory):
                    programs=["node"], copy=MODULES, timeout=1200)
 
 
-@pytest.mark.parametrize("name", ["map", "dump"])
+@pytest.mark.parametrize("name", ["map", "ended", "dump"])
 def test_nodes_compiled_functions_have_their_names_and_calls(run, name):
     capture = run.out / f"{name}.ptwho"
     rows = ptwho_json("report", "--by", "function", "--comm", "node", capture)["rows"]

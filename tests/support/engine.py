@@ -17,7 +17,10 @@ GENERATED = DUMPED + [("with_other_jits;with_reuse", "first"),
                       ("with_other_jits;with_reuse", "second"),
                       ("with_other_jits;with_sealing", "sealed"),
                       ("with_other_jits;with_perf_map", "mapped"),
-                      ("with_other_jits;with_unmapping", None)]
+                      ("with_other_jits;with_unmapping", None),
+                      ("with_other_jits;with_unmapping", None),
+                      ("with_other_jits;with_decommit", "decommitted"),
+                      ("with_other_jits;with_unsealing", None)]
 
 
 def true_marks(generated=GENERATED):

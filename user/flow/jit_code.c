@@ -31,6 +31,7 @@ struct page_copy {
 /* Each is in time order. */
 struct page_copies {
 	LIST_OF(struct page_copy) list;
+	uint64_t first_freed; /* the time, or 0 */
 };
 
 struct page_loss {
@@ -113,6 +114,8 @@ static int put_page(struct jit_code *jit, const struct ptwho_record *record, con
 	for (at = copies->list.count - 1; at && copies->list.at[at - 1].time > copy.time; at--)
 		copies->list.at[at] = copies->list.at[at - 1];
 	copies->list.at[at] = copy;
+	if (page.flags & PTWHO_PAGE_FREED)
+		copies->first_freed = min_u64(copies->first_freed ?: UINT64_MAX, copy.time);
 	return 0;
 }
 
@@ -253,6 +256,15 @@ static const struct page_copy *find_copy(const struct jit_code *jit, uint64_t pa
 	return after && !after->sealed && after->time < missed_after ? after : NULL;
 }
 
+/* Whether the process gave up the code at @page, and later had other code there. */
+static bool was_reused(const struct jit_code *jit, uint64_t page)
+{
+	const struct page_copies *copies = map_find(&jit->pages, &page);
+
+	return copies && copies->first_freed &&
+	       copies->first_freed < copies->list.at[copies->list.count - 1].time;
+}
+
 static int use_page(struct jit_code *jit, uint64_t page, struct page_pair pair,
 		    struct region *region)
 {
@@ -287,7 +299,8 @@ int jit_code_find(struct jit_code *jit, uint64_t time, uint64_t address, bool is
 	claims = find_claims(jit, time, address, region);
 	/* A runtime may list a function only after it has begun to run. */
 	listed = claims.latest ?: claims.first;
-	if (!listed && !claims.is_disputed)
+	/* A perf map does not say which of a page's lives a name is from. */
+	if (!listed && !claims.is_disputed && !was_reused(jit, page))
 		listed = claims.undated;
 	region->function = listed ? &listed->function : &unnamed;
 	if (listed && listed->code) {

@@ -234,6 +234,7 @@ static int load(struct sideband *sideband, struct images *images, const char *dr
 	images->bpf->bss->layout = *sideband_layout(sideband);
 	images->bpf->rodata->with_stacks = sideband_topics(sideband) & SIDEBAND_STACKS;
 	bpf_program__set_autoload(images->bpf->progs.on_protect, with_pages);
+	bpf_program__set_autoload(images->bpf->progs.on_unprotect, with_pages);
 	bpf_program__set_autoload(images->bpf->progs.on_drop_pages, with_pages);
 	bpf_map__set_autocreate(images->bpf->maps.sealed_pages, with_pages);
 	if (with_pages &&
@@ -252,8 +253,7 @@ static int attach(struct sideband *sideband, unsigned int topics, void **ret_sta
 	images->sink.put = complete_image;
 	images->build_ids = MAP_OF(struct file_key, struct build_id);
 	elf_version(EV_CURRENT);
-	/* Linux 7 has renamed the function. If it does so again, the mappings still have to come.
-	 */
+	/* Linux 7 has renamed the function. If it does so again, we still need the mappings. */
 	if (topics & SIDEBAND_CODE_PAGES && (!load(sideband, images, "unmap_page_range") ||
 					     !load(sideband, images, "__zap_vma_range")))
 		err = 0;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Copies anonymous code, as a JIT compiler writes it, at the two moments when user space would come
- * too late: as it is made executable and read-only, and as it is unmapped.
+ * Copies anonymous code, as a JIT compiler writes it, at the moments when user space would come too
+ * late: as it is made executable and read-only ("sealed"), and as it ceases to be code.
  *
  * A process that exits has already left its address space by then, so the pages are found through
  * its page tables. That also skips quickly what a runtime has reserved but never used.
@@ -38,12 +38,19 @@ struct {
 	__uint(value_size, sizeof(__u64));
 } sealed_pages SEC(".maps");
 
+enum occasion {
+	COPY_AT_SEALING,
+	COPY_AT_UNSEALING, /* it is as it was sealed, so we may have it already */
+	COPY_AT_DISABLING, /* it was writable code, and stays in use as data */
+	COPY_AT_FREEING,
+};
+
 struct page_walk {
 	struct ptwho_space space;
 	__u64 address, end;
 	__u64 bytes; /* the kernel's address of the page at .address */
 	__u64 hash;
-	__u32 flags;
+	enum occasion occasion;
 };
 
 /*
@@ -98,6 +105,13 @@ static __always_inline void describe_page(struct ptwho_code_page *page,
 					  (__u32)bpf_get_current_uid_gid() };
 }
 
+static __always_inline __u32 flags_of(enum occasion occasion)
+{
+	if (occasion == COPY_AT_SEALING)
+		return PTWHO_PAGE_SEALED;
+	return occasion == COPY_AT_FREEING ? PTWHO_PAGE_FREED : 0;
+}
+
 /* Code takes no more than half of the ring, since attribution depends on the other records. */
 static __always_inline bool send_page(const struct page_walk *walk)
 {
@@ -110,7 +124,7 @@ static __always_inline bool send_page(const struct page_walk *walk)
 	page = ring_begin(PTWHO_RECORD_CODE_PAGE, sizeof(*page) + PTWHO_PAGE_BYTES);
 	if (!page)
 		return false;
-	describe_page(page, walk, walk->flags);
+	describe_page(page, walk, flags_of(walk->occasion));
 	/* If the kernel has moved the page meanwhile, what we read may be another process's. */
 	if (bpf_probe_read_kernel(page + 1, PTWHO_PAGE_BYTES, (void *)walk->bytes) ||
 	    find_page(walk, &size) != walk->bytes) {
@@ -136,7 +150,9 @@ static __always_inline bool copy_page(struct page_walk *walk)
 	struct page_key key = { walk->space.id, walk->address };
 	const __u64 *known;
 
-	if (!(walk->flags & PTWHO_PAGE_SEALED)) {
+	if (walk->occasion == COPY_AT_UNSEALING)
+		return bpf_map_lookup_elem(&sealed_pages, &key) || send_page(walk);
+	if (walk->occasion != COPY_AT_SEALING) {
 		bpf_map_delete_elem(&sealed_pages, &key);
 		return send_page(walk);
 	}
@@ -164,9 +180,9 @@ static long copy_next(__u32 step, struct page_walk *walk)
 
 /* The caller holds a lock of @mm that keeps its page tables in place. */
 static __always_inline void copy_code_pages(const struct mm_struct *mm, __u64 start, __u64 end,
-					    __u32 flags)
+					    enum occasion occasion)
 {
-	struct page_walk walk = { .address = start, .end = end, .flags = flags };
+	struct page_walk walk = { .address = start, .end = end, .occasion = occasion };
 
 	describe_space(&walk.space, mm, SELDOM);
 	bpf_loop(MAX_WALK_STEPS, copy_next, &walk, 0);

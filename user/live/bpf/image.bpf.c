@@ -7,6 +7,7 @@
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
+#define VM_READ	   0x1
 #define VM_WRITE   0x2
 #define VM_EXEC	   0x4
 #define MINOR_BITS 20
@@ -265,7 +266,36 @@ SEC("?fentry/change_protection")
 int BPF_PROG(on_protect, void *tlb, struct vm_area_struct *vma, __u64 start, __u64 end)
 {
 	if (is_anonymous_code(vma) && !(BPF_CORE_READ(vma, vm_flags) & VM_WRITE))
-		copy_code_pages(BPF_CORE_READ(vma, vm_mm), start, end, PTWHO_PAGE_SEALED);
+		copy_code_pages(BPF_CORE_READ(vma, vm_mm), start, end, COPY_AT_SEALING);
+	return 0;
+}
+
+/*
+ * By the time of on_protect(), nothing tells that a mapping was code. Here it has its old flags
+ * still. Linux 6.3 put one more argument in front, so they are counted from the last.
+ */
+SEC("?fentry/mprotect_fixup")
+int on_unprotect(void *ctx)
+{
+	__u64 count = bpf_get_func_arg_cnt(ctx), start = 0, end = 0, new_flags = 0;
+	enum occasion occasion = COPY_AT_UNSEALING;
+	const struct vm_area_struct *vma = NULL;
+
+	bpf_get_func_arg(ctx, count - 5, (__u64 *)&vma);
+	bpf_get_func_arg(ctx, count - 3, &start);
+	bpf_get_func_arg(ctx, count - 2, &end);
+	bpf_get_func_arg(ctx, count - 1, &new_flags);
+	if (new_flags & VM_EXEC || !is_anonymous_code(vma))
+		return 0;
+	/* If the arguments ever move again, no other memory must be taken for code. */
+	if (start < BPF_CORE_READ(vma, vm_start) || end > BPF_CORE_READ(vma, vm_end) ||
+	    start >= end)
+		return 0;
+	if (!(new_flags & (VM_READ | VM_WRITE)))
+		occasion = COPY_AT_FREEING;
+	else if (BPF_CORE_READ(vma, vm_flags) & VM_WRITE)
+		occasion = COPY_AT_DISABLING;
+	copy_code_pages(BPF_CORE_READ(vma, vm_mm), start, end, occasion);
 	return 0;
 }
 
@@ -274,7 +304,7 @@ SEC("?fentry")
 int BPF_PROG(on_drop_pages, void *tlb, struct vm_area_struct *vma, __u64 start, __u64 end)
 {
 	if (is_anonymous_code(vma))
-		copy_code_pages(BPF_CORE_READ(vma, vm_mm), start, end, 0);
+		copy_code_pages(BPF_CORE_READ(vma, vm_mm), start, end, COPY_AT_FREEING);
 	return 0;
 }
 

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -56,9 +57,9 @@ static FILE *create(const char *prefix, const char *suffix)
 	return file;
 }
 
-static uint8_t *map(int protection, int fd = -1)
+static uint8_t *map(int protection, int fd = -1, void *where = NULL)
 {
-	void *area = mmap(NULL, AREA_BYTES, protection, MAP_PRIVATE | (fd < 0 ? MAP_ANONYMOUS : 0),
+	void *area = mmap(where, AREA_BYTES, protection, MAP_PRIVATE | (fd < 0 ? MAP_ANONYMOUS : 0),
 			  fd, 0);
 
 	if (area == MAP_FAILED)
@@ -172,12 +173,42 @@ static NOINLINE void with_perf_map(void)
 	stay();
 }
 
+/* The name is of the second code at this address, but nothing tells that. So neither gets it. */
 static NOINLINE void with_unmapping(void)
 {
 	uint8_t *area = map(RWX);
 
 	enter(compile(area));
 	munmap(area, AREA_BYTES);
+	enter(compile(map(RWX, -1, area), "successor", list_in_map));
+	stay();
+}
+
+/* V8 gives memory back like this. By the time that the pages go, they are no longer code. */
+static NOINLINE void with_decommit(void)
+{
+	uint8_t *area = map(RWX);
+
+	enter(compile(area, "decommitted", list_in_map));
+	protect(area, PROT_NONE);
+	madvise(area, AREA_BYTES, MADV_DONTNEED);
+	stay();
+}
+
+/* The child wipes code whose sealing it has not seen, as if that were older than the recording. */
+static NOINLINE void with_unsealing(void)
+{
+	uint8_t *area = map(PROT_READ | PROT_WRITE);
+	generated *code = compile(area);
+
+	protect(area, PROT_READ | PROT_EXEC);
+	if (!fork()) {
+		enter(code);
+		protect(area, PROT_READ | PROT_WRITE);
+		memset(area, 0, AREA_BYTES);
+		_exit(EXIT_SUCCESS);
+	}
+	wait(NULL);
 	stay();
 }
 
@@ -187,6 +218,8 @@ NOINLINE void with_other_jits(void)
 	with_sealing();
 	with_perf_map();
 	with_unmapping();
+	with_decommit();
+	with_unsealing();
 	stay();
 }
 
