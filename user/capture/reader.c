@@ -20,6 +20,8 @@ struct reader {
 	bool reads_ahead;
 	struct map preamble;
 	bool from_middle; /* reading began after the file's start, and has had no chunk yet */
+	bool begins_file; /* its preamble marks a new recording, even if it equals the last file's
+			   */
 	uint64_t next_sequence;
 	uint64_t last_time;
 };
@@ -46,7 +48,7 @@ static int put_record(struct reader *reader, const struct ptwho_record *record, 
 
 		if (!entry)
 			return -ENOMEM;
-		if (!memcmp(&entry->record, record, sizeof(*record)) &&
+		if (!reader->begins_file && !memcmp(&entry->record, record, sizeof(*record)) &&
 		    !memcmp(entry->payload, payload, record->size))
 			return 0;
 		preamble_set(entry, record, payload);
@@ -99,6 +101,7 @@ static int put_records(struct reader *reader, const struct unpacking *chunk)
 			ahead->prescan = NULL;
 		at += record_stored_bytes(record->size);
 	}
+	reader->begins_file = false;
 	return err;
 }
 
@@ -208,8 +211,7 @@ static int read_all(struct reader *reader)
 			return -EPROTONOSUPPORT;
 		reader->next_sequence = 0;
 		reader->from_middle = false;
-		/* Its host record must mark a new recording, even if it equals the last file's. */
-		map_clear(&reader->preamble);
+		reader->begins_file = true;
 		window_skip(input, sizeof(header));
 	}
 }
