@@ -23,6 +23,7 @@ rm /tmp/jit-*.dump
 record bare --code none -- engine
 mkdir out/tmp
 cp /tmp/jit-*.dump out/tmp
+record personal --code user -- env SECRET=xyzzy /usr/bin/setarch -X true
 mkfifo /done
 cp /usr/bin/engine /stranger
 record contained --user-only -- sh -c '
@@ -34,7 +35,7 @@ record contained --user-only -- sh -c '
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    return rig.run(SCRIPT, tmp_path_factory.mktemp("engine"))
+    return rig.run(SCRIPT, tmp_path_factory.mktemp("engine"), programs=["setarch"])
 
 
 @pytest.fixture(scope="module")
@@ -65,11 +66,19 @@ def test_strict_passes_where_all_code_is_known(run):
     ptwho("report", "--by", "function", "--strict", run.out / "contained.ptwho")
 
 
+def saved_pages(capture):
+    return [record.payload[-4096:] for _, records in made.chunks(capture.read_bytes())
+            for record in records if record.type == CODE_PAGE]
+
+
+def test_an_executable_stack_is_not_saved(run):
+    """With READ_IMPLIES_EXEC, an exec puts the environment on a stack that is executable."""
+    assert not any(b"xyzzy" in page for page in saved_pages(run.out / "personal.ptwho"))
+
+
 def test_no_anonymous_memory_but_code_is_saved(run):
     """The program writes 32 bytes of code in each place. A stack or a heap would hold more."""
-    pages = [record.payload[-4096:]
-             for _, records in made.chunks((run.out / "plain.ptwho").read_bytes())
-             for record in records if record.type == CODE_PAGE]
+    pages = saved_pages(run.out / "plain.ptwho")
     assert pages and all(len(page.strip(b"\0")) <= 32 for page in pages)
 
 

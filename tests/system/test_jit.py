@@ -9,7 +9,7 @@ from harness import ptwho, ptwho_json
 from made_flow import JOB, LOADED
 
 CODE_PAGE, JIT_FUNCTION = 0x702, 0x703
-SEALED, LOST = 1, 2
+SEALED, LOST, FREED = 1, 2, 4
 WRITABLE = 4
 ROUNDS = 10
 BEFORE, AFTER = 50, 200 + ROUNDS * made_flow.ROUND_NS
@@ -91,6 +91,14 @@ def test_an_address_with_two_names_gets_neither(program):
     assert calls(capture(program, [(BEFORE, SEALED, program.code)], functions)).keys() == {
         "[anonymous]"}
     assert not calls(capture(program, [(AFTER, 0, program.code)], functions))
+
+
+@pytest.mark.parametrize("later, names", [
+    ([], CALLS.keys()), ([(AFTER + 1, 0, WRONG)], {"[anonymous]"}),
+    ([(AFTER + 1, LOST, b"")], {"[anonymous]"})])
+def test_a_perf_map_names_nothing_in_a_page_that_may_have_been_used_again(program, later, names):
+    pages = [(AFTER, FREED, program.code), *later]
+    assert calls(capture(program, pages, listed(program))).keys() == names
 
 
 def test_of_dated_functions_the_one_of_the_time_ran(program):

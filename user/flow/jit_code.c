@@ -256,13 +256,19 @@ static const struct page_copy *find_copy(const struct jit_code *jit, uint64_t pa
 	return after && !after->sealed && after->time < missed_after ? after : NULL;
 }
 
-/* Whether the process gave up the code at @page, and later had other code there. */
-static bool was_reused(const struct jit_code *jit, uint64_t page)
+/* Whether the process gave up the code at @page, and may later have had other code there. */
+static bool may_be_reused(const struct jit_code *jit, uint64_t page)
 {
 	const struct page_copies *copies = map_find(&jit->pages, &page);
 
-	return copies && copies->first_freed &&
-	       copies->first_freed < copies->list.at[copies->list.count - 1].time;
+	if (!copies || !copies->first_freed)
+		return false;
+	for (size_t i = 0; i < jit->losses.count; i++) {
+		if (jit->losses.at[i].address <= page &&
+		    jit->losses.at[i].time > copies->first_freed)
+			return true;
+	}
+	return copies->first_freed < copies->list.at[copies->list.count - 1].time;
 }
 
 static int use_page(struct jit_code *jit, uint64_t page, struct page_pair pair,
@@ -300,7 +306,7 @@ int jit_code_find(struct jit_code *jit, uint64_t time, uint64_t address, bool is
 	/* A runtime may list a function only after it has begun to run. */
 	listed = claims.latest ?: claims.first;
 	/* A perf map does not say which of a page's lives a name is from. */
-	if (!listed && !claims.is_disputed && !was_reused(jit, page))
+	if (!listed && !claims.is_disputed && !may_be_reused(jit, page))
 		listed = claims.undated;
 	region->function = listed ? &listed->function : &unnamed;
 	if (listed && listed->code) {

@@ -257,7 +257,9 @@ static int save_range(struct jit_writer *writer, struct process_memory *memory, 
 	return err;
 }
 
-/* A line of /proc/PID/maps is "START-END rwxp OFFSET DEVICE INODE NAME". Without a file, 0 0:0 0.
+/*
+ * A line of /proc/PID/maps is "START-END rwxp OFFSET DEVICE INODE NAME", with zeros where there is
+ * no file. The stack is left out, as in image.bpf.c.
  */
 static bool is_anonymous_code(const char *line, uint64_t *ret_start, uint64_t *ret_end)
 {
@@ -266,7 +268,8 @@ static bool is_anonymous_code(const char *line, uint64_t *ret_start, uint64_t *r
 	*ret_start = strtoull(line, &rest, 16);
 	*ret_end = strtoull(rest + !!*rest, &rest, 16);
 	return strlen(rest) > strlen(" rwxp") && rest[strlen(" rw")] == 'x' &&
-	       strstr(rest, " 00:00 0 ") && !strchr(rest, '/') && !strstr(rest, "[v");
+	       strstr(rest, " 00:00 0 ") && !strchr(rest, '/') && !strstr(rest, "[v") &&
+	       !strstr(rest, "[stack]");
 }
 
 static int save_pages(struct jit_writer *writer, const struct jit_space *space)

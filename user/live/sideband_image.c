@@ -223,7 +223,8 @@ static void detach(void *state)
 }
 
 /* @drop_function is the kernel's name for what on_drop_pages() hooks, or NULL to copy no pages. */
-static int load(struct sideband *sideband, struct images *images, const char *drop_function)
+static int load(struct sideband *sideband, struct images *images, const char *drop_function,
+		bool with_unprotect)
 {
 	bool with_pages = drop_function;
 
@@ -234,13 +235,25 @@ static int load(struct sideband *sideband, struct images *images, const char *dr
 	images->bpf->bss->layout = *sideband_layout(sideband);
 	images->bpf->rodata->with_stacks = sideband_topics(sideband) & SIDEBAND_STACKS;
 	bpf_program__set_autoload(images->bpf->progs.on_protect, with_pages);
-	bpf_program__set_autoload(images->bpf->progs.on_unprotect, with_pages);
+	bpf_program__set_autoload(images->bpf->progs.on_unprotect, with_unprotect);
 	bpf_program__set_autoload(images->bpf->progs.on_drop_pages, with_pages);
 	bpf_map__set_autocreate(images->bpf->maps.sealed_pages, with_pages);
 	if (with_pages &&
 	    bpf_program__set_attach_target(images->bpf->progs.on_drop_pages, 0, drop_function))
 		return -ESRCH;
 	return sideband_load(sideband, images->bpf->skeleton) ?: image_bpf__attach(images->bpf);
+}
+
+/*
+ * Linux 7 has renamed the function that drops pages. From 6.3 to 6.5, mprotect_fixup() has more
+ * arguments than BPF can hook. If a later kernel defeats all of these, we still need the mappings.
+ */
+static int load_with_pages(struct sideband *sideband, struct images *images)
+{
+	if (!load(sideband, images, "unmap_page_range", true) ||
+	    !load(sideband, images, "__zap_vma_range", true))
+		return 0;
+	return load(sideband, images, "unmap_page_range", false);
 }
 
 static int attach(struct sideband *sideband, unsigned int topics, void **ret_state)
@@ -253,12 +266,10 @@ static int attach(struct sideband *sideband, unsigned int topics, void **ret_sta
 	images->sink.put = complete_image;
 	images->build_ids = MAP_OF(struct file_key, struct build_id);
 	elf_version(EV_CURRENT);
-	/* Linux 7 has renamed the function. If it does so again, we still need the mappings. */
-	if (topics & SIDEBAND_CODE_PAGES && (!load(sideband, images, "unmap_page_range") ||
-					     !load(sideband, images, "__zap_vma_range")))
+	if (topics & SIDEBAND_CODE_PAGES && !load_with_pages(sideband, images))
 		err = 0;
 	else
-		err = load(sideband, images, NULL);
+		err = load(sideband, images, NULL, false);
 	if (err) {
 		detach(images);
 		return err;

@@ -41,7 +41,6 @@ struct {
 enum occasion {
 	COPY_AT_SEALING,
 	COPY_AT_UNSEALING, /* it is as it was sealed, so we may have it already */
-	COPY_AT_DISABLING, /* it was writable code, and stays in use as data */
 	COPY_AT_FREEING,
 };
 
@@ -152,7 +151,7 @@ static __always_inline bool copy_page(struct page_walk *walk)
 
 	if (walk->occasion == COPY_AT_UNSEALING)
 		return bpf_map_lookup_elem(&sealed_pages, &key) || send_page(walk);
-	if (walk->occasion != COPY_AT_SEALING) {
+	if (walk->occasion == COPY_AT_FREEING) {
 		bpf_map_delete_elem(&sealed_pages, &key);
 		return send_page(walk);
 	}
@@ -182,8 +181,13 @@ static long copy_next(__u32 step, struct page_walk *walk)
 static __always_inline void copy_code_pages(const struct mm_struct *mm, __u64 start, __u64 end,
 					    enum occasion occasion)
 {
-	struct page_walk walk = { .address = start, .end = end, .occasion = occasion };
+	struct page_walk walk = { .address = start, .end = end };
 
+	/*
+	 * Linux 6.1's verifier checks a bpf_loop() callback with only one of the constants that can
+	 * reach it, and removes the branches for the others. It cannot see through a helper's copy.
+	 */
+	bpf_probe_read_kernel(&walk.occasion, sizeof(occasion), &occasion);
 	describe_space(&walk.space, mm, SELDOM);
 	bpf_loop(MAX_WALK_STEPS, copy_next, &walk, 0);
 	if (walk.address < end)

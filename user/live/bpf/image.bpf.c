@@ -7,10 +7,10 @@
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
-#define VM_READ	   0x1
-#define VM_WRITE   0x2
-#define VM_EXEC	   0x4
-#define MINOR_BITS 20
+#define VM_WRITE     0x2
+#define VM_EXEC	     0x4
+#define VM_GROWSDOWN 0x100
+#define MINOR_BITS   20
 
 /* Directories and mounts on the way to the root. */
 #define MAX_PATH_STEPS 64
@@ -256,9 +256,11 @@ int BPF_PROG(on_unmap, struct vm_area_struct *vma)
 	return 0;
 }
 
+/* Even an executable stack is not saved, since it holds the arguments and the environment. */
 static __always_inline bool is_anonymous_code(const struct vm_area_struct *vma)
 {
-	return is_code(vma) && !BPF_CORE_READ(vma, vm_ops) && !BPF_CORE_READ(vma, vm_file);
+	return is_code(vma) && !(BPF_CORE_READ(vma, vm_flags) & VM_GROWSDOWN) &&
+	       !BPF_CORE_READ(vma, vm_ops) && !BPF_CORE_READ(vma, vm_file);
 }
 
 /* In mprotect(), @vma has its new flags by now. */
@@ -278,8 +280,8 @@ SEC("?fentry/mprotect_fixup")
 int on_unprotect(void *ctx)
 {
 	__u64 count = bpf_get_func_arg_cnt(ctx), start = 0, end = 0, new_flags = 0;
-	enum occasion occasion = COPY_AT_UNSEALING;
 	const struct vm_area_struct *vma = NULL;
+	bool unseals;
 
 	bpf_get_func_arg(ctx, count - 5, (__u64 *)&vma);
 	bpf_get_func_arg(ctx, count - 3, &start);
@@ -291,11 +293,10 @@ int on_unprotect(void *ctx)
 	if (start < BPF_CORE_READ(vma, vm_start) || end > BPF_CORE_READ(vma, vm_end) ||
 	    start >= end)
 		return 0;
-	if (!(new_flags & (VM_READ | VM_WRITE)))
-		occasion = COPY_AT_FREEING;
-	else if (BPF_CORE_READ(vma, vm_flags) & VM_WRITE)
-		occasion = COPY_AT_DISABLING;
-	copy_code_pages(BPF_CORE_READ(vma, vm_mm), start, end, occasion);
+	/* A compiler unseals code to add to it. Any other loss of VM_EXEC is the code's end. */
+	unseals = !(BPF_CORE_READ(vma, vm_flags) & VM_WRITE) && new_flags & VM_WRITE;
+	copy_code_pages(BPF_CORE_READ(vma, vm_mm), start, end,
+			unseals ? COPY_AT_UNSEALING : COPY_AT_FREEING);
 	return 0;
 }
 
