@@ -20,8 +20,8 @@ struct reader {
 	bool reads_ahead;
 	struct map preamble;
 	bool from_middle; /* reading began after the file's start, and has had no chunk yet */
-	bool begins_file; /* its preamble marks a new recording, even if it equals the last file's
-			   */
+	/* Its preamble marks a new recording, even if it equals the last file's. */
+	bool begins_file;
 	uint64_t next_sequence;
 	uint64_t last_time;
 };
