@@ -60,7 +60,7 @@ static inline int layout_counts_switches(const struct guest_layout *layout)
 	(1u << 3) /* a kernel thread has not been switched out since the last exit */
 #define SAMPLE_INTERRUPTED (1u << 4) /* the guest did not cause the exit */
 
-/* What ran on a vCPU at a VM exit. Only the times and the CPU are the host's word. */
+/* What ran on a vCPU at a VM exit. Only the times, the CPU and .halts are the host's word. */
 struct guest_sample {
 	__u64 time;
 	__u64 entered; /* when the run that ends here began */
@@ -78,7 +78,7 @@ struct guest_sample {
 	char comm[PTWHO_COMM_BYTES];
 	char thread_comm[PTWHO_COMM_BYTES];
 	__s32 tid;
-	__u32 reserved;
+	__u32 halts; /* how often the vCPU had halted before this exit, by KVM's count */
 };
 
 #endif /* INTROSPECT_SAMPLE_H */

@@ -12,7 +12,10 @@
 #define TURNS_PER_SECOND 8192
 #define BURST_NS	 NSEC_PER_SEC
 
-/* An idle loop that has run this long without an exit is taken to poll, for a second. */
+/*
+ * An idle loop that has run this long without an exit is taken to poll, for a second. One that
+ * halts can have such runs too, as it serves interrupts, so a recent halt overrules this.
+ */
 #define POLLING_RUN_NS (500 * NSEC_PER_USEC)
 
 /* No CR3 has this root. A thread that has it is believed only where its process has a name. */
@@ -79,6 +82,11 @@ static int take_turn(struct turns *turns, unsigned int number, uint64_t time,
 	return 0;
 }
 
+static bool is_polling(const struct vcpu_turns *vcpu, uint64_t time)
+{
+	return time < vcpu->polls_until && time >= vcpu->halts_until;
+}
+
 /* Who is given the run that ends in @sample. @before is the sample at its start, or NULL. */
 static const struct guest_sample *owner_of_run(struct vcpu_turns *vcpu,
 					       const struct guest_sample *before,
@@ -92,7 +100,7 @@ static const struct guest_sample *owner_of_run(struct vcpu_turns *vcpu,
 		return sample;
 	}
 	if (sample->flags & SAMPLE_OWNS_MM ||
-	    (is_idle && sample->flags & SAMPLE_INTERRUPTED && sample->time < vcpu->polls_until))
+	    (is_idle && sample->flags & SAMPLE_INTERRUPTED && is_polling(vcpu, sample->time)))
 		return sample;
 	return before && before->flags & SAMPLE_OWNS_MM ? before : NULL;
 }
@@ -107,6 +115,8 @@ int turns_sample(struct turns *turns, const struct guest_sample *sample)
 
 	if (sample->flags & SAMPLE_NEWEST)
 		return 0;
+	if (vcpu->last.time && sample->halts != vcpu->last.halts)
+		vcpu->halts_until = sample->time + NSEC_PER_SEC;
 	/* The runs between two samples ended with nothing changed, not even a count of switches. */
 	if (vcpu->last.time && (!before || sample->previous > before->time))
 		err = take_turn(turns, number, vcpu->last.time, before);

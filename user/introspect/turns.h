@@ -16,6 +16,7 @@ struct vcpu_turns {
 	struct ptwho_guest_switch turn; /* the latest, without its cgroup's number */
 	uint64_t cgroup;		/* its address */
 	uint64_t polls_until;		/* its idle loop was seen to run for long without halting */
+	uint64_t halts_until;		/* it was seen to halt, so it does not poll */
 };
 
 struct turns {

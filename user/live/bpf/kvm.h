@@ -72,6 +72,7 @@ struct kvm_vcpu_stat_generic {
 
 struct kvm_vcpu_stat {
 	struct kvm_vcpu_stat_generic generic;
+	__u64 halt_exits;
 	__u64 guest_mode; /* the vCPU is running a nested guest (L2) */
 };
 

@@ -282,6 +282,7 @@ static __always_inline void sample_guest(__u32 cpu, const struct vcpu_thread *th
 			now,	    thread->exit.entered,    previous,
 			.cpu = cpu, .vcpu = sampler->number, .serial = sampler->serial++
 		};
+		sample->halts = vcpu->stat.halt_exits;
 		describe_guest(sample, index, &sampler->layout, &state, task);
 		note_kernel_thread(sampler, sample, task, stayed, vcpu);
 		send_sample(sampler);
