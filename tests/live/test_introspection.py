@@ -63,9 +63,9 @@ def result(request, tmp_path_factory):
     version, qemu_options, _ = GUESTS[request.param]
     options = linux_guest.rig_options(version) | {"boot_files": False}
     options["files"]["kernel"] = kernel_file(request.param)
-    # Half of the 6.12 guest's forks meet no exit, so the reader must find them while they live.
-    # With two CPUs, it would often be waiting behind the vCPU and the recorder.
-    options["cpus"] = 4 if version == "6.12" else 2
+    # Some forks of these guests meet no exit, so the reader must find them while they live. With
+    # two CPUs, it would often be waiting behind the vCPUs and the recorder.
+    options["cpus"] = 4 if version in ("6.1", "6.12") else 2
     options["copy"] = [*options["copy"], linux_guest.SMP_FIRMWARE]
     return rig.run(f"options='{qemu_options}'\n{SCRIPT}", tmp_path_factory.mktemp("linux"),
                    **options)

@@ -33,18 +33,23 @@ static void stay_in_idle_task(bool halts)
 	run(halts, SAMPLE_UNSWITCHED);
 }
 
-/* Whether the idle loop is given a run in which some other task has run too. */
-static bool idle_takes_shared_run(bool halts)
+static bool idle_has_latest_run(void)
 {
 	struct findings found = {};
 	bool takes;
 
-	run(halts, 0);
 	assert_int_equal(turns_publish(&turns, latest.time, &found), 0);
 	assert_true(found.count > 0);
 	takes = found.list[found.count - 1].change.next.flags & PTWHO_THREAD_KERNEL;
 	free(found.list);
 	return takes;
+}
+
+/* Whether the idle loop is given a run in which some other task has run too. */
+static bool idle_takes_shared_run(bool halts)
+{
+	run(halts, 0);
+	return idle_has_latest_run();
 }
 
 static int begin(void **state)
@@ -59,6 +64,19 @@ static int end(void **state)
 {
 	turns_done(&turns);
 	return 0;
+}
+
+static void an_idle_loop_that_stays_takes_the_run(void **state)
+{
+	stay_in_idle_task(true);
+	assert_true(idle_has_latest_run());
+}
+
+static void a_new_address_space_shows_a_switch_that_the_count_hides(void **state)
+{
+	latest.space.id++;
+	run(true, SAMPLE_UNSWITCHED);
+	assert_false(idle_has_latest_run());
 }
 
 static void an_idle_loop_that_polls_takes_the_run(void **state)
@@ -92,6 +110,8 @@ static void it_polls_again_a_second_after_its_last_halt(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		TEST(an_idle_loop_that_stays_takes_the_run),
+		TEST(a_new_address_space_shows_a_switch_that_the_count_hides),
 		TEST(an_idle_loop_that_polls_takes_the_run),
 		TEST(a_halt_before_a_long_run_shows_that_it_does_not_poll),
 		TEST(a_halt_after_a_long_run_shows_that_it_does_not_poll),

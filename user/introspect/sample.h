@@ -53,11 +53,10 @@ static inline int layout_counts_switches(const struct guest_layout *layout)
 	return layout->task.nvcsw && layout->task.nivcsw == layout->task.nvcsw + 8;
 }
 
-#define SAMPLE_OWNS_MM (1u << 0) /* the process is the one whose address space this is */
-#define SAMPLE_KERNEL  (1u << 1) /* a kernel thread runs, or with pid 0 the idle loop */
-#define SAMPLE_NEWEST  (1u << 2) /* it is not what ran, but the process that was forked last */
-#define SAMPLE_UNSWITCHED \
-	(1u << 3) /* a kernel thread has not been switched out since the last exit */
+#define SAMPLE_OWNS_MM	   (1u << 0) /* the process is the one whose address space this is */
+#define SAMPLE_KERNEL	   (1u << 1) /* a kernel thread runs, or with pid 0 the idle loop */
+#define SAMPLE_NEWEST	   (1u << 2) /* it is not what ran, but the process that was forked last */
+#define SAMPLE_UNSWITCHED  (1u << 3) /* a kernel thread's count of switches has not changed */
 #define SAMPLE_INTERRUPTED (1u << 4) /* the guest did not cause the exit */
 
 /* What ran on a vCPU at a VM exit. Only the times, the CPU and .halts are the host's word. */

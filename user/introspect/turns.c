@@ -87,6 +87,16 @@ static bool is_polling(const struct vcpu_turns *vcpu, uint64_t time)
 	return time < vcpu->polls_until && time >= vcpu->halts_until;
 }
 
+/*
+ * Linux's __schedule() raises a task's count of switches before it switches. After an exit between
+ * the two, the task leaves and comes back with the same count. If another process ran meanwhile,
+ * the task has borrowed that one's address space.
+ */
+static bool has_stayed(const struct guest_sample *before, const struct guest_sample *sample)
+{
+	return sample->flags & SAMPLE_UNSWITCHED && before && before->space.id == sample->space.id;
+}
+
 /* Who is given the run that ends in @sample. @before is the sample at its start, or NULL. */
 static const struct guest_sample *owner_of_run(struct vcpu_turns *vcpu,
 					       const struct guest_sample *before,
@@ -94,7 +104,7 @@ static const struct guest_sample *owner_of_run(struct vcpu_turns *vcpu,
 {
 	bool is_idle = sample->flags & SAMPLE_KERNEL && !sample->pid;
 
-	if (sample->flags & SAMPLE_UNSWITCHED) {
+	if (has_stayed(before, sample)) {
 		if (is_idle && sample->time - sample->entered >= POLLING_RUN_NS)
 			vcpu->polls_until = sample->time + NSEC_PER_SEC;
 		return sample;
