@@ -9,6 +9,8 @@ import pytest
 
 from harness import BUILD, ROOT, TRACES
 
+NOT_FOUND = "list each case on its own line, with cmocka_unit_test or a macro that ends in TEST"
+
 
 @functools.cache
 def run_cmocka(program):
@@ -20,6 +22,9 @@ def run_cmocka(program):
 class CmockaCase(pytest.Item):
     def runtest(self):
         done = run_cmocka(BUILD / self.path.relative_to(ROOT).with_suffix(""))
+        missed = set(re.findall(r"(?m)^\[ RUN +\] (\w+)$", done.stdout)) - set(self.parent.cases)
+        if missed:
+            pytest.fail(f"{NOT_FOUND}: {', '.join(sorted(missed))}", pytrace=False)
         if f"[  SKIPPED ] {self.name}\n" in done.stdout:
             pytest.skip(f"{self.name} lacks what it needs on this machine")
         # A crash or a sanitizer's report at exit belongs to no case, so it fails them all.
@@ -33,8 +38,11 @@ class CmockaCase(pytest.Item):
 
 class CmockaFile(pytest.File):
     def collect(self):
-        for name in re.findall(r"\t(?:cmocka_unit_test\w*|[A-Z]+_TEST)\(\s*(\w+)",
-                               re.sub(r"(?m)^#define.*", "", self.path.read_text())):
+        self.cases = re.findall(r"\t(?:cmocka_unit_test\w*|[A-Z_]*TEST)\(\s*(\w+)",
+                                re.sub(r"(?m)^#define.*", "", self.path.read_text()))
+        if not self.cases:
+            raise self.CollectError(NOT_FOUND)
+        for name in self.cases:
             yield CmockaCase.from_parent(self, name=name)
 
 
